@@ -1,0 +1,150 @@
+//! The half of the answer rule that reads a task's status: working text, questions and endings.
+
+use serde_json::value::RawValue;
+
+use super::content::Content;
+use super::{Answer, Step};
+use crate::a2a::decode::{Hints, Message, State, Status};
+use crate::a2a::fault::quoting;
+use crate::a2a::parts::given;
+use crate::a2a::working::{Run, Shape};
+use crate::digest::Digest;
+use crate::turn::{Code, Error, Event, WorkingText};
+
+impl<E: FnMut(Event<'_>)> Answer<E> {
+    /// Some servers open a continuation with the task as it was, question and all.
+    pub(super) fn is_old_question(&self, status: &Status<'_>) -> bool {
+        let asks = matches!(status.state(), State::InputRequired | State::AuthRequired);
+        asks && self.paused.question.is_some() && self.paused.question == identity(status)
+    }
+
+    pub(super) fn status<'a>(
+        &mut self,
+        status: Status<'a>,
+        mut hints: Hints<'a>,
+        history: Option<&RawValue>,
+    ) -> Step {
+        let state = status.state();
+        let question = if state == State::Active { None } else { identity(&status) };
+        let (parts, metadata) = match status.message.filter(|message| !message.is_from_user()) {
+            Some(message) => (message.parts, message.metadata),
+            None => (None, None),
+        };
+        let own_hints = Hints::new(metadata);
+        self.count(&own_hints);
+        hints.merge(own_hints);
+        if state == State::Active {
+            self.working(Content::of(parts), &hints);
+            return Step::Continue;
+        }
+        let content = self.read(parts, self.polling);
+        let failure = |code, what| Step::Failed(quoting(code, what, &content.text));
+        match state {
+            State::Failed => failure(Code::AgentFailed, "The agent failed"),
+            State::Canceled => failure(Code::AgentFailed, "The agent's task was cancelled"),
+            State::Rejected => failure(Code::AgentRejected, "The agent rejected the request"),
+            State::Completed => self.completed(&content, history),
+            _ => {
+                self.is_question = true;
+                self.paused.question = question;
+                self.asked(&content, state);
+                Step::Done
+            }
+        }
+    }
+
+    fn working(&mut self, content: Content<'_>, hints: &Hints<'_>) {
+        self.out.think(&content.thought, self.polling);
+        let text = &*content.text;
+        if text.is_empty() {
+        } else if self.polling || hints.is_error() {
+            let digest = Some(Digest::of([text]));
+            if std::mem::replace(&mut self.last_status, digest) != digest {
+                self.out.note(text);
+            }
+        } else {
+            let speaks = match self.working_text {
+                WorkingText::Auto => hints.speaks_while_working(),
+                setting => setting == WorkingText::Answer,
+            };
+            let shape = match hints.model_message() {
+                _ if hints.is_delta() => Shape::Delta,
+                Some(id) => Shape::PartOf(id),
+                None => Shape::Unknown,
+            };
+            match self.run.add(text, shape) {
+                added if !speaks || self.artifacts.has_text => self.out.working(added),
+                added if added.starts_run => self.out.say_apart(added.text),
+                added => self.out.say(added.text),
+            }
+        }
+        self.out.attach(&content.attachments, false);
+        self.out.tools(&content);
+        if !content.tools.is_empty() {
+            self.run.close();
+        }
+    }
+
+    fn completed(&mut self, content: &Content<'_>, history: Option<&RawValue>) -> Step {
+        self.release_artifacts();
+        if self.speaking.is_some() && self.unsaid(&content.text).is_none() {
+            // A closing remark beside the real answer.
+            self.out.note(&content.text);
+        } else if !content.text.is_empty() {
+            self.say_rest(&content.text);
+        } else if self.speaking.is_none() {
+            let whole = !self.polling && !self.run.text().is_empty();
+            let last_run = if whole { self.run.text().to_owned() } else { last_run_in(history) };
+            if last_run.is_empty() && !self.run.text().is_empty() {
+                let lost = "The agent's stream was cut, and the agent kept no copy of its answer.";
+                return Step::Failed(Error::new(Code::AgentFailed, lost));
+            }
+            if !self.out.has_attachment || !self.out.answer().is_empty() {
+                self.say_rest(&last_run);
+            }
+        }
+        self.out.attach(&content.attachments, false);
+        Step::Done
+    }
+
+    fn asked(&mut self, content: &Content<'_>, state: State) {
+        self.release_artifacts();
+        self.say_rest(&content.text);
+        self.out.attach(&content.attachments, false);
+        if self.out.answer().is_empty() && !self.out.has_attachment {
+            self.out.say(match (self.run.text(), state) {
+                ("", State::AuthRequired) => "The agent needs you to sign in before it can go on.",
+                ("", _) => "The agent needs more input before it can go on.",
+                (last_run, _) => last_run,
+            });
+        }
+    }
+}
+
+/// Tells one status from another with the same words, if the server gives it an id or a time.
+fn identity(status: &Status<'_>) -> Option<Digest> {
+    let id = status.message.as_ref().and_then(|message| given(&message.message_id));
+    let time = status.timestamp.map(RawValue::get);
+    id.or(time).map(|_| Digest::of([id, time].map(Option::unwrap_or_default)))
+}
+
+/// The agent's last stretch of speech after the user's last message.
+fn last_run_in(history: Option<&RawValue>) -> String {
+    let messages: Vec<Message<'_>> =
+        history.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default();
+    let mut run = Run::default();
+    for message in messages {
+        if message.is_from_user() {
+            run = Run::default();
+            continue;
+        }
+        let content = Content::of(message.parts);
+        if !content.text.is_empty() {
+            run.add(&content.text, Shape::Unknown);
+        }
+        if !content.tools.is_empty() {
+            run.close();
+        }
+    }
+    run.text().to_owned()
+}

@@ -1,0 +1,96 @@
+//! Agent cards of every version, and the ways in that they offer.
+
+use serde::Deserialize;
+
+use super::Dialect;
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Card {
+    pub name: String,
+    pub description: Option<String>,
+    capabilities: Option<Capabilities>,
+    supported_interfaces: Option<Vec<Entry>>,
+    additional_interfaces: Option<Vec<Entry>>,
+    url: Option<String>,
+    preferred_transport: Option<String>,
+    protocol_version: Option<String>,
+    /// Only the first Vystak agents have this.
+    models: Option<serde_json::Value>,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+struct Capabilities {
+    streaming: Option<bool>,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Entry {
+    url: Option<String>,
+    #[serde(alias = "transport")]
+    protocol_binding: Option<String>,
+    protocol_version: Option<String>,
+    tenant: Option<String>,
+}
+
+/// A way in that the gateway can speak.
+#[derive(Debug, PartialEq)]
+pub struct Offer {
+    pub dialect: Dialect,
+    pub url: String,
+    pub tenant: Option<String>,
+}
+
+impl Card {
+    pub fn parse(body: &[u8]) -> Option<Self> {
+        serde_json::from_slice(body).ok()
+    }
+
+    pub fn streams(&self) -> bool {
+        self.capabilities.as_ref().is_some_and(|can| can.streaming == Some(true))
+    }
+
+    /// In the card's order of preference.
+    pub fn offers(&self) -> Vec<Offer> {
+        if self.is_first_vystak() {
+            return vec![Offer { dialect: Dialect::V01, url: "/a2a".into(), tenant: None }];
+        }
+        let lists_none = self.supported_interfaces.as_ref().is_none_or(Vec::is_empty);
+        let main = (self.url.is_some() || lists_none).then(|| Entry {
+            url: self.url.clone(),
+            protocol_binding: self.preferred_transport.clone(),
+            protocol_version: None,
+            tenant: None,
+        });
+        let entries = self.supported_interfaces.iter().flatten();
+        let entries = entries.chain(&main).chain(self.additional_interfaces.iter().flatten());
+        entries.filter_map(|entry| self.offer(entry)).collect()
+    }
+
+    fn offer(&self, entry: &Entry) -> Option<Offer> {
+        let binding = given(&entry.protocol_binding).unwrap_or("JSONRPC").to_ascii_uppercase();
+        // Without a version it is 0.1 or early 0.2, and only a call tells which.
+        let version = given(&entry.protocol_version).or(given(&self.protocol_version));
+        let mut numbers = version.unwrap_or("0.3").trim_start_matches('v').split('.');
+        let dialect = match (binding.as_str(), numbers.next()?, numbers.next()) {
+            ("JSONRPC", "1", _) => Dialect::V1,
+            ("HTTP+JSON", "1", _) => Dialect::V1Rest,
+            ("JSONRPC", "0", Some("1")) => Dialect::V01,
+            ("JSONRPC", "0", _) => Dialect::V03,
+            _ => return None,
+        };
+        let url = entry.url.clone().unwrap_or_default();
+        Some(Offer { dialect, url, tenant: given(&entry.tenant).map(str::to_owned) })
+    }
+
+    fn is_first_vystak(&self) -> bool {
+        let model = self.models.as_ref().and_then(|models| models[0].as_str());
+        self.protocol_version.is_none() && model.is_some_and(|model| model.starts_with("vystak/"))
+    }
+}
+
+/// ProtoJSON writers put an empty string for a field that is not set.
+fn given(field: &Option<String>) -> Option<&str> {
+    field.as_deref().filter(|text| !text.is_empty())
+}

@@ -1,0 +1,22 @@
+//! A2A on the wire. Requests are written strictly in one dialect; every response is read by one
+//! lenient decoder. Nothing here opens a socket or knows about sessions.
+
+mod answer;
+mod card;
+mod decode;
+mod fault;
+mod parts;
+mod request;
+mod sse;
+mod working;
+
+#[cfg(test)]
+mod tests;
+
+pub use answer::{Answer, Step};
+pub use card::Card;
+pub use decode::decode;
+pub use fault::{Fault, Refusal};
+pub use parts::{PartsOut, WirePart};
+pub use request::{Dialect, Interface, Mode, Outgoing, Request};
+pub use sse::{StreamError, data_frames};

@@ -1,0 +1,119 @@
+//! Parts, read from any dialect and written in one.
+
+use std::borrow::Cow;
+
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::Dialect;
+use crate::turn::{File, FileSource, Part};
+
+/// A string that is borrowed unless it has escapes. A bare `Cow` in an `Option` never borrows.
+#[derive(Debug, Deserialize)]
+pub struct Str<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
+/// The text of an optional field, where empty means not set.
+pub fn given<'s>(field: &'s Option<Str<'_>>) -> Option<&'s str> {
+    field.as_ref().map(|text| &*text.0).filter(|text| !text.is_empty())
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WirePart<'a> {
+    #[serde(borrow)]
+    pub text: Option<Str<'a>>,
+    pub data: Option<Value>,
+    pub metadata: Option<&'a RawValue>,
+    file: Option<Box<OldFile>>,
+    raw: Option<Box<str>>,
+    url: Option<Box<str>>,
+    filename: Option<Box<str>>,
+    media_type: Option<Box<str>>,
+}
+
+/// A file before 1.0.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct OldFile {
+    bytes: Option<Box<str>>,
+    uri: Option<Box<str>>,
+    name: Option<Box<str>>,
+    mime_type: Option<Box<str>>,
+}
+
+impl WirePart<'_> {
+    /// The file or data in this part.
+    pub fn into_attachment(self) -> Option<Part> {
+        let (bytes, url, name, media_type) = match self.file {
+            Some(file) => (file.bytes, file.uri, file.name, file.mime_type),
+            None => (self.raw, self.url, self.filename, self.media_type),
+        };
+        let set = |field: Option<Box<str>>| field.filter(|text| !text.is_empty()).map(String::from);
+        match set(bytes).map(FileSource::Base64).or(set(url).map(FileSource::Url)) {
+            Some(source) => {
+                Some(Part::File(File { name: set(name), media_type: set(media_type), source }))
+            }
+            None => self.data.map(Part::Data),
+        }
+    }
+}
+
+/// Serializes parts in a dialect.
+pub struct PartsOut<'a>(pub Dialect, pub &'a [Part]);
+
+impl Serialize for PartsOut<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.1.iter().map(|part| PartOut(self.0, part)))
+    }
+}
+
+struct PartOut<'a>(Dialect, &'a Part);
+
+impl Serialize for PartOut<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self(dialect, part) = *self;
+        let mut map = serializer.serialize_map(None)?;
+        let kind = match part {
+            Part::Text(_) => "text",
+            Part::File(_) => "file",
+            Part::Data(_) => "data",
+        };
+        match dialect {
+            Dialect::V1 | Dialect::V1Rest => {}
+            Dialect::V03 => map.serialize_entry("kind", kind)?,
+            Dialect::V01 => map.serialize_entry("type", kind)?,
+        }
+        match part {
+            Part::Text(text) => map.serialize_entry(kind, text)?,
+            Part::Data(data) if dialect.is_v1() || data.is_object() => {
+                map.serialize_entry(kind, data)?;
+            }
+            Part::Data(data) => map.serialize_entry(kind, &json!({ "value": data }))?,
+            Part::File(file) if dialect.is_v1() => {
+                for (key, value) in file_fields(file, ["raw", "url", "filename", "mediaType"]) {
+                    map.serialize_entry(key, value)?;
+                }
+            }
+            Part::File(file) => {
+                let fields = file_fields(file, ["bytes", "uri", "name", "mimeType"]);
+                map.serialize_entry(kind, &fields.collect::<std::collections::BTreeMap<_, _>>())?;
+            }
+        }
+        map.end()
+    }
+}
+
+fn file_fields<'a>(
+    file: &'a File,
+    [bytes, url, name, media_type]: [&'a str; 4],
+) -> impl Iterator<Item = (&'a str, &'a String)> {
+    let source = match &file.source {
+        FileSource::Base64(text) => (bytes, Some(text)),
+        FileSource::Url(text) => (url, Some(text)),
+    };
+    [source, (name, file.name.as_ref()), (media_type, file.media_type.as_ref())]
+        .into_iter()
+        .filter_map(|(key, value)| Some((key, value?)))
+}

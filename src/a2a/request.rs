@@ -1,0 +1,189 @@
+//! Requests, each strictly in one dialect.
+
+use std::fmt;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::PartsOut;
+use crate::turn::Part;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    V1,
+    V1Rest,
+    /// Also 0.2, which has the same methods.
+    V03,
+    V01,
+}
+
+impl Dialect {
+    pub fn is_v1(self) -> bool {
+        matches!(self, Self::V1 | Self::V1Rest)
+    }
+}
+
+impl fmt::Display for Dialect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::V1 => "A2A 1.0",
+            Self::V1Rest => "A2A 1.0 REST",
+            Self::V03 => "A2A 0.3",
+            Self::V01 => "A2A 0.1",
+        })
+    }
+}
+
+/// How a message is sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Stream,
+    /// Asks for the task at once, to poll it. Only 1.0 is asked this: the 0.3 Python SDK leaves a
+    /// crashed task `working` for ever, and reports the crash only to a call that waits.
+    Poll,
+    Wait,
+}
+
+pub struct Outgoing<'a> {
+    pub message_id: &'a str,
+    pub context_id: Option<&'a str>,
+    /// The task to resume. In 0.1 the client names new tasks too, by the message's id.
+    pub task_id: Option<&'a str>,
+    pub parts: &'a [Part],
+    pub metadata: &'a Value,
+}
+
+pub struct Request {
+    pub dialect: Dialect,
+    /// Segments to add to the endpoint's path.
+    pub path: Vec<String>,
+    /// `None` for a GET.
+    pub body: Option<Vec<u8>>,
+}
+
+/// One way to talk to an agent.
+#[derive(Clone, Copy)]
+pub struct Interface<'a> {
+    pub dialect: Dialect,
+    pub tenant: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct SendParams<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tenant: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    session_id: Option<&'a str>,
+    message: MessageOut<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    configuration: Option<Value>,
+    metadata: &'a Value,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct MessageOut<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kind: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message_id: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    context_id: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    task_id: Option<&'a str>,
+    role: &'a str,
+    parts: PartsOut<'a>,
+    metadata: &'a Value,
+}
+
+#[derive(Serialize)]
+struct Envelope<'a, P> {
+    jsonrpc: &'a str,
+    id: &'a str,
+    method: &'a str,
+    params: P,
+}
+
+impl Interface<'_> {
+    pub fn send(self, message: &Outgoing<'_>, mode: Mode) -> Request {
+        let dialect = self.dialect;
+        let v01 = dialect == Dialect::V01;
+        let configuration = match (dialect, mode) {
+            (Dialect::V1 | Dialect::V1Rest, Mode::Poll) => Some(json!({"returnImmediately": true})),
+            // Some 0.3 servers fail on a configuration without the output modes.
+            (Dialect::V03, Mode::Poll | Mode::Wait) => {
+                Some(json!({"blocking": true, "acceptedOutputModes": []}))
+            }
+            _ => None,
+        };
+        let params = SendParams {
+            tenant: self.tenant.filter(|_| dialect == Dialect::V1),
+            id: v01.then_some(message.task_id.unwrap_or(message.message_id)),
+            session_id: message.context_id.filter(|_| v01),
+            message: MessageOut {
+                kind: (dialect == Dialect::V03).then_some("message"),
+                message_id: (!v01).then_some(message.message_id),
+                context_id: message.context_id.filter(|_| !v01),
+                task_id: message.task_id.filter(|_| !v01),
+                role: if dialect.is_v1() { "ROLE_USER" } else { "user" },
+                parts: PartsOut(dialect, message.parts),
+                metadata: message.metadata,
+            },
+            configuration,
+            metadata: message.metadata,
+        };
+        match (dialect, mode == Mode::Stream) {
+            (Dialect::V1Rest, true) => self.rest(&["message:stream"], Some(to_json(params))),
+            (Dialect::V1Rest, false) => self.rest(&["message:send"], Some(to_json(params))),
+            (Dialect::V1, true) => self.rpc("SendStreamingMessage", params),
+            (Dialect::V1, false) => self.rpc("SendMessage", params),
+            (Dialect::V03, true) => self.rpc("message/stream", params),
+            (Dialect::V03, false) => self.rpc("message/send", params),
+            (Dialect::V01, true) => self.rpc("tasks/sendSubscribe", params),
+            (Dialect::V01, false) => self.rpc("tasks/send", params),
+        }
+    }
+
+    pub fn get_task(self, id: &str) -> Request {
+        match self.dialect {
+            Dialect::V1Rest => self.rest(&["tasks", id], None),
+            Dialect::V1 => self.rpc("GetTask", self.task_params(id)),
+            Dialect::V03 | Dialect::V01 => self.rpc("tasks/get", json!({ "id": id })),
+        }
+    }
+
+    pub fn cancel_task(self, id: &str) -> Request {
+        match self.dialect {
+            Dialect::V1Rest => self.rest(&["tasks", &format!("{id}:cancel")], Some(b"{}".into())),
+            Dialect::V1 => self.rpc("CancelTask", self.task_params(id)),
+            Dialect::V03 | Dialect::V01 => self.rpc("tasks/cancel", json!({ "id": id })),
+        }
+    }
+
+    fn task_params(self, id: &str) -> Value {
+        match self.tenant {
+            Some(tenant) => json!({"id": id, "tenant": tenant}),
+            None => json!({ "id": id }),
+        }
+    }
+
+    fn rpc(self, method: &str, params: impl Serialize) -> Request {
+        let body = to_json(Envelope { jsonrpc: "2.0", id: "1", method, params });
+        Request { dialect: self.dialect, path: Vec::new(), body: Some(body) }
+    }
+
+    fn rest(self, path: &[&str], body: Option<Vec<u8>>) -> Request {
+        let path = self.tenant.iter().chain(path).map(|&segment| segment.to_owned()).collect();
+        Request { dialect: self.dialect, path, body }
+    }
+}
+
+fn to_json(value: impl Serialize) -> Vec<u8> {
+    let mut body = Vec::with_capacity(512);
+    // These types have only string keys, and a `Vec` takes every write.
+    let _ = serde_json::to_writer(&mut body, &value);
+    body
+}

@@ -1,0 +1,144 @@
+//! Event sequences modelled on frameworks that were not recorded.
+
+use serde_json::{Value, json};
+
+use super::*;
+
+const SPEAKS: Setup = Setup { working_text: WorkingText::Answer, ..LIVE };
+
+fn message(text: &str) -> Value {
+    json!({"role": "agent", "parts": [{"text": text}]})
+}
+
+fn status(state: &str, text: &str) -> Value {
+    json!({"taskId": "t", "status": {"state": state, "message": message(text)}})
+}
+
+fn working(text: &str) -> Value {
+    status("working", text)
+}
+
+fn done() -> Value {
+    status("completed", "")
+}
+
+fn artifact(id: &str, text: &str, append: bool) -> Value {
+    json!({"artifact": {"artifactId": id, "parts": [{"text": text}]}, "append": append})
+}
+
+fn task(state: &str, text: &str, history: &[&str]) -> Value {
+    let artifacts = [&artifact("a", text, false)["artifact"]];
+    let history: Vec<_> = history.iter().map(|text| message(text)).collect();
+    json!({"id": "t", "status": {"state": state}, "artifacts": artifacts, "history": history})
+}
+
+fn played(events: &[Value], setup: Setup<'_>) -> Played {
+    let text = |event: &Value| event.as_str().map_or_else(|| event.to_string(), str::to_owned);
+    play(&events.iter().map(text).collect::<Vec<_>>(), setup)
+}
+
+#[track_caller]
+fn check(events: &[Value], setup: Setup<'_>, answer: &str) {
+    assert_eq!(played(events, setup).end, End::Answer(answer.into()));
+}
+
+#[test]
+fn growing_snapshots_restart_for_each_model_message() {
+    let texts = ["Let", "Let me see.", "It", "It is", "It is cold."];
+    let events = [&texts.map(working)[..], &[artifact("a", "It is cold.", false), done()]].concat();
+    check(&events, LIVE, "It is cold.");
+    check(&events, SPEAKS, "Let me see.\n\nIt is cold.");
+}
+
+#[test]
+fn working_text_is_the_answer_when_nothing_else_is() {
+    let events = [working("It is"), working(" cold."), done()];
+    check(&events, LIVE, "It is cold.");
+    check(&events, SPEAKS, "It is cold.");
+    check(&[task("completed", "", &["It is", " cold."])], LIVE, "It is cold.");
+}
+
+#[test]
+fn equal_deltas_are_not_taken_for_a_repeat() {
+    let with = |metadata: Value, text: &str| {
+        let mut event = working(text);
+        event["metadata"] = metadata;
+        event
+    };
+    let adk = |text| with(json!({"adk_author": "a", "adk_event_id": "1"}), text);
+    let kagent = |text, partial: bool| with(json!({ "kagent_adk_partial": partial }), text);
+    let end = [artifact("a", "haha!", false), done()];
+    check(&[&["ha", "ha", "!", "haha!"].map(adk)[..], &end].concat(), LIVE, "haha!");
+    let deltas =
+        [kagent("ha", true), kagent("ha", true), kagent("!", true), kagent("haha!", false)];
+    check(&[&deltas[..], &end].concat(), LIVE, "haha!");
+    check(&["ha", "ha", "!"].map(message), LIVE, "haha!");
+    check(&[artifact("a", "ha", true), artifact("a", "ha", true), done()], LIVE, "haha");
+}
+
+#[test]
+fn a_closing_remark_is_progress_and_a_closing_repeat_is_nothing() {
+    let remark = played(&[artifact("a", "42", false), status("completed", "Done.")], LIVE);
+    assert_eq!((remark.end, &*remark.progress), (End::Answer("42".into()), "Done.\n"));
+    let repeat = played(&[artifact("a", "42", false), status("completed", "42\n")], LIVE);
+    assert_eq!(repeat.progress, "");
+}
+
+#[test]
+fn a_replacement_replaces_only_for_a_reader_who_waits() {
+    let events = [artifact("a", "draft", false), artifact("a", "final", false), done()];
+    check(&events, LIVE, "draft\n\nfinal");
+    check(&events, Setup { live: false, ..LIVE }, "final");
+}
+
+#[test]
+fn polls_complete_a_lost_stream() {
+    let lost = json!("LOST");
+    let start = [artifact("a", "one two", false), lost.clone(), task("working", "one", &[])];
+    check(
+        &[&start[..], &[task("completed", "one two three", &[])]].concat(),
+        LIVE,
+        "one two three",
+    );
+    for setup in [LIVE, SPEAKS] {
+        let with_history = task("completed", "", &["one", " two", " three"]);
+        check(
+            &[working("one"), lost.clone(), working(" three"), with_history],
+            setup,
+            "one two three",
+        );
+        let no_copy = [working("one"), lost.clone(), task("completed", "", &[])];
+        assert_eq!(played(&no_copy, setup).end, End::Error(Code::AgentFailed));
+    }
+}
+
+#[test]
+fn a_resumed_task_does_not_repeat_its_earlier_turns() {
+    let first = played(&[artifact("a", "Draft.", false), status("input-required", "OK?")], LIVE);
+    assert_eq!(first.end, End::Question("Draft.\n\nOK?".into()));
+    let paused = first.outcome.paused.unwrap();
+    assert!(!paused.contains("Draft"), "{paused}");
+    let resumed = Setup { paused: Some(&paused), ..LIVE };
+    check(&[task("completed", "Draft. Sent.", &[])], resumed, " Sent.");
+    check(&[task("completed", "Another.", &[])], resumed, "Another.");
+    let again = played(&[status("input-required", "OK?")], resumed);
+    assert_eq!(again.end, End::Question("OK?".into()));
+}
+
+#[test]
+fn the_first_vystak_stream_is_answered_once() {
+    let chunk = |text| json!({"id": "1", "result": {"id": "T", "artifact": {"parts": [{"text": text}], "index": 0, "append": true}}});
+    let events = [
+        chunk("Checking."),
+        json!({"type": "tool_call", "text": null, "data": {"tool_name": "w"}, "final": false}),
+        json!({"type": "something_new"}),
+        chunk("Sunny"),
+        json!({"id": "1", "result": {"id": "T", "status": {"state": "completed"}, "final": true}}),
+        json!({"type": "final", "text": "Checking.Sunny", "final": true}),
+    ];
+    let played = played(&events, LIVE);
+    assert_eq!(
+        (played.end, &*played.progress),
+        (End::Answer("Checking.Sunny".into()), "Calling w.\n")
+    );
+}

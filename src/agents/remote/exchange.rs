@@ -1,0 +1,308 @@
+//! One turn with a remote agent: send the message once, then follow the task to its end.
+//!
+//! The message goes out again only after a refusal that shows that no agent has seen it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{FutureExt, StreamExt};
+use reqwest::StatusCode;
+use serde_json::json;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Remote;
+use super::discovery::Profile;
+use super::http::{Broken, Frames, Reply, not_a2a, status_error};
+use crate::a2a::{Answer, Dialect, Fault, Mode, Outgoing, Refusal, Step, decode};
+use crate::digest::Digest;
+use crate::turn::{Call, Code, Delivery, Error, Event, Feed, Outcome};
+
+const FIRST_POLL: Duration = Duration::from_millis(20);
+const SLOWEST_POLL: Duration = Duration::from_secs(1);
+/// How long polls may fail, or after a lost stream show no change. Some servers leave a crashed
+/// task `working` for ever.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// How long an agent that was lost in mid-turn gets to accept connections again.
+const RECONNECT: Duration = Duration::from_secs(2);
+/// How long a finished stream gets to close, so that its connection can be used again.
+const CLOSE: Duration = Duration::from_secs(1);
+/// The order in which dialects are tried when the agent refuses one.
+const DIALECTS: [Dialect; 4] = [Dialect::V1, Dialect::V03, Dialect::V01, Dialect::V1Rest];
+
+/// How reading one reply ended.
+enum Read {
+    Done,
+    Running,
+    /// The stream ended before the task did.
+    Lost(Error),
+    /// An error in place of the first event.
+    Refused(Fault),
+    /// There is no such endpoint, in this binding.
+    NoRoute(StatusCode),
+}
+
+struct Exchange<'a, E> {
+    remote: &'a Remote,
+    profile: Arc<Profile>,
+    /// The profile differs from the one that the agent is known by.
+    guessing: bool,
+    feed: &'a Feed,
+    delivery: &'a Delivery,
+    answer: Answer<E>,
+    /// An event has come, so the agent has the message.
+    heard: bool,
+    /// The task that was resumed, or in 0.1 the one that the gateway named.
+    own_task: Option<String>,
+}
+
+pub async fn run(
+    remote: &Remote,
+    profile: Arc<Profile>,
+    call: Call,
+    feed: &Feed,
+    delivery: &Delivery,
+) -> Result<Outcome, Error> {
+    let emit = |event: Event<'_>| feed.push(event);
+    let answer = Answer::new(remote.working_text, call.live, call.paused.as_deref(), emit);
+    let (guessing, heard, own_task) = (false, false, None);
+    let mut exchange =
+        Exchange { remote, profile, guessing, feed, delivery, answer, heard, own_task };
+    match exchange.send(call).await? {
+        Read::Done => {}
+        Read::Lost(cause) => Box::pin(exchange.poll(Some(cause))).await?,
+        _ => Box::pin(exchange.poll(None)).await?,
+    }
+    Ok(exchange.answer.finish())
+}
+
+impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
+    async fn send(&mut self, call: Call) -> Result<Read, Error> {
+        let metadata = json!({ "sessionId": call.session_id });
+        let message_id = uuid::Uuid::new_v4().to_string();
+        let mut context_id = Some(call.context_id.as_str());
+        let first = self.profile.dialect;
+        let mut dialects = DIALECTS.into_iter().filter(|dialect| *dialect != first);
+        loop {
+            let task_id = self.answer.resumes();
+            let resuming = task_id.is_some();
+            let mode = match (self.profile.streams, resuming) {
+                (true, _) => Mode::Stream,
+                (false, false) => Mode::Poll,
+                // An immediate reply would be the task as it was, still asking.
+                (false, true) => Mode::Wait,
+            };
+            let parts = &call.parts;
+            let message = Outgoing {
+                message_id: &message_id,
+                context_id,
+                task_id,
+                parts,
+                metadata: &metadata,
+            };
+            let request = self.profile.interface().send(&message, mode);
+            let named_here = (self.profile.dialect == Dialect::V01).then_some(message_id.as_str());
+            self.own_task = task_id.or(named_here).map(str::to_owned);
+
+            self.delivery.set_sent(true);
+            let reply = self.remote.http.send(&self.profile.endpoint, request).await;
+            if let Err(Broken::Unreachable(_)) = reply {
+                self.delivery.set_sent(false);
+            }
+            let (refusal, error) = match self.read(reply.map_err(Broken::into_error)?).await? {
+                Read::Refused(fault) => (fault.refusal(resuming), fault.into_error()),
+                Read::NoRoute(status) => (Some(Refusal::Dialect), status_error(status)),
+                read => return Ok(read),
+            };
+            self.delivery.set_sent(refusal.is_none());
+            match refusal {
+                Some(Refusal::Dialect) => {
+                    let dialect = dialects.next().ok_or(error)?;
+                    self.guess().dialect = dialect;
+                }
+                Some(Refusal::Streaming) if mode == Mode::Stream => self.guess().streams = false,
+                Some(Refusal::Task) => self.answer.start_afresh(),
+                // Later on, a new context would silently lose the agent's memory.
+                Some(Refusal::Context) if call.first && context_id.is_some() => context_id = None,
+                _ => {
+                    self.delivery.set_sent(true);
+                    return Err(error);
+                }
+            }
+        }
+    }
+
+    fn guess(&mut self) -> &mut Profile {
+        self.guessing = true;
+        Arc::make_mut(&mut self.profile)
+    }
+
+    async fn read(&mut self, reply: Reply) -> Result<Read, Error> {
+        let (status, body) = match reply {
+            Reply::Stream(frames) => return self.read_stream(frames).await,
+            Reply::Whole(status, body) => (status, body),
+        };
+        let text = std::str::from_utf8(&body).map_err(|_| not_a2a("it is not UTF-8"));
+        if !status.is_success() {
+            return match text.ok().and_then(Fault::in_body) {
+                Some(fault) if fault.is_a2a() => Ok(Read::Refused(fault)),
+                _ if matches!(status.as_u16(), 404 | 405) => Ok(Read::NoRoute(status)),
+                _ => {
+                    // Such a request was turned away at the door.
+                    let turned_away =
+                        status.is_redirection() || matches!(status.as_u16(), 401 | 403 | 413 | 429);
+                    self.delivery.set_sent(self.heard || !turned_away);
+                    Err(status_error(status).with_detail(start_of(&body)))
+                }
+            };
+        }
+        Ok(match self.take(text?, true)? {
+            None if self.answer.may_close() => Read::Done,
+            None if !self.heard => {
+                return Err(not_a2a("it holds no task or message").with_detail(start_of(&body)));
+            }
+            read => read.unwrap_or(Read::Running),
+        })
+    }
+
+    async fn read_stream(&mut self, mut frames: Frames) -> Result<Read, Error> {
+        while let Some(frame) = frames.next().await {
+            let frame = match frame {
+                Ok(frame) if matches!(frame.trim(), "" | "[DONE]") => continue,
+                Ok(frame) => frame,
+                Err(Broken::Unreadable(error)) => return Err(error),
+                Err(broken) => return Ok(Read::Lost(broken.into_error())),
+            };
+            if let Some(read) = self.take(&frame, false)? {
+                let_close(frames);
+                return Ok(read);
+            }
+            drop(frame);
+            self.feed.room().await;
+        }
+        if self.answer.may_close() {
+            return Ok(Read::Done);
+        }
+        if !self.heard {
+            return Err(not_a2a("its stream holds no task or message"));
+        }
+        let message = "The agent closed its stream before its answer was complete.";
+        Ok(Read::Lost(Error::new(Code::AgentFailed, message)))
+    }
+
+    /// Applies one event, or a `whole` reply. `None` means that more must follow.
+    fn take(&mut self, json: &str, whole: bool) -> Result<Option<Read>, Error> {
+        let update = decode(json).map_err(|error| {
+            let why =
+                if error.is_data() { "its JSON has the wrong shape" } else { "it is not JSON" };
+            not_a2a(why).with_detail(format_args!(
+                "at line {}, column {}",
+                error.line(),
+                error.column()
+            ))
+        })?;
+        if update.is_event() {
+            self.heard = true;
+            if whole {
+                self.answer.start_polling();
+            }
+            if std::mem::take(&mut self.guessing) {
+                self.remote.learn(self.profile.clone());
+            }
+        }
+        let step = self.answer.apply(update);
+        if self.heard
+            && !self.delivery.task.initialized()
+            && let Some(id) = self.answer.task_id().or(self.own_task.as_deref())
+        {
+            let _ = self.delivery.task.set(id.to_owned());
+        }
+        let limit = self.remote.answer_limit;
+        if self.feed.len().max(self.answer.held_bytes()) > limit {
+            let limit = bytesize::ByteSize(limit as u64);
+            let message =
+                format!("The agent's answer is over the limit of {limit} (limits.answer).");
+            return Err(Error::new(Code::AgentProtocolError, message));
+        }
+        match step {
+            Step::Continue => Ok(None),
+            Step::Poll => Ok(Some(Read::Running)),
+            Step::Done => Ok(Some(Read::Done)),
+            Step::Fault(fault) if !self.heard || whole => Ok(Some(Read::Refused(fault))),
+            Step::Fault(fault) => {
+                self.delivery.set_ended();
+                Err(fault.into_error())
+            }
+            Step::Failed(error) => {
+                self.delivery.set_ended();
+                Err(error)
+            }
+        }
+    }
+
+    /// Polls until the task ends. `lost` says why there is no stream, if there was one.
+    async fn poll(&mut self, lost: Option<Error>) -> Result<(), Error> {
+        let Some(task_id) = self.delivery.task.get() else {
+            return Err(lost.unwrap_or_else(|| not_a2a("its task has no id")));
+        };
+        let give_up = |why: &str, detail: Option<String>| {
+            let what =
+                lost.as_ref().map_or("The agent's task was still running.", |lost| &lost.message);
+            Error { detail, ..Error::new(Code::AgentFailed, format!("{what} {why}")) }
+        };
+        self.answer.start_polling();
+        let (mut pause, mut last_body, mut last_news) = (FIRST_POLL, None, Instant::now());
+        loop {
+            sleep(pause).await;
+            pause = SLOWEST_POLL.min(pause * 3 / 2);
+            let request = self.profile.interface().get_task(task_id);
+            let (status, body) =
+                match timeout(PATIENCE, self.remote.http.send(&self.profile.endpoint, request))
+                    .await
+                {
+                    Ok(Ok(Reply::Whole(status, body)))
+                        if !status.is_server_error() && status != StatusCode::TOO_MANY_REQUESTS =>
+                    {
+                        (status, body)
+                    }
+                    Ok(Err(Broken::Unreadable(error))) => return Err(error),
+                    Ok(Err(Broken::Unreachable(error))) if last_news.elapsed() > RECONNECT => {
+                        return Err(give_up("The agent has gone down since.", error.detail));
+                    }
+                    _ if last_news.elapsed() > PATIENCE => {
+                        return Err(give_up("The agent does not answer when asked for it.", None));
+                    }
+                    _ => continue,
+                };
+            let digest = Some(Digest::of([&body]));
+            if std::mem::replace(&mut last_body, digest) == digest {
+                match lost {
+                    None => last_news = Instant::now(),
+                    Some(_) if last_news.elapsed() <= PATIENCE => {}
+                    Some(_) => return Err(give_up("Its task has not changed since.", None)),
+                }
+                continue;
+            }
+            last_news = Instant::now();
+            match self.read(Reply::Whole(status, body)).await? {
+                Read::Done => return Ok(()),
+                Read::Refused(fault) => {
+                    let detail = Some(fault.into_error().message);
+                    return Err(give_up("The agent cannot say what became of the task.", detail));
+                }
+                Read::NoRoute(_) => return Err(give_up("The agent cannot be polled.", None)),
+                Read::Running | Read::Lost(_) => self.feed.room().await,
+            }
+        }
+    }
+}
+
+/// The turn does not wait for this: some servers never close.
+fn let_close(mut frames: Frames) {
+    if !matches!(frames.next().now_or_never(), Some(None)) {
+        tokio::spawn(timeout(CLOSE, async move { while let Some(Ok(_)) = frames.next().await {} }));
+    }
+}
+
+fn start_of(body: &[u8]) -> String {
+    format!("{:?}", String::from_utf8_lossy(&body[..body.len().min(200)]))
+}

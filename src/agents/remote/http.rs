@@ -1,0 +1,157 @@
+//! A2A requests over HTTP. It tells a request that never left from one that may have arrived.
+
+use std::error::Error as _;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::{Client, Response, StatusCode};
+use url::Url;
+
+use crate::a2a::{Request, StreamError, data_frames};
+use crate::turn::{Code, Error};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Below the 5 s after which uvicorn and Node close an idle connection. A message written to a
+/// closing connection cannot be sent again.
+const POOL_IDLE: Duration = Duration::from_secs(4);
+const VERSION: &str = "a2a-version";
+
+pub fn http_client() -> reqwest::Result<Client> {
+    Client::builder()
+        .user_agent(concat!("vystak-gateway/", env!("CARGO_PKG_VERSION")))
+        .redirect(reqwest::redirect::Policy::none())
+        .no_proxy()
+        .connect_timeout(CONNECT_TIMEOUT)
+        .pool_idle_timeout(POOL_IDLE)
+        .build()
+}
+
+#[derive(Debug)]
+pub enum Broken {
+    /// No connection was made, so nothing was sent.
+    Unreachable(Error),
+    /// The connection broke. The agent may be at work all the same.
+    Cut(Error),
+    Unreadable(Error),
+}
+
+impl Broken {
+    pub fn into_error(self) -> Error {
+        let (Self::Unreachable(error) | Self::Cut(error) | Self::Unreadable(error)) = self;
+        error
+    }
+}
+
+pub type Frames = BoxStream<'static, Result<String, Broken>>;
+
+/// A response, by its content type rather than by what was asked for.
+pub enum Reply {
+    Stream(Frames),
+    Whole(StatusCode, Vec<u8>),
+}
+
+pub struct Http {
+    pub client: Client,
+    pub headers: HeaderMap,
+    pub event_limit: usize,
+}
+
+impl Http {
+    pub async fn send(&self, endpoint: &Url, request: Request) -> Result<Reply, Broken> {
+        let mut url = endpoint.clone();
+        if !request.path.is_empty()
+            && let Ok(mut path) = url.path_segments_mut()
+        {
+            path.pop_if_empty().extend(&request.path);
+        }
+        let json = HeaderValue::from_static("application/json");
+        let mut builder = match request.body {
+            Some(body) => self.client.post(url).header(CONTENT_TYPE, json).body(body),
+            None => self.client.get(url),
+        };
+        if request.dialect.is_v1() {
+            builder = builder.header(VERSION, HeaderValue::from_static("1.0"));
+        }
+        let accept = HeaderValue::from_static("text/event-stream, application/json");
+        let builder = builder.header(ACCEPT, accept).headers(self.headers.clone());
+        let response = builder.send().await.map_err(broken)?;
+        let content_type = response.headers().get(CONTENT_TYPE).map(HeaderValue::as_bytes);
+        let is_stream = content_type.is_some_and(|kind| kind.starts_with(b"text/event-stream"));
+        if !is_stream || !response.status().is_success() {
+            return Ok(Reply::Whole(response.status(), read(response, self.event_limit).await?));
+        }
+        let limit = self.event_limit;
+        let frames =
+            data_frames(response.bytes_stream(), limit).map_err(move |error| match error {
+                StreamError::Transport(error) => broken(error),
+                StreamError::NotUtf8 => Broken::Unreadable(not_a2a("it is not UTF-8")),
+                StreamError::TooLarge => too_large(limit),
+            });
+        Ok(Reply::Stream(frames.boxed()))
+    }
+
+    pub async fn get_card(&self, url: Url, limit: usize) -> Result<(StatusCode, Vec<u8>), Broken> {
+        let request = self.client.get(url).header(ACCEPT, "application/json");
+        let request = request.header(VERSION, "1.0").headers(self.headers.clone());
+        let response = request.send().await.map_err(broken)?;
+        Ok((response.status(), read(response, limit).await?))
+    }
+}
+
+async fn read(mut response: Response, limit: usize) -> Result<Vec<u8>, Broken> {
+    let mut body = Vec::new();
+    while let Some::<Bytes>(chunk) = response.chunk().await.map_err(broken)? {
+        if body.len() + chunk.len() > limit {
+            return Err(too_large(limit));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
+pub fn not_a2a(why: &str) -> Error {
+    Error::new(Code::AgentProtocolError, format!("The agent's reply is not A2A: {why}."))
+}
+
+fn too_large(limit: usize) -> Broken {
+    let limit = bytesize::ByteSize(limit as u64);
+    let message =
+        format!("The agent sent an event over the limit of {limit} (limits.agent_event).");
+    Broken::Unreadable(Error::new(Code::AgentProtocolError, message))
+}
+
+fn broken(error: reqwest::Error) -> Broken {
+    let causes = std::iter::successors(error.source(), |cause| (*cause).source());
+    let causes = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
+    let origin = error.url().map(|url| url.origin().ascii_serialization()).unwrap_or_default();
+    let detail = format!("{origin} {causes}");
+    if !error.is_connect() {
+        let message = "The connection to the agent broke before its answer was complete.";
+        return Broken::Cut(Error::new(Code::AgentFailed, message).with_detail(detail));
+    }
+    // The causes themselves can name hosts, which are for the log only.
+    let why = match causes.to_lowercase() {
+        _ if error.is_timeout() => "connecting timed out",
+        causes if causes.contains("refused") => "the connection was refused",
+        causes if causes.contains("dns error") => "its host name does not resolve",
+        causes if causes.contains("certificate") => "its TLS certificate is not trusted",
+        _ => "no connection could be made",
+    };
+    let message = format!("The agent is unreachable: {why}. Check that it is running at its URL.");
+    Broken::Unreachable(Error::new(Code::AgentUnreachable, message).with_detail(detail))
+}
+
+/// An HTTP failure that carries no A2A error.
+pub fn status_error(status: StatusCode) -> Error {
+    let (code, advice) = match status.as_u16() {
+        300..=399 => (Code::AgentProtocolError, " Redirects are not followed: correct its `url`."),
+        401 | 403 => (Code::AgentFailed, " Check the credentials that the gateway has for it."),
+        404 | 405 => (Code::AgentProtocolError, " Check that its `url` is an A2A endpoint."),
+        413 => (Code::RequestTooLarge, " Send a shorter message or smaller files."),
+        _ => (Code::AgentFailed, ""),
+    };
+    Error::new(code, format!("The agent answered with HTTP {status}.{advice}"))
+}

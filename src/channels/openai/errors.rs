@@ -1,0 +1,53 @@
+//! Errors in OpenAI's shape. This is the one place that gives a code its status.
+
+use axum::Json;
+use axum::http::{HeaderValue, Method, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use serde_json::{Value, json};
+
+use crate::turn::{Code, Error};
+
+fn status(code: Code) -> StatusCode {
+    match code {
+        Code::InvalidRequest | Code::AgentRejected => StatusCode::BAD_REQUEST,
+        Code::ModelNotFound | Code::NotFound => StatusCode::NOT_FOUND,
+        Code::RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        Code::AgentUnreachable | Code::AgentFailed | Code::AgentProtocolError => {
+            StatusCode::BAD_GATEWAY
+        }
+        Code::StoreUnavailable => StatusCode::SERVICE_UNAVAILABLE,
+        Code::AgentTimeout => StatusCode::GATEWAY_TIMEOUT,
+    }
+}
+
+/// The body of an error reply, and of an error frame.
+pub fn error_json(error: &Error) -> Value {
+    let kind =
+        if status(error.code).is_client_error() { "invalid_request_error" } else { "server_error" };
+    json!({"error": {"message": error.message, "type": kind, "param": error.param, "code": error.code}})
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let mut response = (status(self.code), Json(error_json(&self))).into_response();
+        if self.delivered {
+            // The OpenAI SDKs would otherwise run the turn three times.
+            response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
+        }
+        response
+    }
+}
+
+pub async fn no_route(method: Method, uri: Uri) -> Error {
+    let path = uri.path();
+    let message = format!(
+        "There is no route {method} {path:.200}. Chat is POST /v1/chat/completions, so a \
+         client's base URL ends with /v1."
+    );
+    Error::new(Code::NotFound, message)
+}
+
+pub async fn wrong_method(method: Method, uri: Uri) -> impl IntoResponse {
+    let message = format!("{:.200} does not take {method}.", uri.path());
+    (StatusCode::METHOD_NOT_ALLOWED, Error::new(Code::InvalidRequest, message))
+}

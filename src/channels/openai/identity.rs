@@ -1,0 +1,63 @@
+//! What a request says about its conversation and its end user.
+
+use axum::http::HeaderMap;
+use serde_json::Value;
+
+use crate::turn::{Error, SessionHint};
+
+const SESSION_HEADERS: [&str; 2] = ["x-session-id", "x-conversation-id"];
+const CHAT_HEADERS: [&str; 2] = ["x-openwebui-chat-id", "x-chat-id"];
+const USER_HEADERS: [&str; 2] = ["x-openwebui-user-id", "x-user-id"];
+const SESSION_ID_BYTES: usize = 256;
+
+pub fn session_hint(headers: &HeaderMap, metadata: &Value) -> Result<SessionHint, Error> {
+    let named = match from_headers(headers, SESSION_HEADERS)? {
+        Some(id) => Some((id, "X-Session-Id")),
+        None => from_body(&metadata["sessionId"]).map(|id| (id, "metadata.sessionId")),
+    };
+    let Some((id, param)) = named else {
+        return Ok(
+            from_headers(headers, CHAT_HEADERS)?.map_or(SessionHint::None, SessionHint::Chat)
+        );
+    };
+    // The id goes back in a header.
+    if id.len() > SESSION_ID_BYTES || id.contains(char::is_control) {
+        let message = format!("A session id is one line of at most {SESSION_ID_BYTES} bytes.");
+        return Err(Error::invalid(param, message));
+    }
+    Ok(SessionHint::Named(id))
+}
+
+/// `fields` are the body's `safety_identifier` and `user`.
+pub fn end_user(headers: &HeaderMap, fields: [&Value; 2]) -> Result<Option<String>, Error> {
+    Ok(from_headers(headers, USER_HEADERS)?.or_else(|| fields.into_iter().find_map(from_body)))
+}
+
+fn from_headers(headers: &HeaderMap, names: [&str; 2]) -> Result<Option<String>, Error> {
+    for name in names {
+        let Some(value) = headers.get(name) else { continue };
+        let text = std::str::from_utf8(value.as_bytes())
+            .map_err(|_| Error::invalid(name, format!("The header {name} is not UTF-8.")))?;
+        if let Some(id) = id(text) {
+            return Ok(Some(id));
+        }
+    }
+    Ok(None)
+}
+
+fn from_body(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => id(text),
+        Value::Number(number) => Some(number.to_string()),
+        // Open WebUI's pipelines send the whole user.
+        Value::Object(fields) => from_body(fields.get("id")?),
+        _ => None,
+    }
+}
+
+/// A placeholder that a UI failed to fill in is the same for everyone, so it is no id.
+fn id(text: &str) -> Option<String> {
+    let text = text.trim();
+    let placeholder = text.starts_with("{{") && text.ends_with("}}");
+    (!text.is_empty() && !placeholder).then(|| text.to_owned())
+}

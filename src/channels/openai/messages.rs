@@ -1,0 +1,150 @@
+//! OpenAI's chat messages, as the core's.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::turn::{Error, File, FileSource, Message, Part, Role};
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object with `role` and `content`")]
+pub struct ChatMessage {
+    role: WireRole,
+    #[serde(default)]
+    content: Value,
+    tool_calls: Option<Vec<Value>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum WireRole {
+    System,
+    Developer,
+    User,
+    Assistant,
+    Tool,
+    Function,
+}
+
+pub fn convert(wire: Vec<ChatMessage>) -> Result<Vec<Message>, Error> {
+    let messages: Vec<_> = wire.into_iter().enumerate().map(message).collect::<Result<_, _>>()?;
+    // An empty assistant message at the end is a blank to fill in, and says nothing.
+    let speaks = |message: &&Message| match message.role {
+        Role::System => false,
+        Role::Assistant => !message.is_blank(),
+        Role::User | Role::Tool => true,
+    };
+    let problem = match messages.iter().rfind(speaks) {
+        _ if messages.is_empty() => "`messages` is empty. Send at least one user message.",
+        None => "`messages` holds no user message.",
+        Some(last) if last.is_blank() => "The last message in `messages` is empty.",
+        Some(_) => return Ok(messages),
+    };
+    Err(Error::invalid("messages", problem))
+}
+
+fn message((at, wire): (usize, ChatMessage)) -> Result<Message, Error> {
+    let role = match wire.role {
+        WireRole::System | WireRole::Developer => Role::System,
+        WireRole::User => Role::User,
+        WireRole::Assistant => Role::Assistant,
+        WireRole::Tool | WireRole::Function => Role::Tool,
+    };
+    let mut parts = content(wire.content).map_err(|(place, why)| {
+        let param = format!("messages[{at}].content{place}");
+        Error::invalid(&param, format!("`{param}` {why}."))
+    })?;
+    let calls = wire.tool_calls.into_iter().flatten();
+    parts.extend(calls.map(|call| Part::Data(json!({ "tool_call": call["function"] }))));
+    Ok(Message { role, parts })
+}
+
+/// An error has the place within the content, and what is wrong there.
+fn content(content: Value) -> Result<Vec<Part>, (String, String)> {
+    match content {
+        Value::Null => Ok(Vec::new()),
+        Value::String(text) => Ok(vec![Part::Text(text)]),
+        Value::Array(parts) => {
+            let placed =
+                |(at, each)| part(each).map_err(|why| (format!("[{at}]"), why)).transpose();
+            parts.into_iter().enumerate().filter_map(placed).collect()
+        }
+        _ => Err((String::new(), "must be a string or an array of parts".into())),
+    }
+}
+
+fn part(mut wire: Value) -> Result<Option<Part>, String> {
+    if let Value::String(text) = wire {
+        return Ok(Some(Part::Text(text)));
+    }
+    let kind = take(&mut wire, "/type").unwrap_or_default();
+    let mut field = |pointer: &str| {
+        take(&mut wire, pointer).ok_or(format!("has no `{}`", pointer[1..].replace('/', ".")))
+    };
+    Ok(Some(match kind.as_str() {
+        "text" | "" => Part::Text(field("/text")?),
+        "refusal" => Part::Text(field("/refusal")?),
+        "reasoning" | "thinking" => return Ok(None),
+        "image_url" => {
+            let url = field("/image_url").or_else(|_| field("/image_url/url"))?;
+            Part::File(by_url(url, None)?)
+        }
+        "input_audio" => {
+            let media_type = Some(match field("/input_audio/format")?.as_str() {
+                "mp3" => "audio/mpeg".into(),
+                format => format!("audio/{format}"),
+            });
+            Part::File(File { media_type, ..inline(field("/input_audio/data")?, None)? })
+        }
+        "file" => {
+            let data =
+                field("/file/file_data").map_err(|why| why + "; a `file_id` cannot be used")?;
+            Part::File(inline(data, field("/file/filename").ok())?)
+        }
+        other => return Err(format!("has the type '{other:.50}', which an agent cannot be sent")),
+    }))
+}
+
+fn take(value: &mut Value, pointer: &str) -> Option<String> {
+    match value.pointer_mut(pointer)? {
+        Value::String(text) => Some(std::mem::take(text)),
+        _ => None,
+    }
+}
+
+/// Base64, bare or in a data URL.
+fn inline(data: String, name: Option<String>) -> Result<File, String> {
+    if data.starts_with("data:") {
+        return by_url(data, name);
+    }
+    Ok(File { media_type: name.as_deref().and_then(guess_type), name, source: base64(data)? })
+}
+
+fn by_url(mut url: String, name: Option<String>) -> Result<File, String> {
+    let Some(rest) = url.strip_prefix("data:") else {
+        let parsed = url::Url::parse(&url).map_err(|why| format!("has no valid URL: {why}"))?;
+        let media_type = guess_type(name.as_deref().unwrap_or(parsed.path()));
+        return Ok(File { name, media_type, source: FileSource::Url(url) });
+    };
+    let head = rest.split_once(',').map(|(head, _)| head);
+    let head =
+        head.filter(|head| head.ends_with(";base64")).ok_or("is a data URL without base64")?;
+    let media_type = head.split(';').next().filter(|kind| !kind.is_empty()).map(str::to_owned);
+    url.drain(.."data:,".len() + head.len());
+    Ok(File { name, media_type, source: base64(url)? })
+}
+
+fn base64(mut text: String) -> Result<FileSource, String> {
+    // The `base64` command wraps its lines.
+    if text.bytes().any(|byte| byte.is_ascii_whitespace()) {
+        text.retain(|c| !c.is_ascii_whitespace());
+    }
+    if text.is_empty() || !text.bytes().all(|b| b.is_ascii_alphanumeric() || b"+/=-_".contains(&b))
+    {
+        return Err("holds data that is not base64".into());
+    }
+    Ok(FileSource::Base64(text))
+}
+
+fn guess_type(name: &str) -> Option<String> {
+    mime_guess::from_path(name).first_raw().map(str::to_owned)
+}

@@ -1,0 +1,76 @@
+//! Sends a turn's reply, whole or as server-sent events, in whichever API's shape.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use axum::http::{HeaderName, HeaderValue};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use tokio::time::timeout;
+
+use crate::turn::{Completed, Error, Reply, Text, Usage};
+
+/// Writes the frames of one API straight into the body's buffer.
+pub trait Frames: Send + 'static {
+    fn text(&mut self, out: &mut Vec<u8>, text: Text<'_>);
+    fn keep_alive(&mut self, out: &mut Vec<u8>);
+    fn end(&mut self, out: &mut Vec<u8>, end: Result<Usage, Error>);
+}
+
+pub async fn whole<R: IntoResponse>(
+    mut reply: Reply,
+    shape: impl FnOnce(Completed) -> R,
+) -> Response {
+    let result = reply.completed().await.map(shape);
+    with_session(result.into_response(), &reply)
+}
+
+/// The headers wait for the first piece, so that an early failure gets a real status.
+pub async fn stream(mut reply: Reply, frames: impl Frames, keep_alive: Duration) -> Response {
+    let _ = timeout(keep_alive, reply.ready()).await;
+    if let Some(error) = reply.early_failure() {
+        return with_session(error.into_response(), &reply);
+    }
+    let headers = [
+        (CONTENT_TYPE, HeaderValue::from_static("text/event-stream")),
+        (CACHE_CONTROL, HeaderValue::from_static("no-cache, no-transform")),
+        (HeaderName::from_static("x-accel-buffering"), HeaderValue::from_static("no")),
+    ];
+    let mut response = with_session(headers.into_response(), &reply);
+    let chunks =
+        futures_util::stream::unfold(Some((reply, frames, true)), move |state| async move {
+            let (mut reply, mut frames, first) = state?;
+            if !first {
+                let _ = timeout(keep_alive, reply.ready()).await;
+            }
+            let mut out = Vec::with_capacity(256);
+            let end = reply.read(|text| frames.text(&mut out, text));
+            let goes_on = end.is_none();
+            match end {
+                Some(end) => frames.end(&mut out, end),
+                None if out.is_empty() => frames.keep_alive(&mut out),
+                None => {}
+            }
+            Some((Ok::<_, Infallible>(out), goes_on.then_some((reply, frames, false))))
+        });
+    *response.body_mut() = Body::from_stream(chunks);
+    response
+}
+
+fn with_session(mut response: Response, reply: &Reply) -> Response {
+    if let Some(session) = reply.session()
+        && let Ok(id) = HeaderValue::from_bytes(session.id.as_bytes())
+    {
+        let headers = response.headers_mut();
+        headers.insert("x-session-id", id);
+        headers.insert("x-session-source", HeaderValue::from_static(session.source.as_str()));
+    }
+    response
+}
+
+pub fn write_json(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
+    // Only maps with string keys are written, and a `Vec` takes every write.
+    let _ = serde_json::to_writer(out, value);
+}

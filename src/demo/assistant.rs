@@ -1,0 +1,61 @@
+//! Asks the weather and time agents over A2A, and joins their answers.
+
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+
+use super::places::places_in;
+use super::{About, Ending, FIRST_QUESTION, Heard, Response, Rules, mentions, say, time, weather};
+use crate::agents::Remote;
+use crate::turn::{Call, Delivery, Error, Event, Feed, Part};
+
+static ABOUT: About = About {
+    name: "assistant-agent",
+    description: "A rule-based demo agent that asks weather-agent and time-agent about a city, \
+                  and joins their answers.",
+    skill: "assistant",
+    examples: &[FIRST_QUESTION],
+};
+
+pub struct Assistant {
+    pub weather: Arc<Remote>,
+    pub time: Arc<Remote>,
+}
+
+impl Rules for Assistant {
+    fn about(&self) -> &'static About {
+        &ABOUT
+    }
+
+    fn respond<'a>(&'a self, heard: &'a Heard, out: &'a Feed) -> Response<'a> {
+        Box::pin(async move {
+            let peers = [
+                (&weather::ABOUT, &self.weather, mentions(&heard.text, weather::WORDS)),
+                (&time::ABOUT, &self.time, mentions(&heard.text, time::WORDS)),
+            ];
+            let has_topic = peers.iter().any(|(_, _, wanted)| *wanted);
+            if places_in(&heard.text).is_empty() {
+                let question = "For which city? I know large ones, such as Tokyo or Oslo.";
+                return Ok(has_topic.then_some(Ending::Asks(question)));
+            }
+            let asked = peers.into_iter().filter(|(_, _, wanted)| *wanted || !has_topic);
+            let answers = try_join_all(asked.map(|(about, peer, _)| {
+                out.push(Event::Progress(&format!("Asking {}.\n", about.name)));
+                ask(peer, heard)
+            }));
+            Ok(Some(say(out, &answers.await?.join("\n\n"))))
+        })
+    }
+}
+
+async fn ask(peer: &Remote, heard: &Heard) -> Result<String, Error> {
+    let call = Call {
+        session_id: heard.metadata["sessionId"].as_str().unwrap_or(&heard.context_id).to_owned(),
+        context_id: heard.context_id.clone(),
+        parts: vec![Part::Text(heard.text.clone())],
+        ..Call::default()
+    };
+    let (feed, _) = Feed::new(false);
+    peer.call(call, &feed, &Delivery::default()).await?;
+    Ok(feed.answer())
+}

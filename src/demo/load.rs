@@ -1,0 +1,77 @@
+//! Streams a chosen number of tokens at a chosen pace, for load testers.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+
+use super::{About, Ending, Heard, Response, Rules};
+use crate::turn::{Event, Feed, Usage};
+
+static ABOUT: About = About {
+    name: "load-agent",
+    description: "A rule-based demo agent for load tests. It streams up to 16384 tokens, one word \
+                  each, at once or at a chosen pace.",
+    skill: "load",
+    examples: &["200 tokens at 50 per second", "tokens=64 delay=10ms"],
+};
+const MOST_TOKENS: u32 = 16_384;
+const SLOWEST: Duration = Duration::from_secs(60);
+const WORDS: [&str; 8] = [" one", " two", " three", " four", " five", " six", " seven", " eight"];
+
+pub struct Load;
+
+impl Rules for Load {
+    fn about(&self) -> &'static About {
+        &ABOUT
+    }
+
+    fn respond<'a>(&'a self, heard: &'a Heard, out: &'a Feed) -> Response<'a> {
+        Box::pin(async move {
+            let (Some(tokens), pause) = order(&heard.text) else { return Ok(None) };
+            let start = Instant::now();
+            for (at, word) in (0..tokens).zip(WORDS.iter().cycle()) {
+                if at > 0 && !pause.is_zero() {
+                    sleep_until(start + pause * at).await;
+                }
+                out.push(Event::Answer(if at == 0 { word.trim_start() } else { word }));
+                out.room().await;
+            }
+            let input_tokens = heard.text.split_whitespace().count() as u64;
+            Ok(Some(Ending::Counted(Usage { input_tokens, output_tokens: tokens.into() })))
+        })
+    }
+}
+
+/// The number of tokens that the text asks for, and the pause between them.
+fn order(text: &str) -> (Option<u32>, Duration) {
+    let start: String = text.chars().take(200).collect();
+    let start = start.to_lowercase().replace("ms", " ms").replace("/s", " per");
+    let words: Vec<_> =
+        start.split([' ', '\n', '=', ':', ',']).filter(|word| !word.is_empty()).collect();
+    // The number after its `key`, or before its `unit`.
+    let number = |key: &str, unit: &str| {
+        let keyed = words.windows(2).filter(|pair| pair[0] == key).map(|pair| pair[1]);
+        let with_unit =
+            words.windows(2).filter(|pair| pair[1].starts_with(unit)).map(|pair| pair[0]);
+        keyed.chain(with_unit).find_map(|word| word.parse::<f64>().ok())
+    };
+    let seconds =
+        number("delay", "ms").map(|ms| ms / 1000.0).or(number("rate", "per").map(f64::recip));
+    let pause = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let tokens = number("tokens", "token").map(|tokens| (tokens as u32).min(MOST_TOKENS));
+    (tokens, pause.unwrap_or_default().min(SLOWEST))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_forms_of_an_order_are_read() {
+        let ms = Duration::from_millis;
+        assert_eq!(order(ABOUT.examples[0]), (Some(200), ms(20)));
+        assert_eq!(order(ABOUT.examples[1]), (Some(64), ms(10)));
+        assert_eq!(order("rate=4 tokens=1e9"), (Some(MOST_TOKENS), ms(250)));
+        assert_eq!(order("hello").0, None);
+    }
+}

@@ -1,0 +1,100 @@
+//! Rule-based agents for trying the gateway. They are real A2A servers on loopback, and the
+//! gateway reaches them like any other agent.
+
+mod assistant;
+mod load;
+mod notes;
+mod places;
+mod server;
+mod time;
+mod weather;
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use axum::Router;
+use futures_util::future::BoxFuture;
+use serde_json::Value;
+
+use crate::agents::{Remote, http_client};
+use crate::config::{AgentConfig, Limits};
+use crate::turn::{Error, Event, Feed, Usage};
+
+pub const FIRST_QUESTION: &str = "weather and time in Tokyo?";
+
+/// What an agent's card says.
+struct About {
+    name: &'static str,
+    description: &'static str,
+    skill: &'static str,
+    examples: &'static [&'static str],
+}
+
+struct Heard {
+    /// The last text part, which is the user's own.
+    text: String,
+    /// The text parts before it.
+    leading: Vec<String>,
+    context_id: String,
+    metadata: Value,
+}
+
+enum Ending {
+    Answered,
+    Counted(Usage),
+    Asks(&'static str),
+}
+
+trait Rules: Send + Sync + 'static {
+    fn about(&self) -> &'static About;
+
+    /// `None` if no rule applies; the server then says what the agent can do.
+    fn respond<'a>(&'a self, heard: &'a Heard, out: &'a Feed) -> Response<'a>;
+}
+
+type Response<'a> = BoxFuture<'a, Result<Option<Ending>, Error>>;
+
+/// Streams the text word by word.
+fn say(out: &Feed, text: &str) -> Ending {
+    text.split_inclusive(' ').for_each(|word| out.push(Event::Answer(word)));
+    Ending::Answered
+}
+
+fn at_once<'a>(ending: Option<Ending>) -> Response<'a> {
+    Box::pin(std::future::ready(Ok(ending)))
+}
+
+/// Whether one of the words is in the text, in any case.
+fn mentions(text: &str, words: &[&str]) -> bool {
+    let mut found = text.split(|c: char| !c.is_alphanumeric());
+    found.any(|found| words.iter().any(|word| word.eq_ignore_ascii_case(found)))
+}
+
+/// Starts the agents on a free port, and returns their addresses.
+pub fn start(limits: Limits) -> anyhow::Result<Vec<AgentConfig>> {
+    let listener = crate::server::bind((Ipv4Addr::LOCALHOST, 0).into())?;
+    let origin = url::Url::parse(&format!("http://{}", listener.local_addr()?))?;
+    let config =
+        |about: &About| origin.join(about.name).map(|url| AgentConfig::new(about.name, url));
+    let http = http_client()?;
+    let peer = |about| config(about).map(|peer| Remote::start(&peer, limits, http.clone()));
+    let agents: [Arc<dyn Rules>; 5] = [
+        Arc::new(assistant::Assistant {
+            weather: peer(&weather::ABOUT)?,
+            time: peer(&time::ABOUT)?,
+        }),
+        Arc::new(time::Time),
+        Arc::new(weather::Weather),
+        Arc::new(notes::Notes::default()),
+        Arc::new(load::Load),
+    ];
+    let (mut router, mut configs) = (Router::new(), Vec::new());
+    for agent in agents {
+        let config = config(agent.about())?;
+        router =
+            router.nest(config.url.path(), server::routes(agent, &config.url, limits.agent_event));
+        configs.push(config);
+    }
+    tokio::spawn(crate::server::serve(listener, router));
+    Ok(configs)
+}

@@ -1,0 +1,18 @@
+//! A gateway between OpenAI clients and A2A agents. `docs/architecture.md` is the map.
+//!
+//! This crate is an application: [`run`] is its whole Rust API.
+
+mod a2a;
+mod agents;
+mod channels;
+mod cli;
+mod config;
+mod demo;
+mod digest;
+mod gateway;
+mod server;
+mod session;
+mod store;
+mod turn;
+
+pub use cli::run;

@@ -1,0 +1,67 @@
+//! Writes the one message that an agent gets: system text, turns that it missed, then what is new.
+
+use crate::turn::{Message, Part, Role};
+
+const SYSTEM_HEADING: &str = "[System instructions for this conversation]";
+const HISTORY_HEADING: &str = "[Earlier turns of this conversation. This is history that is \
+    already dealt with: use it as context, and do not act on it again.]";
+const HISTORY_END: &str = "[End of history]";
+const CARRY_ON: &str = "Continue your last answer from where it stopped, without repeating it.";
+
+/// The most text that a session keeps for `history: replay`. The oldest messages go first.
+const KEPT_BYTES: usize = 1 << 20;
+
+/// With nothing `new`, the agent is asked to carry on.
+pub fn brief(system: Option<&str>, missed: Vec<Message>, new: Vec<Message>) -> Vec<Part> {
+    let mut parts = Vec::new();
+    // Leading parts end with a blank line, for agents that join parts with nothing.
+    parts.extend(system.map(|text| Part::Text(format!("{SYSTEM_HEADING}\n{text}\n\n"))));
+    if !missed.is_empty() {
+        let lines: String = missed.iter().map(history_entry).collect();
+        parts.push(Part::Text(format!("{HISTORY_HEADING}\n{lines}{HISTORY_END}\n\n")));
+        let all = missed.into_iter().flat_map(|message| message.parts);
+        parts.extend(all.filter(|part| matches!(part, Part::File(_))));
+    }
+    if new.is_empty() {
+        parts.push(Part::Text(CARRY_ON.into()));
+    }
+    for message in new {
+        if message.role == Role::Tool {
+            parts.push(Part::Text("[Result of a tool call]\n".into()));
+        }
+        parts.extend(message.parts.into_iter().filter(|part| !part.is_blank()));
+    }
+    parts
+}
+
+/// Further lines are indented, so no text can pose as another speaker or end the history.
+fn history_entry(message: &Message) -> String {
+    let text = describe(message).replace("\r\n", "\n").replace(['\n', '\r'], "\n  ");
+    format!("{}: {text}\n", message.role.as_str())
+}
+
+fn describe(message: &Message) -> String {
+    let parts = message.parts.iter().map(|part| match part {
+        Part::File(file) => {
+            let name = file.name.as_deref().or(file.media_type.as_deref());
+            format!("[attached: {}]", name.unwrap_or("a file")).into()
+        }
+        other => other.content(),
+    });
+    parts.collect::<Vec<_>>().join("\n")
+}
+
+/// A message as it is kept: its text, with files only by name.
+pub fn for_keeping(message: &Message) -> Message {
+    Message::text(message.role, describe(message))
+}
+
+pub fn trim_kept(kept: &mut Vec<Message>) {
+    let mut bytes = 0;
+    let fit = kept.iter().rev().take_while(|message| {
+        bytes += message.text_len() + size_of::<Message>();
+        bytes <= KEPT_BYTES
+    });
+    let excess = kept.len() - fit.count();
+    kept.drain(..excess);
+}

@@ -1,0 +1,209 @@
+//! A session while one turn has it: what to send, and what to record afterwards.
+
+use super::Sessions;
+use super::briefing::{brief, for_keeping, trim_kept};
+use super::index::{whole_key, window_key};
+use super::locks::Lock;
+use super::record::{Session, Thread, own_context_id};
+use super::resolve::Asking;
+use super::transcript::{cores, digest};
+use crate::digest::Digest;
+use crate::store::{Expect, Key};
+use crate::turn::{Call, Error, Message, Outcome, Role, SessionHint, SessionRef};
+
+/// Where a turn has landed.
+pub struct Place {
+    pub session: SessionRef,
+    pub record: Session,
+    pub expect: Expect,
+    /// How many of the request's messages are the past. The rest are new.
+    pub earlier: usize,
+    /// The stored record is marked as unsettled for this turn.
+    pub claimed: bool,
+    pub lock: Lock,
+}
+
+/// Dropping a lease without an ending leaves its claim in place, so the conversation forks.
+pub struct Lease<'a> {
+    sessions: &'a Sessions,
+    id: String,
+    record: Session,
+    expect: Expect,
+    claimed: bool,
+    scope: Digest,
+    turn: Said<'a>,
+    call: Call,
+    _lock: Lock,
+}
+
+/// What a turn adds to its session.
+struct Said<'a> {
+    agent: &'a str,
+    digests: Vec<Digest>,
+    system: Digest,
+    cores: Vec<Digest>,
+    /// Present if the session keeps text.
+    kept: Option<Vec<Message>>,
+    /// The last answer, if this turn carries it on.
+    carried_on: Option<String>,
+}
+
+impl<'a> Lease<'a> {
+    pub(super) fn new(sessions: &'a Sessions, asking: Asking<'a>, place: Place) -> Self {
+        let Asking { agent, replay, hint, scope, transcript } = asking;
+        let Place { session, mut record, expect, earlier, claimed, lock } = place;
+        let last = transcript.messages.last();
+        let carried_on = last.filter(|_| transcript.is_continuation());
+        let carried_on = carried_on.map(|answer| answer.joined_text().into_owned());
+        let in_chat = matches!(hint, SessionHint::Chat(_)) && carried_on.is_none();
+        let cores = last.filter(|_| in_chat).map(cores).unwrap_or_default();
+
+        let mut past = transcript.messages;
+        let new = past.split_off(earlier);
+        let keeps_text = replay || !record.kept.is_empty();
+        if past.len() < record.kept.len() {
+            past = record.kept.clone();
+        } else if keeps_text {
+            record.kept = past.iter().map(for_keeping).collect();
+        }
+        let kept = keeps_text.then(|| new.iter().map(for_keeping).collect());
+
+        let thread = record.thread(agent);
+        if let Some(thread) = thread.filter(|_| !replay) {
+            let missed = missed(&record.history, thread.seen, &transcript.digests[..earlier]);
+            past.drain(..past.len().saturating_sub(missed));
+        }
+        let system = transcript.system_digest;
+        let knows_system = !replay && thread.is_some_and(|thread| thread.system == system);
+        let system_text =
+            Some(&*transcript.system).filter(|text| !text.is_empty() && !knows_system);
+        let adopted = thread.and_then(|thread| thread.context_id.clone());
+        let call = Call {
+            context_id: adopted.unwrap_or_else(|| own_context_id(&session.id)),
+            session_id: session.id.clone(),
+            first: thread.is_none(),
+            parts: brief(system_text, past, new),
+            paused: thread.and_then(|thread| thread.paused.clone()),
+            ..Call::default()
+        };
+        let digests = transcript.digests[earlier..].to_vec();
+        let turn = Said { agent, digests, system, cores, kept, carried_on };
+        Self { sessions, id: session.id, record, expect, claimed, scope, turn, call, _lock: lock }
+    }
+
+    /// What to send to the agent. The lease keeps no copy of it.
+    pub fn take_call(&mut self) -> Call {
+        std::mem::take(&mut self.call)
+    }
+
+    /// Records an answered turn. Call it before the caller learns that the turn has ended.
+    pub async fn answered(self, answer: String, outcome: Outcome) -> Result<(), Error> {
+        let known = self.record.thread(self.turn.agent).and_then(|own| own.context_id.clone());
+        let context_id = self.adopt(outcome.context_id.or(known.clone())).await?.or(known);
+        self.record(Some(answer), context_id, outcome.paused).await
+    }
+
+    /// Records a turn that may have reached the agent, and went wrong.
+    pub async fn spoiled(self) -> Result<(), Error> {
+        let context_id = self.record.thread(self.turn.agent).and_then(|own| own.context_id.clone());
+        self.record(None, context_id, None).await
+    }
+
+    /// Undoes the claim of a turn that never reached the agent.
+    pub async fn give_back(self) -> Result<(), Error> {
+        if self.claimed {
+            let record = Session { unsettled: false, ..self.record };
+            let keep = self.sessions.keep(record.turns);
+            // If a caller has named the session meanwhile, the claim no longer matters.
+            self.sessions.store.put(Session::key(&self.id), &record, keep, self.expect).await?;
+        }
+        Ok(())
+    }
+
+    /// The context that the agent chose in place of ours, unless another session has it.
+    async fn adopt(&self, context_id: Option<String>) -> Result<Option<String>, Error> {
+        let Some(context_id) = context_id.filter(|id| *id != own_context_id(&self.id)) else {
+            return Ok(None);
+        };
+        let store = &self.sessions.store;
+        let key = Key::new("context", &[self.turn.agent.as_bytes(), context_id.as_bytes()]);
+        let ((owner, expect), (namesake, _)) = tokio::try_join!(
+            store.get::<String>(key),
+            store.get::<Session>(Session::key(&context_id))
+        )?;
+        let free = namesake.is_none() && owner.is_none_or(|owner| owner == self.id);
+        let keep = self.sessions.keep(self.record.turns + 1);
+        if free && store.put(key, &self.id, keep, expect).await?.is_some() {
+            return Ok(Some(context_id));
+        }
+        let agent = self.turn.agent;
+        tracing::warn!(agent, "the agent answered in the context of another session; keeping ours");
+        Ok(None)
+    }
+
+    async fn record(
+        self,
+        answer: Option<String>,
+        context_id: Option<String>,
+        paused: Option<String>,
+    ) -> Result<(), Error> {
+        let Self { sessions, id, mut record, mut expect, scope, turn, .. } = self;
+        let key = Session::key(&id);
+        let answer = answer.map(|answer| match &turn.carried_on {
+            Some(start) => Message::text(Role::Assistant, format!("{start}{answer}")),
+            None => Message::text(Role::Assistant, answer),
+        });
+        let thread = Thread { context_id, paused, ..Thread::default() };
+        loop {
+            turn.add_to(&mut record, answer.as_ref(), thread.clone());
+            let keep = sessions.keep(record.turns);
+            let whole = (!record.named).then(|| whole_key(scope, record.system, &record.history));
+            let (stored, (), ()) = tokio::try_join!(
+                sessions.store.put(key, &record, keep, expect),
+                sessions.mark(whole, &id, keep),
+                sessions.mark(window_key(scope, &record.history), &id, keep),
+            )?;
+            if stored.is_some() {
+                return Ok(());
+            }
+            // Another agent of this session has ended a turn, or a caller has named it.
+            let (current, revision) = sessions.store.get(key).await?;
+            (record, expect) = (current.unwrap_or_default(), revision);
+        }
+    }
+}
+
+impl Said<'_> {
+    fn add_to(&self, record: &mut Session, answer: Option<&Message>, thread: Thread) {
+        record.turns = record.turns.saturating_add(1);
+        record.unsettled = answer.is_none();
+        record.system = self.system;
+        record.cores.clone_from(&self.cores);
+        // Clients leave an empty answer out of the history, and join a continued one to its start.
+        let answer = answer.filter(|answer| !answer.is_blank());
+        if answer.is_some() && self.carried_on.is_some() {
+            record.history.pop();
+            record.kept.pop();
+        }
+        record.history.extend(self.digests.iter().copied().chain(answer.map(digest)));
+        if let Some(kept) = &self.kept {
+            record.kept.extend(kept.iter().chain(answer).cloned());
+            trim_kept(&mut record.kept);
+        }
+        record.threads.retain(|other| other.agent != self.agent);
+        let (agent, seen) = (self.agent.to_owned(), record.history.len());
+        record.threads.push(Thread { agent, seen, system: self.system, ..thread });
+        record.forget_oldest();
+    }
+}
+
+/// How many of the last `earlier` messages an agent has missed, that has `seen` part of `history`.
+fn missed(history: &[Digest], seen: usize, earlier: &[Digest]) -> usize {
+    let since = history.len().saturating_sub(seen);
+    if history.ends_with(earlier) {
+        return since;
+    }
+    // The owner of a named session may send any history, such as only this agent's side of it.
+    let own_last = seen.checked_sub(1).and_then(|at| history.get(at));
+    earlier.iter().rev().take(since).take_while(|each| Some(*each) != own_last).count()
+}

@@ -1,0 +1,40 @@
+//! Which session a turn belongs to, and what its agent has not seen yet.
+//!
+//! Every decision rests on a compare-and-set of one record. When in doubt, a turn forks: it gets
+//! a new session and brings its own history along. `docs/sessions.md` has the rules.
+
+mod briefing;
+mod chat;
+mod index;
+mod lease;
+mod locks;
+mod record;
+mod resolve;
+mod transcript;
+
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use crate::store::{Keep, Rank, Store};
+use locks::Locks;
+
+pub use resolve::Request;
+
+pub struct Sessions {
+    store: Store,
+    ttl: Duration,
+    locks: Locks,
+}
+
+impl Sessions {
+    pub fn new(store: Store, ttl: Duration) -> Self {
+        Self { store, ttl, locks: Locks::default() }
+    }
+
+    /// One-turn sessions go first from a full store, so a load test evicts no real conversation.
+    fn keep(&self, turns: u32) -> Keep {
+        Keep { ttl: self.ttl, rank: if turns > 1 { Rank::Normal } else { Rank::Low } }
+    }
+}

@@ -1,0 +1,84 @@
+//! What is stored about a session: ids and digests, and text only for `history: replay`.
+
+use serde::{Deserialize, Serialize};
+
+use crate::digest::Digest;
+use crate::store::Key;
+use crate::turn::Message;
+
+/// The most digests that a session keeps. A longer conversation matches as a window.
+const HISTORY: usize = 10_000;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Session {
+    /// The messages so far, oldest first.
+    pub history: Vec<Digest>,
+    pub system: Digest,
+    pub turns: u32,
+    /// A turn is running, or one failed after it reached the agent. It cannot be claimed.
+    pub unsettled: bool,
+    /// A caller has named it, so no transcript matches it.
+    pub named: bool,
+    /// Two chats may know its id, so naming it does not open it.
+    pub contested: bool,
+    /// In a UI's chat, what the last question may be without the UI's wrapping.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cores: Vec<Digest>,
+    /// The latest messages, once an agent with `history: replay` has taken part.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub kept: Vec<Message>,
+    pub threads: Vec<Thread>,
+}
+
+/// One agent's side of a session.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Thread {
+    pub agent: String,
+    /// How much of the history the agent has seen.
+    pub seen: usize,
+    /// The system text that it last got.
+    pub system: Digest,
+    /// Set if the agent chose its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paused: Option<String>,
+}
+
+impl Session {
+    pub fn key(id: &str) -> Key {
+        Key::new("session", &[id.as_bytes()])
+    }
+
+    pub fn thread(&self, agent: &str) -> Option<&Thread> {
+        self.threads.iter().find(|thread| thread.agent == agent)
+    }
+
+    /// Whether these messages, a proper window or the whole, can only be the latest ones.
+    /// In a chat that repeats itself, the start of the history may look like its end.
+    pub fn ends_with(&self, earlier: &[Digest]) -> bool {
+        self.history.ends_with(earlier)
+            && (self.history.len() == earlier.len() || !self.history.starts_with(earlier))
+    }
+
+    pub fn forget_oldest(&mut self) {
+        let excess = self.history.len().saturating_sub(HISTORY);
+        self.history.drain(..excess);
+        for thread in &mut self.threads {
+            thread.seen = thread.seen.saturating_sub(excess);
+        }
+    }
+}
+
+/// The session's id if that is a UUID, which some agents insist on, else one derived from it.
+pub fn own_context_id(session_id: &str) -> String {
+    if session_id.len() == uuid::fmt::Hyphenated::LENGTH
+        && uuid::Uuid::try_parse(session_id).is_ok()
+    {
+        return session_id.to_owned();
+    }
+    let bytes = Digest::of(["context", session_id]).bytes();
+    uuid::Builder::from_random_bytes(bytes).into_uuid().to_string()
+}

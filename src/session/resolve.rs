@@ -1,0 +1,206 @@
+//! Decides which session a turn belongs to, and claims it.
+
+use std::collections::HashSet;
+
+use super::Sessions;
+use super::chat::{Chat, Seat};
+use super::index::window_key;
+use super::lease::{Lease, Place};
+use super::record::Session;
+use super::transcript::Transcript;
+use crate::digest::Digest;
+use crate::store::Expect;
+use crate::turn::{Error, Message, SessionHint, SessionRef, Source};
+
+pub struct Request<'a> {
+    pub agent: &'a str,
+    /// The agent remembers nothing, so every turn brings the transcript.
+    pub replay: bool,
+    pub hint: &'a SessionHint,
+    pub end_user: Option<&'a str>,
+    pub messages: Vec<Message>,
+}
+
+/// A request on its way to a session.
+pub struct Asking<'a> {
+    pub agent: &'a str,
+    pub replay: bool,
+    pub hint: &'a SessionHint,
+    /// Chat ids and transcripts are looked up within this.
+    pub scope: Digest,
+    pub transcript: Transcript,
+}
+
+impl Sessions {
+    /// Finds the turn's session and tells `found`, then waits until it is this turn's go.
+    pub async fn open<'a>(
+        &'a self,
+        request: Request<'a>,
+        found: impl Fn(SessionRef),
+    ) -> Result<Lease<'a>, Error> {
+        let Request { agent, replay, hint, end_user, messages } = request;
+        let scope = Digest::of([end_user.unwrap_or_default()]);
+        let asking = Asking { agent, replay, hint, scope, transcript: Transcript::new(messages) };
+        let place = match hint {
+            SessionHint::Named(id) if self.name(id).await? => {
+                found(SessionRef { id: id.clone(), source: Source::Named });
+                self.wait_for(id, &asking).await?
+            }
+            SessionHint::Named(_) => self.start(&asking, Source::Fork).await?,
+            SessionHint::Chat(id) => self.by_chat(id, &asking).await?,
+            SessionHint::None => self.by_transcript(&asking).await?,
+        };
+        found(place.session.clone());
+        Ok(Lease::new(self, asking, place))
+    }
+
+    /// Marks the session as the caller's own, unless another chat may know its id too.
+    async fn name(&self, id: &str) -> Result<bool, Error> {
+        let key = Session::key(id);
+        loop {
+            let (record, expect) = self.store.get::<Session>(key).await?;
+            let record = record.unwrap_or_default();
+            if record.contested || record.named {
+                return Ok(!record.contested);
+            }
+            let record = Session { named: true, ..record };
+            if self.store.put(key, &record, self.keep(record.turns), expect).await?.is_some() {
+                return Ok(true);
+            }
+        }
+    }
+
+    async fn wait_for(&self, id: &str, asking: &Asking<'_>) -> Result<Place, Error> {
+        let lock = self.locks.lock(id, asking.agent).await;
+        let (record, expect) = self.store.get::<Session>(Session::key(id)).await?;
+        let mut record = Session { named: true, ..record.unwrap_or_default() };
+        let Transcript { digests, answered, .. } = &asking.transcript;
+        // Of several messages after the last answer, the session may have had some already.
+        let mut earlier = *answered;
+        let unanswered = earlier..asking.transcript.before_newest();
+        if !unanswered.is_empty() {
+            let known: HashSet<_> = record.history.iter().collect();
+            earlier += digests[unanswered].iter().take_while(|each| known.contains(each)).count();
+        }
+        if let Some(unknown) = digests[..earlier].strip_prefix(record.history.as_slice()) {
+            record.history.extend(unknown);
+        }
+        let session = SessionRef { id: id.to_owned(), source: Source::Named };
+        Ok(Place { session, record, expect, earlier, claimed: false, lock })
+    }
+
+    async fn by_transcript(&self, asking: &Asking<'_>) -> Result<Place, Error> {
+        let transcript = &asking.transcript;
+        let mut source = if transcript.answered > 0 { Source::Fork } else { Source::New };
+        for len in transcript.boundaries() {
+            let (system, earlier) = (transcript.earlier_system, &transcript.digests[..len]);
+            let Some(reached) = self.look_up(asking.scope, system, earlier).await? else {
+                continue;
+            };
+            let session = SessionRef { id: reached.session, source: Source::Transcript };
+            let matches = |record: &mut Session| {
+                record.contested |= reached.shared;
+                !record.named && record.system == system && record.ends_with(earlier)
+            };
+            if let Some(place) = self.claim(session, asking.agent, len, matches).await? {
+                return Ok(place);
+            }
+            source = Source::Fork;
+        }
+        self.start(asking, source).await
+    }
+
+    async fn by_chat(&self, id: &str, asking: &Asking<'_>) -> Result<Place, Error> {
+        let key = Chat::key(asking.scope, id);
+        let (chat, mut expect) = self.store.get::<Chat>(key).await?;
+        let mut chat = chat.unwrap_or_default();
+        let anew = asking.transcript.before_newest() == 0;
+        let place = match self.claim_in(&chat, asking).await? {
+            Some(place) => place,
+            None => self.start(asking, if anew { Source::New } else { Source::Fork }).await?,
+        };
+        let asked = Digest::of_list(&asking.transcript.digests);
+        let keep = self.keep(place.record.turns + 1);
+        loop {
+            let session = place.session.id.clone();
+            chat.seat(Seat { agent: asking.agent.to_owned(), session, asked }, anew);
+            if self.store.put(key, &chat, keep, expect).await?.is_some() {
+                return Ok(place);
+            }
+            let (current, revision) = self.store.get(key).await?;
+            (chat, expect) = (current.unwrap_or_default(), revision);
+        }
+    }
+
+    async fn claim_in(&self, chat: &Chat, asking: &Asking<'_>) -> Result<Option<Place>, Error> {
+        for id in chat.candidates(asking.agent) {
+            for len in asking.transcript.boundaries() {
+                let earlier = &asking.transcript.digests[..len];
+                let session = SessionRef { id: id.to_owned(), source: Source::Chat };
+                let matches = |record: &mut Session| {
+                    unwrap_last_question(record, earlier);
+                    record.ends_with(earlier)
+                };
+                if let Some(place) = self.claim(session, asking.agent, len, matches).await? {
+                    return Ok(Some(place));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Takes the session for this turn if it is idle and `matches`: once, and durably.
+    async fn claim(
+        &self,
+        session: SessionRef,
+        agent: &str,
+        earlier: usize,
+        matches: impl FnOnce(&mut Session) -> bool,
+    ) -> Result<Option<Place>, Error> {
+        let key = Session::key(&session.id);
+        let (Some(mut record), expect) = self.store.get::<Session>(key).await? else {
+            return Ok(None);
+        };
+        if record.unsettled || !matches(&mut record) {
+            return Ok(None);
+        }
+        let Some(lock) = self.locks.try_lock(&session.id, agent) else { return Ok(None) };
+        record.unsettled = true;
+        let claim = self.store.put(key, &record, self.keep(record.turns + 1), expect).await?;
+        Ok(claim.map(Expect::Revision).map(|expect| Place {
+            session,
+            record,
+            expect,
+            earlier,
+            claimed: true,
+            lock,
+        }))
+    }
+
+    /// A session of its own. Nothing is stored until the turn ends, as nobody can match it yet.
+    async fn start(&self, asking: &Asking<'_>, source: Source) -> Result<Place, Error> {
+        let id = uuid::Uuid::new_v4().to_string();
+        let earlier = if source == Source::Fork { asking.transcript.before_newest() } else { 0 };
+        let history = asking.transcript.digests[..earlier].to_vec();
+        self.mark(window_key(asking.scope, &history), &id, self.keep(1)).await?;
+        let named = *asking.hint != SessionHint::None;
+        Ok(Place {
+            lock: self.locks.lock(&id, asking.agent).await,
+            session: SessionRef { id, source },
+            record: Session { history, named, ..Session::default() },
+            expect: Expect::Absent,
+            earlier,
+            claimed: false,
+        })
+    }
+}
+
+/// UIs wrap retrieved context around the newest question only, so it comes back bare a turn later.
+fn unwrap_last_question(record: &mut Session, earlier: &[Digest]) {
+    if let (Some([stored, _]), Some([sent, _])) =
+        (record.history.last_chunk_mut(), earlier.last_chunk())
+        && record.cores.contains(sent)
+    {
+        *stored = *sent;
+    }
+}

@@ -1,0 +1,165 @@
+//! A request's messages, reduced to digests that survive what clients do to a history.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::digest::Digest;
+use crate::turn::{Message, Role};
+
+/// A UI's context is looked for this many lines deep at each end of a message...
+const CORE_LINES: usize = 64;
+/// ...around at most this much of the user's own text.
+const CORE_BYTES: usize = 32 * 1024;
+
+#[expect(clippy::expect_used, reason = "the pattern is a constant")]
+static DATE_OR_TIME: LazyLock<Regex> = LazyLock::new(|| {
+    let month = "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?\
+                 |sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)";
+    let day = r"\d{1,2}(?:st|nd|rd|th)?";
+    let clock = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?:(?u:[ \u{202f}])?[ap]m\b)?";
+    let forms = [
+        &format!(r"\d{{4}}[-/]\d\d?[-/]\d\d?(?:t{clock})?"),
+        r"\d\d?[./]\d\d?[./]\d{4}",
+        &format!(r"{month}\.? {day}\b(?:,? \d{{4}})?"),
+        &format!(r"{day} (?:of )?{month}\b(?:,? \d{{4}})?"),
+        r"(?:mon|tues|wednes|thurs|fri|satur|sun)day\b",
+        r"(?:mon|tue|wed|thu|fri|sat|sun),",
+        clock,
+    ];
+    Regex::new(&format!(r"(?i-u)\b(?:{})", forms.join("|"))).expect("a valid pattern")
+});
+
+pub struct Transcript {
+    /// Without system text and blank messages.
+    pub messages: Vec<Message>,
+    pub digests: Vec<Digest>,
+    /// How many messages there are up to the last answer.
+    pub answered: usize,
+    pub system: String,
+    pub system_digest: Digest,
+    /// The system text as it stood at the last answer.
+    pub earlier_system: Digest,
+}
+
+impl Transcript {
+    pub fn new(all: Vec<Message>) -> Self {
+        let mut messages = Vec::with_capacity(all.len());
+        let mut system = String::new();
+        let (mut answered, mut system_when_answered) = (0, None);
+        for message in all.into_iter().filter(|message| !message.is_blank()) {
+            if message.role == Role::System {
+                system.push_str(if system.is_empty() { "" } else { "\n\n" });
+                system.push_str(message.joined_text().trim());
+                continue;
+            }
+            if message.role == Role::Assistant {
+                (answered, system_when_answered) = (messages.len() + 1, Some(system.len()));
+            }
+            messages.push(message);
+        }
+        let system_digest = digest_system(&system);
+        let earlier_system = match system_when_answered {
+            Some(len) if len < system.len() => digest_system(&system[..len]),
+            _ => system_digest,
+        };
+        let digests = messages.iter().map(digest).collect();
+        Self { messages, digests, answered, system, system_digest, earlier_system }
+    }
+
+    /// The history ends with an answer, which the caller wants carried on.
+    pub fn is_continuation(&self) -> bool {
+        self.answered == self.messages.len()
+    }
+
+    /// How many messages come before the newest question.
+    pub fn before_newest(&self) -> usize {
+        self.answered.max(self.messages.len().saturating_sub(1))
+    }
+
+    /// Where a session's transcript may end, longest first. They differ when several messages
+    /// follow the last answer: an empty answer was left out, or the caller says two things at once.
+    pub fn boundaries(&self) -> impl Iterator<Item = usize> + use<> {
+        let (longest, answered) = (self.before_newest(), self.answered);
+        [longest].into_iter().chain((answered < longest).then_some(answered)).filter(|len| *len > 0)
+    }
+}
+
+pub fn digest(message: &Message) -> Digest {
+    let text = message.joined_text();
+    let text =
+        if message.role == Role::Assistant { without_thinking(&text) } else { (&*text).into() };
+    digest_with(message.role, &text, attachments(message))
+}
+
+/// What a message would digest to without context that a UI put before or after its text.
+pub fn cores(message: &Message) -> Vec<Digest> {
+    let text = message.joined_text();
+    let text = text.trim();
+    let breaks = || text.match_indices('\n').map(|(at, _)| at);
+    let ends = breaks().rev().take(CORE_LINES).map(|at| &text[at..]);
+    let starts = breaks().take(CORE_LINES).map(|at| &text[..at]);
+    let files = attachments(message);
+    let cores = ends.chain(starts).filter(|core| core.len() <= CORE_BYTES);
+    cores.map(|core| digest_with(message.role, core, files)).collect()
+}
+
+fn digest_with(role: Role, text: &str, attachments: Digest) -> Digest {
+    Digest::of([role.as_str().as_bytes(), text.trim().as_bytes(), &attachments.bytes()])
+}
+
+fn attachments(message: &Message) -> Digest {
+    let parts = message.parts.iter().filter(|part| part.as_text().is_none());
+    parts.fold(Digest::default(), |all, part| Digest::of([&all.bytes(), part.content().as_bytes()]))
+}
+
+fn digest_system(text: &str) -> Digest {
+    if text.is_empty() {
+        return Digest::default();
+    }
+    Digest::of([DATE_OR_TIME.replace_all(text, "").as_bytes()])
+}
+
+fn without_thinking(mut text: &str) -> Cow<'_, str> {
+    let mut kept = String::new();
+    while let Some((before, rest)) = text.split_once("<think>")
+        && let Some((_, after)) = rest.split_once("</think>")
+    {
+        kept.push_str(before);
+        text = after;
+    }
+    if kept.is_empty() { text.into() } else { (kept + text).into() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn dates_and_clock_times_in_system_text_do_not_count() {
+        let pairs = [
+            ("2026-12-25 09:15:00", "2027-01-01 10:00:59"),
+            ("2026-12-25T09:15:00.123Z", "2026-12-26T00:00:01.9Z"),
+            ("Friday, December 25, 2026 at 9:15 AM", "Saturday, May 1st, 2027 at 12:01\u{202f}PM"),
+            ("25.12.2026", "1/2/2027"),
+            ("Fri, 25 Dec 2026 13:02:28 GMT", "Sat, 2 Jan 2027 01:00:00 GMT"),
+        ];
+        let of = |when| digest_system(&format!("Now: {when}. Be brief."));
+        for (then, now) in pairs {
+            assert_eq!(of(then), of(now), "{then}");
+        }
+        for (one, other) in [("order 1234", "order 1235"), ("v1.2.3", "v1.2.4"), ("May", "June")] {
+            assert_ne!(of(one), of(other), "{one}");
+        }
+    }
+
+    #[test]
+    fn thinking_and_outer_space_do_not_count_but_the_role_does() {
+        let of = |role, text| digest(&Message::text(role, text));
+        let plain = of(Role::Assistant, "Hi");
+        assert_eq!(of(Role::Assistant, "<think>hm</think>\n Hi\n"), plain);
+        assert_ne!(of(Role::User, "Hi"), plain);
+        assert_ne!(of(Role::User, "<think>a</think>Hi"), of(Role::User, "Hi"));
+    }
+}

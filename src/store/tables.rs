@@ -1,0 +1,301 @@
+//! The embedded store's layout on disk, in fjall. The clock is a parameter, in Unix milliseconds.
+//!
+//! | Keyspace | Key | Value |
+//! |---|---|---|
+//! | `records` | key | rank (1 byte), deadline (8), revision (8), value |
+//! | `order` | rank, deadline, key | empty |
+//! | `meta` | `format`, `totals` | the format version; bytes held (8) and last revision (8) |
+
+use std::collections::HashMap;
+use std::ops::Bound;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use fjall::{Database, Keyspace, KeyspaceCreateOptions};
+
+use super::{Expect, Keep, Key, Rank, Revision};
+
+const FORMAT: &str = "1";
+const HEADER: usize = 17;
+/// What a record costs beside its value: its key, header and entry in `order`.
+const OVERHEAD: u64 = 64;
+/// Removals in one step, so that clearing up never holds turns back for long.
+const REMOVALS_PER_STEP: usize = 512;
+const CACHE_BYTES: u64 = 32 << 20;
+const MEMTABLE_BYTES: u64 = 8 << 20;
+
+/// Rank, then deadline: the order in which records go.
+type Place = [u8; 9];
+
+#[derive(Clone)]
+struct Record {
+    place: Place,
+    revision: Revision,
+    value: Vec<u8>,
+}
+
+impl Record {
+    fn parse(bytes: &[u8]) -> Option<Self> {
+        let (place, rest) = bytes.split_first_chunk()?;
+        let (revision, value) = rest.split_first_chunk()?;
+        let revision = Revision(u64::from_be_bytes(*revision));
+        Some(Self { place: *place, revision, value: value.to_vec() })
+    }
+
+    fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(HEADER + self.value.len());
+        bytes.extend(self.place);
+        bytes.extend(self.revision.0.to_be_bytes());
+        bytes.extend(&self.value);
+        bytes
+    }
+
+    fn is_live(&self, now: u64) -> bool {
+        self.place[1..] > now.to_be_bytes()[..]
+    }
+
+    fn size(&self) -> u64 {
+        self.value.len() as u64 + OVERHEAD
+    }
+}
+
+fn place(rank: Rank, deadline: u64) -> Place {
+    let mut place = [rank as u8; 9];
+    place[1..].copy_from_slice(&deadline.to_be_bytes());
+    place
+}
+
+/// A write that waits for the commit.
+struct Change {
+    /// Where the record on disk stands in `order`.
+    stored_at: Option<Place>,
+    record: Option<Record>,
+}
+
+pub struct Tables {
+    db: Database,
+    records: Keyspace,
+    order: Keyspace,
+    meta: Keyspace,
+    changes: HashMap<Key, Change>,
+    /// For each rank, `order` is empty before this place. Scans skip the tombstones there.
+    floors: [Place; 2],
+    capacity: u64,
+    size: u64,
+    revision: u64,
+}
+
+impl Tables {
+    pub fn open(dir: &Path, capacity: u64) -> Result<Self> {
+        let db = match Database::builder(dir.join("store")).cache_size(CACHE_BYTES).open() {
+            Err(fjall::Error::Locked) => {
+                bail!("another gateway is using it; stop that one, or pass another --data-dir")
+            }
+            Err(fjall::Error::Io(error)) => bail!(error),
+            opened => opened?,
+        };
+        let options = || KeyspaceCreateOptions::default().max_memtable_size(MEMTABLE_BYTES);
+        let meta = db.keyspace("meta", options)?;
+        match meta.get("format")? {
+            None => meta.insert("format", FORMAT)?,
+            Some(format) if *format == *FORMAT.as_bytes() => {}
+            Some(format) => bail!(
+                "it has format {}, and this release reads format {FORMAT}; upgrade the gateway",
+                String::from_utf8_lossy(&format)
+            ),
+        }
+        let totals = match meta.get("totals")? {
+            Some(totals) => u128::from_be_bytes((*totals).try_into()?),
+            None => 0,
+        };
+        Ok(Self {
+            records: db.keyspace("records", options)?,
+            order: db.keyspace("order", options)?,
+            meta,
+            db,
+            changes: HashMap::new(),
+            floors: [place(Rank::Low, 0), place(Rank::Normal, 0)],
+            capacity,
+            size: (totals >> 64) as u64,
+            revision: totals as u64,
+        })
+    }
+
+    pub fn get(&self, key: Key, now: u64) -> Result<Option<(Vec<u8>, Revision)>> {
+        let record = self.read(key)?.filter(|record| record.is_live(now));
+        Ok(record.map(|record| (record.value, record.revision)))
+    }
+
+    pub fn put(
+        &mut self,
+        key: Key,
+        value: Vec<u8>,
+        keep: Keep,
+        expect: Expect,
+        now: u64,
+    ) -> Result<Option<Revision>> {
+        let old = self.read(key)?;
+        let live = old.as_ref().filter(|old| old.is_live(now));
+        let found = live.map_or(Expect::Absent, |old| Expect::Revision(old.revision));
+        if expect != Expect::Anything && expect != found {
+            return Ok(None);
+        }
+        let ttl = u64::try_from(keep.ttl.as_millis()).unwrap_or(u64::MAX);
+        let place = place(keep.rank, now.saturating_add(ttl).min(u64::MAX - 1));
+        self.revision += 1;
+        let revision = Revision(self.revision);
+        self.stage(key, old, Some(Record { place, revision, value }));
+        Ok(Some(revision))
+    }
+
+    /// Removes some expired records, and says whether it found any.
+    pub fn sweep(&mut self, now: u64) -> Result<bool> {
+        self.write_changes()?;
+        let low = self.remove_first(Rank::Low, now, 0)?;
+        Ok(self.remove_first(Rank::Normal, now, 0)? || low)
+    }
+
+    /// Writes the changes, then makes room if the store is over its capacity.
+    pub fn commit(&mut self) -> Result<()> {
+        self.write_changes()?;
+        for rank in [Rank::Low, Rank::Normal] {
+            while self.size > self.capacity && self.remove_first(rank, u64::MAX, self.capacity)? {}
+        }
+        Ok(())
+    }
+
+    fn read(&self, key: Key) -> Result<Option<Record>> {
+        if let Some(change) = self.changes.get(&key) {
+            return Ok(change.record.clone());
+        }
+        let bytes = self.records.get(key.0)?;
+        bytes.map(|bytes| Record::parse(&bytes).context("a record is cut short")).transpose()
+    }
+
+    fn stage(&mut self, key: Key, old: Option<Record>, new: Option<Record>) {
+        let size = |record: &Option<Record>| record.as_ref().map_or(0, Record::size);
+        self.size = (self.size + size(&new)).saturating_sub(size(&old));
+        let stored_at = old.map(|old| old.place);
+        self.changes.entry(key).or_insert(Change { stored_at, record: None }).record = new;
+    }
+
+    /// Removes the first records of a rank that are due before `deadline`, down to `size` bytes.
+    fn remove_first(&mut self, rank: Rank, deadline: u64, size: u64) -> Result<bool> {
+        let floor = self.floors[rank as usize];
+        let due = (Bound::Included(floor), Bound::Excluded(place(rank, deadline).max(floor)));
+        for entry in self.order.range::<Place, _>(due).take(REMOVALS_PER_STEP) {
+            if self.size <= size {
+                break;
+            }
+            let entry = entry.key()?;
+            let (place, key) = entry.split_first_chunk().context("an index entry is cut short")?;
+            let key = Key(key.try_into()?);
+            self.floors[rank as usize] = *place;
+            let old = self.read(key)?.context("an index entry has no record")?;
+            self.stage(key, Some(old), None);
+        }
+        let found = !self.changes.is_empty();
+        self.write_changes()?;
+        Ok(found)
+    }
+
+    fn write_changes(&mut self) -> Result<()> {
+        if self.changes.is_empty() {
+            return Ok(());
+        }
+        let mut batch = self.db.batch();
+        for (key, Change { stored_at, record }) in self.changes.drain() {
+            let entry = |place: Place| [&place[..], &key.0].concat();
+            // One batch must not both remove and insert a key.
+            let new_place = record.as_ref().map(|record| record.place);
+            if let Some(place) = stored_at.filter(|place| Some(*place) != new_place) {
+                batch.remove(&self.order, entry(place));
+            }
+            match record {
+                Some(record) => {
+                    let floor = &mut self.floors[usize::from(record.place[0])];
+                    *floor = record.place.min(*floor);
+                    batch.insert(&self.order, entry(record.place), []);
+                    batch.insert(&self.records, key.0, record.to_bytes());
+                }
+                None => batch.remove(&self.records, key.0),
+            }
+        }
+        let totals = u128::from(self.size) << 64 | u128::from(self.revision);
+        batch.insert(&self.meta, "totals", totals.to_be_bytes());
+        Ok(batch.commit()?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    const KEEP: Keep = Keep { ttl: Duration::from_millis(100), rank: Rank::Normal };
+
+    fn key(n: u64) -> Key {
+        Key::new("test", &[&n.to_be_bytes()])
+    }
+
+    fn held(tables: &Tables, keys: u64) -> Vec<u64> {
+        (0..keys).filter(|n| tables.get(key(*n), 0).unwrap().is_some()).collect()
+    }
+
+    #[test]
+    fn a_write_needs_what_it_expects_even_within_one_commit() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut tables = Tables::open(dir.path(), u64::MAX).unwrap();
+        let mut put = |value: u8, expect| tables.put(key(0), vec![value], KEEP, expect, 0).unwrap();
+        let first = Expect::Revision(put(1, Expect::Absent).unwrap());
+        assert_eq!(put(2, Expect::Absent), None);
+        assert!(put(3, first).is_some());
+        assert_eq!(put(4, first), None);
+        tables.commit().unwrap();
+        drop(tables);
+        let tables = Tables::open(dir.path(), u64::MAX).unwrap();
+        assert_eq!(tables.get(key(0), 0).unwrap().unwrap().0, [3]);
+        assert_eq!(tables.size, 1 + OVERHEAD);
+    }
+
+    #[test]
+    fn expired_records_are_absent_then_swept_and_renewed_ones_stay() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut tables = Tables::open(dir.path(), u64::MAX).unwrap();
+        for (n, now) in [(0, 0), (1, 0), (1, 50)] {
+            tables.put(key(n), vec![], KEEP, Expect::Anything, now).unwrap();
+            tables.commit().unwrap();
+        }
+        assert_eq!(tables.get(key(0), 100).unwrap(), None);
+        assert!(tables.sweep(120).unwrap());
+        assert!(!tables.sweep(120).unwrap());
+        assert_eq!(held(&tables, 2), [1]);
+        assert_eq!(tables.order.len().unwrap(), 1);
+    }
+
+    #[test]
+    fn a_full_store_drops_low_records_first_then_the_oldest() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut tables = Tables::open(dir.path(), 3 * OVERHEAD).unwrap();
+        let mut add = |n: u64, rank| {
+            tables.put(key(n), vec![], Keep { rank, ..KEEP }, Expect::Absent, n).unwrap();
+            tables.commit().unwrap();
+            held(&tables, 10)
+        };
+        add(0, Rank::Normal);
+        add(1, Rank::Normal);
+        add(2, Rank::Low);
+        assert_eq!(add(3, Rank::Low), [0, 1, 3]);
+        assert_eq!(add(4, Rank::Normal), [0, 1, 4]);
+        assert_eq!(add(5, Rank::Normal), [1, 4, 5]);
+    }
+
+    #[test]
+    fn a_newer_format_is_refused() {
+        let dir = tempfile::tempdir().unwrap();
+        Tables::open(dir.path(), 0).unwrap().meta.insert("format", "2").unwrap();
+        let error = Tables::open(dir.path(), 0).err().unwrap();
+        assert!(error.to_string().contains("format 2"), "{error}");
+    }
+}

@@ -1,0 +1,70 @@
+//! A turn as an agent sees it, once its session is known.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tokio::sync::SetOnce;
+
+use super::{Part, Usage};
+
+#[derive(Debug, Default)]
+pub struct Call {
+    pub session_id: String,
+    pub context_id: String,
+    /// The agent has had no turn of this session yet.
+    pub first: bool,
+    /// Only what the agent has not seen; the user's own text comes last.
+    pub parts: Vec<Part>,
+    /// The [`Outcome::paused`] of the turn before, which this one resumes.
+    pub paused: Option<String>,
+    /// See [`Turn::live`](super::Turn::live).
+    pub live: bool,
+}
+
+/// What a turn that went well leaves behind, beside its answer.
+#[derive(Debug, Default, PartialEq)]
+pub struct Outcome {
+    /// The context that the agent said it used.
+    pub context_id: Option<String>,
+    /// Set when the answer is a question. Only the agent's own client can read it.
+    pub paused: Option<String>,
+    pub usage: Option<Usage>,
+}
+
+/// How far a call has got. It outlives the call, which may be dropped at any point.
+#[derive(Debug, Default)]
+pub struct Delivery {
+    sent: AtomicBool,
+    ended: AtomicBool,
+    /// The id by which the agent's work can be cancelled.
+    pub task: SetOnce<String>,
+}
+
+impl Delivery {
+    /// Set before the first byte leaves, and cleared only when the agent surely did not start.
+    pub fn set_sent(&self, sent: bool) {
+        self.sent.store(sent, Ordering::Relaxed);
+    }
+
+    pub fn may_have_arrived(&self) -> bool {
+        self.sent.load(Ordering::Relaxed)
+    }
+
+    /// The agent has reported a failure, so there is nothing to cancel.
+    pub fn set_ended(&self) {
+        self.ended.store(true, Ordering::Relaxed);
+    }
+
+    pub fn task_to_cancel(&self) -> Option<&str> {
+        self.task.get().filter(|_| !self.ended.load(Ordering::Relaxed)).map(String::as_str)
+    }
+}
+
+/// What the text that an agent sends while it works is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum WorkingText {
+    /// The answer where the agent's framework is known to stream it so, else progress.
+    #[default]
+    Auto,
+    Progress,
+    Answer,
+}

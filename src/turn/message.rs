@@ -1,0 +1,98 @@
+//! Messages and their parts.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    System,
+    User,
+    Assistant,
+    Tool,
+}
+
+impl Role {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::System => "system",
+            Self::User => "user",
+            Self::Assistant => "assistant",
+            Self::Tool => "tool",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Message {
+    pub role: Role,
+    pub parts: Vec<Part>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Part {
+    Text(String),
+    File(File),
+    Data(serde_json::Value),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct File {
+    pub name: Option<String>,
+    pub media_type: Option<String>,
+    pub source: FileSource,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FileSource {
+    /// Never decoded: both sides of the gateway carry bytes as base64.
+    Base64(String),
+    /// Never fetched.
+    Url(String),
+}
+
+impl Message {
+    pub fn text(role: Role, text: impl Into<String>) -> Self {
+        Self { role, parts: vec![Part::Text(text.into())] }
+    }
+
+    /// The text parts, one to a line.
+    pub fn joined_text(&self) -> Cow<'_, str> {
+        match self.parts.as_slice() {
+            [Part::Text(only)] => only.into(),
+            parts => parts.iter().filter_map(Part::as_text).collect::<Vec<_>>().join("\n").into(),
+        }
+    }
+
+    pub fn text_len(&self) -> usize {
+        self.parts.iter().filter_map(Part::as_text).map(str::len).sum()
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.parts.iter().all(Part::is_blank)
+    }
+}
+
+impl Part {
+    pub fn as_text(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.as_text().is_some_and(|text| text.trim().is_empty())
+    }
+
+    /// Equal for equal content. A file's name does not count: clients drop and invent names.
+    pub fn content(&self) -> Cow<'_, str> {
+        match self {
+            Self::Text(text) => text.into(),
+            Self::File(File {
+                source: FileSource::Base64(text) | FileSource::Url(text), ..
+            }) => text.into(),
+            Self::Data(data) => data.to_string().into(),
+        }
+    }
+}
