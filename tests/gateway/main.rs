@@ -1,0 +1,10 @@
+//! The real binary over real sockets. One test binary, so that it is linked once.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "helpers of tests may panic too")]
+
+mod agents;
+mod chat;
+mod demo;
+mod failures;
+mod sessions;
+mod support;

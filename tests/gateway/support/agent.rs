@@ -1,0 +1,318 @@
+//! A scripted A2A agent that records its calls. The user's first word picks what it does:
+//!
+//! | Word | It |
+//! |---|---|
+//! | `hold` | says "wait ", then "done" once the test calls `release` |
+//! | `mute` | is like `hold`, but sends no event until it is released |
+//! | `ask` | asks "Which city?"; the next message on that task gets "answer: ..." |
+//! | `fail`, `reject` | ends in that state |
+//! | `cut`, `stuck`, `vanish` | breaks the stream after "half"; a poll then finds the task completed, still working, or unknown |
+//! | `garbage`, `binary`, `endless` | follows "half" with text that is not JSON, not UTF-8, or has no end |
+//! | `flood` | streams chunks for as long as they are read |
+//! | `http N` | answers with that HTTP status and a page of HTML |
+//! | `context ID` | answers in that context |
+//! | `empty` | completes without a word |
+//! | anything else | says "echo: ..." |
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use axum::body::{Body, Bytes};
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{Html, IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde_json::{Value, json};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::{Semaphore, mpsc};
+use tokio_stream::wrappers::ReceiverStream;
+
+#[derive(Clone)]
+pub struct Kind {
+    /// `1.0`, `0.3` or `0.1`: whose methods it takes.
+    pub version: &'static str,
+    pub streams: bool,
+    /// Fields to lay over the usual card; `None` for no card.
+    pub card: Option<Value>,
+    pub path: &'static str,
+}
+
+impl Default for Kind {
+    fn default() -> Self {
+        Self { version: "1.0", streams: true, card: Some(json!({})), path: "/" }
+    }
+}
+
+/// A message that reached the agent.
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub headers: HeaderMap,
+    pub params: Value,
+}
+
+impl Call {
+    pub fn texts(&self) -> Vec<&str> {
+        let parts = self.params["message"]["parts"].as_array().unwrap();
+        parts.iter().filter_map(|part| part["text"].as_str()).collect()
+    }
+
+    pub fn session(&self) -> &str {
+        self.params["metadata"]["sessionId"].as_str().unwrap()
+    }
+
+    pub fn context(&self) -> &str {
+        self.params["message"]["contextId"].as_str().unwrap()
+    }
+}
+
+pub struct Agent {
+    pub url: String,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    kind: Kind,
+    calls: Mutex<Vec<Call>>,
+    /// Each task's state and text.
+    tasks: Mutex<HashMap<String, (&'static str, String)>>,
+    cancels: AtomicUsize,
+    flooded: AtomicUsize,
+    gate: Semaphore,
+}
+
+impl Agent {
+    pub async fn start(kind: Kind) -> Self {
+        Self::start_on(Self::reserve().0, kind)
+    }
+
+    /// An address that refuses connections until an agent starts on it.
+    pub fn reserve() -> (TcpSocket, String) {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let url = format!("http://{}", socket.local_addr().unwrap());
+        (socket, url)
+    }
+
+    pub fn start_on(socket: TcpSocket, kind: Kind) -> Self {
+        let url = format!("http://{}", socket.local_addr().unwrap());
+        let mut router = Router::new().route(kind.path, post(rpc));
+        if let Some(Value::Object(overrides)) = kind.card.clone() {
+            let mut card = json!({
+                "name": "scripted", "description": "A scripted agent.",
+                "url": format!("http://localhost:8000{}", kind.path),
+                "protocolVersion": kind.version, "capabilities": {"streaming": kind.streams},
+            });
+            card.as_object_mut().unwrap().extend(overrides);
+            let name = if kind.version == "1.0" { "agent-card" } else { "agent" };
+            router = router.route(&format!("/.well-known/{name}.json"), get(Json(card)));
+        }
+        let (calls, tasks, cancels, flooded) = Default::default();
+        let shared =
+            Arc::new(Shared { kind, calls, tasks, cancels, flooded, gate: Semaphore::new(0) });
+        let router = router.layer(DefaultBodyLimit::disable()).with_state(shared.clone());
+        let listener: TcpListener = socket.listen(1024).unwrap();
+        let listener =
+            axum::serve::ListenerExt::tap_io(listener, |tcp| drop(tcp.set_nodelay(true)));
+        tokio::spawn(axum::serve(listener, router).into_future());
+        Self { url, shared }
+    }
+
+    pub fn calls(&self) -> Vec<Call> {
+        self.shared.calls.lock().unwrap().clone()
+    }
+
+    pub fn last(&self) -> Call {
+        self.shared.calls.lock().unwrap().last().unwrap().clone()
+    }
+
+    pub fn cancels(&self) -> usize {
+        self.shared.cancels.load(Ordering::SeqCst)
+    }
+
+    /// Bytes that `flood` has got rid of.
+    pub fn flooded(&self) -> usize {
+        self.shared.flooded.load(Ordering::SeqCst)
+    }
+
+    /// Lets one held turn go on.
+    pub fn release(&self) {
+        self.shared.gate.add_permits(1);
+    }
+
+    pub async fn wait_for_calls(&self, count: usize) {
+        super::eventually("the agent is called", async || self.calls().len() >= count).await;
+    }
+}
+
+fn refuse(code: i32, message: &str) -> Response {
+    Json(json!({"jsonrpc": "2.0", "id": 1, "error": {"code": code, "message": message}}))
+        .into_response()
+}
+
+async fn rpc(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Bytes) -> Response {
+    let mut request: Value = serde_json::from_slice(&body).unwrap();
+    let params = request["params"].take();
+    let methods = match shared.kind.version {
+        "1.0" => ["SendMessage", "SendStreamingMessage", "GetTask", "CancelTask"],
+        "0.3" => ["message/send", "message/stream", "tasks/get", "tasks/cancel"],
+        _ => ["tasks/send", "tasks/sendSubscribe", "tasks/get", "tasks/cancel"],
+    };
+    let id = params["id"].as_str().unwrap_or_default().to_owned();
+    match methods.iter().position(|method| request["method"] == *method) {
+        None => refuse(-32601, "Method not found"),
+        Some(_) if headers.contains_key("a2a-version") != (shared.kind.version == "1.0") => {
+            refuse(-32009, "Wrong version")
+        }
+        Some(1) if !shared.kind.streams => refuse(-32004, "Streaming is not supported"),
+        Some(2) => shared.snapshot(&id),
+        Some(3) => {
+            shared.cancels.fetch_add(1, Ordering::SeqCst);
+            shared.snapshot(&id)
+        }
+        Some(method) => shared.accept(Call { headers, params }, method == 1),
+    }
+}
+
+impl Shared {
+    fn snapshot(&self, id: &str) -> Response {
+        let Some((state, text)) = self.tasks.lock().unwrap().get(id).cloned() else {
+            return refuse(-32001, "Task not found");
+        };
+        let artifacts = json!([{"artifactId": "0", "parts": [{"text": text}]}]);
+        let task = json!({"id": id, "status": status(state), "artifacts": artifacts});
+        Json(json!({"jsonrpc": "2.0", "id": 1, "result": task})).into_response()
+    }
+
+    fn accept(self: Arc<Self>, call: Call, stream: bool) -> Response {
+        let named = call.params["message"]["taskId"].as_str();
+        let given = named.or(call.params["id"].as_str());
+        let id = given.map_or_else(|| uuid::Uuid::new_v4().to_string(), str::to_owned);
+        let resumed = self.tasks.lock().unwrap().contains_key(&id);
+        if named.is_some() && !resumed {
+            return refuse(-32001, "Task not found");
+        }
+        self.tasks.lock().unwrap().insert(id.clone(), ("working", String::new()));
+        self.calls.lock().unwrap().push(call.clone());
+        let text = call.texts().last().unwrap_or(&"").to_string();
+        if let Some(status) = text.strip_prefix("http ") {
+            let status: StatusCode = status.parse().unwrap();
+            return (status, [("location", "/elsewhere")], Html("<h1>Oops</h1>")).into_response();
+        }
+        let own = text.strip_prefix("context ").map(|id| json!(id));
+        let context = own.unwrap_or(call.params["message"]["contextId"].clone());
+        let (out, events) = mpsc::channel(1);
+        let immediate = self.snapshot(&id);
+        tokio::spawn(Task { shared: self, id, context, out }.run(text, resumed));
+        if !stream {
+            return immediate;
+        }
+        let body = Body::from_stream(ReceiverStream::new(events));
+        ([("content-type", "text/event-stream")], body).into_response()
+    }
+}
+
+fn status(state: &str) -> Value {
+    let text = match state {
+        "input-required" => "Which city?",
+        "failed" | "rejected" => "on purpose",
+        _ => return json!({ "state": state }),
+    };
+    json!({"state": state, "message": {"role": "agent", "parts": [{"text": text}]}})
+}
+
+struct Task {
+    shared: Arc<Shared>,
+    id: String,
+    context: Value,
+    out: mpsc::Sender<io::Result<Bytes>>,
+}
+
+impl Task {
+    async fn run(self, text: String, resumed: bool) {
+        let word = if resumed { "resumed" } else { text.split(' ').next().unwrap() };
+        if word == "mute" {
+            self.wait().await;
+        }
+        self.state("working").await;
+        match word {
+            "resumed" => self.chunk(&format!("answer: {text}")).await,
+            "hold" | "mute" => {
+                self.chunk("wait ").await;
+                self.wait().await;
+                self.chunk("done").await;
+            }
+            "ask" => return self.state("input-required").await,
+            "fail" => return self.state("failed").await,
+            "reject" => return self.state("rejected").await,
+            "cut" | "stuck" | "vanish" | "garbage" | "binary" | "endless" => {
+                return self.break_down(word).await;
+            }
+            "flood" => {
+                let chunk = "x".repeat(16 * 1024);
+                while !self.out.is_closed() {
+                    self.event(json!({"artifact": {"parts": [{"text": chunk}]}, "append": true}))
+                        .await;
+                    self.shared.flooded.fetch_add(chunk.len(), Ordering::SeqCst);
+                }
+            }
+            "empty" => {}
+            _ => {
+                self.chunk("echo: ").await;
+                self.chunk(&text).await;
+            }
+        }
+        self.state("completed").await;
+    }
+
+    async fn break_down(&self, how: &str) {
+        self.chunk("half").await;
+        match how {
+            "garbage" => return self.write("data: <html>\n\n").await,
+            "binary" => return self.write(&b"data: \xff\xfe\n\n"[..]).await,
+            "endless" => {
+                while !self.out.is_closed() {
+                    self.write(vec![b'x'; 65536]).await;
+                }
+            }
+            "cut" => self.update(|task| *task = ("completed", "half and the rest".into())),
+            "vanish" => drop(self.shared.tasks.lock().unwrap().remove(&self.id)),
+            _ => {}
+        }
+        // An error that follows at once would drop what is not flushed yet.
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        let _ = self.out.send(Err(io::Error::other("cut"))).await;
+    }
+
+    async fn wait(&self) {
+        self.shared.gate.acquire().await.unwrap().forget();
+    }
+
+    fn update(&self, change: impl FnOnce(&mut (&'static str, String))) {
+        change(self.shared.tasks.lock().unwrap().get_mut(&self.id).unwrap());
+    }
+
+    async fn chunk(&self, text: &str) {
+        self.update(|task| task.1 += text);
+        let artifact = json!({"artifactId": "0", "parts": [{"text": text}]});
+        self.event(json!({"artifact": artifact, "append": true})).await;
+    }
+
+    async fn state(&self, state: &'static str) {
+        self.update(|task| task.0 = state);
+        self.event(json!({ "status": status(state) })).await;
+    }
+
+    async fn event(&self, mut event: Value) {
+        event[if self.shared.kind.version == "0.1" { "id" } else { "taskId" }] = json!(self.id);
+        event["contextId"] = self.context.clone();
+        self.write(format!("data: {}\n\n", json!({"jsonrpc": "2.0", "id": 1, "result": event})))
+            .await;
+    }
+
+    async fn write(&self, bytes: impl Into<Bytes>) {
+        let _ = self.out.send(Ok(bytes.into())).await;
+    }
+}

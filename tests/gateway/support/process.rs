@@ -1,0 +1,79 @@
+//! The gateway as a child process.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use tempfile::TempDir;
+
+pub struct Gateway {
+    pub url: String,
+    pub banner: String,
+    pub dir: TempDir,
+    pub http: reqwest::Client,
+    child: Child,
+    args: Vec<String>,
+}
+
+impl Gateway {
+    pub fn serve(config: &str) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::write(dir.path().join("vystak.yaml"), config).unwrap();
+        Self::start_in(dir, &["serve"])
+    }
+
+    pub fn start(args: &[&str]) -> Self {
+        Self::start_in(tempfile::tempdir().unwrap(), args)
+    }
+
+    fn start_in(dir: TempDir, args: &[&str]) -> Self {
+        let args: Vec<_> = args.iter().map(|arg| arg.to_string()).collect();
+        let (child, url, banner) = spawn(dir.path(), &args);
+        let http = reqwest::Client::builder().no_proxy().build().unwrap();
+        Self { url, banner, dir, http, child, args }
+    }
+
+    /// The binary, set to run in `dir` on a free port.
+    pub fn command(dir: &Path) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_vystak-gateway"));
+        command.current_dir(dir).env("VYSTAK_GATEWAY_LISTEN", "127.0.0.1:0");
+        command.env("VYSTAK_GATEWAY_DATA_DIR", "data");
+        command
+    }
+
+    /// `kill -9`, then a start on the same data.
+    pub fn crash_and_restart(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+        (self.child, self.url, self.banner) = spawn(self.dir.path(), &self.args);
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.dir.path().join("log")).unwrap()
+    }
+}
+
+fn spawn(dir: &Path, args: &[String]) -> (Child, String, String) {
+    let log = File::options().create(true).append(true).open(dir.join("log")).unwrap();
+    let mut child =
+        Gateway::command(dir).args(args).stdout(Stdio::piped()).stderr(log).spawn().unwrap();
+    let mut stdout = BufReader::new(child.stdout.take().unwrap());
+    let mut banner = String::new();
+    while !banner.contains("curl") {
+        let read = stdout.read_line(&mut banner).unwrap();
+        assert!(read > 0, "no start: {}", std::fs::read_to_string(dir.join("log")).unwrap());
+    }
+    let url = banner.split_whitespace().find(|word| word.starts_with("http://")).unwrap();
+    (child, url.to_owned(), banner)
+}
+
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("The gateway's log:\n{}", self.log());
+        }
+    }
+}
