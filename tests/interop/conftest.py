@@ -1,0 +1,87 @@
+"""Starts every peer, and one gateway in front of them all."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import openai
+import pytest
+
+HERE = Path(__file__).parent
+SDK1 = [sys.executable, HERE / "peers/sdk1.py"]
+SDK03 = [Path(sys.prefix).with_name("sdk03") / "bin/python", HERE / "peers/sdk03.py"]
+JS = ["node", HERE / "peers/sdkjs.mjs"]
+PEERS = {
+    "sdk1": SDK1,
+    "sdk1-compat": [*SDK1, "--compat"],
+    "sdk1-rest": [*SDK1, "--rest"],
+    "sdk1-rest-compat": [*SDK1, "--rest", "--compat"],
+    "sdk1-polled": [*SDK1, "--no-streaming"],
+    "sdk1-rest-polled": [*SDK1, "--rest", "--no-streaming"],
+    "sdk03": SDK03,
+    "sdk03-waits": [*SDK03, "--no-streaming"],
+    "js": JS,
+    "js-compat": [*JS, "--compat"],
+    "js-polled": [*JS, "--no-streaming"],
+}
+
+
+@contextlib.contextmanager
+def running(command, **options):
+    with subprocess.Popen(command, text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        servers = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [server.getsockname()[1] for server in servers]
+
+
+def wait_for_port(port, process):
+    for _ in range(1200):
+        assert process.poll() is None, f"{process.args} has stopped"
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return
+        time.sleep(0.1)
+    pytest.fail(f"{process.args} never listened")
+
+
+@pytest.fixture(scope="session")
+def base_url(tmp_path_factory):
+    ports = dict(zip(PEERS, free_ports(len(PEERS)), strict=True))
+    with contextlib.ExitStack() as stack:
+        # The peers print a trace each time they crash on purpose.
+        peers = {
+            port: stack.enter_context(
+                running([*PEERS[name], "--port", str(port)], stderr=subprocess.DEVNULL)
+            )
+            for name, port in ports.items()
+        }
+        for port, process in peers.items():
+            wait_for_port(port, process)
+        agents = [f"--agent={name}=http://127.0.0.1:{port}" for name, port in ports.items()]
+        place = ["--listen", "127.0.0.1:0", "--data-dir", tmp_path_factory.mktemp("data")]
+        command = [os.environ["GATEWAY_BINARY"], "serve", *agents, *place]
+        gateway = stack.enter_context(running(command, stdout=subprocess.PIPE))
+        yield gateway.stdout.readline().split()[-1] + "/v1"
+
+
+@pytest.fixture(scope="session")
+def client(base_url):
+    with openai.OpenAI(base_url=base_url, api_key="unused", timeout=60) as client:
+        yield client
+
+
+@pytest.fixture(params=PEERS)
+def model(request):
+    return f"vystak/{request.param}"
