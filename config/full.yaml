@@ -3,6 +3,7 @@ gateway:
   listen: 127.0.0.1:18080
   session_ttl: 30d
   keep_alive: 15s
+  # background_agent: weather-agent
   limits:
     body: 32MiB
     agent_event: 64MiB
@@ -12,7 +13,6 @@ gateway:
 agents:
   - name: weather-agent
     url: http://127.0.0.1:9001
-    history: agent
     working_text: auto
     on_disconnect: cancel
     timeout: 10m

@@ -10,6 +10,7 @@ mod config;
 mod demo;
 mod digest;
 mod gateway;
+mod json;
 mod server;
 mod session;
 mod store;

@@ -9,6 +9,8 @@ use super::Dialect;
 pub struct Card {
     pub name: String,
     pub description: Option<String>,
+    pub skills: Option<Vec<Skill>>,
+    version: Option<serde_json::Value>,
     capabilities: Option<Capabilities>,
     supported_interfaces: Option<Vec<Entry>>,
     additional_interfaces: Option<Vec<Entry>>,
@@ -17,6 +19,11 @@ pub struct Card {
     protocol_version: Option<String>,
     /// Only the first Vystak agents have this.
     models: Option<serde_json::Value>,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+pub struct Skill {
+    pub id: Option<String>,
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -82,6 +89,22 @@ impl Card {
         };
         let url = entry.url.clone().unwrap_or_default();
         Some(Offer { dialect, url, tenant: given(&entry.tenant).map(str::to_owned) })
+    }
+
+    /// Whether the card says which A2A it speaks.
+    pub fn has_version(&self) -> bool {
+        self.protocol_version.is_some()
+            || self.supported_interfaces.is_some()
+            || self.is_first_vystak()
+    }
+
+    /// Later Vystak agents put the 1.x SDK's card at the `old_path`, which that SDK does not use.
+    pub fn is_vystak(&self, old_path: bool) -> bool {
+        let later = self.supported_interfaces.is_some()
+            && self.protocol_version.as_deref() == Some("0.3.0")
+            && self.version.as_ref().is_some_and(|version| version == "1.0.0")
+            && self.url.as_ref().is_some_and(|url| url.ends_with("/a2a"));
+        self.is_first_vystak() || later && old_path
     }
 
     fn is_first_vystak(&self) -> bool {

@@ -133,8 +133,8 @@ struct Node<'a> {
     /// A task's id, or an envelope's, which may be a number.
     id: Option<&'a RawValue>,
     task_id: Option<Str<'a>>,
-    #[serde(alias = "sessionId")]
     context_id: Option<Str<'a>>,
+    session_id: Option<Str<'a>>,
     metadata: Option<&'a RawValue>,
     status: Option<Status<'a>>,
     r#final: Option<bool>,
@@ -151,7 +151,10 @@ struct Node<'a> {
 }
 
 pub fn decode(json: &str) -> Result<Update<'_>, serde_json::Error> {
-    let mut node: Box<Node<'_>> = serde_json::from_str(json)?;
+    let mut node: Box<Node<'_>> = match serde_json::from_str(json) {
+        Err(error) if error.is_data() && is_foreign(json) => return Ok(Update::default()),
+        node => node?,
+    };
     let mut is_task = false;
     loop {
         if let Some(error) = &node.error {
@@ -163,6 +166,25 @@ pub fn decode(json: &str) -> Result<Update<'_>, serde_json::Error> {
             None => return Ok(node.into_update(is_task)),
         }
     }
+}
+
+/// An event of some other kind, such as a heartbeat, that happens to use one of our field names.
+fn is_foreign(json: &str) -> bool {
+    let ours = [
+        "result",
+        "error",
+        "task",
+        "message",
+        "statusUpdate",
+        "artifactUpdate",
+        "status",
+        "artifact",
+    ];
+    serde_json::from_str::<Value>(json).is_ok_and(|event| {
+        event.is_object()
+            && event["parts"].is_null()
+            && ours.iter().all(|key| !event[key].is_object())
+    })
 }
 
 impl<'a> Node<'a> {
@@ -199,7 +221,7 @@ impl<'a> Node<'a> {
         let set = |id: Option<Str<'a>>| id.map(|id| id.0).filter(|id| !id.is_empty());
         Update {
             task_id: set(task_id),
-            context_id: set(self.context_id),
+            context_id: set(self.context_id.or(self.session_id)),
             metadata: self.metadata,
             body,
         }
@@ -239,6 +261,11 @@ impl<'a> Hints<'a> {
 
     pub fn tool_kind(&self) -> Option<String> {
         self.get(&["adk_type", "kagent_type"])
+    }
+
+    pub fn vystak_tool(&self) -> Option<String> {
+        let kind: String = self.get(&["vystak_event"])?;
+        tool_note(&kind, self.get::<String>(&["tool_name"]).as_deref())
     }
 
     pub fn is_error(&self) -> bool {

@@ -59,7 +59,7 @@ impl Fault {
             METHOD_NOT_FOUND | VERSION_NOT_SUPPORTED => Some(Refusal::Dialect),
             // The 0.3 Python SDK reports this as an internal error.
             INTERNAL if says("streaming is not supported") => Some(Refusal::Streaming),
-            UNSUPPORTED_OPERATION if !resuming || says("streaming") => Some(Refusal::Streaming),
+            UNSUPPORTED_OPERATION if says("stream") => Some(Refusal::Streaming),
             TASK_NOT_FOUND | UNSUPPORTED_OPERATION | INVALID_PARAMS if resuming => {
                 Some(Refusal::Task)
             }

@@ -18,6 +18,13 @@ pub enum Dialect {
 }
 
 impl Dialect {
+    /// What to try, in order, when an agent refuses this one.
+    pub fn others(self) -> impl Iterator<Item = Self> {
+        [Self::V1, Self::V03, Self::V01, Self::V1Rest]
+            .into_iter()
+            .filter(move |other| *other != self)
+    }
+
     pub fn is_v1(self) -> bool {
         matches!(self, Self::V1 | Self::V1Rest)
     }
@@ -183,7 +190,6 @@ impl Interface<'_> {
 
 fn to_json(value: impl Serialize) -> Vec<u8> {
     let mut body = Vec::with_capacity(512);
-    // These types have only string keys, and a `Vec` takes every write.
-    let _ = serde_json::to_writer(&mut body, &value);
+    crate::json::write(&mut body, &value);
     body
 }

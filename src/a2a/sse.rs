@@ -15,6 +15,8 @@ const BOM: &[u8] = "\u{feff}".as_bytes();
 #[derive(Debug, PartialEq)]
 pub enum StreamError<E> {
     Transport(E),
+    /// The stream ended in the middle of a line.
+    CutShort,
     NotUtf8,
     TooLarge,
 }
@@ -93,21 +95,24 @@ impl<S: Stream<Item = Result<Bytes, E>> + Unpin, E> Stream for Lines<S> {
     type Item = Result<Bytes, StreamError<E>>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        while !self.ended {
+        loop {
             if let Some(line) = self.take_line().transpose() {
                 return Poll::Ready(Some(line));
+            }
+            if self.ended {
+                return Poll::Ready(None);
             }
             match ready!(self.chunks.poll_next_unpin(cx)) {
                 Some(Ok(chunk)) => self.chunk = chunk,
                 Some(Err(error)) => return Poll::Ready(Some(Err(StreamError::Transport(error)))),
+                None if self.partial.last().is_some_and(|byte| *byte != b'}') => {
+                    return Poll::Ready(Some(Err(StreamError::CutShort)));
+                }
                 None => {
-                    self.ended = true;
-                    // Some servers leave out the blank line after their last event.
-                    let blank = Bytes::from_static(b"\n");
-                    return Poll::Ready(self.partial.is_empty().then_some(Ok(blank)));
+                    // Some servers leave out the line ends after their last event.
+                    (self.chunk, self.ended) = (Bytes::from_static(b"\r\r"), true);
                 }
             }
         }
-        Poll::Ready(None)
     }
 }

@@ -1,5 +1,7 @@
 //! The command line.
 
+mod chat;
+mod check;
 mod serve;
 
 use std::io::IsTerminal;
@@ -7,6 +9,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::builder::FalseyValueParser;
 use clap::{Args, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
@@ -34,11 +37,27 @@ enum Command {
         #[command(flatten)]
         place: Place,
     },
+    /// Check the configuration and contact each agent, without running a turn
+    Check {
+        #[command(flatten)]
+        agents: Agents,
+        /// Contact nothing
+        #[arg(long, env = "VYSTAK_GATEWAY_OFFLINE", value_parser = FalseyValueParser::new())]
+        offline: bool,
+    },
+    /// Chat in the terminal, through a running gateway
+    Chat {
+        /// Such as vystak/assistant-agent
+        model: String,
+        /// The gateway's address
+        #[arg(long, env = "VYSTAK_GATEWAY_URL", default_value = "http://127.0.0.1:18080")]
+        url: url::Url,
+    },
 }
 
 #[derive(Args)]
 struct Agents {
-    /// The configuration file [default: vystak.yaml, unless --agent is given]
+    /// The configuration file [default without --agent: a Vystak route table, or vystak.yaml]
     #[arg(long, value_name = "FILE", env = "VYSTAK_GATEWAY_CONFIG")]
     config: Option<PathBuf>,
     /// An A2A agent to serve as the model vystak/NAME, or another address for a configured one
@@ -87,9 +106,22 @@ async fn execute(command: Command) -> anyhow::Result<()> {
                 .await
         }
         Command::Serve { agents, place } => {
-            let flags = Flags { file: agents.config, agents: agents.agent, listen: place.listen };
-            let config = Config::load(&flags, &|name| std::env::var(name).ok())?;
+            let config = agents.load(place.listen)?;
             serve::serve(config, serve::data_dir(place.data_dir, "serve")?, "Hello").await
         }
+        Command::Check { agents, offline } => check::check(&agents.load(None)?, offline).await,
+        Command::Chat { model, url } => chat::chat(&model, &url).await,
     }
+}
+
+impl Agents {
+    fn load(self, listen: Option<SocketAddr>) -> anyhow::Result<Config> {
+        let flags = Flags { file: self.config, agents: self.agent, listen };
+        Config::load(&flags, &|name| std::env::var(name).ok())
+    }
+}
+
+/// Text from an agent, without the control characters by which it could drive the terminal.
+fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "")
 }

@@ -39,14 +39,13 @@ pub async fn serve(config: Config, data_dir: PathBuf, question: &str) -> Result<
 
 fn banner(gateway: &Gateway, mut address: SocketAddr, question: &str) -> String {
     let mut text = format!("vystak-gateway is listening on http://{address}\n\nModels:\n");
-    let agents = gateway.directory.all();
-    for agent in agents {
+    for agent in gateway.directory.offered() {
         text += &format!("  {}\n", agent.model());
     }
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    let model = agents.first().map(|agent| agent.model());
+    let model = gateway.directory.offered().next().map(|agent| agent.model());
     let (model, message) = (json!(model), json!({"role": "user", "content": question}));
     text + &format!(
         "\nTry it:\n  curl -N http://{address}/v1/chat/completions -H 'Content-Type: application/json' \

@@ -7,41 +7,51 @@ use anyhow::Result;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
-use super::file::duration;
-use super::yaml::{Keys, Value};
-use crate::turn::WorkingText;
+use super::reader::{Keys, Section, Value};
+use super::vystak::{self, Platform};
+use crate::turn::{AgentName, DEFAULT_NAMESPACE, WorkingText};
 
-const KEYS: Keys = Keys {
-    known: &["name", "url", "headers", "history", "working_text", "on_disconnect", "timeout"],
-    vystak: &[
-        "instructions",
-        "model",
-        "default_model",
-        "models",
-        "framework",
+pub(super) const KEYS: Keys = Keys {
+    known: &[
+        "name",
+        "url",
         "platform",
         "port",
-        "skills",
-        "subagents",
-        "mcp_servers",
-        "sessions",
-        "memory",
-        "services",
-        "secrets",
-        "workspace",
+        "headers",
+        "history",
+        "working_text",
+        "on_disconnect",
+        "timeout",
     ],
+    vystak: "instructions model default_model models framework skills subagents mcp_servers \
+             sessions memory services resources secrets workspace guardrails compaction heartbeat \
+             schedules",
     strict: false,
 };
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct AgentConfig {
-    pub name: String,
+    pub name: AgentName,
     pub url: Url,
+    /// Where its card is, if a route table says so.
+    pub card_path: Option<String>,
+    pub origin: Origin,
+    /// Chat clients may use it.
+    pub offered: bool,
     pub headers: HeaderMap,
-    pub history: History,
+    /// If not set, it depends on the kind of agent.
+    pub history: Option<History>,
     pub working_text: WorkingText,
     pub on_disconnect: OnDisconnect,
     pub timeout: Duration,
+}
+
+/// Where an agent's address comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    User,
+    VystakRoute,
+    VystakPlatform,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,35 +69,57 @@ pub enum OnDisconnect {
 }
 
 impl AgentConfig {
-    pub fn new(name: &str, url: Url) -> Self {
+    pub fn new(name: AgentName, url: Url) -> Self {
         Self {
-            name: name.to_owned(),
+            name,
             url,
+            card_path: None,
+            origin: Origin::User,
+            offered: true,
             headers: HeaderMap::new(),
-            history: History::Agent,
+            history: None,
             working_text: WorkingText::Auto,
             on_disconnect: OnDisconnect::Cancel,
             timeout: Duration::from_secs(600),
         }
     }
 
-    pub(super) fn read(entry: Value<'_>, flags: &[AgentFlag]) -> Result<Self> {
-        let section = entry.section(&KEYS)?;
-        let name = section.require("name")?.parse(parse_name)?;
-        let url = match (flags.iter().find(|flag| flag.name == name), section.get("url")) {
-            (Some(flag), _) => flag.url.clone(),
-            (None, Some(url)) => url.parse(parse_url)?,
-            (None, None) => {
-                let fix =
-                    format_args!("'{name}' has no `url`; add one, or pass --agent {name}=URL");
-                return Err(entry.error(fix));
+    /// Gives only the name of an agent that cannot be served, and warns of it.
+    pub(super) fn read(
+        section: &Section<'_>,
+        top: &Section<'_>,
+        flags: &[AgentFlag],
+    ) -> Result<Result<Self, AgentName>> {
+        let platform = Platform::of(section, top)?;
+        let namespace = platform.as_ref().map_or(DEFAULT_NAMESPACE, |platform| &platform.namespace);
+        let name = section.require("name")?.parse(|short| AgentName::new(short, namespace))?;
+        let flag = flags.iter().find(|flag| name.answers_to(&flag.name));
+        let (url, origin) = match (flag, section.get("url"), platform) {
+            (Some(flag), _, _) => (flag.url.clone(), Origin::User),
+            (_, Some(url), _) => (url.parse(parse_url)?, Origin::User),
+            (_, _, Some(platform)) => {
+                let port = section.get("port").map(|port| port.parse(u16::from_str)).transpose()?;
+                if platform.other_transport {
+                    section.whole.warn(vystak::over_http(&name));
+                }
+                let url = vystak::address(&name, port).map_err(|why| section.whole.error(why))?;
+                (url, Origin::VystakPlatform)
+            }
+            _ => {
+                let short = &name.short;
+                let fix = format!("'{short}' has no `url`; add one, or pass --agent {short}=URL");
+                if section.get("model").or(section.get("default_model")).is_none() {
+                    return Err(section.whole.error(fix));
+                }
+                section.whole.warn(format_args!("{fix}. It is not served"));
+                return Ok(Err(name));
             }
         };
-        let mut agent = Self::new(&name, url);
+        let mut agent = Self { origin, ..Self::new(name, url) };
         section.set("headers", &mut agent.headers, headers)?;
-        section.set("timeout", &mut agent.timeout, duration)?;
+        section.set("timeout", &mut agent.timeout, Value::duration)?;
         section.set("history", &mut agent.history, |value| {
-            value.one_of(&[("agent", History::Agent), ("replay", History::Replay)])
+            value.one_of(&[("agent", History::Agent), ("replay", History::Replay)]).map(Some)
         })?;
         section.set("working_text", &mut agent.working_text, |value| {
             use WorkingText::{Answer, Auto, Progress};
@@ -96,7 +128,7 @@ impl AgentConfig {
         section.set("on_disconnect", &mut agent.on_disconnect, |value| {
             value.one_of(&[("cancel", OnDisconnect::Cancel), ("finish", OnDisconnect::Finish)])
         })?;
-        Ok(agent)
+        Ok(Ok(agent))
     }
 }
 
@@ -113,19 +145,11 @@ impl FromStr for AgentFlag {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (name, url) =
             text.split_once('=').ok_or("expected NAME=URL, such as a=http://127.0.0.1:9001")?;
-        Ok(Self { name: parse_name(name.trim())?, url: parse_url(url.trim())? })
+        Ok(Self { name: name.trim().to_owned(), url: parse_url(url.trim())? })
     }
 }
 
-fn parse_name(text: &str) -> Result<String, &'static str> {
-    let plain = text.chars().all(|c| c.is_alphanumeric() || "-_".contains(c));
-    if plain && !text.is_empty() {
-        return Ok(text.to_owned());
-    }
-    Err("a name is made of letters, digits, `-` and `_`")
-}
-
-fn parse_url(text: &str) -> Result<Url, &'static str> {
+pub(super) fn parse_url(text: &str) -> Result<Url, &'static str> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or("expected a URL that starts with http:// or https://")
 }

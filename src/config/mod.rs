@@ -2,6 +2,9 @@
 
 mod agent;
 mod file;
+mod reader;
+mod routes;
+mod vystak;
 mod yaml;
 
 #[cfg(test)]
@@ -11,9 +14,11 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, anyhow, bail};
 
-pub use agent::{AgentConfig, AgentFlag, History, OnDisconnect};
+use crate::turn::AgentName;
+
+pub use agent::{AgentConfig, AgentFlag, History, OnDisconnect, Origin};
 pub use file::parse_listen;
 
 /// Files that `serve` looks for when it is given no flags.
@@ -29,6 +34,10 @@ pub struct Config {
     pub keep_alive: Duration,
     pub limits: Limits,
     pub agents: Vec<AgentConfig>,
+    /// Answers to an empty model name.
+    pub default_agent: Option<AgentName>,
+    /// Does the chores of chat UIs, such as titles.
+    pub background_agent: Option<AgentName>,
     /// Doubts about the file that do not stop the gateway.
     pub warnings: Vec<String>,
 }
@@ -56,6 +65,8 @@ impl Default for Config {
                 store: 2 << 30,
             },
             agents: Vec::new(),
+            default_agent: None,
+            background_agent: None,
             warnings: Vec::new(),
         }
     }
@@ -72,29 +83,64 @@ pub struct Flags {
 impl Config {
     pub fn load(flags: &Flags, env: Env<'_>) -> Result<Self> {
         let found = DEFAULT_FILES.iter().map(Path::new).find(|path| path.exists());
-        let mut config = match flags.file.as_deref().or(found.filter(|_| flags.agents.is_empty())) {
-            Some(path) => {
-                let file = std::fs::File::open(path)
-                    .with_context(|| format!("cannot read {}", path.display()))?;
-                file::read(&path.display().to_string(), file, &flags.agents, env)?
+        let mut config = match (flags.file.as_deref(), found) {
+            (Some(path), _) => file::read(path, &flags.agents, env)?,
+            _ if !flags.agents.is_empty() => {
+                let mut config = Self::default();
+                config.add_flagged(&flags.agents)?;
+                config
             }
-            None => Self::default(),
+            (None, Some(path)) if !routes::is_named(env) => file::read(path, &[], env)?,
+            _ => routes::read(env)?,
         };
-        for (at, flag) in flags.agents.iter().enumerate() {
-            if flags.agents[..at].iter().any(|earlier| earlier.name == flag.name) {
-                bail!("--agent names '{}' twice", flag.name);
-            }
-            if !config.agents.iter().any(|agent| agent.name == flag.name) {
-                config.agents.push(AgentConfig::new(&flag.name, flag.url.clone()));
-            }
-        }
-        if config.agents.is_empty() {
+        if !config.agents.iter().any(|agent| agent.offered) {
+            let warnings: String = config.warnings.iter().map(|line| format!("\n{line}")).collect();
             bail!(
                 "no agents to serve: pass --agent NAME=URL, or --config FILE with an `agents` \
-                 list, or try `vystak-gateway demo`"
+                 list, or try `vystak-gateway demo`{warnings}"
             );
         }
         config.listen = flags.listen.unwrap_or(config.listen);
         Ok(config)
+    }
+
+    /// The agent's short name, or its canonical one where that would be ambiguous.
+    pub fn label(&self, agent: &AgentConfig) -> String {
+        let rivals = self.agents.iter().filter(|other| other.offered || !agent.offered);
+        match rivals.filter(|other| other.name.short == agent.name.short).count() {
+            1 => agent.name.short.clone(),
+            _ => agent.name.to_string(),
+        }
+    }
+
+    /// The agent that a name in the configuration means. A short name is tried in `namespace` first.
+    fn resolve(&self, text: &str, namespace: Option<&str>) -> Result<AgentName, String> {
+        let names = self.agents.iter().map(|agent| &agent.name);
+        let named: Vec<_> = names.filter(|name| name.answers_to(text)).collect();
+        let near = named.iter().find(|name| Some(name.namespace.as_str()) == namespace);
+        match (near, named.as_slice()) {
+            (Some(name), _) | (None, [name]) => Ok((*name).clone()),
+            (None, []) => Err(format!("there is no agent '{text}'")),
+            (None, several) => {
+                let choices: Vec<_> = several.iter().map(ToString::to_string).collect();
+                Err(format!("'{text}' is ambiguous; use one of {}", choices.join(", ")))
+            }
+        }
+    }
+
+    /// Adds the agents of `--agent` that the file did not have.
+    fn add_flagged(&mut self, flags: &[AgentFlag]) -> Result<()> {
+        for (at, flag) in flags.iter().enumerate() {
+            if flags[..at].iter().any(|earlier| earlier.name == flag.name) {
+                bail!("--agent names '{}' twice", flag.name);
+            }
+            if self.agents.iter().any(|agent| agent.name.answers_to(&flag.name)) {
+                self.resolve(&flag.name, None).map_err(|why| anyhow!("--agent: {why}"))?;
+            } else {
+                let name = flag.name.parse().map_err(|why| anyhow!("--agent: {why}"))?;
+                self.agents.push(AgentConfig::new(name, flag.url.clone()));
+            }
+        }
+        Ok(())
     }
 }

@@ -37,7 +37,7 @@ fn the_full_example_shows_the_defaults() {
     let billing = full.agents.split_off(1).remove(0);
     assert_eq!(full, load(example("minimal.yaml"), &[]).unwrap());
     assert_eq!(billing.headers["authorization"], "Bearer value-of-BILLING_TOKEN");
-    assert_eq!((billing.history, billing.timeout.as_secs()), (History::Replay, 1800));
+    assert_eq!((billing.history, billing.timeout.as_secs()), (Some(History::Replay), 1800));
 }
 
 #[test]
@@ -96,5 +96,90 @@ fn an_agent_flag_moves_a_configured_agent_or_adds_one() {
     let config = load(format!("{AGENT}    timeout: 5s\n"), &["a=http://moved", "b=http://new"]);
     let agents = config.unwrap().agents;
     assert_eq!((agents[0].url.as_str(), agents[0].timeout.as_secs()), ("http://moved/", 5));
-    assert_eq!(agents[1].name, "b");
+    assert_eq!(agents[1].name.short, "b");
+}
+
+const PROJECT: &str = "
+platforms:
+  local: {type: docker, provider: docker}
+  bus: {namespace: prod, transport: {type: nats}}
+agents:
+  - {name: Weather_Agent, platform: local, default_model: m, framework: f, port: 8001}
+  - {name: twin, platform: local}
+  - {name: twin, platform: bus}
+  - {name: hosted, model: m}
+channels:
+  - {name: slack, type: slack, agents: [Weather_Agent]}
+  - {name: chat, type: chat, platform: bus, agents: [twin, hosted], config: {port: 8090}}
+";
+
+#[test]
+fn a_vystak_project_gives_names_addresses_and_what_is_offered() {
+    let config = load(PROJECT, &[]).unwrap();
+    let show =
+        |agent: &AgentConfig| format!("{} {} {}", config.label(agent), agent.url, agent.offered);
+    let expected = [
+        "Weather_Agent http://vystak-weather-agent:8001/a2a false",
+        "twin.agents.default http://vystak-twin:8000/a2a false",
+        "twin http://vystak-twin:8000/a2a true",
+    ];
+    assert_eq!(config.agents.iter().map(show).collect::<Vec<_>>(), expected);
+    assert_eq!((config.listen.port(), config.warnings.len()), (8090, 3));
+    let error = load(PROJECT, &["twin=http://h"]).unwrap_err();
+    assert!(
+        error.contains("ambiguous; use one of twin.agents.default, twin.agents.prod"),
+        "{error}"
+    );
+    let moved =
+        load(format!("{PROJECT}gateway: {{listen: 1}}"), &["twin.agents.prod=http://h"]).unwrap();
+    assert_eq!((moved.agents[2].url.as_str(), moved.listen.port()), ("http://h/", 1));
+}
+
+#[test]
+fn a_base_file_and_its_overlay_lie_under_the_project() {
+    let dir = tempfile::tempdir().unwrap();
+    let files = [
+        ("vystak.base.yaml", "platforms: {p: {namespace: base, type: docker}}\nport: 1"),
+        ("vystak.env.value-of-VYSTAK_ENV.yaml", "platforms: {p: {namespace: stage}}\nport: 2"),
+        ("vystak.yaml", "name: solo\nplatform: p\nport: 3\ninstructions: Be brief."),
+    ];
+    files.iter().for_each(|(name, text)| std::fs::write(dir.path().join(name), text).unwrap());
+    let flags = Flags { file: Some(dir.path().join("vystak.yaml")), ..Flags::default() };
+    let agent = Config::load(&flags, &env).unwrap().agents.remove(0);
+    assert_eq!((agent.name.to_string(), agent.url.port()), ("solo.agents.stage".into(), Some(3)));
+}
+
+#[test]
+fn a_route_table_is_found_in_each_of_its_places() {
+    let table = r#"{"w": {"canonical": "w.agents.prod", "address": "http://w:8000/a2a"},
+        "bus": {"address": "vystak.default.agents.bus.tasks"}, "old": "http://old:8000"}"#;
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("routes.json");
+    std::fs::write(&file, table).unwrap();
+    std::fs::write(dir.path().join("channel_config.json"), r#"{"port": 81, "default_agent": "w"}"#)
+        .unwrap();
+    let cases = [
+        (vec![("VYSTAK_ROUTES_JSON", table)], "0.0.0.0:8080"),
+        (
+            vec![("ROUTES_PATH", file.to_str().unwrap()), ("HOST", "::1"), ("PORT", "82")],
+            "[::1]:82",
+        ),
+        (vec![("VYSTAK_CONFIG_DIR", dir.path().to_str().unwrap())], "0.0.0.0:81"),
+    ];
+    for (variables, listen) in cases {
+        let env =
+            |name: &str| variables.iter().find(|set| set.0 == name).map(|set| set.1.to_owned());
+        let config = Config::load(&Flags::default(), &env).unwrap();
+        let agents: Vec<_> =
+            config.agents.iter().map(|agent| format!("{} {}", agent.name, agent.url)).collect();
+        let expected = [
+            "w.agents.prod http://w:8000/a2a",
+            "bus.agents.default http://vystak-bus:8000/a2a",
+            "old.agents.default http://old:8000/a2a",
+        ];
+        assert_eq!(
+            (agents, config.listen.to_string()),
+            (expected.map(String::from).into(), listen.into())
+        );
+    }
 }

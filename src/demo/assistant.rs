@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use super::places::places_in;
 use super::{About, Ending, FIRST_QUESTION, Heard, Response, Rules, mentions, say, time, weather};
 use crate::agents::Remote;
-use crate::turn::{Call, Delivery, Error, Event, Feed, Part};
+use crate::turn::{Call, Delivery, Error, Event, Feed, Part, Reading, Ticket};
 
 static ABOUT: About = About {
     name: "assistant-agent",
@@ -55,7 +55,7 @@ async fn ask(peer: &Remote, heard: &Heard) -> Result<String, Error> {
         parts: vec![Part::Text(heard.text.clone())],
         ..Call::default()
     };
-    let (feed, _) = Feed::new(false);
-    peer.call(call, &feed, &Delivery::default()).await?;
+    let (feed, _) = Feed::new(Ticket::new(), Reading::default());
+    peer.call(peer.profile().await?, call, &feed, &Delivery::default()).await?;
     Ok(feed.answer())
 }

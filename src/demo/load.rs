@@ -15,6 +15,7 @@ static ABOUT: About = About {
     examples: &["200 tokens at 50 per second", "tokens=64 delay=10ms"],
 };
 const MOST_TOKENS: u32 = 16_384;
+const LENGTH_PARAMETERS: [&str; 3] = ["max_completion_tokens", "max_tokens", "max_output_tokens"];
 const SLOWEST: Duration = Duration::from_secs(60);
 const WORDS: [&str; 8] = [" one", " two", " three", " four", " five", " six", " seven", " eight"];
 
@@ -27,7 +28,12 @@ impl Rules for Load {
 
     fn respond<'a>(&'a self, heard: &'a Heard, out: &'a Feed) -> Response<'a> {
         Box::pin(async move {
-            let (Some(tokens), pause) = order(&heard.text) else { return Ok(None) };
+            let (tokens, pause) = order(&heard.text);
+            // Load testers send random text, and say the length in a parameter.
+            let parameters = &heard.metadata["openai"];
+            let length = LENGTH_PARAMETERS.iter().find_map(|name| parameters[name].as_f64());
+            let Some(tokens) = tokens.or(length) else { return Ok(None) };
+            let tokens = (tokens as u32).min(MOST_TOKENS);
             let start = Instant::now();
             for (at, word) in (0..tokens).zip(WORDS.iter().cycle()) {
                 if at > 0 && !pause.is_zero() {
@@ -43,7 +49,7 @@ impl Rules for Load {
 }
 
 /// The number of tokens that the text asks for, and the pause between them.
-fn order(text: &str) -> (Option<u32>, Duration) {
+fn order(text: &str) -> (Option<f64>, Duration) {
     let start: String = text.chars().take(200).collect();
     let start = start.to_lowercase().replace("ms", " ms").replace("/s", " per");
     let words: Vec<_> =
@@ -58,8 +64,7 @@ fn order(text: &str) -> (Option<u32>, Duration) {
     let seconds =
         number("delay", "ms").map(|ms| ms / 1000.0).or(number("rate", "per").map(f64::recip));
     let pause = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let tokens = number("tokens", "token").map(|tokens| (tokens as u32).min(MOST_TOKENS));
-    (tokens, pause.unwrap_or_default().min(SLOWEST))
+    (number("tokens", "token"), pause.unwrap_or_default().min(SLOWEST))
 }
 
 #[cfg(test)]
@@ -69,9 +74,9 @@ mod tests {
     #[test]
     fn both_forms_of_an_order_are_read() {
         let ms = Duration::from_millis;
-        assert_eq!(order(ABOUT.examples[0]), (Some(200), ms(20)));
-        assert_eq!(order(ABOUT.examples[1]), (Some(64), ms(10)));
-        assert_eq!(order("rate=4 tokens=1e9"), (Some(MOST_TOKENS), ms(250)));
+        assert_eq!(order(ABOUT.examples[0]), (Some(200.0), ms(20)));
+        assert_eq!(order(ABOUT.examples[1]), (Some(64.0), ms(10)));
+        assert_eq!(order("rate=4 tokens=1e9"), (Some(1e9), ms(250)));
         assert_eq!(order("hello").0, None);
     }
 }

@@ -74,8 +74,12 @@ fn mentions(text: &str, words: &[&str]) -> bool {
 pub fn start(limits: Limits) -> anyhow::Result<Vec<AgentConfig>> {
     let listener = crate::server::bind((Ipv4Addr::LOCALHOST, 0).into())?;
     let origin = url::Url::parse(&format!("http://{}", listener.local_addr()?))?;
-    let config =
-        |about: &About| origin.join(about.name).map(|url| AgentConfig::new(about.name, url));
+    let config = |about: &About| -> anyhow::Result<_> {
+        Ok(AgentConfig::new(
+            about.name.parse().map_err(anyhow::Error::msg)?,
+            origin.join(about.name)?,
+        ))
+    };
     let http = http_client()?;
     let peer = |about| config(about).map(|peer| Remote::start(&peer, limits, http.clone()));
     let agents: [Arc<dyn Rules>; 5] = [

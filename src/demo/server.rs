@@ -17,7 +17,7 @@ use tokio_stream::StreamExt;
 use uuid::Uuid;
 
 use super::{Ending, Heard, Rules, say};
-use crate::turn::{Feed, Reply, Text, Usage};
+use crate::turn::{Feed, Reading, Reply, Text, Ticket, Usage};
 
 /// How many ended tasks can still be fetched or resumed.
 const ENDED_TASKS: usize = 1000;
@@ -114,7 +114,7 @@ impl Server {
         let text = leading.pop().unwrap_or_default();
         let metadata = params["metadata"].clone();
         let heard = Heard { text, leading, context_id: context_id.clone(), metadata };
-        let (feed, reply) = Feed::new(live);
+        let (feed, reply) = Feed::new(Ticket::new(), Reading { live, json: false });
         let task =
             Arc::new(Task { id, context_id, feed, cancel: Notify::new(), end: SetOnce::new() });
         self.tasks.lock().by_id.insert(task.id.clone(), task.clone());

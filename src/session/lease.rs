@@ -30,10 +30,11 @@ pub struct Lease<'a> {
     record: Session,
     expect: Expect,
     claimed: bool,
+    throwaway: bool,
     scope: Digest,
     turn: Said<'a>,
     call: Call,
-    _lock: Lock,
+    lock: Lock,
 }
 
 /// What a turn adds to its session.
@@ -88,7 +89,8 @@ impl<'a> Lease<'a> {
         };
         let digests = transcript.digests[earlier..].to_vec();
         let turn = Said { agent, digests, system, cores, kept, carried_on };
-        Self { sessions, id: session.id, record, expect, claimed, scope, turn, call, _lock: lock }
+        let (id, throwaway) = (session.id, *hint == SessionHint::Throwaway);
+        Self { sessions, id, record, expect, claimed, throwaway, scope, turn, call, lock }
     }
 
     /// What to send to the agent. The lease keeps no copy of it.
@@ -100,13 +102,13 @@ impl<'a> Lease<'a> {
     pub async fn answered(self, answer: String, outcome: Outcome) -> Result<(), Error> {
         let known = self.record.thread(self.turn.agent).and_then(|own| own.context_id.clone());
         let context_id = self.adopt(outcome.context_id.or(known.clone())).await?.or(known);
-        self.record(Some(answer), context_id, outcome.paused).await
+        self.record(Some(answer), context_id, outcome.paused).await.map(drop)
     }
 
-    /// Records a turn that may have reached the agent, and went wrong.
-    pub async fn spoiled(self) -> Result<(), Error> {
-        let context_id = self.record.thread(self.turn.agent).and_then(|own| own.context_id.clone());
-        self.record(None, context_id, None).await
+    /// Records a turn that may have reached the agent, and went wrong. The lock keeps the
+    /// session's next turn waiting while the agent is being stopped.
+    pub async fn spoiled(self) -> Result<Lock, Error> {
+        self.record(None, None, None).await
     }
 
     /// Undoes the claim of a turn that never reached the agent.
@@ -146,8 +148,11 @@ impl<'a> Lease<'a> {
         answer: Option<String>,
         context_id: Option<String>,
         paused: Option<String>,
-    ) -> Result<(), Error> {
-        let Self { sessions, id, mut record, mut expect, scope, turn, .. } = self;
+    ) -> Result<Lock, Error> {
+        let Self { sessions, id, mut record, mut expect, scope, turn, lock, .. } = self;
+        if self.throwaway {
+            return Ok(lock);
+        }
         let key = Session::key(&id);
         let answer = answer.map(|answer| match &turn.carried_on {
             Some(start) => Message::text(Role::Assistant, format!("{start}{answer}")),
@@ -164,7 +169,7 @@ impl<'a> Lease<'a> {
                 sessions.mark(window_key(scope, &record.history), &id, keep),
             )?;
             if stored.is_some() {
-                return Ok(());
+                return Ok(lock);
             }
             // Another agent of this session has ended a turn, or a caller has named it.
             let (current, revision) = sessions.store.get(key).await?;
@@ -180,19 +185,24 @@ impl Said<'_> {
         record.system = self.system;
         record.cores.clone_from(&self.cores);
         // Clients leave an empty answer out of the history, and join a continued one to its start.
-        let answer = answer.filter(|answer| !answer.is_blank());
-        if answer.is_some() && self.carried_on.is_some() {
+        let said = answer.filter(|answer| !answer.is_blank());
+        if said.is_some() && self.carried_on.is_some() {
             record.history.pop();
             record.kept.pop();
         }
-        record.history.extend(self.digests.iter().copied().chain(answer.map(digest)));
+        record.history.extend(self.digests.iter().copied().chain(said.map(digest)));
         if let Some(kept) = &self.kept {
-            record.kept.extend(kept.iter().chain(answer).cloned());
+            record.kept.extend(kept.iter().chain(said).cloned());
             trim_kept(&mut record.kept);
         }
-        record.threads.retain(|other| other.agent != self.agent);
-        let (agent, seen) = (self.agent.to_owned(), record.history.len());
-        record.threads.push(Thread { agent, seen, system: self.system, ..thread });
+        if answer.is_some() {
+            record.threads.retain(|other| other.agent != self.agent);
+            let (agent, seen) = (self.agent.to_owned(), record.history.len());
+            record.threads.push(Thread { agent, seen, system: self.system, ..thread });
+        } else if let Some(own) = record.threads.iter_mut().find(|own| own.agent == self.agent) {
+            // The agent may not have got this turn, so nothing in it counts as seen.
+            own.paused = None;
+        }
         record.forget_oldest();
     }
 }

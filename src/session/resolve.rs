@@ -42,11 +42,18 @@ impl Sessions {
         let scope = Digest::of([end_user.unwrap_or_default()]);
         let asking = Asking { agent, replay, hint, scope, transcript: Transcript::new(messages) };
         let place = match hint {
-            SessionHint::Named(id) if self.name(id).await? => {
-                found(SessionRef { id: id.clone(), source: Source::Named });
-                self.wait_for(id, &asking).await?
+            SessionHint::Named(id) | SessionHint::Stored(id) if self.name(id).await? => {
+                let stored = matches!(hint, SessionHint::Stored(_));
+                let source = if stored { Source::Response } else { Source::Named };
+                let session = SessionRef { id: id.clone(), source };
+                found(session.clone());
+                self.wait_for(session, &asking).await?
             }
-            SessionHint::Named(_) => self.start(&asking, Source::Fork).await?,
+            SessionHint::Named(_) | SessionHint::Stored(_) => {
+                self.start(&asking, Source::Fork).await?
+            }
+            SessionHint::After(id) => self.after(id, &asking).await?,
+            SessionHint::Throwaway => self.start(&asking, Source::New).await?,
             SessionHint::Chat(id) => self.by_chat(id, &asking).await?,
             SessionHint::None => self.by_transcript(&asking).await?,
         };
@@ -70,7 +77,8 @@ impl Sessions {
         }
     }
 
-    async fn wait_for(&self, id: &str, asking: &Asking<'_>) -> Result<Place, Error> {
+    async fn wait_for(&self, session: SessionRef, asking: &Asking<'_>) -> Result<Place, Error> {
+        let id = &session.id;
         let lock = self.locks.lock(id, asking.agent).await;
         let (record, expect) = self.store.get::<Session>(Session::key(id)).await?;
         let mut record = Session { named: true, ..record.unwrap_or_default() };
@@ -85,8 +93,21 @@ impl Sessions {
         if let Some(unknown) = digests[..earlier].strip_prefix(record.history.as_slice()) {
             record.history.extend(unknown);
         }
-        let session = SessionRef { id: id.to_owned(), source: Source::Named };
         Ok(Place { session, record, expect, earlier, claimed: false, lock })
+    }
+
+    async fn after(&self, id: &str, asking: &Asking<'_>) -> Result<Place, Error> {
+        for len in asking.transcript.boundaries() {
+            let session = SessionRef { id: id.to_owned(), source: Source::Response };
+            let matches = |record: &mut Session| {
+                record.named = true;
+                record.ends_with(&asking.transcript.digests[..len])
+            };
+            if let Some(place) = self.claim(session, asking.agent, len, matches).await? {
+                return Ok(place);
+            }
+        }
+        self.start(asking, Source::Fork).await
     }
 
     async fn by_transcript(&self, asking: &Asking<'_>) -> Result<Place, Error> {
@@ -114,7 +135,9 @@ impl Sessions {
         let key = Chat::key(asking.scope, id);
         let (chat, mut expect) = self.store.get::<Chat>(key).await?;
         let mut chat = chat.unwrap_or_default();
-        let anew = asking.transcript.before_newest() == 0;
+        // Several messages with no answer are a failed turn and the next, or an opening in parts.
+        let opens = asking.transcript.answered == 0 && expect == Expect::Absent;
+        let anew = opens || asking.transcript.before_newest() == 0;
         let place = match self.claim_in(&chat, asking).await? {
             Some(place) => place,
             None => self.start(asking, if anew { Source::New } else { Source::Fork }).await?,

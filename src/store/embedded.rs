@@ -21,6 +21,7 @@ type Answer<T> = oneshot::Sender<Result<T, Error>>;
 enum Request {
     Get(Key, Answer<Option<(Vec<u8>, Revision)>>),
     Put(Key, Vec<u8>, Keep, Expect, Answer<Option<Revision>>),
+    Delete(Key, Answer<Option<Revision>>),
     Sweep(Answer<bool>),
 }
 
@@ -53,6 +54,10 @@ impl Embedded {
         self.ask(|answer| Request::Put(key, value, keep, expect, answer)).await
     }
 
+    pub async fn delete(&self, key: Key) -> Result<(), Error> {
+        self.ask(|answer| Request::Delete(key, answer)).await.map(drop)
+    }
+
     async fn ask<T>(&self, request: impl FnOnce(Answer<T>) -> Request) -> Result<T, Error> {
         let (answer, answered) = oneshot::channel();
         self.0.send(request(answer)).await.map_err(unavailable)?;
@@ -82,6 +87,9 @@ fn serve(mut tables: Tables, mut queue: mpsc::Receiver<Request>) {
                 Request::Put(key, value, keep, expect, answer) => {
                     let result = tables.put(key, value, keep, expect, now);
                     written.push((answer, result.map_err(unavailable)));
+                }
+                Request::Delete(key, answer) => {
+                    written.push((answer, tables.delete(key).map(|()| None).map_err(unavailable)));
                 }
                 Request::Sweep(answer) => {
                     let _ = answer.send(tables.sweep(now).map_err(unavailable));

@@ -79,6 +79,10 @@ impl Store {
         let bytes = rmp_serde::to_vec_named(value).map_err(unavailable)?;
         self.0.put(key, bytes, keep, expect).await
     }
+
+    pub async fn delete(&self, key: Key) -> Result<(), Error> {
+        self.0.delete(key).await
+    }
 }
 
 fn unavailable(cause: impl std::fmt::Display) -> Error {

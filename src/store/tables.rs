@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | `records` | key | rank (1 byte), deadline (8), revision (8), value |
 //! | `order` | rank, deadline, key | empty |
-//! | `meta` | `format`, `totals` | the format version; bytes held (8) and last revision (8) |
+//! | `meta` | `format`, `totals` | the format version; bytes held in each rank and the last revision, 8 bytes each |
 
 use std::collections::HashMap;
 use std::ops::Bound;
@@ -21,6 +21,8 @@ const HEADER: usize = 17;
 const OVERHEAD: u64 = 64;
 /// Removals in one step, so that clearing up never holds turns back for long.
 const REMOVALS_PER_STEP: usize = 512;
+/// Low records may keep one part in this many of a full store.
+const LOW_SHARE: u64 = 10;
 const CACHE_BYTES: u64 = 32 << 20;
 const MEMTABLE_BYTES: u64 = 8 << 20;
 
@@ -48,6 +50,10 @@ impl Record {
         bytes.extend(self.revision.0.to_be_bytes());
         bytes.extend(&self.value);
         bytes
+    }
+
+    fn rank(&self) -> usize {
+        usize::from(self.place[0] != Rank::Low as u8)
     }
 
     fn is_live(&self, now: u64) -> bool {
@@ -81,7 +87,8 @@ pub struct Tables {
     /// For each rank, `order` is empty before this place. Scans skip the tombstones there.
     floors: [Place; 2],
     capacity: u64,
-    size: u64,
+    /// Bytes held, by rank.
+    sizes: [u64; 2],
     revision: u64,
 }
 
@@ -104,9 +111,9 @@ impl Tables {
                 String::from_utf8_lossy(&format)
             ),
         }
-        let totals = match meta.get("totals")? {
-            Some(totals) => u128::from_be_bytes((*totals).try_into()?),
-            None => 0,
+        let [low, normal, revision] = match meta.get("totals")? {
+            Some(totals) => <[_; 3]>::try_from(totals.as_chunks().0)?.map(u64::from_be_bytes),
+            None => [0; 3],
         };
         Ok(Self {
             records: db.keyspace("records", options)?,
@@ -116,8 +123,8 @@ impl Tables {
             changes: HashMap::new(),
             floors: [place(Rank::Low, 0), place(Rank::Normal, 0)],
             capacity,
-            size: (totals >> 64) as u64,
-            revision: totals as u64,
+            sizes: [low, normal],
+            revision,
         })
     }
 
@@ -148,6 +155,13 @@ impl Tables {
         Ok(Some(revision))
     }
 
+    pub fn delete(&mut self, key: Key) -> Result<()> {
+        if let Some(old) = self.read(key)? {
+            self.stage(key, Some(old), None);
+        }
+        Ok(())
+    }
+
     /// Removes some expired records, and says whether it found any.
     pub fn sweep(&mut self, now: u64) -> Result<bool> {
         self.write_changes()?;
@@ -158,8 +172,10 @@ impl Tables {
     /// Writes the changes, then makes room if the store is over its capacity.
     pub fn commit(&mut self) -> Result<()> {
         self.write_changes()?;
-        for rank in [Rank::Low, Rank::Normal] {
-            while self.size > self.capacity && self.remove_first(rank, u64::MAX, self.capacity)? {}
+        // Low records keep a share, or no new conversation would get to its second turn.
+        for (rank, share) in [(Rank::Low, self.capacity / LOW_SHARE), (Rank::Normal, 0)] {
+            let room = self.capacity.saturating_sub(self.sizes[1 - rank as usize]).max(share);
+            while self.sizes[rank as usize] > room && self.remove_first(rank, u64::MAX, room)? {}
         }
         Ok(())
     }
@@ -173,8 +189,12 @@ impl Tables {
     }
 
     fn stage(&mut self, key: Key, old: Option<Record>, new: Option<Record>) {
-        let size = |record: &Option<Record>| record.as_ref().map_or(0, Record::size);
-        self.size = (self.size + size(&new)).saturating_sub(size(&old));
+        if let Some(old) = &old {
+            self.sizes[old.rank()] = self.sizes[old.rank()].saturating_sub(old.size());
+        }
+        if let Some(new) = &new {
+            self.sizes[new.rank()] += new.size();
+        }
         let stored_at = old.map(|old| old.place);
         self.changes.entry(key).or_insert(Change { stored_at, record: None }).record = new;
     }
@@ -184,7 +204,7 @@ impl Tables {
         let floor = self.floors[rank as usize];
         let due = (Bound::Included(floor), Bound::Excluded(place(rank, deadline).max(floor)));
         for entry in self.order.range::<Place, _>(due).take(REMOVALS_PER_STEP) {
-            if self.size <= size {
+            if self.sizes[rank as usize] <= size {
                 break;
             }
             let entry = entry.key()?;
@@ -213,7 +233,7 @@ impl Tables {
             }
             match record {
                 Some(record) => {
-                    let floor = &mut self.floors[usize::from(record.place[0])];
+                    let floor = &mut self.floors[record.rank()];
                     *floor = record.place.min(*floor);
                     batch.insert(&self.order, entry(record.place), []);
                     batch.insert(&self.records, key.0, record.to_bytes());
@@ -221,81 +241,11 @@ impl Tables {
                 None => batch.remove(&self.records, key.0),
             }
         }
-        let totals = u128::from(self.size) << 64 | u128::from(self.revision);
-        batch.insert(&self.meta, "totals", totals.to_be_bytes());
+        let totals = [self.sizes[0], self.sizes[1], self.revision].map(u64::to_be_bytes);
+        batch.insert(&self.meta, "totals", totals.as_flattened());
         Ok(batch.commit()?)
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use super::*;
-
-    const KEEP: Keep = Keep { ttl: Duration::from_millis(100), rank: Rank::Normal };
-
-    fn key(n: u64) -> Key {
-        Key::new("test", &[&n.to_be_bytes()])
-    }
-
-    fn held(tables: &Tables, keys: u64) -> Vec<u64> {
-        (0..keys).filter(|n| tables.get(key(*n), 0).unwrap().is_some()).collect()
-    }
-
-    #[test]
-    fn a_write_needs_what_it_expects_even_within_one_commit() {
-        let dir = tempfile::tempdir().unwrap();
-        let mut tables = Tables::open(dir.path(), u64::MAX).unwrap();
-        let mut put = |value: u8, expect| tables.put(key(0), vec![value], KEEP, expect, 0).unwrap();
-        let first = Expect::Revision(put(1, Expect::Absent).unwrap());
-        assert_eq!(put(2, Expect::Absent), None);
-        assert!(put(3, first).is_some());
-        assert_eq!(put(4, first), None);
-        tables.commit().unwrap();
-        drop(tables);
-        let tables = Tables::open(dir.path(), u64::MAX).unwrap();
-        assert_eq!(tables.get(key(0), 0).unwrap().unwrap().0, [3]);
-        assert_eq!(tables.size, 1 + OVERHEAD);
-    }
-
-    #[test]
-    fn expired_records_are_absent_then_swept_and_renewed_ones_stay() {
-        let dir = tempfile::tempdir().unwrap();
-        let mut tables = Tables::open(dir.path(), u64::MAX).unwrap();
-        for (n, now) in [(0, 0), (1, 0), (1, 50)] {
-            tables.put(key(n), vec![], KEEP, Expect::Anything, now).unwrap();
-            tables.commit().unwrap();
-        }
-        assert_eq!(tables.get(key(0), 100).unwrap(), None);
-        assert!(tables.sweep(120).unwrap());
-        assert!(!tables.sweep(120).unwrap());
-        assert_eq!(held(&tables, 2), [1]);
-        assert_eq!(tables.order.len().unwrap(), 1);
-    }
-
-    #[test]
-    fn a_full_store_drops_low_records_first_then_the_oldest() {
-        let dir = tempfile::tempdir().unwrap();
-        let mut tables = Tables::open(dir.path(), 3 * OVERHEAD).unwrap();
-        let mut add = |n: u64, rank| {
-            tables.put(key(n), vec![], Keep { rank, ..KEEP }, Expect::Absent, n).unwrap();
-            tables.commit().unwrap();
-            held(&tables, 10)
-        };
-        add(0, Rank::Normal);
-        add(1, Rank::Normal);
-        add(2, Rank::Low);
-        assert_eq!(add(3, Rank::Low), [0, 1, 3]);
-        assert_eq!(add(4, Rank::Normal), [0, 1, 4]);
-        assert_eq!(add(5, Rank::Normal), [1, 4, 5]);
-    }
-
-    #[test]
-    fn a_newer_format_is_refused() {
-        let dir = tempfile::tempdir().unwrap();
-        Tables::open(dir.path(), 0).unwrap().meta.insert("format", "2").unwrap();
-        let error = Tables::open(dir.path(), 0).err().unwrap();
-        assert!(error.to_string().contains("format 2"), "{error}");
-    }
-}
+mod tests;

@@ -10,13 +10,14 @@ use super::{Part, Usage};
 pub struct Call {
     pub session_id: String,
     pub context_id: String,
-    /// The agent has had no turn of this session yet.
+    /// The agent has answered no turn of this session yet.
     pub first: bool,
     /// Only what the agent has not seen; the user's own text comes last.
     pub parts: Vec<Part>,
     /// The [`Outcome::paused`] of the turn before, which this one resumes.
     pub paused: Option<String>,
-    /// See [`Turn::live`](super::Turn::live).
+    pub metadata: serde_json::Map<String, serde_json::Value>,
+    /// See [`Reading::live`](super::Reading::live).
     pub live: bool,
 }
 
@@ -67,4 +68,6 @@ pub enum WorkingText {
     Auto,
     Progress,
     Answer,
+    /// The answer, and known to come as deltas.
+    Tokens,
 }

@@ -11,6 +11,7 @@ pub enum Code {
     AgentRejected,
     ModelNotFound,
     NotFound,
+    IdempotencyConflict,
     RequestTooLarge,
     AgentUnreachable,
     AgentFailed,
@@ -39,6 +40,11 @@ impl Error {
 
     pub fn invalid(param: impl Into<String>, message: impl Into<String>) -> Self {
         Self { param: Some(param.into()), ..Self::new(Code::InvalidRequest, message) }
+    }
+
+    pub fn cut_off() -> Self {
+        let message = "The gateway stopped before the turn ended. The agent may have acted on it.";
+        Self { delivered: true, ..Self::new(Code::AgentFailed, message) }
     }
 
     pub fn with_detail(self, detail: impl fmt::Display) -> Self {

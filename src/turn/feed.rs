@@ -1,116 +1,55 @@
 //! The output of a running turn: an append-only log with one writer and its readers.
-//!
-//! Pieces are ranges of two growing strings, so passing a token on allocates nothing.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use tokio::sync::{Notify, watch};
 
-use super::{Code, Error, Part, SessionRef, Usage, markdown};
+use super::log::{Cursor, Log};
+use super::{Completed, Error, Event, Reading, SessionRef, Text, Ticket, Usage};
 
 /// How many bytes the writer may run ahead of a live reader.
 const READ_AHEAD: usize = 64 * 1024;
-/// The most pieces that one read hands over, which bounds a channel's write buffer.
-const PIECES_PER_READ: usize = 256;
 
-/// What an agent puts into a feed.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Event<'a> {
-    Answer(&'a str),
-    /// Notes, thoughts and tool activity.
-    Progress(&'a str),
-    /// A file or data in the answer.
-    Attachment(&'a Part),
-}
-
-/// What a reader gets. Attachments are Markdown by now, so the session records the very answer
-/// that the client will send back.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Text<'a> {
-    Answer(&'a str),
-    Progress(&'a str),
-}
-
-/// Where a piece ends, in the string that it belongs to.
-#[derive(Clone, Copy)]
-enum Piece {
-    Answer(usize),
-    Progress(usize),
-}
-
-#[derive(Default)]
-struct Log {
-    session: Option<SessionRef>,
-    answer: String,
-    progress: String,
-    pieces: Vec<Piece>,
-    after_attachment: bool,
-    end: Option<Result<Usage, Error>>,
-}
-
-impl Log {
-    fn len(&self) -> usize {
-        self.answer.len() + self.progress.len()
-    }
-
-    fn add(&mut self, event: Event<'_>) {
-        match event {
-            Event::Progress(text) => {
-                self.progress.push_str(text);
-                self.pieces.push(Piece::Progress(self.progress.len()));
-            }
-            Event::Answer(text) => self.add_answer(text, false),
-            Event::Attachment(part) => self.add_answer(&markdown::render(part), true),
-        }
-    }
-
-    /// An attachment is a paragraph of its own.
-    fn add_answer(&mut self, text: &str, attachment: bool) {
-        let apart = attachment || self.after_attachment;
-        if apart && !self.answer.is_empty() && !text.starts_with("\n\n") {
-            self.answer.push_str("\n\n");
-        }
-        self.after_attachment = attachment;
-        self.answer.push_str(text);
-        self.pieces.push(Piece::Answer(self.answer.len()));
-    }
-}
-
-#[derive(Default)]
-struct Pace {
+struct Shared {
+    ticket: Ticket,
     bytes_read: AtomicUsize,
+    /// How many readers have come after the first.
+    joined: AtomicUsize,
+    /// A reader has got as far as the ending.
+    collected: AtomicBool,
     moved: Notify,
 }
 
 /// The writing end. Dropping it ends the turn with an error, never with a short success.
 pub struct Feed {
     log: watch::Sender<Log>,
-    pace: Arc<Pace>,
+    shared: Arc<Shared>,
     live: bool,
 }
 
 impl Feed {
-    /// A `live` reader is woken for each piece and sets the pace; any other waits for the end.
-    pub fn new(live: bool) -> (Self, Reply) {
-        let (log, receiver) = watch::channel(Log::default());
-        let pace = Arc::<Pace>::default();
-        let reply = Reply { log: receiver, pace: pace.clone(), cursor: Cursor::default() };
-        (Self { log, pace, live }, reply)
+    pub fn new(ticket: Ticket, reading: Reading) -> (Self, Reply) {
+        let (log, receiver) = watch::channel(Log::new(reading.json));
+        let (bytes_read, joined, collected, moved) = Default::default();
+        let shared = Arc::new(Shared { ticket, bytes_read, joined, collected, moved });
+        let reply = Reply { log: receiver, shared: shared.clone(), cursor: Cursor::default() };
+        (Self { log, shared, live: reading.live }, reply)
+    }
+
+    /// Another reader, who starts at the start.
+    pub fn join(&self) -> Reply {
+        self.shared.joined.fetch_add(1, Relaxed);
+        Reply { log: self.log.subscribe(), shared: self.shared.clone(), cursor: Cursor::default() }
     }
 
     pub fn set_session(&self, session: SessionRef) {
-        self.log.send_if_modified(|log| {
-            log.session = Some(session);
-            false
-        });
+        self.log.send_modify(|log| log.session = Some(session));
     }
 
     pub fn push(&self, event: Event<'_>) {
         self.log.send_if_modified(|log| {
-            if log.end.is_none() {
-                log.add(event);
-            }
+            log.add(event);
             self.live
         });
     }
@@ -119,14 +58,14 @@ impl Feed {
     pub async fn room(&self) {
         while self.live && self.unread() > READ_AHEAD {
             tokio::select! {
-                () = self.pace.moved.notified() => {}
+                () = self.shared.moved.notified() => {}
                 () = self.log.closed() => return,
             }
         }
     }
 
     fn unread(&self) -> usize {
-        self.len() - self.pace.bytes_read.load(Ordering::Relaxed)
+        self.len().saturating_sub(self.shared.bytes_read.load(Relaxed))
     }
 
     /// Bytes of answer and progress so far.
@@ -138,15 +77,51 @@ impl Feed {
         self.log.borrow().answer.clone()
     }
 
+    /// The answer, once the agent has no more to say.
+    pub fn whole_answer(&self) -> String {
+        self.log.send_if_modified(|log| {
+            log.release_lone_data();
+            false
+        });
+        self.answer()
+    }
+
+    /// What the readers will get if the turn ends with this usage.
+    pub fn completed(&self, usage: Usage) -> Completed {
+        self.log.borrow().completed(usage)
+    }
+
+    pub fn session(&self) -> Option<SessionRef> {
+        self.log.borrow().session.clone()
+    }
+
+    pub fn ending(&self) -> Option<Result<Usage, Error>> {
+        self.log.borrow().end.clone()
+    }
+
     /// Resolves once nobody is reading.
     pub async fn abandoned(&self) {
         self.log.closed().await;
     }
 
+    pub fn is_abandoned(&self) -> bool {
+        self.log.is_closed()
+    }
+
+    pub fn times_joined(&self) -> usize {
+        self.shared.joined.load(Relaxed)
+    }
+
+    pub fn was_collected(&self) -> bool {
+        self.shared.collected.load(Relaxed)
+    }
+
     /// The first ending counts.
     pub fn end(&self, end: Result<Usage, Error>) {
-        self.log.send_modify(|log| {
+        self.log.send_if_modified(|log| {
+            let first = log.end.is_none();
             log.end.get_or_insert(end);
+            first
         });
     }
 }
@@ -154,84 +129,89 @@ impl Feed {
 impl Drop for Feed {
     fn drop(&mut self) {
         if self.log.borrow().end.is_none() {
-            self.end(Err(cut_off()));
+            self.end(Err(Error::cut_off()));
         }
     }
-}
-
-fn cut_off() -> Error {
-    let message = "The gateway stopped before the turn ended. The agent may have acted on it.";
-    Error { delivered: true, ..Error::new(Code::AgentFailed, message) }
-}
-
-#[derive(Default)]
-struct Cursor {
-    piece: usize,
-    answer: usize,
-    progress: usize,
 }
 
 /// The reading end. Dropping it tells the turn that its caller has left.
 pub struct Reply {
     log: watch::Receiver<Log>,
-    pace: Arc<Pace>,
+    shared: Arc<Shared>,
     cursor: Cursor,
 }
 
-/// A whole answer.
-#[derive(Debug)]
-pub struct Completed {
-    pub answer: String,
-    pub progress: String,
-    pub usage: Usage,
-}
-
 impl Reply {
+    /// The reply of a turn that has ended already.
+    pub fn ended(
+        ticket: Ticket,
+        session: Option<SessionRef>,
+        end: Result<Completed, Error>,
+    ) -> Self {
+        let (feed, reply) = Feed::new(ticket, Reading::default());
+        feed.log.send_modify(|log| log.session = session);
+        feed.end(end.map(|Completed { before, answer, after, usage }| {
+            [Event::Progress(&before), Event::Answer(&answer), Event::Progress(&after)]
+                .into_iter()
+                .for_each(|event| feed.push(event));
+            usage
+        }));
+        reply
+    }
+
+    /// That of the turn that is being read, which for a repeated request is the first one.
+    pub fn ticket(&self) -> Ticket {
+        self.shared.ticket
+    }
+
     pub fn session(&self) -> Option<SessionRef> {
         self.log.borrow().session.clone()
     }
 
+    /// Waits until the turn has its session, or has failed to get one.
+    pub async fn placed(&mut self) {
+        let _ = self.log.wait_for(|log| log.session.is_some() || log.end.is_some()).await;
+    }
+
+    /// The caller has all that it asked for, so an equal request is not its retry.
+    pub fn mark_collected(&self) {
+        self.shared.collected.store(true, Relaxed);
+    }
+
     /// Waits until there is something to read, or the turn has ended. Cancel-safe.
     pub async fn ready(&mut self) {
-        let read = self.cursor.piece;
         // The writer always ends the log before it goes.
-        let _ = self.log.wait_for(|log| log.pieces.len() > read || log.end.is_some()).await;
+        let _ = self.log.wait_for(|log| log.has_more(&self.cursor) || log.end.is_some()).await;
     }
 
     /// The error of a turn that failed before it said anything.
     pub fn early_failure(&self) -> Option<Error> {
         let log = self.log.borrow();
-        log.end.clone()?.err().filter(|_| log.pieces.is_empty())
+        log.end.clone()?.err().filter(|_| log.len() == 0)
     }
 
-    /// Hands over the unread pieces, and the ending once all of them are read.
-    pub fn read(&mut self, mut each: impl FnMut(Text<'_>)) -> Option<Result<Usage, Error>> {
+    /// Hands over unread pieces, and the ending once all of them are read.
+    pub fn read(&mut self, each: impl FnMut(Text<'_>)) -> Option<Result<Usage, Error>> {
         let log = self.log.borrow();
-        let at = &mut self.cursor;
-        for piece in log.pieces[at.piece..].iter().take(PIECES_PER_READ) {
-            each(match *piece {
-                Piece::Answer(end) => Text::Answer(advance(&log.answer, &mut at.answer, end)),
-                Piece::Progress(end) => {
-                    Text::Progress(advance(&log.progress, &mut at.progress, end))
-                }
-            });
-            at.piece += 1;
-        }
-        self.pace.bytes_read.fetch_max(at.answer + at.progress, Ordering::Relaxed);
-        self.pace.moved.notify_one();
-        log.end.as_ref().filter(|_| at.piece == log.pieces.len()).cloned()
+        let bytes_read = log.read(&mut self.cursor, each);
+        self.shared.bytes_read.fetch_max(bytes_read, Relaxed);
+        self.shared.moved.notify_one();
+        let end = log.end.as_ref().filter(|_| !log.has_more(&self.cursor))?;
+        self.mark_collected();
+        Some(end.clone())
     }
 
     /// Waits for the whole answer.
     pub async fn completed(&mut self) -> Result<Completed, Error> {
-        let log = self.log.wait_for(|log| log.end.is_some()).await.map_err(|_| cut_off())?;
-        let usage = log.end.clone().ok_or_else(cut_off)??;
-        Ok(Completed { answer: log.answer.clone(), progress: log.progress.clone(), usage })
+        let log = self.log.wait_for(|log| log.end.is_some()).await.map_err(|_| Error::cut_off())?;
+        self.shared.collected.store(true, Relaxed);
+        log.end.clone().ok_or_else(Error::cut_off)?.map(|usage| log.completed(usage))
     }
-}
 
-fn advance<'a>(text: &'a str, start: &mut usize, end: usize) -> &'a str {
-    &text[std::mem::replace(start, end)..end]
+    /// All that has been said, whether or not the turn went well.
+    pub fn so_far(&self) -> Completed {
+        self.log.borrow().completed(Usage::default())
+    }
 }
 
 #[cfg(test)]
@@ -239,10 +219,11 @@ mod tests {
     use futures_util::FutureExt;
 
     use super::*;
+    use crate::turn::{Code, Part};
 
     #[tokio::test]
     async fn a_slow_reader_holds_the_writer_back_until_it_reads_or_leaves() {
-        let (feed, mut reply) = Feed::new(true);
+        let (feed, mut reply) = Feed::new(Ticket::new(), Reading { live: true, json: false });
         let flood = "x".repeat(READ_AHEAD + 1);
         feed.push(Event::Answer(&flood));
         assert!(feed.room().now_or_never().is_none());
@@ -255,9 +236,24 @@ mod tests {
 
     #[tokio::test]
     async fn a_writer_that_vanishes_is_a_failure() {
-        let (feed, mut reply) = Feed::new(false);
+        let (feed, mut reply) = Feed::new(Ticket::new(), Reading::default());
         feed.push(Event::Answer("half"));
         drop(feed);
         assert_eq!(reply.completed().await.unwrap_err().code, Code::AgentFailed);
+    }
+
+    #[test]
+    fn data_is_bare_only_if_json_was_asked_for_and_it_stands_alone() {
+        let data = Part::Data(serde_json::json!([]));
+        let answer = |json, events: &[Event<'_>]| {
+            let (feed, _reply) = Feed::new(Ticket::new(), Reading { live: true, json });
+            events.iter().for_each(|event| feed.push(*event));
+            feed.whole_answer()
+        };
+        let (data, fenced) = (Event::Attachment(&data), "```json\n[]\n```");
+        assert_eq!(answer(true, &[data, Event::Progress("done")]), "[]");
+        assert_eq!(answer(false, &[data]), fenced);
+        assert_eq!(answer(true, &[data, Event::Answer("ok")]), format!("{fenced}\n\nok"));
+        assert_eq!(answer(true, &[data, data]), format!("{fenced}\n\n{fenced}"));
     }
 }

@@ -3,26 +3,96 @@
 mod call;
 mod error;
 mod feed;
-mod markdown;
+mod log;
+pub mod markdown;
 mod message;
+mod name;
 
 pub use call::{Call, Delivery, Outcome, WorkingText};
 pub use error::{Code, Error};
-pub use feed::{Completed, Event, Feed, Reply, Text};
+pub use feed::{Feed, Reply};
+pub use log::{Completed, Event, Text};
 pub use message::{File, FileSource, Message, Part, Role};
+pub use name::{AgentName, DEFAULT_NAMESPACE};
 
+use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use uuid::Uuid;
+
+use crate::digest::Digest;
 
 /// One request for an answer, as a channel hands it to the pipeline.
-#[derive(Debug, Default)]
 pub struct Turn {
+    pub ticket: Ticket,
     pub agent: String,
     pub session: SessionHint,
     pub end_user: Option<String>,
     /// The conversation as the caller sent it, oldest first.
     pub messages: Vec<Message>,
-    /// The caller reads the answer as it comes, so nothing can be taken back.
+    /// For the agent, beside the session id and the end user.
+    pub metadata: Map<String, Value>,
+    pub reading: Reading,
+    pub repeat: Repeat,
+    /// It runs on with nobody reading, until it ends or is cancelled by its ticket.
+    pub detached: bool,
+    pub on_end: Option<OnEnd>,
+}
+
+/// A channel's own record of a turn. It is made before any reader learns that the turn has
+/// ended, also if none is left, and its failure is the turn's.
+pub type OnEnd = Box<dyn FnOnce(Ended) -> BoxFuture<'static, Result<(), Error>> + Send>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ended {
+    pub session: Option<SessionRef>,
+    pub result: Result<Completed, Error>,
+    /// It was cancelled by its ticket.
+    pub cancelled: bool,
+}
+
+/// Identifies a turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Ticket {
+    pub id: Uuid,
+    /// In Unix seconds.
+    pub created: u64,
+}
+
+impl Ticket {
+    pub fn new() -> Self {
+        Self { id: Uuid::new_v4(), created: unix_now() }
+    }
+}
+
+pub fn unix_now() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs())
+}
+
+/// How the caller takes the answer.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reading {
+    /// As it comes, so nothing can be taken back.
     pub live: bool,
+    /// As JSON, so a lone data part is the answer as it is.
+    pub json: bool,
+}
+
+/// How to tell that a request has been made before. `request` is a digest of all of it.
+#[derive(Clone, Debug, Default)]
+pub enum Repeat {
+    /// Equal requests alone are never a repeat.
+    #[default]
+    Unknown,
+    Key {
+        key: String,
+        request: Digest,
+    },
+    /// An SDK's count of its attempts, from 0.
+    Attempt {
+        number: u32,
+        request: Digest,
+    },
 }
 
 /// What the caller said about which conversation a turn belongs to.
@@ -32,8 +102,14 @@ pub enum SessionHint {
     None,
     /// A session id that the caller owns.
     Named(String),
+    /// The session of a conversation that the gateway stores for the caller.
+    Stored(String),
+    /// The session of an earlier reply. It forks unless that reply was its latest.
+    After(String),
     /// A chat UI's id, which stays the same over edits and branches.
     Chat(String),
+    /// A new session that is never recorded.
+    Throwaway,
 }
 
 /// The session that answers a turn, and how it was found.
@@ -47,6 +123,7 @@ pub struct SessionRef {
 pub enum Source {
     New,
     Named,
+    Response,
     Chat,
     Transcript,
     Fork,
@@ -57,6 +134,7 @@ impl Source {
         match self {
             Self::New => "new",
             Self::Named => "named",
+            Self::Response => "response",
             Self::Chat => "chat",
             Self::Transcript => "transcript",
             Self::Fork => "fork",

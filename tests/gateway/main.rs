@@ -4,7 +4,13 @@
 
 mod agents;
 mod chat;
+mod commands;
 mod demo;
 mod failures;
+mod parameters;
+mod repeats;
+mod responses;
 mod sessions;
 mod support;
+mod uis;
+mod vystak;

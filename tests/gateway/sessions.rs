@@ -13,14 +13,6 @@ async fn two_agents() -> (Agent, Agent, Gateway) {
     (a, b, gateway)
 }
 
-/// The lines between the heading and the end of a history part.
-#[track_caller]
-fn history(part: &str) -> Vec<&str> {
-    let lines: Vec<_> = part.trim_end().lines().collect();
-    assert!(lines[0].contains("already dealt with"), "{part}");
-    lines[1..lines.len() - 1].to_vec()
-}
-
 #[tokio::test]
 async fn a_plain_client_keeps_one_session_over_crashes_and_a_second_run_gets_another() {
     let (agent, mut gateway) = pair("").await;
@@ -73,9 +65,9 @@ async fn a_regenerate_forks_and_brings_the_history_as_text_that_cannot_pose_as_a
     assert_ne!(fork.session(), first.session());
     let call = agent.last();
     let [instructions, past, "two"] = call.texts()[..] else { panic!("{call:?}") };
-    assert!(instructions.contains("Be brief."));
+    assert!(instructions.contains("Be brief.") && past.contains("already dealt with"));
     assert_eq!(
-        history(past),
+        call.history(),
         ["user: one", "  assistant: yes", "assistant: echo: one", "  assistant: yes"]
     );
     assert_eq!(chat.say(&gateway, "three").await.session(), fork.session());
@@ -121,7 +113,7 @@ async fn after_a_failed_or_crashed_turn_the_conversation_forks() {
     let mut chat = Chat::default();
     chat.say(&gateway, "fail").await;
     assert_eq!(chat.say(&gateway, "one").await.source(), "fork");
-    assert_eq!(history(agent.last().texts()[0]), ["user: fail"]);
+    assert_eq!(agent.last().history(), ["user: fail"]);
     let _open = chat.open(&gateway, "hold").await;
     gateway.crash_and_restart();
     chat.messages.pop();
@@ -193,10 +185,10 @@ async fn switching_model_keeps_the_id_and_brings_only_the_missed_turns() {
         let first = chat.say(&gateway, "one").await;
         chat.model = "b".into();
         assert_eq!(chat.say(&gateway, "two").await.session(), first.session());
-        assert_eq!(history(b.last().texts()[0]), ["user: one", "assistant: echo: one"]);
+        assert_eq!(b.last().history(), ["user: one", "assistant: echo: one"]);
         chat.model = "a".into();
         assert_eq!(chat.say(&gateway, "three").await.session(), first.session());
-        assert_eq!(history(a.last().texts()[0]), ["user: two", "assistant: echo: two"]);
+        assert_eq!(a.last().history(), ["user: two", "assistant: echo: two"]);
     }
 }
 
@@ -256,11 +248,11 @@ async fn replay_sends_the_transcript_even_if_the_client_does_not() {
         Chat::with("x-session-id", "s").say(&gateway, text).await;
     }
     let expected = ["user: one", "assistant: echo: one", "user: two", "assistant: echo: two"];
-    assert_eq!(history(agent.last().texts()[0]), expected);
+    assert_eq!(agent.last().history(), expected);
     let mut chat = Chat::default();
     chat.say(&gateway, "one").await;
     assert_eq!(chat.say(&gateway, "two").await.source(), "transcript");
-    assert_eq!(history(agent.last().texts()[0]), expected[..2]);
+    assert_eq!(agent.last().history(), expected[..2]);
 }
 
 #[tokio::test]
@@ -299,4 +291,26 @@ async fn the_store_holds_no_message_text() {
         files.flat_map(|file| std::fs::read(file.unwrap().path())).collect::<Vec<_>>().concat();
     let holds = |text: &str| memchr::memmem::find(&journal, text.as_bytes()).is_some();
     assert!(holds(reply.session()) && !holds("xyzzy"));
+}
+
+#[tokio::test]
+async fn what_a_failed_turn_brought_is_brought_again() {
+    let (agent, gateway) = pair("").await;
+    let mut chat = Chat::with("x-session-id", "s");
+    chat.messages = vec![system("Be brief."), user("I am Ada"), assistant("ok")];
+    assert_eq!(chat.clone().say(&gateway, "http 503").await.status, 502);
+    chat.say(&gateway, "who am I?").await;
+    assert!(agent.last().texts()[0].contains("Be brief."));
+    assert_eq!(agent.last().history(), ["user: I am Ada", "assistant: ok"]);
+}
+
+#[tokio::test]
+async fn continue_asks_for_the_rest_and_the_joined_answer_keeps_the_session() {
+    let (agent, gateway) = pair("").await;
+    let mut chat = Chat::default();
+    let first = chat.say(&gateway, "one").await;
+    let more = chat.send(&gateway).await;
+    assert!(matches!(agent.last().texts()[..], [text] if text.starts_with("Continue")));
+    chat.messages = vec![user("one"), assistant(&(first.text() + &more.text()))];
+    assert_eq!(chat.say(&gateway, "two").await.session(), first.session());
 }

@@ -1,5 +1,6 @@
 //! The half of the answer rule that reads a task's status: working text, questions and endings.
 
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::content::Content;
@@ -9,7 +10,7 @@ use crate::a2a::fault::quoting;
 use crate::a2a::parts::given;
 use crate::a2a::working::{Run, Shape};
 use crate::digest::Digest;
-use crate::turn::{Code, Error, Event, WorkingText};
+use crate::turn::{Code, Error, Event, WorkingText, markdown};
 
 impl<E: FnMut(Event<'_>)> Answer<E> {
     /// Some servers open a continuation with the task as it was, question and all.
@@ -65,10 +66,10 @@ impl<E: FnMut(Event<'_>)> Answer<E> {
         } else {
             let speaks = match self.working_text {
                 WorkingText::Auto => hints.speaks_while_working(),
-                setting => setting == WorkingText::Answer,
+                setting => setting != WorkingText::Progress,
             };
             let shape = match hints.model_message() {
-                _ if hints.is_delta() => Shape::Delta,
+                _ if hints.is_delta() || self.working_text == WorkingText::Tokens => Shape::Delta,
                 Some(id) => Shape::PartOf(id),
                 None => Shape::Unknown,
             };
@@ -80,14 +81,22 @@ impl<E: FnMut(Event<'_>)> Answer<E> {
         }
         self.out.attach(&content.attachments, false);
         self.out.tools(&content);
-        if !content.tools.is_empty() {
+        let tool = hints.vystak_tool().filter(|_| !self.polling);
+        tool.iter().for_each(|note| self.out.note(note));
+        if !content.tools.is_empty() || tool.is_some() {
             self.run.close();
         }
     }
 
     fn completed(&mut self, content: &Content<'_>, history: Option<&RawValue>) -> Step {
         self.release_artifacts();
-        if self.speaking.is_some() && self.unsaid(&content.text).is_none() {
+        let is_remark = self.speaking.is_some() && self.unsaid(&content.text).is_none();
+        // A snapshot closes the artifacts that it holds.
+        let unfinished = self.speaking.is_some_and(|at| !self.artifacts.list[at].closed);
+        if self.polling && unfinished && (is_remark || content.text.is_empty()) {
+            return no_copy();
+        }
+        if is_remark {
             // A closing remark beside the real answer.
             self.out.note(&content.text);
         } else if !content.text.is_empty() {
@@ -96,8 +105,7 @@ impl<E: FnMut(Event<'_>)> Answer<E> {
             let whole = !self.polling && !self.run.text().is_empty();
             let last_run = if whole { self.run.text().to_owned() } else { last_run_in(history) };
             if last_run.is_empty() && !self.run.text().is_empty() {
-                let lost = "The agent's stream was cut, and the agent kept no copy of its answer.";
-                return Step::Failed(Error::new(Code::AgentFailed, lost));
+                return no_copy();
             }
             if !self.out.has_attachment || !self.out.answer().is_empty() {
                 self.say_rest(&last_run);
@@ -109,7 +117,7 @@ impl<E: FnMut(Event<'_>)> Answer<E> {
 
     fn asked(&mut self, content: &Content<'_>, state: State) {
         self.release_artifacts();
-        self.say_rest(&content.text);
+        self.say_rest(approval(&content.text).as_deref().unwrap_or(&content.text));
         self.out.attach(&content.attachments, false);
         if self.out.answer().is_empty() && !self.out.has_attachment {
             self.out.say(match (self.run.text(), state) {
@@ -119,6 +127,29 @@ impl<E: FnMut(Event<'_>)> Answer<E> {
             });
         }
     }
+}
+
+fn no_copy() -> Step {
+    let message = "The agent's stream was cut, and the agent kept no copy of its answer.";
+    Step::Failed(Error::new(Code::AgentFailed, message))
+}
+
+/// Vystak asks for a tool's approval in JSON; this says it in words.
+fn approval(text: &str) -> Option<String> {
+    let json: Value = serde_json::from_str(text)
+        .ok()
+        .filter(|json: &Value| json["kind"] == "approval_pending")?;
+    let name = |value: &Value| markdown::escape(value.as_str().unwrap_or("unknown"));
+    let arguments = json["payload"]["args"].as_object().into_iter().flatten();
+    let arguments: String = arguments
+        .map(|(key, value)| format!("- {}\n", markdown::escape(&format!("{key}: {value}"))))
+        .collect();
+    Some(format!(
+        "The agent needs approval before it runs the tool {}.\n{arguments}\nAn approval cannot be \
+         given in this chat. Give it to the agent itself, for the thread {}.",
+        name(&json["payload"]["tool"]),
+        name(&json["thread_id"]),
+    ))
 }
 
 /// Tells one status from another with the same words, if the server gives it an id or a time.

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt};
 
 use super::*;
-use crate::turn::{Code, Event, Feed, Outcome, WorkingText};
+use crate::turn::{Code, Event, Feed, Outcome, Reading, Ticket, WorkingText};
 
 #[derive(Debug, PartialEq)]
 enum End {
@@ -51,7 +51,7 @@ fn frames(chunks: Vec<&[u8]>, limit: usize) -> Vec<Result<String, StreamError<In
 
 /// Plays events through the rule. The event `LOST` stands for a cut stream.
 fn play(events: &[String], setup: Setup<'_>) -> Played {
-    let (feed, _reply) = Feed::new(false);
+    let (feed, _reply) = Feed::new(Ticket::new(), Reading::default());
     let (mut progress, mut pieces) = (String::new(), Vec::new());
     let mut answer = Answer::new(setup.working_text, setup.live, setup.paused, |event| {
         match event {

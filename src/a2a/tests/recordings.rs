@@ -201,5 +201,6 @@ fn the_guard_stops_invalid_and_oversized_events() {
     assert_eq!(frames(vec![good, b"data: \xff\n\n"], 20), [ok(), Err(StreamError::NotUtf8)]);
     assert_eq!(frames(vec![good, good, &[b'x'; 21]], 20), [ok(), ok(), Err(StreamError::TooLarge)]);
     assert_eq!(frames(vec![b"data: a\ndata: b\n"], 20), [ok()]);
-    assert_eq!(frames(vec![b"data: {\"cut"], 20), []);
+    assert_eq!(frames(vec![b"data: {}"], 20), [Ok("{}".to_owned())]);
+    assert_eq!(frames(vec![b"data: {\"cut"], 20), [Err(StreamError::CutShort)]);
 }

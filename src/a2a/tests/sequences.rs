@@ -100,6 +100,8 @@ fn polls_complete_a_lost_stream() {
         LIVE,
         "one two three",
     );
+    let bare = json!({"id": "t", "kind": "task", "status": {"state": "completed"}});
+    assert_eq!(played(&[&start[..2], &[bare]].concat(), LIVE).end, End::Error(Code::AgentFailed));
     for setup in [LIVE, SPEAKS] {
         let with_history = task("completed", "", &["one", " two", " three"]);
         check(
@@ -131,14 +133,38 @@ fn the_first_vystak_stream_is_answered_once() {
     let events = [
         chunk("Checking."),
         json!({"type": "tool_call", "text": null, "data": {"tool_name": "w"}, "final": false}),
-        json!({"type": "something_new"}),
+        json!({"type": "heartbeat", "message": "alive", "status": "ok"}),
         chunk("Sunny"),
-        json!({"id": "1", "result": {"id": "T", "status": {"state": "completed"}, "final": true}}),
+        json!({"id": "1", "result": {"id": "T", "sessionId": "s", "contextId": "s", "status": {"state": "completed"}, "final": true}}),
         json!({"type": "final", "text": "Checking.Sunny", "final": true}),
     ];
     let played = played(&events, LIVE);
     assert_eq!(
         (played.end, &*played.progress),
         (End::Answer("Checking.Sunny".into()), "Calling w.\n")
+    );
+}
+
+#[test]
+fn vystak_tokens_are_the_answer_and_an_approval_is_readable() {
+    let tokens = Setup { working_text: WorkingText::Tokens, ..LIVE };
+    let mut tool = working("");
+    tool["status"]["message"]["metadata"] = json!({"vystak_event": "tool_call", "tool_name": "w"});
+    let events =
+        [working("Checking."), tool, working("ha"), working("ha"), status("completed", "haha")];
+    let turn = played(&events, tokens);
+    assert_eq!(
+        (turn.pieces.concat(), &*turn.progress),
+        ("Checking.\n\nhaha".into(), "Calling w.\n")
+    );
+
+    let payload = json!({"kind": "tool_approval", "tool": "restart", "args": {"host": "<db>"}});
+    let pending = json!({"kind": "approval_pending", "thread_id": "t1", "payload": payload});
+    let text = played(&[status("input-required", &pending.to_string())], tokens).pieces.concat();
+    assert!(
+        text.starts_with(
+            "The agent needs approval before it runs the tool restart.\n- host: \"\\<db\\>\""
+        ),
+        "{text}"
     );
 }

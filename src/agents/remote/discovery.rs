@@ -10,6 +10,7 @@ use url::Url;
 
 use super::http::{Broken, Http};
 use crate::a2a::{Card, Dialect, Interface};
+use crate::config::{AgentConfig, Origin};
 use crate::turn::{Code, Error};
 
 const CARD_NAMES: [&str; 2] = ["agent-card.json", "agent.json"];
@@ -24,39 +25,64 @@ pub struct Profile {
     pub tenant: Option<String>,
     pub streams: bool,
     pub card: Option<Arc<Card>>,
+    /// Its card or its route shows that it is one of Vystak's.
+    pub vystak: bool,
 }
 
 impl Profile {
+    /// Vystak's agents since A2A 0.3 key their memory on the task, which is new on every call.
+    pub fn forgets(&self) -> bool {
+        self.vystak && self.dialect != Dialect::V01
+    }
+
+    /// A Vystak agent's card has its whole system prompt there.
+    pub fn public_description(&self) -> Option<&str> {
+        self.card.as_ref().filter(|_| !self.vystak)?.description.as_deref()
+    }
+
     pub fn interface(&self) -> Interface<'_> {
         Interface { dialect: self.dialect, tenant: self.tenant.as_deref() }
     }
 }
 
-pub async fn discover(http: &Http, url: &Url) -> Result<Profile, Error> {
-    let found = tokio::time::timeout(CARD_TIMEOUT, find_card(http, url)).await;
-    match found.unwrap_or(Ok(None))? {
-        Some((card, base)) => from_card(card, url, &base),
+pub async fn discover(http: &Http, agent: &AgentConfig) -> Result<Profile, Error> {
+    let url = &agent.url;
+    let found = tokio::time::timeout(CARD_TIMEOUT, find_card(http, agent)).await;
+    let profile = match found.unwrap_or(Ok(None))? {
+        Some((card, card_url, base)) => {
+            let vystak = card.is_vystak(card_url.path().ends_with("/agent.json"));
+            Profile { vystak, ..from_card(card, url, &base)? }
+        }
         // The first call tells the dialect, and whether it streams.
-        None => Ok(Profile {
+        None => Profile {
             endpoint: with_path(url, card_base(url).unwrap_or(url.path())),
             dialect: Dialect::V1,
             tenant: None,
             streams: true,
             card: None,
-        }),
-    }
+            vystak: false,
+        },
+    };
+    Ok(Profile { vystak: profile.vystak || agent.origin != Origin::User, ..profile })
 }
 
-/// The card, and the path that it was found under.
-async fn find_card(http: &Http, url: &Url) -> Result<Option<(Card, String)>, Error> {
-    for (card_url, base) in places(url) {
-        match http.get_card(card_url, CARD_BYTES).await {
+/// The card, its URL, and the path that it was found under.
+async fn find_card(http: &Http, agent: &AgentConfig) -> Result<Option<(Card, Url, String)>, Error> {
+    let named = agent.card_path.iter().flat_map(|path| places(&with_path(&agent.url, path)));
+    for (card_url, base) in named.chain(places(&agent.url)) {
+        match http.get_card(card_url.clone(), CARD_BYTES).await {
             Ok((status, body)) if status.is_success() => {
                 if let Some(card) = Card::parse(&body) {
-                    return Ok(Some((card, base)));
+                    return Ok(Some((card, card_url, base)));
                 }
             }
-            Err(Broken::Unreachable(error)) => return Err(error),
+            Err(Broken::Unreachable(mut error)) => {
+                if agent.origin == Origin::VystakPlatform {
+                    error.message += " Its address is the one that Vystak gives it, which resolves \
+                        only in Vystak's network. Elsewhere, pass --agent NAME=URL or set its `url`.";
+                }
+                return Err(error);
+            }
             _ => {}
         }
     }
@@ -100,6 +126,7 @@ fn from_card(card: Card, url: &Url, base: &str) -> Result<Profile, Error> {
         tenant: offer.tenant.clone(),
         streams: card.streams(),
         card: Some(Arc::new(card)),
+        vystak: false,
     })
 }
 

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt};
 use reqwest::StatusCode;
-use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Remote;
@@ -15,7 +14,7 @@ use super::discovery::Profile;
 use super::http::{Broken, Frames, Reply, not_a2a, status_error};
 use crate::a2a::{Answer, Dialect, Fault, Mode, Outgoing, Refusal, Step, decode};
 use crate::digest::Digest;
-use crate::turn::{Call, Code, Delivery, Error, Event, Feed, Outcome};
+use crate::turn::{Call, Code, Delivery, Error, Event, Feed, Outcome, WorkingText};
 
 const FIRST_POLL: Duration = Duration::from_millis(20);
 const SLOWEST_POLL: Duration = Duration::from_secs(1);
@@ -26,8 +25,6 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const RECONNECT: Duration = Duration::from_secs(2);
 /// How long a finished stream gets to close, so that its connection can be used again.
 const CLOSE: Duration = Duration::from_secs(1);
-/// The order in which dialects are tried when the agent refuses one.
-const DIALECTS: [Dialect; 4] = [Dialect::V1, Dialect::V03, Dialect::V01, Dialect::V1Rest];
 
 /// How reading one reply ended.
 enum Read {
@@ -63,7 +60,11 @@ pub async fn run(
     delivery: &Delivery,
 ) -> Result<Outcome, Error> {
     let emit = |event: Event<'_>| feed.push(event);
-    let answer = Answer::new(remote.working_text, call.live, call.paused.as_deref(), emit);
+    let working_text = match remote.config.working_text {
+        WorkingText::Auto | WorkingText::Answer if profile.vystak => WorkingText::Tokens,
+        setting => setting,
+    };
+    let answer = Answer::new(working_text, call.live, call.paused.as_deref(), emit);
     let (guessing, heard, own_task) = (false, false, None);
     let mut exchange =
         Exchange { remote, profile, guessing, feed, delivery, answer, heard, own_task };
@@ -76,12 +77,12 @@ pub async fn run(
 }
 
 impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
-    async fn send(&mut self, call: Call) -> Result<Read, Error> {
-        let metadata = json!({ "sessionId": call.session_id });
+    async fn send(&mut self, mut call: Call) -> Result<Read, Error> {
+        call.metadata.insert("sessionId".into(), call.session_id.into());
+        let metadata = call.metadata.into();
         let message_id = uuid::Uuid::new_v4().to_string();
         let mut context_id = Some(call.context_id.as_str());
-        let first = self.profile.dialect;
-        let mut dialects = DIALECTS.into_iter().filter(|dialect| *dialect != first);
+        let mut dialects = self.profile.dialect.others();
         loop {
             let task_id = self.answer.resumes();
             let resuming = task_id.is_some();
@@ -191,6 +192,9 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
 
     /// Applies one event, or a `whole` reply. `None` means that more must follow.
     fn take(&mut self, json: &str, whole: bool) -> Result<Option<Read>, Error> {
+        if crate::json::has_too_many_values(json) {
+            return Err(not_a2a("an event has too many JSON values"));
+        }
         let update = decode(json).map_err(|error| {
             let why =
                 if error.is_data() { "its JSON has the wrong shape" } else { "it is not JSON" };

@@ -87,6 +87,7 @@ impl Http {
         let frames =
             data_frames(response.bytes_stream(), limit).map_err(move |error| match error {
                 StreamError::Transport(error) => broken(error),
+                StreamError::CutShort => Broken::Cut(cut()),
                 StreamError::NotUtf8 => Broken::Unreadable(not_a2a("it is not UTF-8")),
                 StreamError::TooLarge => too_large(limit),
             });
@@ -123,14 +124,20 @@ fn too_large(limit: usize) -> Broken {
     Broken::Unreadable(Error::new(Code::AgentProtocolError, message))
 }
 
+fn cut() -> Error {
+    Error::new(
+        Code::AgentFailed,
+        "The connection to the agent broke before its answer was complete.",
+    )
+}
+
 fn broken(error: reqwest::Error) -> Broken {
     let causes = std::iter::successors(error.source(), |cause| (*cause).source());
     let causes = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
     let origin = error.url().map(|url| url.origin().ascii_serialization()).unwrap_or_default();
     let detail = format!("{origin} {causes}");
     if !error.is_connect() {
-        let message = "The connection to the agent broke before its answer was complete.";
-        return Broken::Cut(Error::new(Code::AgentFailed, message).with_detail(detail));
+        return Broken::Cut(cut().with_detail(detail));
     }
     // The causes themselves can name hosts, which are for the log only.
     let why = match causes.to_lowercase() {

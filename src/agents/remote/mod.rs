@@ -3,17 +3,16 @@
 mod discovery;
 mod exchange;
 mod http;
+mod probe;
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::RwLock;
 use tokio::time::Instant;
-use url::Url;
 
-use crate::a2a::Card;
 use crate::config::{AgentConfig, Limits};
-use crate::turn::{Call, Code, Delivery, Error, Feed, Outcome, WorkingText};
+use crate::turn::{Call, Code, Delivery, Error, Feed, Outcome};
 use discovery::{Profile, discover};
 use http::Http;
 
@@ -27,10 +26,8 @@ const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
 type Fetched = Result<Arc<Profile>, Error>;
 
 pub struct Remote {
-    name: String,
-    url: Url,
+    pub config: AgentConfig,
     http: Http,
-    working_text: WorkingText,
     answer_limit: usize,
     known: RwLock<Known>,
     /// Held while the card is fetched. It keeps the last result for those who waited for it.
@@ -45,39 +42,47 @@ struct Known {
 }
 
 impl Remote {
+    /// Returns at once; the card is fetched in the background.
     pub fn start(config: &AgentConfig, limits: Limits, client: reqwest::Client) -> Arc<Self> {
-        let remote = Arc::new(Self {
-            name: config.name.clone(),
-            url: config.url.clone(),
-            http: Http { client, headers: config.headers.clone(), event_limit: limits.agent_event },
-            working_text: config.working_text,
-            answer_limit: limits.answer,
-            known: RwLock::default(),
-            fetch: tokio::sync::Mutex::default(),
-        });
+        let remote = Arc::new(Self::new(config, limits, client));
         tokio::spawn(keep_card_fresh(Arc::downgrade(&remote)));
         remote
     }
 
-    pub fn card(&self) -> Option<Arc<Card>> {
-        self.known.read().profile.as_ref()?.card.clone()
+    pub fn new(config: &AgentConfig, limits: Limits, client: reqwest::Client) -> Self {
+        Self {
+            config: config.clone(),
+            http: Http { client, headers: config.headers.clone(), event_limit: limits.agent_event },
+            answer_limit: limits.answer,
+            known: RwLock::default(),
+            fetch: tokio::sync::Mutex::default(),
+        }
+    }
+
+    pub fn description(&self) -> Option<String> {
+        self.known.read().profile.as_ref()?.public_description().map(str::to_owned)
+    }
+
+    /// How to call the agent. If that is not known, its card is fetched now.
+    pub async fn profile(&self) -> Fetched {
+        let trusted = {
+            let known = self.known.read();
+            known.profile.clone().filter(|_| !known.doubted)
+        };
+        match trusted {
+            Some(profile) => Ok(profile),
+            None => Box::pin(self.refresh()).await,
+        }
     }
 
     /// Runs one turn. Dropping the future does not stop the agent; [`Self::cancel`] does.
     pub async fn call(
         &self,
+        profile: Arc<Profile>,
         call: Call,
         feed: &Feed,
         delivery: &Delivery,
     ) -> Result<Outcome, Error> {
-        let trusted = {
-            let known = self.known.read();
-            known.profile.clone().filter(|_| !known.doubted)
-        };
-        let profile = match trusted {
-            Some(profile) => profile,
-            None => Box::pin(self.refresh()).await?,
-        };
         let result = exchange::run(self, profile, call, feed, delivery).await;
         if let Err(Error { code: Code::AgentUnreachable | Code::AgentProtocolError, .. }) = result {
             self.known.write().doubted = true;
@@ -90,7 +95,11 @@ impl Remote {
         let Some(profile) = self.known.read().profile.clone() else { return };
         let cancel = self.http.send(&profile.endpoint, profile.interface().cancel_task(task_id));
         if !matches!(tokio::time::timeout(CANCEL_TIMEOUT, cancel).await, Ok(Ok(_))) {
-            tracing::warn!(agent = self.name, task_id, "the agent did not answer a cancel request");
+            tracing::warn!(
+                agent = self.config.name.short,
+                task_id,
+                "the agent did not answer a cancel request"
+            );
         }
     }
 
@@ -100,7 +109,7 @@ impl Remote {
         if let Some((_, result)) = last.as_ref().filter(|(ended, _)| *ended > asked) {
             return result.clone();
         }
-        let result = discover(&self.http, &self.url).await.map(|found| self.take_on(found));
+        let result = discover(&self.http, &self.config).await.map(|found| self.take_on(found));
         *last = Some((Instant::now(), result.clone()));
         result
     }
@@ -130,7 +139,7 @@ async fn keep_card_fresh(remote: Weak<Remote>) {
         let retry = retries.find(|_| !has_card);
         let state = result.map(|profile| has_card.then_some(profile.dialect));
         if retry.is_none() && reported.as_ref() != Some(&state) {
-            let agent = &remote.name;
+            let agent = &remote.config.name.short;
             match &state {
                 Ok(Some(dialect)) => tracing::info!(agent, "found its card: {dialect}"),
                 Ok(None) => tracing::info!(agent, "found no card; calling the URL as given"),

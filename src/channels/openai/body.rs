@@ -1,9 +1,14 @@
 //! Reads a JSON request body within its limit, whatever its `Content-Type` says.
 
+use std::collections::HashMap;
+
 use axum::body::{Body, HttpBody};
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_json::value::RawValue;
 
+use crate::json;
 use crate::turn::{Code, Error};
 
 /// How far past the limit a body is read and thrown away. A client that is still sending when
@@ -36,27 +41,53 @@ pub async fn read(body: Body, limit: usize) -> Result<Vec<u8>, Error> {
     if received > limit { Err(too_large()) } else { Ok(bytes) }
 }
 
-pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
-    let invalid = |message: String| Error::new(Code::InvalidRequest, message);
-    let text = std::str::from_utf8(bytes)
-        .map_err(|why| invalid(format!("The request body is not UTF-8: {why}.")))?;
-    let text = text.trim_start_matches('\u{feff}');
-    if !text.trim_start().starts_with('{') {
-        return Err(invalid("The request body must be a JSON object.".into()));
-    }
-    serde_json::from_str(text).map_err(|why| {
-        // Tracking the path costs time, so only a body that has failed is read that way.
-        let mut again = serde_json::Deserializer::from_str(text);
-        match serde_path_to_error::deserialize::<_, T>(&mut again) {
-            Err(found) if why.is_data() => {
-                let param = found.path().to_string();
-                Error::invalid(&param, format!("`{param}` is wrong: {:.300}.", why.to_string()))
-            }
-            _ => invalid(format!("The request body is not valid JSON: {why}.")),
-        }
-    })
-}
+/// A body's top-level fields. Each is parsed when it is asked for, so unknown ones cost little.
+#[derive(Default)]
+pub struct Fields(HashMap<String, Box<RawValue>>);
 
-pub fn required<T>(field: Option<T>, param: &str) -> Result<T, Error> {
-    field.ok_or_else(|| Error::invalid(param, format!("`{param}` is missing.")))
+impl Fields {
+    pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
+        let invalid = |message: String| Error::new(Code::InvalidRequest, message);
+        let text = std::str::from_utf8(bytes)
+            .map_err(|why| invalid(format!("The request body is not UTF-8: {why}.")))?;
+        let text = text.trim_start_matches('\u{feff}');
+        if json::has_too_many_values(text) {
+            let message = format!("The request body has over {} JSON values.", json::MOST_VALUES);
+            return Err(Error::new(Code::RequestTooLarge, message));
+        }
+        serde_json::from_str(text).map(Self).map_err(|why| match why.is_data() {
+            true => invalid("The request body must be a JSON object.".into()),
+            false => invalid(format!("The request body is not valid JSON: {why}.")),
+        })
+    }
+
+    /// `None` for a field that is missing or null.
+    pub fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Error> {
+        let Some(json) = self.0.get(name).map(|raw| raw.get()) else { return Ok(None) };
+        serde_json::from_str(json).map_err(|why| {
+            // Tracking the path costs time, so only a field that has failed is read that way.
+            let mut again = serde_json::Deserializer::from_str(json);
+            let found = serde_path_to_error::deserialize::<_, T>(&mut again).err();
+            let param = match found.map(|found| found.path().to_string()).as_deref() {
+                None | Some("." | "?") => name.to_owned(),
+                Some(path) if path.starts_with('[') => format!("{name}{path}"),
+                Some(path) => format!("{name}.{path}"),
+            };
+            let why = why.to_string();
+            let why = why.rsplit_once(" at line ").map_or(&*why, |(why, _)| why);
+            Error::invalid(&param, format!("`{param}` is wrong: {why:.300}."))
+        })
+    }
+
+    pub fn value(&self, name: &str) -> Result<Value, Error> {
+        Ok(self.get(name)?.unwrap_or_default())
+    }
+
+    pub fn flag(&self, name: &str) -> Result<bool, Error> {
+        Ok(self.get(name)? == Some(true))
+    }
+
+    pub fn require<T: DeserializeOwned>(&self, name: &str) -> Result<T, Error> {
+        self.get(name)?.ok_or_else(|| Error::invalid(name, format!("`{name}` is missing.")))
+    }
 }

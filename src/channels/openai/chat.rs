@@ -1,31 +1,28 @@
-//! `POST /v1/chat/completions`.
+//! `POST /v1/chat/completions`, and `/v1/completions`, which differs only in its choices.
 
+use std::io::Write;
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::{Request, State};
-use axum::response::Response;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use axum::http::HeaderValue;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use serde::Deserialize;
+use serde_json::Value;
 
-use super::body::{self, required};
+use super::ask::Ask;
+use super::body::Fields;
 use super::errors::error_json;
-use super::messages::{self, ChatMessage};
-use super::respond::{self, Frames, write_json};
-use super::{identity, unix_now};
+use super::messages;
+use super::respond::{self, Frames};
 use crate::gateway::Gateway;
-use crate::turn::{Completed, Error, Text, Turn, Usage};
+use crate::json;
+use crate::turn::{Completed, Error, Message, Reply, Role, Text, Ticket, Usage};
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ChatRequest {
-    model: Option<String>,
-    messages: Option<Vec<ChatMessage>>,
-    stream: Option<bool>,
-    stream_options: Option<StreamOptions>,
-    metadata: Value,
-    safety_identifier: Value,
-    user: Value,
+#[derive(Clone, Copy, PartialEq)]
+enum Api {
+    Chat,
+    Completions,
 }
 
 #[derive(Deserialize)]
@@ -34,66 +31,111 @@ struct StreamOptions {
     include_usage: Option<bool>,
 }
 
+pub async fn chat(
+    State(gateway): State<Arc<Gateway>>,
+    request: Request,
+) -> Result<Response, Error> {
+    serve(&gateway, request, Api::Chat).await
+}
+
 pub async fn complete(
     State(gateway): State<Arc<Gateway>>,
     request: Request,
 ) -> Result<Response, Error> {
-    let (head, body) = request.into_parts();
-    let request: ChatRequest = body::parse(&body::read(body, gateway.config.limits.body).await?)?;
-    let model = required(request.model, "model")?;
-    let live = request.stream == Some(true);
-    let reply = gateway.start(Turn {
-        agent: model.clone(),
-        session: identity::session_hint(&head.headers, &request.metadata)?,
-        end_user: identity::end_user(&head.headers, [&request.safety_identifier, &request.user])?,
-        messages: messages::convert(required(request.messages, "messages")?)?,
-        live,
-    })?;
-    let id = format!("chatcmpl-{}", uuid::Uuid::new_v4().simple());
+    serve(&gateway, request, Api::Completions).await
+}
+
+async fn serve(gateway: &Arc<Gateway>, request: Request, api: Api) -> Result<Response, Error> {
+    let (ask, fields) = Ask::read(gateway, request).await?;
+    let (messages, param) = match api {
+        Api::Chat => (messages::convert(fields.require("messages")?)?, "messages"),
+        Api::Completions => (vec![prompt(&fields)?], "prompt"),
+    };
+    let options: Option<StreamOptions> = fields.get("stream_options")?;
+    drop(fields);
+    let (model, live) = (ask.turn.agent.clone(), ask.turn.reading.live);
+    let reply = ask.start(gateway, messages, param).await?;
+    let head = Head { api, ticket: reply.ticket(), model };
     Ok(if live {
-        let usage = request.stream_options.and_then(|options| options.include_usage);
-        let chunks = Chunks::new(&id, &model, usage == Some(true));
-        respond::stream(reply, chunks, gateway.config.keep_alive).await
+        let include_usage = options.is_some_and(|options| options.include_usage == Some(true));
+        respond::stream(reply, Chunks::new(&head, include_usage), gateway.config.keep_alive, false)
+            .await
     } else {
-        respond::whole(reply, |completed| Json(completion(&id, &model, completed))).await
+        respond::whole(reply, |completed| head.completion(completed)).await
     })
 }
 
-fn completion(id: &str, model: &str, Completed { answer, progress, usage }: Completed) -> Value {
-    let mut message = json!({"role": "assistant", "content": answer, "refusal": null});
-    if !progress.is_empty() {
-        message["reasoning_content"] = progress.into();
+fn prompt(fields: &Fields) -> Result<Message, Error> {
+    let prompt = match fields.require("prompt")? {
+        Value::Array(mut prompts) if prompts.len() == 1 => prompts.remove(0),
+        prompt => prompt,
+    };
+    match prompt {
+        Value::String(text) => Ok(Message::text(Role::User, text)),
+        _ => Err(Error::invalid("prompt", "`prompt` must be one string, not tokens or a batch.")),
     }
-    json!({
-        "id": id,
-        "object": "chat.completion",
-        "created": unix_now(),
-        "model": model,
-        "choices": [{"index": 0, "message": message, "logprobs": null, "finish_reason": "stop"}],
-        "usage": WireUsage::from(usage),
-    })
 }
 
-#[derive(Serialize)]
-struct WireUsage {
-    prompt_tokens: u64,
-    completion_tokens: u64,
-    total_tokens: u64,
+struct Head {
+    api: Api,
+    ticket: Ticket,
+    model: String,
 }
 
-impl From<Usage> for WireUsage {
-    fn from(usage: Usage) -> Self {
-        let Usage { input_tokens, output_tokens } = usage;
-        Self {
-            prompt_tokens: input_tokens,
-            completion_tokens: output_tokens,
-            total_tokens: usage.total(),
+impl Head {
+    /// The reply's JSON, up to its first choice.
+    fn write(&self, out: &mut Vec<u8>, chunk: bool) {
+        let (prefix, object) = match self.api {
+            Api::Chat => {
+                ("chatcmpl", if chunk { "chat.completion.chunk" } else { "chat.completion" })
+            }
+            Api::Completions => ("cmpl", "text_completion"),
+        };
+        let (id, created) = (self.ticket.id.simple(), self.ticket.created);
+        let _ = write!(
+            out,
+            r#"{{"id":"{prefix}-{id}","object":"{object}","created":{created},"model":"#
+        );
+        json::write(out, &self.model);
+        out.extend(br#","choices":["#);
+    }
+
+    fn completion(
+        &self,
+        Completed { before, answer, after, usage }: Completed,
+    ) -> impl IntoResponse + use<> {
+        let mut out = Vec::with_capacity(answer.len() + 512);
+        self.write(&mut out, false);
+        if self.api == Api::Chat {
+            out.extend(br#"{"index":0,"message":{"role":"assistant","content":"#);
+            json::write(&mut out, &answer);
+            if !before.is_empty() || !after.is_empty() {
+                out.extend(br#","reasoning_content":"#);
+                json::write(&mut out, &(before + &after));
+            }
+            out.extend(br#","refusal":null}"#);
+        } else {
+            out.extend(br#"{"index":0,"text":"#);
+            json::write(&mut out, &answer);
         }
+        out.extend(br#","logprobs":null,"finish_reason":"stop"}"#);
+        write_usage(&mut out, usage);
+        ([(CONTENT_TYPE, HeaderValue::from_static("application/json"))], out)
     }
+}
+
+/// Closes the choices, and the object.
+fn write_usage(out: &mut Vec<u8>, usage: Usage) {
+    let (Usage { input_tokens, output_tokens }, total) = (usage, usage.total());
+    let _ = write!(
+        out,
+        r#"],"usage":{{"prompt_tokens":{input_tokens},"completion_tokens":{output_tokens},"total_tokens":{total}}}}}"#
+    );
 }
 
 struct Chunks {
-    /// What every chunk starts with, up to its choices.
+    api: Api,
+    /// What every chunk starts with.
     head: Vec<u8>,
     /// The role goes out once, with the first text: load testers time any choice as a token.
     role_sent: bool,
@@ -101,15 +143,10 @@ struct Chunks {
 }
 
 impl Chunks {
-    fn new(id: &str, model: &str, include_usage: bool) -> Self {
-        let created = unix_now();
-        let mut head = format!(
-            r#"data: {{"id":"{id}","object":"chat.completion.chunk","created":{created},"model":"#
-        )
-        .into_bytes();
-        write_json(&mut head, model);
-        head.extend(br#","choices":["#);
-        Self { head, role_sent: false, include_usage }
+    fn new(head: &Head, include_usage: bool) -> Self {
+        let mut start = b"data: ".to_vec();
+        head.write(&mut start, true);
+        Self { api: head.api, head: start, role_sent: false, include_usage }
     }
 
     fn delta(&mut self, out: &mut Vec<u8>, field: &[u8], text: &str) {
@@ -119,16 +156,38 @@ impl Chunks {
             out.extend(br#""role":"assistant","#);
         }
         out.extend(field);
-        write_json(out, text);
+        json::write(out, text);
         out.extend(b"},\"finish_reason\":null}]}\n\n");
+    }
+
+    fn plain(&self, out: &mut Vec<u8>, text: &str, finish_reason: Option<&str>) {
+        out.extend(&self.head);
+        out.extend(br#"{"index":0,"text":"#);
+        json::write(out, text);
+        out.extend(br#","logprobs":null,"finish_reason":"#);
+        json::write(out, &finish_reason);
+        out.extend(b"}]}\n\n");
+    }
+
+    fn stop(&mut self, out: &mut Vec<u8>) {
+        if self.api == Api::Completions {
+            return self.plain(out, "", Some("stop"));
+        }
+        if !self.role_sent {
+            self.text(out, Text::Answer(""));
+        }
+        out.extend(&self.head);
+        out.extend(b"{\"index\":0,\"delta\":{},\"finish_reason\":\"stop\"}]}\n\n");
     }
 }
 
 impl Frames for Chunks {
     fn text(&mut self, out: &mut Vec<u8>, text: Text<'_>) {
-        match text {
-            Text::Answer(text) => self.delta(out, br#""content":"#, text),
-            Text::Progress(text) => self.delta(out, br#""reasoning_content":"#, text),
+        match (self.api, text) {
+            (Api::Chat, Text::Answer(text)) => self.delta(out, br#""content":"#, text),
+            (Api::Chat, Text::Progress(text)) => self.delta(out, br#""reasoning_content":"#, text),
+            (Api::Completions, Text::Answer(text)) => self.plain(out, text, None),
+            (Api::Completions, Text::Progress(_)) => {}
         }
     }
 
@@ -138,24 +197,19 @@ impl Frames for Chunks {
         out.extend(b"]}\n\n");
     }
 
-    fn end(&mut self, out: &mut Vec<u8>, end: Result<Usage, Error>) {
+    fn end(&mut self, out: &mut Vec<u8>, end: Result<Usage, Error>, _: &Reply) {
         match end {
             Ok(usage) => {
-                if !self.role_sent {
-                    self.text(out, Text::Answer(""));
-                }
-                out.extend(&self.head);
-                out.extend(b"{\"index\":0,\"delta\":{},\"finish_reason\":\"stop\"}]}\n\n");
+                self.stop(out);
                 if self.include_usage {
                     out.extend(&self.head);
-                    out.extend(br#"],"usage":"#);
-                    write_json(out, &WireUsage::from(usage));
-                    out.extend(b"}\n\n");
+                    write_usage(out, usage);
+                    out.extend(b"\n\n");
                 }
             }
             Err(error) => {
                 out.extend(b"data: ");
-                write_json(out, &error_json(&error));
+                json::write(out, &error_json(&error));
                 out.extend(b"\n\n");
             }
         }

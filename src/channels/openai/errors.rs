@@ -11,6 +11,7 @@ fn status(code: Code) -> StatusCode {
     match code {
         Code::InvalidRequest | Code::AgentRejected => StatusCode::BAD_REQUEST,
         Code::ModelNotFound | Code::NotFound => StatusCode::NOT_FOUND,
+        Code::IdempotencyConflict => StatusCode::CONFLICT,
         Code::RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         Code::AgentUnreachable | Code::AgentFailed | Code::AgentProtocolError => {
             StatusCode::BAD_GATEWAY
@@ -30,7 +31,7 @@ pub fn error_json(error: &Error) -> Value {
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let mut response = (status(self.code), Json(error_json(&self))).into_response();
-        if self.delivered {
+        if self.delivered || self.code == Code::IdempotencyConflict {
             // The OpenAI SDKs would otherwise run the turn three times.
             response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
         }

@@ -1,9 +1,11 @@
-//! What a request says about its conversation and its end user.
+//! What a request says about its conversation, its end user and its earlier attempts.
 
 use axum::http::HeaderMap;
+use axum::http::request::Parts;
 use serde_json::Value;
 
-use crate::turn::{Error, SessionHint};
+use crate::digest::Digest;
+use crate::turn::{Error, Repeat, SessionHint};
 
 const SESSION_HEADERS: [&str; 2] = ["x-session-id", "x-conversation-id"];
 const CHAT_HEADERS: [&str; 2] = ["x-openwebui-chat-id", "x-chat-id"];
@@ -33,7 +35,25 @@ pub fn end_user(headers: &HeaderMap, fields: [&Value; 2]) -> Result<Option<Strin
     Ok(from_headers(headers, USER_HEADERS)?.or_else(|| fields.into_iter().find_map(from_body)))
 }
 
-fn from_headers(headers: &HeaderMap, names: [&str; 2]) -> Result<Option<String>, Error> {
+/// How to tell that this request, with this `body`, has been made before.
+pub fn repeat(head: &Parts, body: &[u8]) -> Result<Repeat, Error> {
+    let request = || {
+        let names = SESSION_HEADERS.iter().chain(&CHAT_HEADERS).chain(&USER_HEADERS);
+        let values = names.map(|name| head.headers.get(*name).map_or(&[][..], |id| id.as_bytes()));
+        Digest::of(values.chain([head.uri.path().as_bytes(), body]))
+    };
+    if let Some(key) = from_headers(&head.headers, ["idempotency-key"])? {
+        return Ok(Repeat::Key { key, request: request() });
+    }
+    let count = from_headers(&head.headers, ["x-stainless-retry-count"])?;
+    let number = count.and_then(|count| count.parse().ok());
+    Ok(number.map_or(Repeat::Unknown, |number| Repeat::Attempt { number, request: request() }))
+}
+
+pub fn from_headers<const N: usize>(
+    headers: &HeaderMap,
+    names: [&str; N],
+) -> Result<Option<String>, Error> {
     for name in names {
         let Some(value) = headers.get(name) else { continue };
         let text = std::str::from_utf8(value.as_bytes())

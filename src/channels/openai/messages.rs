@@ -1,4 +1,4 @@
-//! OpenAI's chat messages, as the core's.
+//! OpenAI's messages and their content, as the core's.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -16,7 +16,7 @@ pub struct ChatMessage {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum WireRole {
+pub enum WireRole {
     System,
     Developer,
     User,
@@ -26,7 +26,17 @@ enum WireRole {
 }
 
 pub fn convert(wire: Vec<ChatMessage>) -> Result<Vec<Message>, Error> {
-    let messages: Vec<_> = wire.into_iter().enumerate().map(message).collect::<Result<_, _>>()?;
+    let message = |(at, wire): (usize, ChatMessage)| {
+        let mut parts = content(wire.content, || format!("messages[{at}].content"))?;
+        let calls = wire.tool_calls.into_iter().flatten();
+        parts.extend(calls.map(|call| Part::Data(json!({ "tool_call": call["function"] }))));
+        Ok(Message { role: wire.role.into(), parts })
+    };
+    wire.into_iter().enumerate().map(message).collect()
+}
+
+/// Checks that there is something to answer. `param` is the field that the messages came from.
+pub fn check(messages: &[Message], param: &str) -> Result<(), Error> {
     // An empty assistant message at the end is a blank to fill in, and says nothing.
     let speaks = |message: &&Message| match message.role {
         Role::System => false,
@@ -34,41 +44,38 @@ pub fn convert(wire: Vec<ChatMessage>) -> Result<Vec<Message>, Error> {
         Role::User | Role::Tool => true,
     };
     let problem = match messages.iter().rfind(speaks) {
-        _ if messages.is_empty() => "`messages` is empty. Send at least one user message.",
-        None => "`messages` holds no user message.",
-        Some(last) if last.is_blank() => "The last message in `messages` is empty.",
-        Some(_) => return Ok(messages),
+        _ if messages.is_empty() => format!("`{param}` is empty. Send at least one user message."),
+        None => format!("`{param}` holds no user message."),
+        Some(last) if last.is_blank() => format!("The last message in `{param}` is empty."),
+        Some(_) => return Ok(()),
     };
-    Err(Error::invalid("messages", problem))
+    Err(Error::invalid(param, problem))
 }
 
-fn message((at, wire): (usize, ChatMessage)) -> Result<Message, Error> {
-    let role = match wire.role {
-        WireRole::System | WireRole::Developer => Role::System,
-        WireRole::User => Role::User,
-        WireRole::Assistant => Role::Assistant,
-        WireRole::Tool | WireRole::Function => Role::Tool,
-    };
-    let mut parts = content(wire.content).map_err(|(place, why)| {
-        let param = format!("messages[{at}].content{place}");
-        Error::invalid(&param, format!("`{param}` {why}."))
-    })?;
-    let calls = wire.tool_calls.into_iter().flatten();
-    parts.extend(calls.map(|call| Part::Data(json!({ "tool_call": call["function"] }))));
-    Ok(Message { role, parts })
+impl From<WireRole> for Role {
+    fn from(role: WireRole) -> Self {
+        match role {
+            WireRole::System | WireRole::Developer => Self::System,
+            WireRole::User => Self::User,
+            WireRole::Assistant => Self::Assistant,
+            WireRole::Tool | WireRole::Function => Self::Tool,
+        }
+    }
 }
 
-/// An error has the place within the content, and what is wrong there.
-fn content(content: Value) -> Result<Vec<Part>, (String, String)> {
+/// A message's content, in the form of either API. `param` names its place in the request.
+pub fn content(content: Value, param: impl Fn() -> String) -> Result<Vec<Part>, Error> {
+    let invalid = |param: String, why: &str| Error::invalid(&param, format!("`{param}` {why}."));
     match content {
         Value::Null => Ok(Vec::new()),
         Value::String(text) => Ok(vec![Part::Text(text)]),
         Value::Array(parts) => {
-            let placed =
-                |(at, each)| part(each).map_err(|why| (format!("[{at}]"), why)).transpose();
+            let placed = |(at, each)| {
+                part(each).map_err(|why| invalid(format!("{}[{at}]", param()), &why)).transpose()
+            };
             parts.into_iter().enumerate().filter_map(placed).collect()
         }
-        _ => Err((String::new(), "must be a string or an array of parts".into())),
+        _ => Err(invalid(param(), "must be a string or an array of parts")),
     }
 }
 
@@ -81,12 +88,18 @@ fn part(mut wire: Value) -> Result<Option<Part>, String> {
         take(&mut wire, pointer).ok_or(format!("has no `{}`", pointer[1..].replace('/', ".")))
     };
     Ok(Some(match kind.as_str() {
-        "text" | "" => Part::Text(field("/text")?),
+        "text" | "input_text" | "output_text" | "" => Part::Text(field("/text")?),
         "refusal" => Part::Text(field("/refusal")?),
         "reasoning" | "thinking" => return Ok(None),
-        "image_url" => {
-            let url = field("/image_url").or_else(|_| field("/image_url/url"))?;
-            Part::File(by_url(url, None)?)
+        "image_url" | "input_image" => {
+            Part::File(by_url(field("/image_url/url").or_else(|_| field("/image_url"))?, None)?)
+        }
+        "input_file" => {
+            let name = field("/filename").ok();
+            Part::File(match field("/file_url") {
+                Ok(url) => by_url(url, name)?,
+                Err(_) => inline(field("/file_data").map_err(no_file_ids)?, name)?,
+            })
         }
         "input_audio" => {
             let media_type = Some(match field("/input_audio/format")?.as_str() {
@@ -96,12 +109,15 @@ fn part(mut wire: Value) -> Result<Option<Part>, String> {
             Part::File(File { media_type, ..inline(field("/input_audio/data")?, None)? })
         }
         "file" => {
-            let data =
-                field("/file/file_data").map_err(|why| why + "; a `file_id` cannot be used")?;
+            let data = field("/file/file_data").map_err(no_file_ids)?;
             Part::File(inline(data, field("/file/filename").ok())?)
         }
         other => return Err(format!("has the type '{other:.50}', which an agent cannot be sent")),
     }))
+}
+
+fn no_file_ids(why: String) -> String {
+    why + "; the gateway stores no files, so a `file_id` cannot be used"
 }
 
 fn take(value: &mut Value, pointer: &str) -> Option<String> {

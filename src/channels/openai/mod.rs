@@ -1,12 +1,15 @@
-//! The OpenAI API.
+//! The OpenAI API. Chat, completions and Responses are thin translations over one pipeline.
 
+mod ask;
 mod body;
 mod chat;
+mod chores;
 mod errors;
 mod identity;
 mod messages;
 mod models;
 mod respond;
+mod responses;
 
 use std::sync::Arc;
 
@@ -17,14 +20,12 @@ use crate::gateway::Gateway;
 
 pub fn routes() -> Router<Arc<Gateway>> {
     Router::new()
-        .route("/v1/chat/completions", post(chat::complete))
+        .route("/v1/chat/completions", post(chat::chat))
+        .route("/v1/completions", post(chat::complete))
+        .merge(responses::routes())
         .route("/v1/models", get(models::list))
         .route("/v1/models/{*id}", get(models::retrieve))
         .route("/health", get(models::health))
         .fallback(errors::no_route)
         .method_not_allowed_fallback(errors::wrong_method)
-}
-
-fn unix_now() -> u64 {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs())
 }

@@ -9,13 +9,13 @@ use serde_json::{Value, json};
 
 use crate::agents::Agent;
 use crate::gateway::Gateway;
-use crate::turn::Error;
+use crate::turn::{Error, unix_now};
 
 /// Cards have no date, and clients want one that stays the same.
-static CREATED: LazyLock<u64> = LazyLock::new(super::unix_now);
+static CREATED: LazyLock<u64> = LazyLock::new(unix_now);
 
 pub async fn list(State(gateway): State<Arc<Gateway>>) -> Json<Value> {
-    let models: Vec<_> = gateway.directory.all().iter().map(|agent| model(agent)).collect();
+    let models: Vec<_> = gateway.directory.offered().map(|agent| model(agent)).collect();
     Json(json!({"object": "list", "data": models}))
 }
 
@@ -28,7 +28,7 @@ pub async fn retrieve(
 }
 
 pub async fn health(State(gateway): State<Arc<Gateway>>) -> Json<Value> {
-    let names: Vec<_> = gateway.directory.all().iter().map(|agent| &agent.config.name).collect();
+    let names: Vec<_> = gateway.directory.offered().map(|agent| &agent.label).collect();
     Json(json!({"status": "ok", "agents": names}))
 }
 
@@ -39,8 +39,8 @@ fn model(agent: &Agent) -> Value {
         "object": "model",
         "created": *CREATED,
         "owned_by": "vystak",
-        "name": agent.config.name,
+        "name": agent.label,
         "root": id,
-        "description": agent.remote.card().and_then(|card| card.description.clone()),
+        "description": agent.remote.description(),
     })
 }

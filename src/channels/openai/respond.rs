@@ -7,7 +7,6 @@ use axum::body::Body;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::http::{HeaderName, HeaderValue};
 use axum::response::{IntoResponse, Response};
-use serde::Serialize;
 use tokio::time::timeout;
 
 use crate::turn::{Completed, Error, Reply, Text, Usage};
@@ -16,7 +15,7 @@ use crate::turn::{Completed, Error, Reply, Text, Usage};
 pub trait Frames: Send + 'static {
     fn text(&mut self, out: &mut Vec<u8>, text: Text<'_>);
     fn keep_alive(&mut self, out: &mut Vec<u8>);
-    fn end(&mut self, out: &mut Vec<u8>, end: Result<Usage, Error>);
+    fn end(&mut self, out: &mut Vec<u8>, end: Result<Usage, Error>, reply: &Reply);
 }
 
 pub async fn whole<R: IntoResponse>(
@@ -27,12 +26,21 @@ pub async fn whole<R: IntoResponse>(
     with_session(result.into_response(), &reply)
 }
 
-/// The headers wait for the first piece, so that an early failure gets a real status.
-pub async fn stream(mut reply: Reply, frames: impl Frames, keep_alive: Duration) -> Response {
-    let _ = timeout(keep_alive, reply.ready()).await;
-    if let Some(error) = reply.early_failure() {
-        return with_session(error.into_response(), &reply);
+/// The headers wait for the first piece, so that an early failure gets a real status, unless
+/// the caller needs the first frame `at_once`.
+pub async fn stream(
+    mut reply: Reply,
+    frames: impl Frames,
+    keep_alive: Duration,
+    at_once: bool,
+) -> Response {
+    if !at_once {
+        let _ = timeout(keep_alive, reply.ready()).await;
+        if let Some(error) = reply.early_failure() {
+            return with_session(error.into_response(), &reply);
+        }
     }
+    reply.placed().await;
     let headers = [
         (CONTENT_TYPE, HeaderValue::from_static("text/event-stream")),
         (CACHE_CONTROL, HeaderValue::from_static("no-cache, no-transform")),
@@ -49,7 +57,7 @@ pub async fn stream(mut reply: Reply, frames: impl Frames, keep_alive: Duration)
             let end = reply.read(|text| frames.text(&mut out, text));
             let goes_on = end.is_none();
             match end {
-                Some(end) => frames.end(&mut out, end),
+                Some(end) => frames.end(&mut out, end, &reply),
                 None if out.is_empty() => frames.keep_alive(&mut out),
                 None => {}
             }
@@ -59,7 +67,7 @@ pub async fn stream(mut reply: Reply, frames: impl Frames, keep_alive: Duration)
     response
 }
 
-fn with_session(mut response: Response, reply: &Reply) -> Response {
+pub fn with_session(mut response: Response, reply: &Reply) -> Response {
     if let Some(session) = reply.session()
         && let Ok(id) = HeaderValue::from_bytes(session.id.as_bytes())
     {
@@ -68,9 +76,4 @@ fn with_session(mut response: Response, reply: &Reply) -> Response {
         headers.insert("x-session-source", HeaderValue::from_static(session.source.as_str()));
     }
     response
-}
-
-pub fn write_json(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
-    // Only maps with string keys are written, and a `Vec` takes every write.
-    let _ = serde_json::to_writer(out, value);
 }

@@ -11,6 +11,9 @@
 //! | `flood` | streams chunks for as long as they are read |
 //! | `http N` | answers with that HTTP status and a page of HTML |
 //! | `context ID` | answers in that context |
+//! | `think` | says "thought" between the progress notes "before" and "after" |
+//! | `tokens` | says "ha", "ha" as working messages, then "haha" |
+//! | `data` | answers with one data part |
 //! | `empty` | completes without a word |
 //! | anything else | says "echo: ..." |
 
@@ -57,6 +60,15 @@ impl Call {
     pub fn texts(&self) -> Vec<&str> {
         let parts = self.params["message"]["parts"].as_array().unwrap();
         parts.iter().filter_map(|part| part["text"].as_str()).collect()
+    }
+
+    /// The lines of the history that the message brings.
+    pub fn history(&self) -> Vec<&str> {
+        let part = self.texts().into_iter().find(|text| text.starts_with("[Earlier turns"));
+        part.unwrap_or_default()
+            .lines()
+            .filter(|line| !line.starts_with('[') && !line.is_empty())
+            .collect()
     }
 
     pub fn session(&self) -> &str {
@@ -220,7 +232,11 @@ fn status(state: &str) -> Value {
         "failed" | "rejected" => "on purpose",
         _ => return json!({ "state": state }),
     };
-    json!({"state": state, "message": {"role": "agent", "parts": [{"text": text}]}})
+    said(state, text)["status"].take()
+}
+
+fn said(state: &str, text: &str) -> Value {
+    json!({"status": {"state": state, "message": {"role": "agent", "parts": [{"text": text}]}}})
 }
 
 struct Task {
@@ -258,6 +274,17 @@ impl Task {
                     self.shared.flooded.fetch_add(chunk.len(), Ordering::SeqCst);
                 }
             }
+            "think" => {
+                self.event(said("working", "before")).await;
+                self.chunk("thought").await;
+                self.event(said("working", "after")).await;
+            }
+            "tokens" => {
+                for (state, text) in [("working", "ha"), ("working", "ha"), ("completed", "haha")] {
+                    self.event(said(state, text)).await;
+                }
+            }
+            "data" => self.event(json!({"artifact": {"parts": [{"data": {"n": 1}}]}})).await,
             "empty" => {}
             _ => {
                 self.chunk("echo: ").await;

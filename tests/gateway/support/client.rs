@@ -100,6 +100,16 @@ impl Gateway {
         self.http.post(format!("{}{path}", self.url)).body(body.to_string())
     }
 
+    pub fn delete(&self, path: &str) -> RequestBuilder {
+        self.http.delete(format!("{}{path}", self.url))
+    }
+
+    /// `POST /v1/responses` for the agent `a`.
+    pub async fn respond(&self, mut body: Value) -> Reply {
+        body["model"] = json!("a");
+        Reply::of(self.post("/v1/responses", &body)).await
+    }
+
     /// One turn of a new conversation.
     pub async fn ask(&self, model: &str, text: &str, stream: bool) -> Reply {
         Chat { model: model.into(), stream, ..Chat::default() }.say(self, text).await

@@ -13,25 +13,26 @@ pub struct Gateway {
     pub dir: TempDir,
     pub http: reqwest::Client,
     child: Child,
-    args: Vec<String>,
+    command: Command,
 }
 
 impl Gateway {
     pub fn serve(config: &str) -> Self {
         let dir = tempfile::tempdir().unwrap();
         std::fs::write(dir.path().join("vystak.yaml"), config).unwrap();
-        Self::start_in(dir, &["serve"])
+        Self::start_in(dir, &["serve"], &[])
     }
 
     pub fn start(args: &[&str]) -> Self {
-        Self::start_in(tempfile::tempdir().unwrap(), args)
+        Self::start_in(tempfile::tempdir().unwrap(), args, &[])
     }
 
-    fn start_in(dir: TempDir, args: &[&str]) -> Self {
-        let args: Vec<_> = args.iter().map(|arg| arg.to_string()).collect();
-        let (child, url, banner) = spawn(dir.path(), &args);
+    pub fn start_in(dir: TempDir, args: &[&str], env: &[(&str, &str)]) -> Self {
+        let mut command = Self::command(dir.path());
+        command.args(args).envs(env.iter().copied());
+        let (child, url, banner) = spawn(dir.path(), &mut command);
         let http = reqwest::Client::builder().no_proxy().build().unwrap();
-        Self { url, banner, dir, http, child, args }
+        Self { url, banner, dir, http, child, command }
     }
 
     /// The binary, set to run in `dir` on a free port.
@@ -46,7 +47,7 @@ impl Gateway {
     pub fn crash_and_restart(&mut self) {
         self.child.kill().unwrap();
         self.child.wait().unwrap();
-        (self.child, self.url, self.banner) = spawn(self.dir.path(), &self.args);
+        (self.child, self.url, self.banner) = spawn(self.dir.path(), &mut self.command);
     }
 
     pub fn log(&self) -> String {
@@ -54,10 +55,9 @@ impl Gateway {
     }
 }
 
-fn spawn(dir: &Path, args: &[String]) -> (Child, String, String) {
+fn spawn(dir: &Path, command: &mut Command) -> (Child, String, String) {
     let log = File::options().create(true).append(true).open(dir.join("log")).unwrap();
-    let mut child =
-        Gateway::command(dir).args(args).stdout(Stdio::piped()).stderr(log).spawn().unwrap();
+    let mut child = command.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
     let mut stdout = BufReader::new(child.stdout.take().unwrap());
     let mut banner = String::new();
     while !banner.contains("curl") {

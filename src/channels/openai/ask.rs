@@ -1,0 +1,107 @@
+//! What a request for a turn has, whichever API it uses.
+
+use std::sync::Arc;
+
+use axum::extract::Request;
+use serde_json::{Map, Value};
+
+use super::body::{self, Fields};
+use super::{chores, identity, messages};
+use crate::gateway::Gateway;
+use crate::turn::{Error, Message, Reading, Reply, SessionHint, Ticket, Turn};
+
+/// These reach the agent under `metadata.openai`, as they were sent.
+const PASSED_ON: [&str; 16] = [
+    "temperature",
+    "top_p",
+    "max_tokens",
+    "max_completion_tokens",
+    "max_output_tokens",
+    "stop",
+    "seed",
+    "frequency_penalty",
+    "presence_penalty",
+    "logit_bias",
+    "reasoning_effort",
+    "reasoning",
+    "verbosity",
+    "top_k",
+    "response_format",
+    "metadata",
+];
+
+pub struct Ask {
+    pub turn: Turn,
+    /// The `X-Task` header, by which a chat UI marks its chores.
+    task: Option<String>,
+}
+
+impl Ask {
+    pub async fn read(gateway: &Gateway, request: Request) -> Result<(Self, Fields), Error> {
+        let (head, body) = request.into_parts();
+        let body = body::read(body, gateway.config.limits.body).await?;
+        let fields = Fields::parse(&body)?;
+        if fields.get::<u64>("n")?.is_some_and(|n| n > 1) {
+            return Err(Error::invalid("n", "`n` must be 1: an agent's turn is run once."));
+        }
+        let mut parameters = Map::new();
+        for name in PASSED_ON {
+            parameters.extend(fields.get::<Value>(name)?.map(|value| (name.to_owned(), value)));
+        }
+        if let Some(format) = as_response_format(fields.value("text")?) {
+            parameters.insert("response_format".into(), format);
+        }
+        let parameters = Value::Object(parameters);
+        let format = parameters["response_format"]["type"].as_str();
+        let users = [&fields.value("safety_identifier")?, &fields.value("user")?];
+        let mut turn = Turn {
+            ticket: Ticket::new(),
+            agent: fields.require("model")?,
+            session: identity::session_hint(&head.headers, &parameters["metadata"])?,
+            end_user: identity::end_user(&head.headers, users)?,
+            messages: Vec::new(),
+            metadata: Map::new(),
+            reading: Reading {
+                live: fields.flag("stream")?,
+                json: format.is_some_and(|format| format.starts_with("json")),
+            },
+            repeat: identity::repeat(&head, &body)?,
+            detached: false,
+            on_end: None,
+        };
+        if parameters.as_object().is_some_and(|given| !given.is_empty()) {
+            turn.metadata.insert("openai".into(), parameters);
+        }
+        let task = identity::from_headers(&head.headers, ["x-task"])?;
+        Ok((Self { turn, task }, fields))
+    }
+
+    /// `param` is the field that the messages came from.
+    pub async fn start(
+        self,
+        gateway: &Arc<Gateway>,
+        messages: Vec<Message>,
+        param: &str,
+    ) -> Result<Reply, Error> {
+        messages::check(&messages, param)?;
+        let mut turn = Turn { messages, ..self.turn };
+        if let Some(chore) = chores::recognise(self.task.as_deref(), &turn.messages) {
+            turn.session = SessionHint::Throwaway;
+            if gateway.config.background_agent.is_none() {
+                let answer = chore.answer(&turn.messages, turn.reading.json);
+                return gateway.answer_directly(turn, answer).await;
+            }
+        }
+        gateway.start(turn).await
+    }
+}
+
+/// The Responses API's `text.format`, as chat says it, so that agents need know only one form.
+fn as_response_format(mut text: Value) -> Option<Value> {
+    let mut format = std::mem::take(text.get_mut("format")?.as_object_mut()?);
+    let kind = format.shift_remove("type")?;
+    Some(match kind.as_str() {
+        Some("json_schema") => serde_json::json!({"type": kind, "json_schema": format}),
+        _ => serde_json::json!({ "type": kind }),
+    })
+}

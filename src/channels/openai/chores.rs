@@ -1,0 +1,116 @@
+//! Requests that a chat UI makes for itself: titles, tags, follow-ups and search queries.
+//!
+//! They carry the chat's ids and quote its messages, and an agent would act on what it reads in
+//! them. So they are kept out of the chat's session, and by default answered here.
+
+use serde_json::json;
+
+use crate::turn::{Message, Role};
+
+const TITLE_WORDS: usize = 8;
+const TITLE_CHARS: usize = 60;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Chore {
+    JsonTitle,
+    PlainTitle,
+    ImagePrompt,
+    Summary,
+    Fixed(&'static str),
+}
+
+/// Open WebUI's task names, how the line after `### Task:` starts, and the answer.
+const OPEN_WEBUI: [(&str, &[&str], Chore); 9] = [
+    (
+        "title_generation",
+        &["Generate a concise title", "Generate a concise, 3-5 word title"],
+        Chore::JsonTitle,
+    ),
+    ("tags_generation", &["Generate 1-3 broad tags"], Chore::Fixed(r#"{"tags":[]}"#)),
+    (
+        "follow_up_generation",
+        &["Predict 3-5 useful messages", "Suggest 3-5 relevant follow-up"],
+        Chore::Fixed(r#"{"follow_ups":[]}"#),
+    ),
+    ("query_generation", &["Analyze the chat history"], Chore::Fixed(r#"{"queries":[]}"#)),
+    ("image_prompt_generation", &["Generate a detailed prompt"], Chore::ImagePrompt),
+    (
+        "autocomplete_generation",
+        &["You are an autocompletion system"],
+        Chore::Fixed(r#"{"text":""}"#),
+    ),
+    ("context_compaction", &["Summarize the conversation history"], Chore::Summary),
+    ("function_calling", &[], Chore::Fixed(r#"{"tool_calls":[]}"#)),
+    ("emoji_generation", &[], Chore::Fixed("🙂")),
+];
+
+pub fn recognise(task: Option<&str>, messages: &[Message]) -> Option<Chore> {
+    let Some(task) = task else { return by_prompt(messages) };
+    let named = OPEN_WEBUI.iter().find(|(name, ..)| *name == task).map(|(.., chore)| *chore);
+    let by_name = if task.contains("title") { Chore::PlainTitle } else { Chore::Fixed("") };
+    named.or_else(|| by_prompt(messages)).or(Some(by_name))
+}
+
+fn by_prompt(messages: &[Message]) -> Option<Chore> {
+    let (system, user) = match messages {
+        [user] => (None, user),
+        [system, user] if system.role == Role::System => (Some(system.joined_text()), user),
+        _ => return None,
+    };
+    let text = user.joined_text();
+    let text = text.trim_start();
+    // People write these two openings too, to ask for a real summary.
+    let wants_title = |text: &str| text.lines().take(4).any(|line| line.contains("title"));
+    let lobe_chat = |text: &str| {
+        text.starts_with("You are a professional conversation summarizer") && wants_title(text)
+    };
+    if system.is_some_and(|text| lobe_chat(&text))
+        || text.starts_with("Provide a concise, 5-word-or-less title")
+    {
+        return Some(Chore::PlainTitle);
+    }
+    if text.starts_with("Analyze this conversation and provide:") && wants_title(text) {
+        return Some(Chore::JsonTitle);
+    }
+    let task = text.strip_prefix("### Task:")?.trim_start();
+    let found =
+        OPEN_WEBUI.iter().find(|(_, starts, _)| starts.iter().any(|start| task.starts_with(start)));
+    found.map(|(.., chore)| *chore)
+}
+
+impl Chore {
+    pub fn answer(self, messages: &[Message], wants_json: bool) -> String {
+        let prompt = messages.last().map(Message::joined_text).unwrap_or_default();
+        match self {
+            Self::PlainTitle if !wants_json => title(&prompt),
+            Self::PlainTitle | Self::JsonTitle => json!({ "title": title(&prompt) }).to_string(),
+            Self::ImagePrompt => {
+                json!({ "prompt": user_lines(&prompt).last().unwrap_or_default() }).to_string()
+            }
+            // The UI drops the messages that it has had summarised, so they are given back whole.
+            Self::Summary => {
+                let old =
+                    prompt.split_once("### Previous Summary:").map_or(&*prompt, |(_, old)| old);
+                old.split("### Recent Messages").next().unwrap_or(old).trim().to_owned()
+            }
+            Self::Fixed(answer) => answer.into(),
+        }
+    }
+}
+
+fn title(prompt: &str) -> String {
+    let words = user_lines(prompt).next().unwrap_or("New chat").split_whitespace();
+    words.take(TITLE_WORDS).collect::<Vec<_>>().join(" ").chars().take(TITLE_CHARS).collect()
+}
+
+/// The first line of each user message that the prompt quotes.
+fn user_lines(prompt: &str) -> impl Iterator<Item = &str> {
+    let quoted = prompt.rsplit_once("<chat_history>").map_or(prompt, |(_, quoted)| quoted);
+    let mut lines = quoted.lines().map(str::trim).filter(|line| !line.is_empty());
+    std::iter::from_fn(move || {
+        let labels = ["USER:", "User:", "user:", "<user>"];
+        let said =
+            lines.find_map(|line| labels.iter().find_map(|label| line.strip_prefix(label)))?;
+        if said.is_empty() { lines.next() } else { Some(said.trim()) }
+    })
+}

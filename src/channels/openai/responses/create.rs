@@ -1,0 +1,147 @@
+//! `POST /v1/responses`: finds what a turn builds on, runs it, and stores how it went.
+
+use axum::Json;
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use serde_json::Value;
+
+use super::events::Events;
+use super::stored::{Shelf, StoredResponse, not_found, weight};
+use super::{Shared, current, items, object};
+use crate::channels::openai::ask::Ask;
+use crate::channels::openai::body::Fields;
+use crate::channels::openai::respond;
+use crate::store::Expect;
+use crate::turn::{Code, Ended, Error, Message, Role, SessionHint};
+
+pub async fn create(State(gateway): Shared, request: Request) -> Result<Response, Error> {
+    let (mut ask, fields) = Ask::read(&gateway, request).await?;
+    let shelf = Shelf::of(&gateway);
+    let (store, background) = (fields.get("store")? != Some(false), fields.flag("background")?);
+    if background && !store {
+        return Err(Error::invalid("store", "A `background` response must be stored."));
+    }
+    let (ticket, live) = (ask.turn.ticket, ask.turn.reading.live);
+    let mut input = items::read(&shelf, fields.value("input")?, "input").await?;
+    items::number(&mut input, ticket.id, 0);
+    let conversation = conversation_id(&fields)?;
+    let earlier = match (fields.get::<String>("previous_response_id")?, &conversation) {
+        (Some(_), Some(_)) => {
+            let message = "`previous_response_id` and `conversation` cannot be used together.";
+            return Err(Error::invalid("conversation", message));
+        }
+        (Some(id), None) => chain(&shelf, &id, &mut ask.turn.session).await?,
+        (None, Some(id)) => {
+            let stored = shelf.conversation(id).await?;
+            shelf.check_room(&stored.items, &input)?;
+            ask.turn.session = SessionHint::Stored(stored.session);
+            stored.items
+        }
+        (None, None) => Vec::new(),
+    };
+    if input.is_empty() && conversation.is_none() {
+        return Err(Error::invalid("input", "`input` is missing or empty."));
+    }
+    let instructions = fields.get::<String>("instructions")?;
+    let mut messages = Vec::from_iter(instructions.map(|text| Message::text(Role::System, text)));
+    for item in earlier.into_iter().chain(input.iter().cloned()) {
+        messages.extend(items::message(item, || "input".into())?);
+    }
+    let mut object = object::new(&fields, conversation.as_deref(), store)?;
+    drop(fields);
+    object::identify(&mut object, ticket);
+    let id = object["id"].as_str().unwrap_or_default().to_owned();
+    let response =
+        StoredResponse { ticket, object: object.clone(), input, session: None, renewed: None };
+    if background {
+        shelf.put_response(&response, Expect::Absent).await?;
+    }
+    ask.turn.detached = background;
+    let keeper = shelf.clone();
+    ask.turn.on_end = Some(Box::new(move |ended| Box::pin(record(keeper, response, ended))));
+
+    let started = ask.start(&gateway, messages, "input").await;
+    // The request was refused, or repeats an earlier one.
+    if background && !started.as_ref().is_ok_and(|reply| reply.ticket() == ticket) {
+        shelf.delete(&id).await?;
+    }
+    let mut reply = started?;
+    let ticket = reply.ticket();
+    object::identify(&mut object, ticket);
+    Ok(if live {
+        let events = Events::new(object, ticket);
+        respond::stream(reply, events, gateway.config.keep_alive, background).await
+    } else if background {
+        reply.placed().await;
+        reply.mark_collected();
+        let object = current(&gateway, object["id"].as_str().unwrap_or_default()).await;
+        respond::with_session(object.into_response(), &reply)
+    } else {
+        respond::whole(reply, |completed| {
+            object::complete(&mut object, ticket, &completed);
+            Json(object)
+        })
+        .await
+    })
+}
+
+fn conversation_id(fields: &Fields) -> Result<Option<String>, Error> {
+    let given = fields.value("conversation")?;
+    match given.as_str().or(given["id"].as_str()) {
+        None if !given.is_null() => Err(Error::invalid(
+            "conversation",
+            "`conversation` must be an id, or an object with `id`.",
+        )),
+        id => Ok(id.map(str::to_owned)),
+    }
+}
+
+/// The items of a response and of those before it, oldest first. Where one has gone, or the
+/// chain is too long, the rest is a window, which still matches its session.
+async fn chain(shelf: &Shelf, id: &str, hint: &mut SessionHint) -> Result<Vec<Value>, Error> {
+    let param = Some("previous_response_id".to_owned());
+    let last = shelf.build_on(id).await?.ok_or(Error { param, ..not_found("response", id) })?;
+    if last.object["status"] == object::IN_PROGRESS {
+        let message = "That response has not ended. Wait for it, or cancel it.";
+        return Err(Error::invalid("previous_response_id", message));
+    }
+    *hint = SessionHint::After(last.session.clone().unwrap_or_default());
+    let (mut newest_first, mut bytes, mut next) = (Vec::new(), 0, Some(last));
+    while let Some(response) = next.take() {
+        let previous = response.object["previous_response_id"].as_str().map(str::to_owned);
+        let items = object::all_items(response);
+        bytes += weight(&items);
+        newest_first.extend(items.into_iter().rev());
+        if let Some(previous) = previous.filter(|_| shelf.fits(newest_first.len(), bytes)) {
+            next = shelf.build_on(&previous).await?;
+        }
+    }
+    newest_first.reverse();
+    Ok(newest_first)
+}
+
+async fn record(shelf: Shelf, mut response: StoredResponse, ended: Ended) -> Result<(), Error> {
+    let object = &mut response.object;
+    match &ended.result {
+        Ok(completed) => object::complete(object, response.ticket, completed),
+        Err(_) if ended.cancelled => object["status"] = "cancelled".into(),
+        Err(error) => object::fail(object, error),
+    }
+    let reached_agent = ended.result.as_ref().map_or_else(|error| error.delivered, |_| true);
+    if let Some(id) = object["conversation"]["id"].as_str().filter(|_| reached_agent) {
+        let output = object["output"].as_array().into_iter().flatten();
+        let added = shelf.change(id, |conversation| {
+            conversation.items.extend(response.input.iter().chain(output.clone()).cloned());
+            Ok(())
+        });
+        // The conversation may have been deleted meanwhile; the answer stands all the same.
+        added
+            .await
+            .or_else(|error| if error.code == Code::NotFound { Ok(()) } else { Err(error) })?;
+    }
+    if object["store"] == true && (reached_agent || object["background"] == true) {
+        response.session = ended.session.map(|session| session.id);
+        shelf.put_response(&response, Expect::Anything).await?;
+    }
+    Ok(())
+}

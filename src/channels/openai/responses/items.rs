@@ -1,0 +1,159 @@
+//! The items of responses and conversations: their stored form, their messages, and their pages.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::stored::{MOST_ITEMS, Shelf, not_found, uuid_in, weight};
+use crate::channels::openai::messages::{WireRole, content};
+use crate::turn::{Code, Error, Message, Part, Role};
+
+const DEFAULT_PAGE: usize = 20;
+const LARGEST_PAGE: usize = 100;
+
+/// Checks the items of the field `param`, and brings them into their full form, with references
+/// replaced by what they point to.
+pub async fn read(shelf: &Shelf, given: Value, param: &str) -> Result<Vec<Value>, Error> {
+    let given = match given {
+        Value::Null => Vec::new(),
+        Value::String(text) => vec![json!({"role": "user", "content": text})],
+        Value::Array(items) => items,
+        _ => {
+            return Err(Error::invalid(
+                param,
+                format!("`{param}` must be a string or an array of items."),
+            ));
+        }
+    };
+    let mut bytes = 0;
+    let mut items = Vec::with_capacity(given.len());
+    for (at, mut item) in given.into_iter().enumerate() {
+        let kind = item["type"].as_str();
+        let is_reference =
+            kind == Some("item_reference") || kind.is_none() && item["role"].is_null();
+        if let Some(id) = item["id"].as_str().filter(|_| is_reference) {
+            // Progress is never sent to an agent, so there is no need to find it.
+            if id.starts_with("rs_") {
+                continue;
+            }
+            item = referenced(shelf, id).await?;
+        }
+        bytes += weight([&item]);
+        if !shelf.fits(items.len() + 1, bytes) {
+            let message = format!(
+                "`{param}` is over {MOST_ITEMS} items or `limits.body`, with what it refers to."
+            );
+            return Err(Error::new(Code::RequestTooLarge, message));
+        }
+        message(item.clone(), || format!("{param}[{at}]"))?;
+        if item["role"].is_string() {
+            fill_in(&mut item);
+        }
+        items.push(item);
+    }
+    Ok(items)
+}
+
+async fn referenced(shelf: &Shelf, id: &str) -> Result<Value, Error> {
+    let owner = uuid_in(id).ok_or_else(|| not_found("item", id))?.simple();
+    let items = match shelf.build_on(&format!("resp_{owner}")).await? {
+        Some(response) => super::object::all_items(response),
+        None => {
+            let conversation = shelf.find_conversation(&format!("conv_{owner}")).await?;
+            conversation.map(|found| found.items).unwrap_or_default()
+        }
+    };
+    items.into_iter().find(|item| item["id"] == id).ok_or_else(|| not_found("item", id))
+}
+
+fn fill_in(message: &mut Value) {
+    message["type"] = "message".into();
+    message["status"] = "completed".into();
+    if message["content"].is_string() {
+        let text = message["content"].take();
+        message["content"] = match message["role"].as_str() {
+            Some("assistant") => json!([{"type": "output_text", "text": text, "annotations": []}]),
+            _ => json!([{"type": "input_text", "text": text}]),
+        };
+    }
+}
+
+/// Gives an id to each item that has none, counting from `first`.
+pub fn number(items: &mut [Value], owner: Uuid, first: usize) {
+    for (item, n) in items.iter_mut().zip(first..).filter(|(item, _)| !item["id"].is_string()) {
+        let kind = if item["type"] == "message" { "msg" } else { "item" };
+        item["id"] = format!("{kind}_{}_{n}", owner.simple()).into();
+    }
+}
+
+/// What an item says, if an agent is to hear it.
+pub fn message(mut item: Value, param: impl Fn() -> String) -> Result<Option<Message>, Error> {
+    let invalid = |why: &str| Error::invalid(param(), format!("`{}` {why}.", param()));
+    let fields = item.as_object_mut().ok_or_else(|| invalid("must be an object"))?;
+    let mut take = |name| fields.get_mut(name).map(Value::take).unwrap_or_default();
+    let kind = take("type");
+    let (role, parts) = match kind.as_str().unwrap_or("message") {
+        "reasoning" => return Ok(None),
+        "message" => {
+            let role = WireRole::deserialize(take("role"));
+            let role =
+                role.map_err(|_| invalid("needs the role user, assistant, system or developer"))?;
+            (role.into(), content(take("content"), || format!("{}.content", param()))?)
+        }
+        "function_call_output" => {
+            (Role::Tool, content(take("output"), || format!("{}.output", param()))?)
+        }
+        "function_call" => {
+            let call = json!({"name": take("name"), "arguments": take("arguments")});
+            (Role::Assistant, vec![Part::Data(json!({ "tool_call": call }))])
+        }
+        other => {
+            return Err(invalid(&format!(
+                "has the type '{other:.50}', which an agent cannot be sent"
+            )));
+        }
+    };
+    Ok(Some(Message { role, parts }))
+}
+
+#[derive(Deserialize)]
+pub struct Page {
+    order: Option<Order>,
+    after: Option<String>,
+    limit: Option<usize>,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum Order {
+    Asc,
+    Desc,
+}
+
+impl Page {
+    pub fn of(self, mut items: Vec<Value>) -> Result<Value, Error> {
+        let limit = self.limit.unwrap_or(DEFAULT_PAGE);
+        if !(1..=LARGEST_PAGE).contains(&limit) {
+            return Err(Error::invalid(
+                "limit",
+                format!("`limit` must be from 1 to {LARGEST_PAGE}."),
+            ));
+        }
+        if self.order != Some(Order::Asc) {
+            items.reverse();
+        }
+        if let Some(after) = &self.after {
+            let at = items.iter().rposition(|item| item["id"] == **after);
+            items.drain(..=at.ok_or_else(|| not_found("item", after))?);
+        }
+        let has_more = items.len() > limit;
+        items.truncate(limit);
+        Ok(list(&items, has_more))
+    }
+}
+
+pub fn list(items: &[Value], has_more: bool) -> Value {
+    let (first, last) =
+        (items.first().map(|item| &item["id"]), items.last().map(|item| &item["id"]));
+    json!({"object": "list", "data": items, "first_id": first, "last_id": last, "has_more": has_more})
+}

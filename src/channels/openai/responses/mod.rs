@@ -1,0 +1,115 @@
+//! The Responses and Conversations APIs.
+
+mod conversations;
+mod create;
+mod events;
+mod items;
+mod object;
+mod stored;
+
+use std::sync::Arc;
+
+use axum::extract::{FromRequestParts, Path, Query, State};
+use axum::http::request::Parts;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::gateway::Gateway;
+use crate::turn::{Code, Error};
+use items::Page;
+use stored::{Shelf, StoredResponse};
+
+type Shared = State<Arc<Gateway>>;
+type Answer = Result<Json<Value>, Error>;
+
+pub fn routes() -> Router<Arc<Gateway>> {
+    use conversations as c;
+    Router::new()
+        .route("/v1/responses", post(create::create))
+        .route("/v1/responses/{id}", get(retrieve).delete(delete))
+        .route("/v1/responses/{id}/cancel", post(cancel))
+        .route("/v1/responses/{id}/input_items", get(input_items))
+        .route("/v1/conversations", post(c::create))
+        .route("/v1/conversations/{id}", get(c::retrieve).post(c::update).delete(c::delete))
+        .route("/v1/conversations/{id}/items", get(c::list_items).post(c::add_items))
+        .route("/v1/conversations/{id}/items/{item}", get(c::get_item).delete(c::delete_item))
+}
+
+/// A request's path and query parameters, with errors in OpenAI's shape.
+struct Params<P, Q = Nothing>(P, Q);
+
+#[derive(Deserialize)]
+struct Nothing {}
+
+impl<S: Send + Sync, P: DeserializeOwned + Send, Q: DeserializeOwned> FromRequestParts<S>
+    for Params<P, Q>
+{
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Error> {
+        let invalid = |why: String| Error::new(Code::InvalidRequest, why);
+        let path = Path::from_request_parts(parts, state).await;
+        let Path(path) = path.map_err(|why| invalid(why.body_text()))?;
+        let Query(query) =
+            Query::try_from_uri(&parts.uri).map_err(|why| invalid(why.body_text()))?;
+        Ok(Self(path, query))
+    }
+}
+
+#[derive(Deserialize)]
+struct Retrieve {
+    stream: Option<bool>,
+}
+
+async fn retrieve(State(gateway): Shared, Params(id, query): Params<String, Retrieve>) -> Answer {
+    if query.stream == Some(true) {
+        return Err(Error::invalid(
+            "stream",
+            "A stream cannot be resumed. Poll the response instead.",
+        ));
+    }
+    current(&gateway, &id).await
+}
+
+/// The stored object, brought up to date if its turn has not ended.
+async fn current(gateway: &Gateway, id: &str) -> Answer {
+    let shelf = Shelf::of(gateway);
+    // Joined first: a turn is recorded before it stops running, so one of the two has it.
+    let running = stored::uuid_in(id).and_then(|turn| gateway.join(turn));
+    let StoredResponse { mut object, ticket, .. } = shelf.response(id).await?;
+    if object["status"] == object::IN_PROGRESS {
+        match running {
+            Some(reply) => {
+                object["output"] =
+                    object::output(ticket, &reply.so_far(), object::IN_PROGRESS).into()
+            }
+            None => object::fail(&mut object, &Error::cut_off()),
+        }
+    }
+    Ok(Json(object))
+}
+
+async fn cancel(State(gateway): Shared, Params(id, _): Params<String>) -> Answer {
+    let stored = Shelf::of(&gateway).response(&id).await?;
+    if stored.object["background"] != true {
+        let message = "Only a response made with `background: true` can be cancelled.";
+        return Err(Error::new(Code::InvalidRequest, message));
+    }
+    gateway.cancel(stored.ticket.id).await;
+    current(&gateway, &id).await
+}
+
+async fn delete(State(gateway): Shared, Params(id, _): Params<String>) -> Answer {
+    let shelf = Shelf::of(&gateway);
+    // A turn that is still running would store it again.
+    gateway.cancel(shelf.response(&id).await?.ticket.id).await;
+    shelf.delete(&id).await?;
+    Ok(Json(json!({"id": id, "object": "response.deleted", "deleted": true})))
+}
+
+async fn input_items(State(gateway): Shared, Params(id, page): Params<String, Page>) -> Answer {
+    page.of(Shelf::of(&gateway).response(&id).await?.input).map(Json)
+}

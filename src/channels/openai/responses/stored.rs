@@ -1,0 +1,188 @@
+//! Responses and conversations in the store. They hold text, and expire as sessions do.
+
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
+use crate::gateway::Gateway;
+use crate::store::{Expect, Keep, Key, Rank, Store};
+use crate::turn::{Code, Error, Ticket, unix_now};
+
+/// The most items in a conversation, and in the part of a chain of responses that is read.
+pub const MOST_ITEMS: usize = 10_000;
+
+#[derive(Serialize, Deserialize)]
+pub struct StoredResponse {
+    pub ticket: Ticket,
+    /// As the API shows it.
+    pub object: Value,
+    pub input: Vec<Value>,
+    pub session: Option<String>,
+    /// When it was last stored anew, because a later turn built on it.
+    pub renewed: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Conversation {
+    pub created_at: u64,
+    pub metadata: Value,
+    pub items: Vec<Value>,
+    /// Replaced when an item is deleted, so that the agent forgets it too.
+    pub session: String,
+    /// Numbers the items that come without an id.
+    pub added: usize,
+}
+
+#[derive(Clone)]
+pub struct Shelf {
+    store: Store,
+    ttl: Duration,
+    most_bytes: usize,
+}
+
+/// Every id holds that of the response or conversation that it belongs to: `msg_<uuid>_3`.
+pub fn uuid_in(id: &str) -> Option<Uuid> {
+    id.split('_').nth(1)?.parse().ok()
+}
+
+pub fn not_found(what: &str, id: &str) -> Error {
+    let message =
+        format!("There is no {what} '{id:.100}'. It may have expired, or not been stored.");
+    Error::new(Code::NotFound, message)
+}
+
+impl Shelf {
+    pub fn of(gateway: &Gateway) -> Self {
+        let config = &gateway.config;
+        Self {
+            store: gateway.store.clone(),
+            ttl: config.session_ttl,
+            most_bytes: config.limits.body,
+        }
+    }
+
+    fn key(&self, id: &str) -> Key {
+        Key::new("openai", &[id.as_bytes()])
+    }
+
+    async fn find<T: DeserializeOwned>(
+        &self,
+        prefix: &str,
+        id: &str,
+    ) -> Result<(Option<T>, Expect), Error> {
+        if !id.starts_with(prefix) {
+            return Ok((None, Expect::Absent));
+        }
+        self.store.get(self.key(id)).await
+    }
+
+    async fn put(
+        &self,
+        id: &str,
+        value: &impl Serialize,
+        rank: Rank,
+        expect: Expect,
+    ) -> Result<bool, Error> {
+        let written = self.store.put(self.key(id), value, Keep { ttl: self.ttl, rank }, expect);
+        Ok(written.await?.is_some())
+    }
+
+    pub async fn delete(&self, id: &str) -> Result<(), Error> {
+        self.store.delete(self.key(id)).await
+    }
+
+    pub async fn response(&self, id: &str) -> Result<StoredResponse, Error> {
+        self.find("resp_", id).await?.0.ok_or_else(|| not_found("response", id))
+    }
+
+    /// A response that nothing builds on is the first to go from a full store.
+    pub async fn put_response(
+        &self,
+        response: &StoredResponse,
+        expect: Expect,
+    ) -> Result<(), Error> {
+        let object = &response.object;
+        let lasts = response.renewed.is_some()
+            || object["background"] == true
+            || object["previous_response_id"].is_string();
+        let id = object["id"].as_str().unwrap_or_default();
+        self.put(id, response, if lasts { Rank::Normal } else { Rank::Low }, expect).await.map(drop)
+    }
+
+    /// A response that a new turn builds on, kept for as long as that goes on.
+    pub async fn build_on(&self, id: &str) -> Result<Option<StoredResponse>, Error> {
+        let (Some(mut response), expect) = self.find::<StoredResponse>("resp_", id).await? else {
+            return Ok(None);
+        };
+        let now = unix_now();
+        if response.renewed.is_none_or(|then| now.saturating_sub(then) > self.ttl.as_secs() / 2) {
+            response.renewed = Some(now);
+            self.put_response(&response, expect).await?;
+        }
+        Ok(Some(response))
+    }
+
+    pub async fn find_conversation(&self, id: &str) -> Result<Option<Conversation>, Error> {
+        Ok(self.find("conv_", id).await?.0)
+    }
+
+    pub async fn conversation(&self, id: &str) -> Result<Conversation, Error> {
+        self.find_conversation(id).await?.ok_or_else(|| not_found("conversation", id))
+    }
+
+    pub async fn add_conversation(
+        &self,
+        id: &str,
+        conversation: &Conversation,
+    ) -> Result<(), Error> {
+        self.put(id, conversation, Rank::Normal, Expect::Absent).await.map(drop)
+    }
+
+    /// Applies `change`, again if another request has got in first.
+    pub async fn change<T>(
+        &self,
+        id: &str,
+        change: impl Fn(&mut Conversation) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        loop {
+            let (conversation, expect) = self.find("conv_", id).await?;
+            let mut conversation = conversation.ok_or_else(|| not_found("conversation", id))?;
+            let result = change(&mut conversation)?;
+            if self.put(id, &conversation, Rank::Normal, expect).await? {
+                return Ok(result);
+            }
+        }
+    }
+
+    /// Whether a stored history of this many items and bytes could also have been sent whole.
+    pub fn fits(&self, items: usize, bytes: usize) -> bool {
+        items <= MOST_ITEMS && bytes <= self.most_bytes
+    }
+
+    pub fn check_room(&self, held: &[Value], added: &[Value]) -> Result<(), Error> {
+        if self.fits(held.len() + added.len(), weight(held) + weight(added)) {
+            return Ok(());
+        }
+        let message = format!(
+            "The conversation is full: it holds at most {MOST_ITEMS} items, and what `limits.body` \
+             allows. Start another, or delete items."
+        );
+        Err(Error::new(Code::RequestTooLarge, message))
+    }
+}
+
+/// About how many bytes the values take as JSON.
+pub fn weight<'a>(values: impl IntoIterator<Item = &'a Value>) -> usize {
+    let each = values.into_iter().map(|value| match value {
+        Value::String(text) => text.len(),
+        Value::Array(values) => weight(values),
+        Value::Object(fields) => {
+            fields.keys().map(String::len).sum::<usize>() + weight(fields.values())
+        }
+        _ => 0,
+    });
+    each.map(|bytes| bytes + 4).sum()
+}

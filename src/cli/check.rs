@@ -1,0 +1,86 @@
+//! `check`: what is wrong with the configuration or an agent, and how to fix it.
+
+use anyhow::{Result, bail};
+use futures_util::future::join_all;
+
+use super::printable;
+use crate::a2a::Dialect;
+use crate::agents::{Remote, http_client};
+use crate::config::{AgentConfig, Config};
+
+const HEADINGS: [&str; 6] = ["AGENT", "ADDRESS", "DIALECT", "STREAMING", "ROUND TRIP", "SKILLS"];
+
+pub async fn check(config: &Config, offline: bool) -> Result<()> {
+    for warning in &config.warnings {
+        println!("warning: {warning}");
+    }
+    let http = http_client()?;
+    let findings = config.agents.iter().map(async |agent| match offline {
+        true => Ok(Vec::new()),
+        false => contact(Remote::new(agent, config.limits, http.clone())).await,
+    });
+    let headings = HEADINGS.iter().take(if offline { 2 } else { HEADINGS.len() });
+    let mut rows = vec![headings.map(|heading| heading.to_string()).collect::<Vec<_>>()];
+    let mut faults = Vec::new();
+    for (agent, finding) in config.agents.iter().zip(join_all(findings).await) {
+        let label = config.label(agent);
+        let cells = finding.unwrap_or_else(|fault| {
+            faults.push(format!("{label}: {fault}"));
+            vec!["FAILED".into()]
+        });
+        rows.push([vec![label, address(agent)], cells].concat());
+    }
+    print_table(&rows);
+    for fault in &faults {
+        println!("\n{}", printable(fault));
+    }
+    match faults.len() {
+        0 => println!(
+            "\nThe configuration is valid{}.",
+            if offline { "" } else { ", and every agent answers" }
+        ),
+        count => bail!("{count} of {} agents cannot be used", config.agents.len()),
+    }
+    Ok(())
+}
+
+/// Without the password or query, which may be secrets.
+fn address(agent: &AgentConfig) -> String {
+    format!("{}{}", agent.url.origin().ascii_serialization(), agent.url.path())
+}
+
+async fn contact(remote: Remote) -> Result<Vec<String>, String> {
+    let (profile, round_trip) = remote.probe().await.map_err(|error| match &error.detail {
+        Some(detail) => format!("{error}\n  ({})", detail.trim()),
+        None => error.message,
+    })?;
+    let card = profile.card.as_deref();
+    let dialect = match profile.dialect {
+        // Only a message would tell 0.1 from 0.3.
+        Dialect::V03 if card.is_none_or(|card| !card.has_version()) => "A2A 0.3 or earlier".into(),
+        dialect if profile.vystak => format!("{dialect} (Vystak)"),
+        dialect => dialect.to_string(),
+    };
+    let streaming = card.map_or("unknown", |card| if card.streams() { "yes" } else { "no" });
+    let skills = card.iter().flat_map(|card| card.skills.iter().flatten());
+    let skills: Vec<_> = skills.filter_map(|skill| skill.id.as_deref()).collect();
+    let skills = if card.is_some() {
+        printable(&skills.join(", ")).replace('\n', " ")
+    } else {
+        "(no card)".into()
+    };
+    Ok(vec![
+        dialect,
+        streaming.into(),
+        format!("{:.1} ms", round_trip.as_secs_f64() * 1000.0),
+        skills,
+    ])
+}
+
+fn print_table(rows: &[Vec<String>]) {
+    let width = |at: usize| rows.iter().filter_map(|row| Some(row.get(at)?.chars().count())).max();
+    for row in rows {
+        let pad = |(at, cell)| format!("{cell:0$}", width(at).unwrap_or(0).min(80));
+        println!("{}", row.iter().enumerate().map(pad).collect::<Vec<_>>().join("  ").trim_end());
+    }
+}

@@ -1,0 +1,206 @@
+//! Reads typed values out of a YAML tree, and says what is wrong and where.
+
+use std::cell::RefCell;
+use std::fmt::Display;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+
+use super::Env;
+use super::yaml::{Node, Pair, Tree};
+
+/// Timers cannot be set arbitrarily far ahead.
+const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+/// One reading of a configuration, and the warnings that it gave.
+pub struct Reader<'a> {
+    env: Env<'a>,
+    pub warnings: RefCell<Vec<String>>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(env: Env<'a>) -> Self {
+        Self { env, warnings: RefCell::default() }
+    }
+
+    pub fn root(&'a self, node: &'a Node) -> Value<'a> {
+        Value { reader: self, key: "the file", node }
+    }
+}
+
+/// A value, with the key that it stands under.
+#[derive(Clone, Copy)]
+pub struct Value<'a> {
+    reader: &'a Reader<'a>,
+    pub key: &'a str,
+    node: &'a Node,
+}
+
+impl<'a> Value<'a> {
+    pub fn error(self, message: impl Display) -> anyhow::Error {
+        anyhow!("{}: {}: {message}", self.node.place, self.key)
+    }
+
+    pub fn warn(self, message: impl Display) {
+        self.reader.warnings.borrow_mut().push(self.error(message).to_string());
+    }
+
+    pub fn is_map(self) -> bool {
+        matches!(self.node.tree, Tree::Map(_))
+    }
+
+    /// A value in a map, whatever else that holds.
+    pub fn get(self, key: &str) -> Option<Self> {
+        self.entries().ok()?.into_iter().find(|value| value.key == key)
+    }
+
+    /// The text, with `${VAR}` expanded.
+    pub fn text(self) -> Result<String> {
+        match &self.node.tree {
+            Tree::Scalar(text) => expand(text, self.reader.env).map_err(|why| self.error(why)),
+            Tree::Null => Err(self.error("has no value")),
+            _ => Err(self.error("expected one value, not a list or a map")),
+        }
+    }
+
+    pub fn parse<T, E: Display>(self, parse: impl FnOnce(&str) -> Result<T, E>) -> Result<T> {
+        parse(self.text()?.trim()).map_err(|why| self.error(why))
+    }
+
+    pub fn one_of<T: Copy>(self, choices: &[(&str, T)]) -> Result<T> {
+        self.parse(|text| {
+            let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+            found.map(|(_, choice)| *choice).ok_or_else(|| {
+                let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+                format!("expected one of {}", names.join(", "))
+            })
+        })
+    }
+
+    pub fn duration(self) -> Result<Duration> {
+        self.parse(|text| {
+            let time = humantime::parse_duration(text).ok();
+            time.filter(|time| !time.is_zero() && *time <= LONGEST)
+                .ok_or("expected a time above zero with its unit, such as 500ms, 15s, 10m or 30d")
+        })
+    }
+
+    pub fn size(self) -> Result<usize> {
+        self.parse(|text| {
+            let bytes = text.parse::<bytesize::ByteSize>().ok();
+            let bytes = bytes.and_then(|bytes| usize::try_from(bytes.as_u64()).ok());
+            bytes.filter(|bytes| *bytes > 0).ok_or("expected a size above zero, such as 32MiB")
+        })
+    }
+
+    pub fn list(self) -> Result<Vec<Self>> {
+        match &self.node.tree {
+            Tree::List(nodes) => Ok(nodes.iter().map(|node| Self { node, ..self }).collect()),
+            _ => Err(self.error("expected a list, with `- ` before each entry")),
+        }
+    }
+
+    /// The entries of a map whose keys are the user's own. An empty value is no entry.
+    pub fn entries(self) -> Result<Vec<Self>> {
+        let set = self.pairs()?.iter().filter(|pair| !matches!(pair.value.tree, Tree::Null));
+        Ok(set.map(|pair| Self { key: &pair.key, node: &pair.value, ..self }).collect())
+    }
+
+    /// A map whose keys are ours. A near miss of a `known` key is an error, as is any other key
+    /// in a `strict` section. Elsewhere those are warnings, but for the keys that Vystak uses.
+    pub fn section(self, sets: &[&Keys]) -> Result<Section<'a>> {
+        let known: Vec<_> = sets.iter().flat_map(|keys| keys.known).copied().collect();
+        for Pair { key, place, .. } in self.pairs()? {
+            let is_vystaks = |keys: &&Keys| keys.vystak.split_whitespace().any(|each| each == key);
+            if known.contains(&key.as_str()) || sets.iter().any(is_vystaks) {
+                continue;
+            }
+            let unknown = format!("{place}: unknown key `{key}`");
+            if let Some(meant) = near_miss(key, &known) {
+                bail!("{unknown}; did you mean `{meant}`?");
+            } else if sets.iter().all(|keys| keys.strict) {
+                bail!("{unknown}; the keys here are {}", known.join(", "));
+            }
+            self.reader.warnings.borrow_mut().push(format!("{unknown} is ignored"));
+        }
+        Ok(Section { whole: self, entries: self.entries()? })
+    }
+
+    fn pairs(self) -> Result<&'a [Pair]> {
+        match &self.node.tree {
+            Tree::Map(pairs) => Ok(pairs),
+            Tree::Null => Ok(&[]),
+            _ => Err(self.error("expected a map of `key: value` lines")),
+        }
+    }
+}
+
+pub struct Keys {
+    pub known: &'static [&'static str],
+    /// Accepted and not read, with spaces between them.
+    pub vystak: &'static str,
+    pub strict: bool,
+}
+
+pub struct Section<'a> {
+    pub whole: Value<'a>,
+    entries: Vec<Value<'a>>,
+}
+
+impl<'a> Section<'a> {
+    pub fn get(&self, key: &str) -> Option<Value<'a>> {
+        self.entries.iter().find(|value| value.key == key).copied()
+    }
+
+    pub fn require(&self, key: &str) -> Result<Value<'a>> {
+        self.get(key).ok_or_else(|| self.whole.error(format_args!("`{key}` is missing")))
+    }
+
+    pub fn list(&self, key: &str) -> Result<Vec<Value<'a>>> {
+        self.get(key).map_or(Ok(Vec::new()), Value::list)
+    }
+
+    /// Replaces a default if the key is there.
+    pub fn set<T>(
+        &self,
+        key: &str,
+        field: &mut T,
+        read: impl FnOnce(Value<'a>) -> Result<T>,
+    ) -> Result<()> {
+        if let Some(value) = self.get(key) {
+            *field = read(value)?;
+        }
+        Ok(())
+    }
+}
+
+fn near_miss(key: &str, known: &[&'static str]) -> Option<&'static str> {
+    let key = key.to_lowercase();
+    let distances = known.iter().map(|each| (strsim::osa_distance(&key, each), *each));
+    let (distance, nearest) = distances.min()?;
+    (distance <= if nearest.len() > 5 { 2 } else { 1 }).then_some(nearest)
+}
+
+/// Expands `${VAR}` and `${VAR:-default}`; `$${` stands for a plain `${`.
+fn expand(mut text: &str, env: Env<'_>) -> Result<String, String> {
+    let mut expanded = String::new();
+    while let Some((before, rest)) = text.split_once("${") {
+        expanded.push_str(before);
+        if before.ends_with('$') {
+            expanded.push('{');
+            text = rest;
+            continue;
+        }
+        let (inside, after) = rest.split_once('}').ok_or("a `${` has no closing `}`")?;
+        let value = match inside.split_once(":-") {
+            Some((name, default)) => {
+                env(name).filter(|set| !set.is_empty()).or(Some(default.into()))
+            }
+            None => env(inside),
+        };
+        expanded +=
+            &value.ok_or_else(|| format!("the environment variable {inside} is not set"))?;
+        text = after;
+    }
+    Ok(expanded + text)
+}

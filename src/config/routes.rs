@@ -1,0 +1,83 @@
+//! The route table and settings that Vystak gives a deployed chat channel.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use anyhow::{Context, Result};
+
+use super::agent::parse_url;
+use super::reader::{Reader, Value};
+use super::yaml::Node;
+use super::{AgentConfig, Config, Env, Origin, vystak};
+use crate::turn::AgentName;
+
+const TABLE: &str = "VYSTAK_ROUTES_JSON";
+const TABLE_PATH: &str = "ROUTES_PATH";
+const DIRECTORY: &str = "VYSTAK_CONFIG_DIR";
+const PORT: u16 = 8080;
+
+fn set(env: Env<'_>, name: &str) -> Option<String> {
+    env(name).filter(|value| !value.trim().is_empty())
+}
+
+/// Whether the environment points to a route table.
+pub fn is_named(env: Env<'_>) -> bool {
+    [TABLE, TABLE_PATH, DIRECTORY].iter().any(|name| set(env, name).is_some())
+}
+
+/// Has no agents if there is no table.
+pub fn read(env: Env<'_>) -> Result<Config> {
+    let directory = PathBuf::from(set(env, DIRECTORY).unwrap_or("/etc/vystak".into()));
+    let (first, later) = (Path::new("/app/routes.json"), directory.join("routes.json"));
+    let table = match (set(env, TABLE), set(env, TABLE_PATH)) {
+        (Some(json), _) => Node::parse(TABLE, json.as_bytes())?,
+        (_, Some(path)) => Node::load(Path::new(&path))?,
+        _ if is_named(env) || later.exists() => Node::load(&later)?,
+        _ if first.exists() => Node::load(first)?,
+        _ => return Ok(Config::default()),
+    };
+    let reader = Reader::new(env);
+    let agents = reader.root(&table).entries()?.into_iter().map(route).collect::<Result<_>>()?;
+    let host = match set(env, "HOST").as_deref() {
+        None => Ipv4Addr::UNSPECIFIED.into(),
+        Some("localhost") => Ipv4Addr::LOCALHOST.into(),
+        Some(host) => IpAddr::from_str(host).context("HOST is not an IP address")?,
+    };
+    let mut config = Config { agents, listen: SocketAddr::new(host, PORT), ..Config::default() };
+    let settings = directory.join("channel_config.json");
+    let settings = settings.exists().then(|| Node::load(&settings)).transpose()?;
+    let setting = |key| reader.root(settings.as_ref()?).get(key);
+    match (setting("port"), set(env, "PORT")) {
+        (Some(port), _) => config.listen.set_port(port.parse(u16::from_str)?),
+        (_, Some(port)) => config.listen.set_port(port.parse().context("PORT is not a port")?),
+        _ => {}
+    }
+    if let Some(name) = setting("default_agent") {
+        config.default_agent = Some(name.parse(|name| config.resolve(name, None))?);
+    }
+    config.warnings = reader.warnings.take();
+    Ok(config)
+}
+
+fn route(entry: Value<'_>) -> Result<AgentConfig> {
+    let canonical =
+        entry.get("canonical").map(|name| name.parse(AgentName::from_str)).transpose()?;
+    let name = match canonical {
+        Some(canonical) => AgentName::new(entry.key, &canonical.namespace),
+        None => entry.key.parse(),
+    };
+    let name = name.map_err(|why| entry.error(why))?;
+    let address = entry.get("address").unwrap_or(entry);
+    let mut url = if address.text()?.contains("://") {
+        address.parse(parse_url)?
+    } else {
+        address.warn(vystak::over_http(&name));
+        vystak::address(&name, None).map_err(|why| entry.error(why))?
+    };
+    let path = url.path().trim_end_matches('/');
+    url.set_path(&format!("{}/a2a", path.strip_suffix("/a2a").unwrap_or(path)));
+    let card = entry.get("card_url").map(|card| card.parse(parse_url)).transpose()?;
+    let card_path = card.map(|card| card.path().to_owned());
+    Ok(AgentConfig { card_path, origin: Origin::VystakRoute, ..AgentConfig::new(name, url) })
+}

@@ -1,0 +1,125 @@
+//! What only a Vystak project has: base files, platforms, derived addresses and channels.
+
+use std::path::Path;
+use std::str::FromStr;
+
+use anyhow::Result;
+use url::Url;
+
+use super::reader::{Keys, Section, Value};
+use super::yaml::Node;
+use super::{Config, Env};
+use crate::turn::{AgentName, DEFAULT_NAMESPACE};
+
+const AGENT_PORT: u16 = 8000;
+const SLUG_BYTES: usize = 63;
+
+const PLATFORM: Keys = Keys {
+    known: &["namespace", "transport"],
+    vystak: "name type provider config telemetry",
+    strict: false,
+};
+const CHAT_CHANNEL: Keys = Keys {
+    known: &["name", "type", "platform", "agents", "default_agent", "config"],
+    vystak: "runtime_mode secrets state group_policy dm_policy allow_from allow_bots thread \
+             channel_package_version channel_runtime_version",
+    strict: false,
+};
+
+/// Puts `vystak.base.yaml` and its overlay under a project's file.
+pub fn with_base(mut root: Node, path: &Path, env: Env<'_>) -> Result<Node> {
+    let base = path.with_file_name("vystak.base.yaml");
+    if path.file_stem().is_some_and(|stem| stem == "vystak") && base.exists() {
+        let stage = env("VYSTAK_ENV").filter(|name| !name.is_empty());
+        let stage = stage.map(|name| format!(".{name}")).unwrap_or_default();
+        let overlay = path.with_file_name(format!("vystak.env{stage}.yaml"));
+        for layer in [overlay, base].iter().filter(|layer| layer.exists()) {
+            root.lay_over(Node::load(layer)?);
+        }
+    }
+    Ok(root)
+}
+
+pub struct Platform {
+    pub namespace: String,
+    /// Its agents are meant to be reached by something other than HTTP.
+    pub other_transport: bool,
+}
+
+impl Platform {
+    /// The platform that an agent or a channel names, or spells out.
+    pub fn of(entry: &Section<'_>, top: &Section<'_>) -> Result<Option<Self>> {
+        let Some(mut platform) = entry.get("platform") else { return Ok(None) };
+        if !platform.is_map() {
+            let named = |name: &str| top.get("platforms")?.get(name);
+            platform = platform
+                .parse(|name| named(name).ok_or(format!("'{name}' is not in `platforms`")))?;
+        }
+        let platform = platform.section(&[&PLATFORM])?;
+        let namespace = platform.get("namespace").map(Value::text).transpose()?;
+        let transport = platform.get("transport").and_then(|transport| transport.get("type"));
+        Ok(Some(Self {
+            namespace: namespace.unwrap_or_else(|| DEFAULT_NAMESPACE.into()),
+            other_transport: transport
+                .map(Value::text)
+                .transpose()?
+                .is_some_and(|kind| kind != "http"),
+        }))
+    }
+}
+
+/// Where Vystak runs an agent on its Docker network.
+pub fn address(name: &AgentName, port: Option<u16>) -> Result<Url, String> {
+    let lower = name.short.to_lowercase().replace(['_', ' '], "-");
+    let kept = lower.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "");
+    let mut slug = kept.split('-').filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
+    slug.truncate(SLUG_BYTES);
+    let (slug, port) = (slug.trim_end_matches('-'), port.unwrap_or(AGENT_PORT));
+    let url =
+        Url::parse(&format!("http://vystak-{slug}:{port}/a2a")).ok().filter(|_| !slug.is_empty());
+    url.ok_or_else(|| format!("no host name can be made of '{}'; give it a `url`", name.short))
+}
+
+pub fn over_http(name: &AgentName) -> String {
+    format!("only HTTP is spoken, so '{}' is called on its HTTP port", name.short)
+}
+
+/// The chat channels say which agents are offered, and on which port.
+pub fn read_channels(top: &Section<'_>, left_out: &[AgentName], config: &mut Config) -> Result<()> {
+    let mut offered: Option<Vec<AgentName>> = None;
+    for entry in top.list("channels")? {
+        let kind = entry.get("type").ok_or_else(|| entry.error("`type` is missing"))?;
+        if kind.text()? != "chat" {
+            kind.warn("only channels of type chat are served");
+            continue;
+        }
+        let channel = entry.section(&[&CHAT_CHANNEL])?;
+        let platform = Platform::of(&channel, top)?;
+        let namespace = platform.as_ref().map(|platform| platform.namespace.as_str());
+        let resolve = |value: Value<'_>| {
+            value.parse(|text| match left_out.iter().find(|name| name.answers_to(text)) {
+                Some(name) => config.resolve(text, namespace).or(Ok(name.clone())),
+                None => config.resolve(text, namespace),
+            })
+        };
+        let names: Vec<_> = match channel.get("agents") {
+            Some(names) => names.list()?.into_iter().map(resolve).collect::<Result<_>>()?,
+            None => config.agents.iter().map(|agent| agent.name.clone()).collect(),
+        };
+        let default_agent = channel.get("default_agent").map(resolve).transpose()?;
+        let port = channel.get("config").and_then(|settings| settings.get("port"));
+        if offered.is_none() {
+            config.default_agent = default_agent;
+            if let Some(port) = port {
+                config.listen.set_port(port.parse(u16::from_str)?);
+            }
+        } else {
+            entry.warn("all chat channels are served as one, with the settings of the first");
+        }
+        offered.get_or_insert_default().extend(names);
+    }
+    for agent in &mut config.agents {
+        agent.offered = offered.as_ref().is_none_or(|names| names.contains(&agent.name));
+    }
+    Ok(())
+}

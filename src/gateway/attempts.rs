@@ -1,0 +1,155 @@
+//! An SDK's retry takes over the turn that its last attempt abandoned.
+//!
+//! Equal requests may come from strangers, so a turn that someone is reading, or whose answer
+//! went out to a first attempt, is never taken over.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use tokio::time::sleep;
+use uuid::Uuid;
+
+use super::{Gateway, Handover, Job, Running};
+use crate::digest::Digest;
+use crate::store::{Expect, Keep, Key, Rank};
+use crate::turn::{Error, Reply};
+
+/// How long an ended turn waits for a retry. The SDKs wait at most this long between attempts.
+const WINDOW: Duration = Duration::from_secs(120);
+/// A retry can arrive just before the gateway notices that the last attempt's connection closed.
+const NOTICE: Duration = Duration::from_millis(250);
+/// Memory for the results that wait, and what one costs beside its text.
+const HELD_BYTES: usize = 128 << 20;
+const TURN_BYTES: usize = 8 << 10;
+
+pub struct Attempts {
+    /// For each request, its turns by ticket.
+    by_request: Mutex<HashMap<Digest, HashMap<Uuid, Attempt>>>,
+    room: Semaphore,
+    /// Marks the stored notes of this run of the gateway.
+    process: Uuid,
+}
+
+struct Attempt {
+    number: u32,
+    taken_over: bool,
+    running: Arc<Running>,
+}
+
+impl Attempt {
+    /// Whether a further attempt would be the same caller's, and must not run again.
+    fn awaits_retry(&self) -> bool {
+        let feed = &self.running.feed;
+        match feed.ending() {
+            Some(Err(error)) => error.delivered,
+            _ => !feed.was_collected() || self.taken_over,
+        }
+    }
+}
+
+impl Attempts {
+    pub fn new() -> Self {
+        Self {
+            by_request: Mutex::default(),
+            room: Semaphore::new(HELD_BYTES),
+            process: Uuid::new_v4(),
+        }
+    }
+
+    fn take_over(&self, request: Digest, number: u32) -> Option<Reply> {
+        let mut by_request = self.by_request.lock();
+        let earlier = by_request.get_mut(&request)?.values_mut().filter(|earlier| {
+            earlier.number < number && earlier.running.feed.is_abandoned() && earlier.awaits_retry()
+        });
+        let newest = earlier.max_by_key(|earlier| earlier.running.started)?;
+        (newest.number, newest.taken_over) = (number, true);
+        Some(newest.running.feed.join())
+    }
+
+    fn awaits_retry(&self, request: Digest, turn: Uuid) -> bool {
+        let by_request = self.by_request.lock();
+        by_request
+            .get(&request)
+            .and_then(|turns| turns.get(&turn))
+            .is_some_and(Attempt::awaits_retry)
+    }
+
+    /// Says whether that was the last turn for this request.
+    fn remove(&self, request: Digest, turn: Uuid) -> bool {
+        let mut by_request = self.by_request.lock();
+        let none_left = by_request.get_mut(&request).is_some_and(|turns| {
+            turns.remove(&turn);
+            turns.is_empty()
+        });
+        none_left && by_request.remove(&request).is_some()
+    }
+}
+
+impl Gateway {
+    pub(super) async fn attempt(
+        &self,
+        job: Job,
+        (reply, tell): Handover,
+        number: u32,
+        request: Digest,
+    ) {
+        let key = Key::new("attempt", &[&request.bytes()]);
+        let keep = Keep { ttl: job.agent.remote.config.timeout + WINDOW, rank: Rank::Normal };
+        if let Some(earlier) = self.first_or_retried(key, keep, number, request).await.transpose() {
+            let _ = tell.send(earlier);
+            return;
+        }
+        let (attempts, running) = (&self.attempts, job.running.clone());
+        let attempt = Attempt { number, taken_over: false, running: running.clone() };
+        attempts.by_request.lock().entry(request).or_default().insert(running.ticket.id, attempt);
+        let _ = tell.send(Ok(reply));
+        Box::pin(self.run(job)).await;
+
+        running.feed.abandoned().await;
+        let mut lost = false;
+        if attempts.awaits_retry(request, running.ticket.id) {
+            let size = u32::try_from(running.feed.len() + TURN_BYTES).unwrap_or(u32::MAX);
+            match attempts.room.try_acquire_many(size) {
+                Ok(_room) => sleep(WINDOW).await,
+                Err(_) => lost = true,
+            }
+        }
+        // Nobody waits for these writes, and a note that stays behind expires.
+        let last = attempts.remove(request, running.ticket.id);
+        if lost {
+            let keep = Keep { ttl: WINDOW, ..keep };
+            let _ = self.store.put(key, &Uuid::nil(), keep, Expect::Anything).await;
+        } else if last {
+            let _ = self.store.delete(key).await;
+        }
+    }
+
+    /// `None` if this attempt is to run. A stored note then shows a later process that it did.
+    async fn first_or_retried(
+        &self,
+        key: Key,
+        keep: Keep,
+        number: u32,
+        request: Digest,
+    ) -> Result<Option<Reply>, Error> {
+        let attempts = &self.attempts;
+        if number > 0 {
+            let mut taken = attempts.take_over(request, number);
+            if taken.is_none() && attempts.by_request.lock().contains_key(&request) {
+                sleep(NOTICE).await;
+                taken = attempts.take_over(request, number);
+            }
+            if taken.is_some() {
+                return Ok(taken);
+            }
+            if self.store.get::<Uuid>(key).await?.0.is_some_and(|by| by != attempts.process) {
+                return Err(Error::cut_off());
+            }
+        }
+        self.store.put(key, &attempts.process, keep, Expect::Anything).await?;
+        Ok(None)
+    }
+}

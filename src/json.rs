@@ -1,0 +1,46 @@
+//! Two things that `serde_json` does not do.
+
+use serde::Serialize;
+
+/// The most values in a request or an agent's event. A parsed value can take a hundred times the
+/// room of its text, so a limit in bytes does not bound memory.
+pub const MOST_VALUES: usize = 1_000_000;
+
+/// Counts by the commas and brackets outside strings, without parsing.
+pub fn has_too_many_values(json: &str) -> bool {
+    let (mut rest, mut values) = (json.as_bytes(), 0);
+    while values + rest.len() > MOST_VALUES {
+        let quote = memchr::memchr(b'"', rest).unwrap_or(rest.len());
+        values += rest[..quote].iter().filter(|byte| b",[{".contains(byte)).count();
+        if values > MOST_VALUES {
+            return true;
+        }
+        rest = rest.get(quote + 1..).unwrap_or_default();
+        loop {
+            let at = memchr::memchr2(b'"', b'\\', rest).unwrap_or(rest.len());
+            let escaped = rest.get(at) == Some(&b'\\');
+            rest = rest.get(at + 1 + usize::from(escaped)..).unwrap_or_default();
+            if !escaped {
+                break;
+            }
+        }
+    }
+    false
+}
+
+/// For types with only string keys, which cannot fail to be written to a `Vec`.
+pub fn write(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
+    let _ = serde_json::to_writer(out, value);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_count_and_text_does_not() {
+        let commas = "0,".repeat(MOST_VALUES);
+        assert!(has_too_many_values(&format!(r#"["\\",{commas}0]"#)));
+        assert!(!has_too_many_values(&format!(r#"["\"{commas}"]"#)));
+    }
+}

@@ -1,0 +1,79 @@
+//! `check` and `chat`.
+
+use std::io::Write;
+use std::process::Stdio;
+
+use crate::support::*;
+
+/// Whether the command succeeded, and what it printed.
+async fn run(args: &[&str], input: &'static str) -> (bool, String, String) {
+    let dir = tempfile::tempdir().unwrap();
+    let mut command = Gateway::command(dir.path());
+    command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    // A command that fails early never reads.
+    let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+    let output = tokio::task::spawn_blocking(|| child.wait_with_output()).await.unwrap().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    (output.status.success(), text(output.stdout), text(output.stderr))
+}
+
+#[tokio::test]
+async fn check_shows_each_agent_or_its_fault_and_runs_no_turn() {
+    let card = Some(serde_json::json!({"skills": [{"id": "weather"}]}));
+    let good = Agent::start(Kind { card, ..Kind::default() }).await;
+    let bare = Agent::start(Kind { version: "0.3", card: None, path: "/rpc", streams: true }).await;
+    let (_socket, down) = Agent::reserve();
+    let working = format!("good={},bare={}/rpc", good.url, bare.url);
+    let (ok, table, _) = run(&["check", "--agent", &working], "").await;
+    let row = |at: usize| {
+        table
+            .lines()
+            .nth(at)
+            .unwrap()
+            .split("  ")
+            .map(str::trim)
+            .filter(|cell| !cell.is_empty())
+            .collect::<Vec<_>>()
+    };
+    assert!(
+        ok && matches!(row(1)[..], ["good", _, "A2A 1.0", "yes", time, "weather"] if time.ends_with(" ms")),
+        "{table}"
+    );
+    assert!(
+        matches!(row(2)[..], ["bare", _, "A2A 0.3 or earlier", "unknown", _, "(no card)"]),
+        "{table}"
+    );
+
+    let broken = format!("{working},down={down},astray={}/wrong", bare.url);
+    let (ok, table, summary) = run(&["check", "--agent", &broken], "").await;
+    assert!(!ok && summary.contains("2 of 4"), "{summary}");
+    assert!(
+        table.contains("down: The agent is unreachable")
+            && table.contains("astray: The agent answered with HTTP 404"),
+        "{table}"
+    );
+    assert!(run(&["check", "--offline", "--agent", &broken], "").await.0);
+    assert!(good.calls().is_empty() && bare.calls().is_empty());
+}
+
+#[tokio::test]
+async fn chat_keeps_a_session_and_reports_failures() {
+    let (agent, gateway) = pair("").await;
+    let args = ["chat", "vystak/a", "--url", &gateway.url];
+    let (ok, answers, progress) = run(&args, "one\x1b[2J\nthink\n/new\nthree\n").await;
+    assert_eq!((ok, &*answers), (true, "echo: one[2J\nthought\necho: three\n"));
+    assert!(progress.starts_with("before\n"));
+    let calls = agent.calls();
+    assert!(calls[0].session() == calls[1].session() && calls[1].session() != calls[2].session());
+    let (_socket, down) = Agent::reserve();
+    let cases = [
+        (args, "on purpose"),
+        (["chat", "b", "--url", &gateway.url], "vystak/a"),
+        (["chat", "a", "--url", &down], "--url"),
+    ];
+    for (args, words) in cases {
+        let (ok, _, error) = run(&args, "fail\n").await;
+        assert!(!ok && error.contains(words), "{error}");
+    }
+}

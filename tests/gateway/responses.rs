@@ -1,0 +1,214 @@
+//! `/v1/responses` and `/v1/conversations`.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn text(object: &Value) -> &str {
+    let output = object["output"].as_array().unwrap();
+    output.iter().find(|item| item["type"] == "message").unwrap()["content"][0]["text"]
+        .as_str()
+        .unwrap()
+}
+
+fn path(object: &Value) -> String {
+    let kind = if object["object"] == "response" { "responses" } else { "conversations" };
+    format!("/v1/{kind}/{}", object["id"].as_str().unwrap())
+}
+
+#[tokio::test]
+async fn a_stream_has_the_full_sequence_and_ends_with_what_is_stored() {
+    let (_agent, gateway) = pair("").await;
+    let reply = gateway.respond(json!({"input": "think", "stream": true})).await;
+    let events = reply.frames();
+    let kinds: Vec<_> = events.iter().map(|event| &event["type"].as_str().unwrap()[9..]).collect();
+    let opening = |part, text| format!("output_item.added {part}.added {text}.delta");
+    let closing = |part, text| format!("{text}.done {part}.done output_item.done");
+    let (part, summary) = ("reasoning_summary_part", "reasoning_summary_text");
+    let expected = [
+        "created in_progress".into(),
+        opening(part, summary),
+        closing(part, summary),
+        opening("content_part", "output_text"),
+        opening(part, summary),
+        closing("content_part", "output_text"),
+        closing(part, summary),
+        "completed".into(),
+    ];
+    assert_eq!(kinds.join(" "), expected.join(" "));
+    assert!(events.iter().zip(0..).all(|(event, n)| event["sequence_number"] == n));
+    assert!(reply.body.starts_with("event: response.created\ndata: "));
+    let object = &events.last().unwrap()["response"];
+    let done = events.iter().filter(|event| event["type"] == "response.output_item.done");
+    assert_eq!(object["output"], done.map(|event| event["item"].clone()).collect::<Value>());
+    assert_eq!(
+        (text(object), &object["output"][0]["summary"][0]["text"]),
+        ("thought", &json!("before"))
+    );
+    assert_eq!(&Reply::of(gateway.get(&path(object))).await.json(), object);
+}
+
+#[tokio::test]
+async fn a_late_failure_is_an_error_event_then_a_failed_response() {
+    let (_agent, gateway) = pair("").await;
+    let events = gateway.respond(json!({"input": "garbage", "stream": true})).await.frames();
+    let [.., error, failed] = &events[..] else { panic!() };
+    assert_eq!((&error["type"], &error["message"]), (&json!("error"), &error["error"]["message"]));
+    assert_eq!(failed["response"]["error"]["code"], "agent_protocol_error");
+    assert_eq!(Reply::of(gateway.get(&path(&failed["response"]))).await.json()["status"], "failed");
+    gateway.respond(json!({"input": "fail", "stream": true})).await.assert_error(
+        502,
+        "agent_failed",
+        "purpose",
+    );
+}
+
+#[tokio::test]
+async fn the_latest_response_continues_its_session_and_an_older_one_forks() {
+    let (agent, mut gateway) = pair("").await;
+    let first = gateway.respond(json!({"input": "one", "instructions": "Be brief."})).await;
+    assert!(agent.last().texts()[0].contains("Be brief."));
+    // An equal opening must not draw the chain into its session.
+    gateway.respond(json!({"input": "one", "instructions": "Be brief."})).await;
+    gateway.crash_and_restart();
+    let after =
+        |reply: &Reply, text| json!({"input": text, "previous_response_id": reply.json()["id"]});
+    let second = gateway.respond(after(&first, "two")).await;
+    assert_eq!((second.session(), second.source()), (first.session(), "response"));
+    assert_eq!(agent.last().texts(), ["two"]);
+    assert_eq!(gateway.respond(after(&second, "three")).await.session(), first.session());
+    assert_eq!(gateway.respond(after(&second, "other")).await.source(), "fork");
+    let history = ["user: one", "assistant: echo: one", "user: two", "assistant: echo: two"];
+    assert_eq!(agent.last().history(), history);
+}
+
+#[tokio::test]
+async fn an_item_reference_stands_for_the_earlier_answer() {
+    let (agent, gateway) = pair("").await;
+    let first = gateway.respond(json!({"input": [user("think")]})).await;
+    let output = first.json()["output"].take();
+    let refer = |item: &Value| json!({"type": "item_reference", "id": item["id"]});
+    let input = json!([user("think"), refer(&output[0]), refer(&output[1]), user("two")]);
+    assert_eq!(gateway.respond(json!({ "input": input })).await.session(), first.session());
+    assert_eq!(agent.last().texts(), ["two"]);
+    let unknown = json!({"input": [refer(&json!({"id": "msg_1"})), user("two")]});
+    gateway.respond(unknown).await.assert_error(404, "not_found", "msg_1");
+}
+
+#[tokio::test]
+async fn a_response_can_be_listed_deleted_or_not_stored() {
+    let (agent, gateway) = pair("").await;
+    let object = gateway.respond(json!({"input": [user("one"), user("two")]})).await.json();
+    let items =
+        Reply::of(gateway.get(&format!("{}/input_items?limit=1", path(&object)))).await.json();
+    assert_eq!(items["data"][0]["content"], json!([{"type": "input_text", "text": "two"}]));
+    assert_eq!(items["has_more"], true);
+    Reply::of(gateway.post(&format!("{}/cancel", path(&object)), &json!({}))).await.assert_error(
+        400,
+        "invalid_request",
+        "background",
+    );
+    assert_eq!(Reply::of(gateway.delete(&path(&object))).await.json()["deleted"], true);
+    let unstored = gateway.respond(json!({"input": "hi", "store": false})).await.json();
+    for gone in [object, unstored] {
+        Reply::of(gateway.get(&path(&gone))).await.assert_error(404, "not_found", "no response");
+        let next = json!({"input": "hi", "previous_response_id": gone["id"]});
+        gateway.respond(next).await.assert_error(404, "not_found", "no response");
+    }
+    let bad = [
+        (json!({}), "`input` is missing"),
+        (json!({"input": [7]}), "`input[0]` must be an object"),
+        (json!({"input": [{"type": "dance"}]}), "dance"),
+        (json!({"input": "hi", "background": true, "store": false}), "must be stored"),
+        (
+            json!({"input": "hi", "conversation": "conv_1", "previous_response_id": "resp_1"}),
+            "together",
+        ),
+    ];
+    for (body, words) in bad {
+        gateway.respond(body).await.assert_error(400, "invalid_request", words);
+    }
+    assert_eq!(agent.calls().len(), 2);
+}
+
+#[tokio::test]
+async fn a_background_response_is_polled_cancelled_or_failed_by_a_crash() {
+    let (agent, mut gateway) = pair("").await;
+    let begin = async |gateway: &Gateway| {
+        let calls = agent.calls().len();
+        let object = gateway.respond(json!({"input": "hold", "background": true})).await.json();
+        assert_eq!(object["status"], "in_progress");
+        agent.wait_for_calls(calls + 1).await;
+        path(&object)
+    };
+    let finishing = begin(&gateway).await;
+    // Longer than a turn with no reader would live.
+    tokio::time::sleep(std::time::Duration::from_millis(2500)).await;
+    agent.release();
+    let get = async |gateway: &Gateway, path: &str| Reply::of(gateway.get(path)).await.json();
+    eventually("it ends", async || get(&gateway, &finishing).await["status"] == "completed").await;
+    assert_eq!(text(&get(&gateway, &finishing).await), "wait done");
+
+    let cancel = format!("{}/cancel", begin(&gateway).await);
+    for _ in 0..2 {
+        assert_eq!(
+            Reply::of(gateway.post(&cancel, &json!({}))).await.json()["status"],
+            "cancelled"
+        );
+    }
+    eventually("the task is cancelled", async || agent.cancels() == 1).await;
+
+    let crashing = begin(&gateway).await;
+    gateway.crash_and_restart();
+    assert_eq!(get(&gateway, &crashing).await["status"], "failed");
+}
+
+#[tokio::test]
+async fn a_conversation_holds_its_turns_and_the_agent_follows_its_items() {
+    let (agent, gateway) = pair("").await;
+    let seed = json!({"items": [user("I am Ada"), assistant("ok")], "metadata": {"topic": "a"}});
+    let conversation = Reply::of(gateway.post("/v1/conversations", &seed)).await.json();
+    let (base, id) = (path(&conversation), &conversation["id"]);
+    let items = format!("{base}/items");
+    let first = gateway.respond(json!({"input": "one", "conversation": id})).await;
+    assert_eq!(
+        (first.source(), agent.last().history()),
+        ("response", vec!["user: I am Ada", "assistant: ok"])
+    );
+
+    gateway.respond(json!({"input": "fail", "conversation": id})).await;
+    let added = json!({"items": [user("aside"), assistant("noted")]});
+    let added = Reply::of(gateway.post(&items, &added)).await.json();
+    let second = gateway.respond(json!({"input": "two", "conversation": {"id": id}})).await;
+    assert_eq!(second.session(), first.session());
+    assert_eq!(agent.last().history(), ["user: fail", "user: aside", "assistant: noted"]);
+
+    let page = Reply::of(gateway.get(&format!("{items}?order=asc&limit=3"))).await.json();
+    let rest = format!("{items}?order=asc&after={}", page["last_id"].as_str().unwrap());
+    let rest = Reply::of(gateway.get(&rest)).await.json();
+    assert_eq!((&page["has_more"], rest["data"].as_array().unwrap().len()), (&json!(true), 6));
+    Reply::of(gateway.get(&format!("{items}?limit=x"))).await.assert_error(
+        400,
+        "invalid_request",
+        "limit",
+    );
+
+    let aside = format!("{items}/{}", added["first_id"].as_str().unwrap());
+    assert_eq!(Reply::of(gateway.get(&aside)).await.json(), added["data"][0]);
+    assert_eq!(Reply::of(gateway.delete(&aside)).await.json(), conversation);
+    let third = gateway.respond(json!({"input": "three", "conversation": id})).await;
+    assert_ne!(third.session(), first.session());
+    assert!(agent.last().history().len() == 8 && !agent.last().history().contains(&"user: aside"));
+
+    let updated = Reply::of(gateway.post(&base, &json!({"metadata": {"topic": "b"}}))).await.json();
+    assert_eq!(
+        (&updated["metadata"]["topic"], &Reply::of(gateway.get(&base)).await.json()),
+        (&json!("b"), &updated)
+    );
+    assert_eq!(Reply::of(gateway.delete(&base)).await.json()["object"], "conversation.deleted");
+    gateway.respond(json!({"input": "hi", "conversation": id})).await.assert_error(
+        404,
+        "not_found",
+        "conversation",
+    );
+}
