@@ -70,7 +70,10 @@ def base_url(tmp_path_factory):
         for port, process in peers.items():
             wait_for_port(port, process)
         agents = [f"--agent={name}=http://127.0.0.1:{port}" for name, port in ports.items()]
-        place = ["--listen", "127.0.0.1:0", "--data-dir", tmp_path_factory.mktemp("data")]
+        data = tmp_path_factory.mktemp("data")
+        # Often enough that every client meets keep-alives.
+        (data / "gateway.yaml").write_text("gateway: {keep_alive: 1s, listen: '127.0.0.1:0'}")
+        place = ["--config", data / "gateway.yaml", "--data-dir", data]
         command = [os.environ["GATEWAY_BINARY"], "serve", *agents, *place]
         gateway = stack.enter_context(running(command, stdout=subprocess.PIPE))
         yield gateway.stdout.readline().split()[-1] + "/v1"

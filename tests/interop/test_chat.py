@@ -108,7 +108,8 @@ def test_leaving_cancels_the_task(client):
         before = cancels()
         request = {"model": model, "messages": once("slow 0.2 300"), "stream": True}
         with client.chat.completions.create(**request) as chunks:
-            assert next(chunks).choices[0].delta.content.startswith("tick 1 ")
+            first = next(chunk for chunk in chunks if chunk.choices)
+            assert first.choices[0].delta.content.startswith("tick 1 ")
         for _ in range(200):
             if cancels() == before + 1:
                 return
