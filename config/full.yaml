@@ -1,11 +1,20 @@
-# Every setting. Those under `gateway` and in the first agent are the defaults.
+# The settings under `gateway` and in the first agent are the defaults.
+# production.yaml shows keys, replicas and credentials.
 gateway:
   listen: 127.0.0.1:18080
   session_ttl: 30d
   keep_alive: 15s
+  drain_timeout: 25s
+  cors_origins: []
   # background_agent: weather-agent
   limits:
     body: 32MiB
+    messages: 10000
+    header_time: 75s
+    body_time: 2m
+    write_time: 1m
+    connections: 20000
+    open_turns: 10000
     agent_event: 64MiB
     answer: 32MiB
     store: 2GiB

@@ -4,9 +4,11 @@
 
 mod a2a;
 mod agents;
+mod auth;
 mod channels;
 mod cli;
 mod config;
+mod counter;
 mod demo;
 mod digest;
 mod gateway;
@@ -14,6 +16,7 @@ mod json;
 mod server;
 mod session;
 mod store;
+mod telemetry;
 mod turn;
 
 pub use cli::run;

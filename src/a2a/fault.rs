@@ -1,11 +1,35 @@
 //! An agent's error objects, from JSON-RPC or REST, and what each means for the turn.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use serde_json::Value;
 
 use crate::turn::{Code, Error};
 
-/// The most of an agent's own words that an error repeats.
-const QUOTE_CHARS: usize = 500;
+/// The most of an agent's own words that an error repeats, to the caller and to the log.
+const QUOTE_BYTES: usize = 500;
+const DETAIL_BYTES: usize = 4000;
+
+static STACK_TRACE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r#"(?m-u)Traceback \(most|stack backtrace|^[ \t]+(?:at |File ")|^goroutine \d"#)
+});
+static INTERNAL_PLACE: LazyLock<Regex> = LazyLock::new(|| {
+    let forms = [
+        r"\w+://[!-~]+",
+        r"\b\d{1,3}(?:\.\d{1,3}){3}\b(?::\d+)?",
+        r"\[[0-9a-f]*:[0-9a-f]*:[0-9a-f:]*\](?::\d+)?",
+        r"\b[a-z][\w.-]*:\d{2,5}\b",
+        r"\b[\w.-]+\.(?:internal|local|svc|lan|corp)\b",
+        r"\B(?:/[\w.-]+){2,}",
+    ];
+    pattern(&format!("(?i-u){}", forms.join("|")))
+});
+
+#[expect(clippy::expect_used, reason = "the patterns are constants")]
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("a valid pattern")
+}
 
 const INVALID_REQUEST: i64 = -32600;
 const METHOD_NOT_FOUND: i64 = -32601;
@@ -97,11 +121,44 @@ fn code_of(reason: &str) -> Option<i64> {
     })
 }
 
-/// An error that repeats what the agent said.
+/// An error that repeats what the agent said, less its stack trace, addresses and file paths.
 pub fn quoting(code: Code, what: &str, said: &str) -> Error {
-    let quote: String = said.trim().chars().take(QUOTE_CHARS).collect();
-    match quote.as_str() {
-        "" => Error::new(code, format!("{what}, and gave no reason.")),
-        quote => Error::new(code, format!("{what}: {quote}")),
+    let said = &said[..said.floor_char_boundary(DETAIL_BYTES)];
+    let before_trace = &said[..STACK_TRACE.find(said).map_or(said.len(), |trace| trace.start())];
+    let quote = INTERNAL_PLACE.replace_all(before_trace.trim(), "[hidden]");
+    let message = match &quote[..quote.floor_char_boundary(QUOTE_BYTES)] {
+        "" if said.trim().is_empty() => format!("{what}, and gave no reason."),
+        "" => format!("{what}. The gateway's log has its reason."),
+        quote => format!("{what}: {quote}"),
+    };
+    Error::new(code, message).with_detail(format_args!("{what}: {said}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quote_holds_no_stack_trace_or_address() {
+        let cases = [
+            (
+                "No such city at 10:30, and/or\ntry again",
+                "Failed: No such city at 10:30, and/or\ntry again",
+            ),
+            (
+                "Traceback (most recent call last):\n  File \"/app/x.py\"",
+                "Failed. The gateway's log has its reason.",
+            ),
+            ("TypeError: x\n    at run (/srv/app/a.js:1:2)", "Failed: TypeError: x"),
+            ("no db-1:5432, 10.0.0.7 or [fd00::1]:80", "Failed: no [hidden], [hidden] or [hidden]"),
+            (
+                "postgres://u:p@db/x or db.svc.local in /srv/app/x",
+                "Failed: [hidden] or [hidden] in [hidden]",
+            ),
+        ];
+        for (said, message) in cases {
+            let error = quoting(Code::AgentFailed, "Failed", said);
+            assert_eq!((&*error.message, error.detail), (message, Some(format!("Failed: {said}"))));
+        }
     }
 }

@@ -16,11 +16,13 @@ use crate::agents::http_client;
 /// Above the largest answer that a gateway sends by default.
 const FRAME_BYTES: usize = 256 << 20;
 
-pub async fn chat(model: &str, url: &Url) -> Result<()> {
+pub async fn chat(model: &str, url: &Url, key: Option<&str>) -> Result<()> {
     let base = url.as_str().trim_end_matches('/');
     let base = base.strip_suffix("/v1").unwrap_or(base);
     let http = http_client()?;
-    send(http.get(format!("{base}/v1/models/{model}")), base).await?;
+    let keyed =
+        |request: RequestBuilder| key.into_iter().fold(request, RequestBuilder::bearer_auth);
+    send(keyed(http.get(format!("{base}/v1/models/{model}"))), base).await?;
     let interactive = stdin().is_terminal();
     if interactive {
         eprintln!("Chatting with {model}. /new starts over; /exit or Ctrl-D leaves.");
@@ -40,7 +42,7 @@ pub async fn chat(model: &str, url: &Url) -> Result<()> {
             text => {
                 messages.push(json!({"role": "user", "content": text}));
                 let body = json!({"model": model, "stream": true, "messages": messages});
-                let request = http.post(format!("{base}/v1/chat/completions"));
+                let request = keyed(http.post(format!("{base}/v1/chat/completions")));
                 match turn(request.header("x-session-id", &session).body(body.to_string()), base)
                     .await
                 {

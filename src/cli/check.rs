@@ -5,30 +5,32 @@ use futures_util::future::join_all;
 
 use super::printable;
 use crate::a2a::Dialect;
-use crate::agents::{Remote, http_client};
-use crate::config::{AgentConfig, Config};
+use crate::agents::{Agent, Remote, http_client};
+use crate::config::Config;
 
 const HEADINGS: [&str; 6] = ["AGENT", "ADDRESS", "DIALECT", "STREAMING", "ROUND TRIP", "SKILLS"];
 
-pub async fn check(config: &Config, offline: bool) -> Result<()> {
+pub async fn check(config: Config, offline: bool) -> Result<()> {
+    config.check_exposure()?;
     for warning in &config.warnings {
         println!("warning: {warning}");
     }
     let http = http_client()?;
-    let findings = config.agents.iter().map(async |agent| match offline {
-        true => Ok(Vec::new()),
-        false => contact(Remote::new(agent, config.limits, http.clone())).await,
-    });
+    let mut replicas = Vec::new();
+    for agent in &config.agents {
+        let all = Agent::new(agent, config.limits, &http)?.replicas;
+        replicas.extend(all.into_iter().map(|replica| (config.label(agent), replica)));
+    }
+    let findings = join_all(replicas.iter().map(|(_, replica)| contact(replica, offline))).await;
     let headings = HEADINGS.iter().take(if offline { 2 } else { HEADINGS.len() });
     let mut rows = vec![headings.map(|heading| heading.to_string()).collect::<Vec<_>>()];
     let mut faults = Vec::new();
-    for (agent, finding) in config.agents.iter().zip(join_all(findings).await) {
-        let label = config.label(agent);
+    for ((label, replica), finding) in replicas.iter().zip(findings) {
         let cells = finding.unwrap_or_else(|fault| {
             faults.push(format!("{label}: {fault}"));
             vec!["FAILED".into()]
         });
-        rows.push([vec![label, address(agent)], cells].concat());
+        rows.push([vec![label.clone(), replica.address()], cells].concat());
     }
     print_table(&rows);
     for fault in &faults {
@@ -39,17 +41,15 @@ pub async fn check(config: &Config, offline: bool) -> Result<()> {
             "\nThe configuration is valid{}.",
             if offline { "" } else { ", and every agent answers" }
         ),
-        count => bail!("{count} of {} agents cannot be used", config.agents.len()),
+        count => bail!("{count} of {} addresses cannot be used", replicas.len()),
     }
     Ok(())
 }
 
-/// Without the password or query, which may be secrets.
-fn address(agent: &AgentConfig) -> String {
-    format!("{}{}", agent.url.origin().ascii_serialization(), agent.url.path())
-}
-
-async fn contact(remote: Remote) -> Result<Vec<String>, String> {
+async fn contact(remote: &Remote, offline: bool) -> Result<Vec<String>, String> {
+    if offline {
+        return Ok(Vec::new());
+    }
     let (profile, round_trip) = remote.probe().await.map_err(|error| match &error.detail {
         Some(detail) => format!("{error}\n  ({})", detail.trim()),
         None => error.message,

@@ -2,19 +2,20 @@
 
 mod chat;
 mod check;
+mod reload;
 mod serve;
+mod signals;
 
-use std::io::IsTerminal;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::Result;
 use clap::builder::FalseyValueParser;
 use clap::{Args, Parser, Subcommand};
-use tracing_subscriber::EnvFilter;
 
-use crate::config::{AgentFlag, Config, Flags, parse_listen};
-use crate::demo;
+use crate::config::{Config, Flags, parse_listen};
+use crate::telemetry::{Log, LogFormat};
 
 /// A gateway between OpenAI clients and A2A agents. With no command, it runs the demo.
 #[derive(Parser)]
@@ -31,16 +32,11 @@ enum Command {
     /// Serve the built-in, rule-based agents. Needs no file, key or network
     Demo(Place),
     /// Serve your own agents
-    Serve {
-        #[command(flatten)]
-        agents: Agents,
-        #[command(flatten)]
-        place: Place,
-    },
+    Serve(Source),
     /// Check the configuration and contact each agent, without running a turn
     Check {
         #[command(flatten)]
-        agents: Agents,
+        source: Source,
         /// Contact nothing
         #[arg(long, env = "VYSTAK_GATEWAY_OFFLINE", value_parser = FalseyValueParser::new())]
         offline: bool,
@@ -52,21 +48,27 @@ enum Command {
         /// The gateway's address
         #[arg(long, env = "VYSTAK_GATEWAY_URL", default_value = "http://127.0.0.1:18080")]
         url: url::Url,
+        /// An API key, if the gateway has keys
+        #[arg(long, env = "VYSTAK_GATEWAY_KEY", hide_env_values = true)]
+        key: Option<String>,
     },
 }
 
 #[derive(Args)]
-struct Agents {
+struct Source {
     /// The configuration file [default without --agent: a Vystak route table, or vystak.yaml]
     #[arg(long, value_name = "FILE", env = "VYSTAK_GATEWAY_CONFIG")]
     config: Option<PathBuf>,
-    /// An A2A agent to serve as the model vystak/NAME, or another address for a configured one
+    /// An A2A agent to serve as the model vystak/NAME, or another address for a configured one.
+    /// The same name again adds a replica
     #[arg(long, value_name = "NAME=URL", value_delimiter = ',')]
     #[arg(env = "VYSTAK_GATEWAY_AGENT", hide_env_values = true)]
-    agent: Vec<AgentFlag>,
+    agent: Vec<String>,
+    #[command(flatten)]
+    place: Place,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 struct Place {
     /// The address to listen on; port 0 picks a free one [default: 127.0.0.1:18080]
     #[arg(long, value_name = "ADDR", env = "VYSTAK_GATEWAY_LISTEN", value_parser = parse_listen)]
@@ -74,18 +76,17 @@ struct Place {
     /// Where sessions are stored [default: in your data directory]
     #[arg(long, value_name = "DIR", env = "VYSTAK_GATEWAY_DATA_DIR")]
     data_dir: Option<PathBuf>,
+    /// Listen beyond loopback with no API keys, so that anyone who can connect may use the agents
+    #[arg(long, env = "VYSTAK_GATEWAY_ALLOW_ANONYMOUS", value_parser = FalseyValueParser::new())]
+    allow_anonymous: bool,
+    /// The form of the log, which goes to standard error
+    #[arg(long, value_name = "FORMAT", env = "VYSTAK_GATEWAY_LOG_FORMAT", default_value = "text")]
+    log_format: LogFormat,
 }
 
 /// Runs the command that the process was started with.
 pub fn run() -> ExitCode {
     let cli = Cli::parse();
-    let filter = EnvFilter::try_from_env("VYSTAK_GATEWAY_LOG");
-    tracing_subscriber::fmt()
-        .with_env_filter(filter.unwrap_or_else(|_| "warn,vystak_gateway=info".into()))
-        .with_target(false)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_writer(std::io::stderr)
-        .init();
     match execute(cli.command.unwrap_or(Command::Demo(cli.demo))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -95,29 +96,51 @@ pub fn run() -> ExitCode {
     }
 }
 
-#[tokio::main]
-async fn execute(command: Command) -> anyhow::Result<()> {
+fn execute(command: Command) -> Result<()> {
     match command {
         Command::Demo(place) => {
-            let mut config = Config::default();
-            config.agents = demo::start(config.limits)?;
-            config.listen = place.listen.unwrap_or(config.listen);
-            serve::serve(config, serve::data_dir(place.data_dir, "demo")?, demo::FIRST_QUESTION)
-                .await
+            let _log = Log::start(place.log_format);
+            serve::run(&place, None)
         }
-        Command::Serve { agents, place } => {
-            let config = agents.load(place.listen)?;
-            serve::serve(config, serve::data_dir(place.data_dir, "serve")?, "Hello").await
+        Command::Serve(source) => {
+            let _log = Log::start(source.place.log_format);
+            serve::run(&source.place.clone(), Some(source))
         }
-        Command::Check { agents, offline } => check::check(&agents.load(None)?, offline).await,
-        Command::Chat { model, url } => chat::chat(&model, &url).await,
+        Command::Check { source, offline } => block_on(check::check(source.load()?, offline)),
+        Command::Chat { model, url, key } => {
+            block_on(async move { chat::chat(&model, &url, key.as_deref()).await })
+        }
     }
 }
 
-impl Agents {
-    fn load(self, listen: Option<SocketAddr>) -> anyhow::Result<Config> {
-        let flags = Flags { file: self.config, agents: self.agent, listen };
-        Config::load(&flags, &|name| std::env::var(name).ok())
+fn block_on(work: impl Future<Output = Result<()>> + Send + 'static) -> Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    // On a worker, so that what it spawns starts on the same thread.
+    let result = runtime.block_on(runtime.spawn(work));
+    // A blocked read of a pipe or a terminal must not keep the process alive.
+    runtime.shutdown_background();
+    result?
+}
+
+impl Source {
+    fn load(&self) -> Result<Config> {
+        let agents = self
+            .agent
+            .iter()
+            .map(|flag| flag.parse().map_err(|why| anyhow::anyhow!("--agent: {why}")));
+        let flags = Flags {
+            file: self.config.clone(),
+            agents: agents.collect::<Result<_>>()?,
+            listen: self.place.listen,
+        };
+        Config::load(&flags, &|name| std::env::var(name).ok()).map(|config| self.place.over(config))
+    }
+}
+
+impl Place {
+    fn over(&self, config: Config) -> Config {
+        let allow_anonymous = self.allow_anonymous || config.allow_anonymous;
+        Config { listen: self.listen.unwrap_or(config.listen), allow_anonymous, ..config }
     }
 }
 

@@ -2,53 +2,94 @@
 
 use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use crate::channels::openai;
+use super::signals::Signals;
+use super::{Place, Source, block_on, reload};
 use crate::config::Config;
-use crate::gateway::Gateway;
-use crate::server;
+use crate::counter::Counter;
+use crate::gateway::{Gateway, Setup};
+use crate::server::{self, Server};
 use crate::store::Store;
+use crate::telemetry::Traces;
+use crate::{channels, demo};
 
-pub fn data_dir(given: Option<PathBuf>, command: &str) -> Result<PathBuf> {
-    given
-        .or_else(|| Some(dirs::data_local_dir()?.join("vystak-gateway").join(command)))
-        .context("this user has no data directory; pass --data-dir")
+/// With no `source`, it serves the demo.
+pub fn run(place: &Place, source: Option<Source>) -> Result<()> {
+    let traces = Traces::from_env()?;
+    let served = block_on(serve(place.clone(), source, traces.clone()));
+    traces.shut_down();
+    served
 }
 
-/// `question` goes into the curl line that is printed for the first agent.
-pub async fn serve(config: Config, data_dir: PathBuf, question: &str) -> Result<()> {
-    for warning in &config.warnings {
-        tracing::warn!("{warning}");
+async fn serve(place: Place, source: Option<Source>, traces: Traces) -> Result<()> {
+    let (mut stop, mut hangup) = (Signals::stop()?, Signals::reload()?);
+    let (config, folder, question) = match &source {
+        Some(source) => (source.load()?, "serve", "Hello"),
+        None => (place.over(demo::start()?), "demo", demo::FIRST_QUESTION),
+    };
+    config.check_exposure()?;
+    warn_about(&config);
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::warn!("cannot raise the limit on open files: {error}");
     }
     let listener = server::bind(config.listen)
         .with_context(|| format!("cannot listen on {} (--listen sets another)", config.listen))?;
-    let store = Store::open(&data_dir, config.limits.store as u64).await?;
-    let gateway = Gateway::new(config, store)?;
+    let own_dir = || Some(dirs::data_local_dir()?.join("vystak-gateway").join(folder));
+    let data_dir = place
+        .data_dir
+        .or_else(own_dir)
+        .context("this user has no data directory; pass --data-dir")?;
+    let (limits, connections) = (config.limits, Counter::default());
+    let store = Store::open(&data_dir, limits.store as u64).await?;
+    let gateway = Gateway::new(config, store, traces)?;
     // A closed standard output is no reason to stop serving.
-    let _ =
-        std::io::stdout().write_all(banner(&gateway, listener.local_addr()?, question).as_bytes());
-    tokio::select! {
-        () = server::serve(listener, openai::routes().with_state(gateway)) => Ok(()),
-        stopped = tokio::signal::ctrl_c() => Ok(stopped?),
+    let _ = std::io::stdout()
+        .write_all(banner(&gateway.setup(), listener.local_addr()?, question).as_bytes());
+
+    let router = channels::router(&gateway, connections.clone());
+    let server = Server { router, refusal: channels::refusal(&gateway), limits, connections };
+    let until = async {
+        tokio::select! {
+            () = stop.next() => {}
+            () = reload::follow(&gateway, source, &mut hangup) => {}
+        }
+        tracing::info!(
+            open_turns = gateway.open_turns.get(),
+            "draining; a second signal stops at once"
+        );
+        gateway.drain(stop.next()).await;
+    };
+    server.serve(listener, until).await;
+    Ok(())
+}
+
+fn warn_about(config: &Config) {
+    config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    if config.is_exposed() {
+        tracing::warn!(
+            "there are no API keys: anyone who can reach {} can use the agents",
+            config.listen
+        );
     }
 }
 
-fn banner(gateway: &Gateway, mut address: SocketAddr, question: &str) -> String {
+fn banner(setup: &Setup, mut address: SocketAddr, question: &str) -> String {
     let mut text = format!("vystak-gateway is listening on http://{address}\n\nModels:\n");
-    for agent in gateway.directory.offered() {
+    let mut offered = setup.directory.listings.iter().filter(|listing| listing.offered);
+    for agent in offered.clone() {
         text += &format!("  {}\n", agent.model());
     }
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    let model = gateway.directory.offered().next().map(|agent| agent.model());
+    let model = offered.next().map(|agent| agent.model());
     let (model, message) = (json!(model), json!({"role": "user", "content": question}));
+    let key = if setup.config.keys.is_empty() { "" } else { r#"-H "Authorization: Bearer $KEY" "# };
     text + &format!(
         "\nTry it:\n  curl -N http://{address}/v1/chat/completions -H 'Content-Type: application/json' \
-         -d '{{\"model\":{model},\"stream\":true,\"messages\":[{message}]}}'\n\n"
+         {key}-d '{{\"model\":{model},\"stream\":true,\"messages\":[{message}]}}'\n\n"
     )
 }

@@ -4,9 +4,9 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::Result;
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
+use super::Credentials;
 use super::reader::{Keys, Section, Value};
 use super::vystak::{self, Platform};
 use crate::turn::{AgentName, DEFAULT_NAMESPACE, WorkingText};
@@ -18,6 +18,8 @@ pub(super) const KEYS: Keys = Keys {
         "platform",
         "port",
         "headers",
+        "oauth",
+        "ca_file",
         "history",
         "working_text",
         "on_disconnect",
@@ -32,13 +34,12 @@ pub(super) const KEYS: Keys = Keys {
 #[derive(Clone, Debug, PartialEq)]
 pub struct AgentConfig {
     pub name: AgentName,
-    pub url: Url,
+    /// One for each replica.
+    pub urls: Vec<Url>,
     /// Where its card is, if a route table says so.
     pub card_path: Option<String>,
     pub origin: Origin,
-    /// Chat clients may use it.
-    pub offered: bool,
-    pub headers: HeaderMap,
+    pub credentials: Credentials,
     /// If not set, it depends on the kind of agent.
     pub history: Option<History>,
     pub working_text: WorkingText,
@@ -69,14 +70,13 @@ pub enum OnDisconnect {
 }
 
 impl AgentConfig {
-    pub fn new(name: AgentName, url: Url) -> Self {
+    pub fn new(name: AgentName, urls: Vec<Url>) -> Self {
         Self {
             name,
-            url,
+            urls,
             card_path: None,
             origin: Origin::User,
-            offered: true,
-            headers: HeaderMap::new(),
+            credentials: Credentials::default(),
             history: None,
             working_text: WorkingText::Auto,
             on_disconnect: OnDisconnect::Cancel,
@@ -93,21 +93,23 @@ impl AgentConfig {
         let platform = Platform::of(section, top)?;
         let namespace = platform.as_ref().map_or(DEFAULT_NAMESPACE, |platform| &platform.namespace);
         let name = section.require("name")?.parse(|short| AgentName::new(short, namespace))?;
-        let flag = flags.iter().find(|flag| name.answers_to(&flag.name));
-        let (url, origin) = match (flag, section.get("url"), platform) {
-            (Some(flag), _, _) => (flag.url.clone(), Origin::User),
-            (_, Some(url), _) => (url.parse(parse_url)?, Origin::User),
+        let flagged = AgentFlag::urls(flags, &name);
+        let (urls, origin) = match (flagged.is_empty(), section.get("url"), platform) {
+            (false, _, _) => (flagged, Origin::User),
+            (_, Some(urls), _) => (replicas(urls)?, Origin::User),
             (_, _, Some(platform)) => {
                 let port = section.get("port").map(|port| port.parse(u16::from_str)).transpose()?;
                 if platform.other_transport {
                     section.whole.warn(vystak::over_http(&name));
                 }
                 let url = vystak::address(&name, port).map_err(|why| section.whole.error(why))?;
-                (url, Origin::VystakPlatform)
+                (vec![url], Origin::VystakPlatform)
             }
             _ => {
                 let short = &name.short;
-                let fix = format!("'{short}' has no `url`; add one, or pass --agent {short}=URL");
+                let fix = format!(
+                    "'{short}' has no `url`; add one, or pass --agent {short}=URL with --config"
+                );
                 if section.get("model").or(section.get("default_model")).is_none() {
                     return Err(section.whole.error(fix));
                 }
@@ -115,8 +117,8 @@ impl AgentConfig {
                 return Ok(Err(name));
             }
         };
-        let mut agent = Self { origin, ..Self::new(name, url) };
-        section.set("headers", &mut agent.headers, headers)?;
+        let mut agent =
+            Self { origin, credentials: Credentials::read(section)?, ..Self::new(name, urls) };
         section.set("timeout", &mut agent.timeout, Value::duration)?;
         section.set("history", &mut agent.history, |value| {
             value.one_of(&[("agent", History::Agent), ("replay", History::Replay)]).map(Some)
@@ -139,6 +141,16 @@ pub struct AgentFlag {
     pub url: Url,
 }
 
+impl AgentFlag {
+    pub(super) fn urls(flags: &[Self], agent: &AgentName) -> Vec<Url> {
+        flags
+            .iter()
+            .filter(|flag| agent.answers_to(&flag.name))
+            .map(|flag| flag.url.clone())
+            .collect()
+    }
+}
+
 impl FromStr for AgentFlag {
     type Err = &'static str;
 
@@ -154,12 +166,10 @@ pub(super) fn parse_url(text: &str) -> Result<Url, &'static str> {
     url.ok_or("expected a URL that starts with http:// or https://")
 }
 
-fn headers(value: Value<'_>) -> Result<HeaderMap> {
-    let header = |entry: Value<'_>| {
-        let name = HeaderName::from_str(entry.key).map_err(|why| entry.error(why))?;
-        let mut value = entry.parse(|text| HeaderValue::from_bytes(text.as_bytes()))?;
-        value.set_sensitive(true);
-        Ok((name, value))
-    };
-    value.entries()?.into_iter().map(header).collect()
+fn replicas(value: Value<'_>) -> Result<Vec<Url>> {
+    let each = value.list().unwrap_or(vec![value]);
+    if each.is_empty() {
+        return Err(value.error("the list is empty"));
+    }
+    each.into_iter().map(|url| url.parse(parse_url)).collect()
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::reader::{Keys, Reader, Value};
 use super::yaml::Node;
-use super::{AgentConfig, AgentFlag, Config, Env, Limits, agent, vystak};
+use super::{AgentConfig, AgentFlag, Config, Env, Limits, agent, keys, vystak};
 
 const TOP: Keys = Keys {
     known: &["gateway", "agents", "platforms", "channels"],
@@ -15,12 +15,19 @@ const TOP: Keys = Keys {
     strict: false,
 };
 const GATEWAY: Keys = Keys {
-    known: &["listen", "session_ttl", "keep_alive", "background_agent", "limits"],
+    known: &[
+        "listen",
+        "session_ttl",
+        "keep_alive",
+        "drain_timeout",
+        "keys",
+        "cors_origins",
+        "background_agent",
+        "limits",
+    ],
     vystak: "",
     strict: true,
 };
-const LIMITS: Keys =
-    Keys { known: &["body", "agent_event", "answer", "store"], vystak: "", strict: true };
 
 pub fn read(path: &Path, flags: &[AgentFlag], env: Env<'_>) -> Result<Config> {
     let root = vystak::with_base(Node::load(path)?, path, env)?;
@@ -46,7 +53,9 @@ pub fn read(path: &Path, flags: &[AgentFlag], env: Env<'_>) -> Result<Config> {
     let in_file = config.agents.len();
     config.add_flagged(flags)?;
     vystak::read_channels(&top, &left_out, &mut config)?;
-    config.agents[in_file..].iter_mut().for_each(|agent| agent.offered = true);
+    if let Some(offered) = &mut config.offered {
+        offered.extend(config.agents[in_file..].iter().map(|flagged| flagged.name.clone()));
+    }
     if let Some(gateway) = top.get("gateway") {
         read_gateway(gateway, &mut config)?;
     }
@@ -62,15 +71,25 @@ fn read_gateway(value: Value<'_>, config: &mut Config) -> Result<()> {
     if let Some(name) = gateway.get("background_agent") {
         config.background_agent = Some(name.parse(|name| config.resolve(name, None))?);
     }
-    gateway.get("limits").map_or(Ok(()), |limits| read_limits(limits, &mut config.limits))
+    for entry in gateway.list("keys")? {
+        config.keys.push(keys::read(entry, config)?);
+    }
+    for origin in gateway.list("cors_origins")? {
+        config.cors_origins.push(origin.parse(parse_origin)?);
+    }
+    gateway.set("drain_timeout", &mut config.drain_timeout, Value::duration)?;
+    gateway.set("limits", &mut config.limits, Limits::read)
 }
 
-fn read_limits(value: Value<'_>, limits: &mut Limits) -> Result<()> {
-    let section = value.section(&[&LIMITS])?;
-    section.set("body", &mut limits.body, Value::size)?;
-    section.set("agent_event", &mut limits.agent_event, Value::size)?;
-    section.set("answer", &mut limits.answer, Value::size)?;
-    section.set("store", &mut limits.store, Value::size)
+/// As a browser sends it: no path, and no default port.
+fn parse_origin(text: &str) -> Result<String, &'static str> {
+    match url::Url::parse(text) {
+        _ if text == "*" => Ok(text.into()),
+        Ok(url) if url.has_host() && matches!(url.path(), "" | "/") => {
+            Ok(url[..url::Position::AfterPort].into())
+        }
+        _ => Err("expected an origin such as https://chat.example.com, or \"*\""),
+    }
 }
 
 /// An address and port; `localhost:PORT` and a bare port mean loopback.

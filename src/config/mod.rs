@@ -1,7 +1,10 @@
 //! Files, flags and the environment, made into one checked value.
 
 mod agent;
+mod credentials;
 mod file;
+mod keys;
+mod limits;
 mod reader;
 mod routes;
 mod vystak;
@@ -19,7 +22,10 @@ use anyhow::{Result, anyhow, bail};
 use crate::turn::AgentName;
 
 pub use agent::{AgentConfig, AgentFlag, History, OnDisconnect, Origin};
+pub use credentials::{Credentials, OAuth};
 pub use file::parse_listen;
+pub use keys::{KeyConfig, Rate};
+pub use limits::Limits;
 
 /// Files that `serve` looks for when it is given no flags.
 const DEFAULT_FILES: [&str; 2] = ["vystak.yaml", "vystak.yml"];
@@ -32,8 +38,15 @@ pub struct Config {
     pub listen: SocketAddr,
     pub session_ttl: Duration,
     pub keep_alive: Duration,
+    pub drain_timeout: Duration,
     pub limits: Limits,
+    pub keys: Vec<KeyConfig>,
+    /// It may listen beyond loopback with no keys.
+    pub allow_anonymous: bool,
+    pub cors_origins: Vec<String>,
     pub agents: Vec<AgentConfig>,
+    /// The agents that chat clients may use; `None` for all.
+    pub offered: Option<Vec<AgentName>>,
     /// Answers to an empty model name.
     pub default_agent: Option<AgentName>,
     /// Does the chores of chat UIs, such as titles.
@@ -42,28 +55,18 @@ pub struct Config {
     pub warnings: Vec<String>,
 }
 
-/// Sizes in bytes.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Limits {
-    pub body: usize,
-    /// Above `body`, because agents echo the user's message in their first event.
-    pub agent_event: usize,
-    pub answer: usize,
-    pub store: usize,
-}
-
 impl Default for Config {
     fn default() -> Self {
         Self {
             listen: (Ipv4Addr::LOCALHOST, 18080).into(),
             session_ttl: Duration::from_secs(30 * 24 * 3600),
             keep_alive: Duration::from_secs(15),
-            limits: Limits {
-                body: 32 << 20,
-                agent_event: 64 << 20,
-                answer: 32 << 20,
-                store: 2 << 30,
-            },
+            drain_timeout: Duration::from_secs(25),
+            limits: Limits::default(),
+            keys: Vec::new(),
+            allow_anonymous: false,
+            cors_origins: Vec::new(),
+            offered: None,
             agents: Vec::new(),
             default_agent: None,
             background_agent: None,
@@ -83,7 +86,7 @@ pub struct Flags {
 impl Config {
     pub fn load(flags: &Flags, env: Env<'_>) -> Result<Self> {
         let found = DEFAULT_FILES.iter().map(Path::new).find(|path| path.exists());
-        let mut config = match (flags.file.as_deref(), found) {
+        let config = match (flags.file.as_deref(), found) {
             (Some(path), _) => file::read(path, &flags.agents, env)?,
             _ if !flags.agents.is_empty() => {
                 let mut config = Self::default();
@@ -91,22 +94,41 @@ impl Config {
                 config
             }
             (None, Some(path)) if !routes::is_named(env) => file::read(path, &[], env)?,
-            _ => routes::read(env)?,
+            _ => routes::read(env, flags.listen)?,
         };
-        if !config.agents.iter().any(|agent| agent.offered) {
+        if !config.agents.iter().any(|agent| config.offers(agent)) {
             let warnings: String = config.warnings.iter().map(|line| format!("\n{line}")).collect();
             bail!(
                 "no agents to serve: pass --agent NAME=URL, or --config FILE with an `agents` \
                  list, or try `vystak-gateway demo`{warnings}"
             );
         }
-        config.listen = flags.listen.unwrap_or(config.listen);
         Ok(config)
+    }
+
+    /// Anyone on the network can use it.
+    pub fn is_exposed(&self) -> bool {
+        self.keys.is_empty() && !self.listen.ip().to_canonical().is_loopback()
+    }
+
+    pub fn check_exposure(&self) -> Result<()> {
+        if self.is_exposed() && !self.allow_anonymous {
+            bail!(
+                "with no API keys, anyone who can reach {} could use the agents; add `gateway.keys`, \
+                 or pass --allow-anonymous",
+                self.listen
+            );
+        }
+        Ok(())
+    }
+
+    pub fn offers(&self, agent: &AgentConfig) -> bool {
+        self.offered.as_ref().is_none_or(|names| names.contains(&agent.name))
     }
 
     /// The agent's short name, or its canonical one where that would be ambiguous.
     pub fn label(&self, agent: &AgentConfig) -> String {
-        let rivals = self.agents.iter().filter(|other| other.offered || !agent.offered);
+        let rivals = self.agents.iter().filter(|other| self.offers(other) || !self.offers(agent));
         match rivals.filter(|other| other.name.short == agent.name.short).count() {
             1 => agent.name.short.clone(),
             _ => agent.name.to_string(),
@@ -130,15 +152,12 @@ impl Config {
 
     /// Adds the agents of `--agent` that the file did not have.
     fn add_flagged(&mut self, flags: &[AgentFlag]) -> Result<()> {
-        for (at, flag) in flags.iter().enumerate() {
-            if flags[..at].iter().any(|earlier| earlier.name == flag.name) {
-                bail!("--agent names '{}' twice", flag.name);
-            }
+        for flag in flags {
             if self.agents.iter().any(|agent| agent.name.answers_to(&flag.name)) {
                 self.resolve(&flag.name, None).map_err(|why| anyhow!("--agent: {why}"))?;
             } else {
-                let name = flag.name.parse().map_err(|why| anyhow!("--agent: {why}"))?;
-                self.agents.push(AgentConfig::new(name, flag.url.clone()));
+                let name: AgentName = flag.name.parse().map_err(|why| anyhow!("--agent: {why}"))?;
+                self.agents.push(AgentConfig::new(name.clone(), AgentFlag::urls(flags, &name)));
             }
         }
         Ok(())

@@ -2,6 +2,8 @@
 
 use std::cell::RefCell;
 use std::fmt::Display;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
@@ -38,7 +40,7 @@ pub struct Value<'a> {
 
 impl<'a> Value<'a> {
     pub fn error(self, message: impl Display) -> anyhow::Error {
-        anyhow!("{}: {}: {message}", self.node.place, self.key)
+        anyhow!("{}: {}: {message}", self.node.place, shown(self.key))
     }
 
     pub fn warn(self, message: impl Display) {
@@ -93,6 +95,17 @@ impl<'a> Value<'a> {
         })
     }
 
+    pub fn count(self) -> Result<usize> {
+        self.parse(|text| {
+            text.parse().map(NonZeroUsize::get).or(Err("expected a whole number above zero"))
+        })
+    }
+
+    /// A relative path starts at the folder of the file that it stands in.
+    pub fn path(self) -> Result<PathBuf> {
+        Ok(self.node.place.file().with_file_name(self.text()?))
+    }
+
     pub fn list(self) -> Result<Vec<Self>> {
         match &self.node.tree {
             Tree::List(nodes) => Ok(nodes.iter().map(|node| Self { node, ..self }).collect()),
@@ -115,7 +128,7 @@ impl<'a> Value<'a> {
             if known.contains(&key.as_str()) || sets.iter().any(is_vystaks) {
                 continue;
             }
-            let unknown = format!("{place}: unknown key `{key}`");
+            let unknown = format!("{place}: unknown key `{}`", shown(key));
             if let Some(meant) = near_miss(key, &known) {
                 bail!("{unknown}; did you mean `{meant}`?");
             } else if sets.iter().all(|keys| keys.strict) {
@@ -128,7 +141,10 @@ impl<'a> Value<'a> {
 
     fn pairs(self) -> Result<&'a [Pair]> {
         match &self.node.tree {
-            Tree::Map(pairs) => Ok(pairs),
+            Tree::Map(pairs) => match pairs.iter().find(|pair| pair.key.contains(':')) {
+                Some(pair) => bail!("{}: a space is missing after the colon", pair.place),
+                None => Ok(pairs),
+            },
             Tree::Null => Ok(&[]),
             _ => Err(self.error("expected a map of `key: value` lines")),
         }
@@ -172,6 +188,13 @@ impl<'a> Section<'a> {
         }
         Ok(())
     }
+}
+
+/// A slip such as `{key=secret}` or `{secret}` makes a secret a key, so only plain words are shown.
+fn shown(key: &str) -> String {
+    let word = key.split('=').next().unwrap_or_default();
+    let plain = word.len() <= 24 && word.chars().all(|c| c.is_alphabetic() || "_- ".contains(c));
+    format!("{}{}", if plain { word } else { "" }, if plain && word == key { "" } else { "…" })
 }
 
 fn near_miss(key: &str, known: &[&'static str]) -> Option<&'static str> {

@@ -27,7 +27,7 @@ pub fn is_named(env: Env<'_>) -> bool {
 }
 
 /// Has no agents if there is no table.
-pub fn read(env: Env<'_>) -> Result<Config> {
+pub fn read(env: Env<'_>, listen: Option<SocketAddr>) -> Result<Config> {
     let directory = PathBuf::from(set(env, DIRECTORY).unwrap_or("/etc/vystak".into()));
     let (first, later) = (Path::new("/app/routes.json"), directory.join("routes.json"));
     let table = match (set(env, TABLE), set(env, TABLE_PATH)) {
@@ -39,25 +39,31 @@ pub fn read(env: Env<'_>) -> Result<Config> {
     };
     let reader = Reader::new(env);
     let agents = reader.root(&table).entries()?.into_iter().map(route).collect::<Result<_>>()?;
-    let host = match set(env, "HOST").as_deref() {
-        None => Ipv4Addr::UNSPECIFIED.into(),
-        Some("localhost") => Ipv4Addr::LOCALHOST.into(),
-        Some(host) => IpAddr::from_str(host).context("HOST is not an IP address")?,
-    };
-    let mut config = Config { agents, listen: SocketAddr::new(host, PORT), ..Config::default() };
+    // Vystak's own channel has no keys, and nothing in a deployment could pass the flag.
+    let mut config = Config { agents, allow_anonymous: true, ..Config::default() };
     let settings = directory.join("channel_config.json");
     let settings = settings.exists().then(|| Node::load(&settings)).transpose()?;
     let setting = |key| reader.root(settings.as_ref()?).get(key);
-    match (setting("port"), set(env, "PORT")) {
-        (Some(port), _) => config.listen.set_port(port.parse(u16::from_str)?),
-        (_, Some(port)) => config.listen.set_port(port.parse().context("PORT is not a port")?),
-        _ => {}
-    }
+    config.listen = listen.map_or_else(|| own_address(env, setting("port")), Ok)?;
     if let Some(name) = setting("default_agent") {
         config.default_agent = Some(name.parse(|name| config.resolve(name, None))?);
     }
     config.warnings = reader.warnings.take();
     Ok(config)
+}
+
+fn own_address(env: Env<'_>, port: Option<Value<'_>>) -> Result<SocketAddr> {
+    let host = match set(env, "HOST").as_deref() {
+        None => Ipv4Addr::UNSPECIFIED.into(),
+        Some("localhost") => Ipv4Addr::LOCALHOST.into(),
+        Some(host) => IpAddr::from_str(host).context("HOST is not an IP address; pass --listen")?,
+    };
+    let port = match (port, set(env, "PORT")) {
+        (Some(port), _) => port.parse(u16::from_str)?,
+        (_, Some(port)) => port.parse().context("PORT is not a port")?,
+        _ => PORT,
+    };
+    Ok(SocketAddr::new(host, port))
 }
 
 fn route(entry: Value<'_>) -> Result<AgentConfig> {
@@ -79,5 +85,5 @@ fn route(entry: Value<'_>) -> Result<AgentConfig> {
     url.set_path(&format!("{}/a2a", path.strip_suffix("/a2a").unwrap_or(path)));
     let card = entry.get("card_url").map(|card| card.parse(parse_url)).transpose()?;
     let card_path = card.map(|card| card.path().to_owned());
-    Ok(AgentConfig { card_path, origin: Origin::VystakRoute, ..AgentConfig::new(name, url) })
+    Ok(AgentConfig { card_path, origin: Origin::VystakRoute, ..AgentConfig::new(name, vec![url]) })
 }

@@ -1,3 +1,6 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
 use super::*;
 
 fn env(name: &str) -> Option<String> {
@@ -10,7 +13,7 @@ fn load(bytes: impl AsRef<[u8]>, agents: &[&str]) -> Result<Config, String> {
     std::fs::write(&file, bytes).unwrap();
     let agents = agents.iter().map(|flag| flag.parse().unwrap()).collect();
     let hide_dir = |text: &str| text.replace(&format!("{}/", dir.path().display()), "");
-    let flags = Flags { file: Some(file), agents, ..Flags::default() };
+    let flags = Flags { file: Some(file), agents, listen: None };
     let mut config = Config::load(&flags, &env).map_err(|error| hide_dir(&format!("{error:#}")))?;
     config.warnings = config.warnings.iter().map(|warning| hide_dir(warning)).collect();
     Ok(config)
@@ -36,7 +39,7 @@ fn the_full_example_shows_the_defaults() {
     let mut full = load(example("full.yaml"), &[]).unwrap();
     let billing = full.agents.split_off(1).remove(0);
     assert_eq!(full, load(example("minimal.yaml"), &[]).unwrap());
-    assert_eq!(billing.headers["authorization"], "Bearer value-of-BILLING_TOKEN");
+    assert_eq!(billing.credentials.headers["authorization"], "Bearer value-of-BILLING_TOKEN");
     assert_eq!((billing.history, billing.timeout.as_secs()), (Some(History::Replay), 1800));
 }
 
@@ -88,14 +91,14 @@ fn other_keys_are_warnings_and_vystaks_are_accepted() {
 #[test]
 fn variables_have_defaults_and_an_escape() {
     let config = load(format!("{AGENT}    headers: {{A: '${{UNSET:-x}} $${{B}} $C'}}\n"), &[]);
-    assert_eq!(config.unwrap().agents[0].headers["a"], "x ${B} $C");
+    assert_eq!(config.unwrap().agents[0].credentials.headers["a"], "x ${B} $C");
 }
 
 #[test]
 fn an_agent_flag_moves_a_configured_agent_or_adds_one() {
     let config = load(format!("{AGENT}    timeout: 5s\n"), &["a=http://moved", "b=http://new"]);
     let agents = config.unwrap().agents;
-    assert_eq!((agents[0].url.as_str(), agents[0].timeout.as_secs()), ("http://moved/", 5));
+    assert_eq!((agents[0].urls[0].as_str(), agents[0].timeout.as_secs()), ("http://moved/", 5));
     assert_eq!(agents[1].name.short, "b");
 }
 
@@ -116,8 +119,9 @@ channels:
 #[test]
 fn a_vystak_project_gives_names_addresses_and_what_is_offered() {
     let config = load(PROJECT, &[]).unwrap();
-    let show =
-        |agent: &AgentConfig| format!("{} {} {}", config.label(agent), agent.url, agent.offered);
+    let show = |agent: &AgentConfig| {
+        format!("{} {} {}", config.label(agent), agent.urls[0], config.offers(agent))
+    };
     let expected = [
         "Weather_Agent http://vystak-weather-agent:8001/a2a false",
         "twin.agents.default http://vystak-twin:8000/a2a false",
@@ -132,7 +136,7 @@ fn a_vystak_project_gives_names_addresses_and_what_is_offered() {
     );
     let moved =
         load(format!("{PROJECT}gateway: {{listen: 1}}"), &["twin.agents.prod=http://h"]).unwrap();
-    assert_eq!((moved.agents[2].url.as_str(), moved.listen.port()), ("http://h/", 1));
+    assert_eq!((moved.agents[2].urls[0].as_str(), moved.listen.port()), ("http://h/", 1));
 }
 
 #[test]
@@ -146,7 +150,10 @@ fn a_base_file_and_its_overlay_lie_under_the_project() {
     files.iter().for_each(|(name, text)| std::fs::write(dir.path().join(name), text).unwrap());
     let flags = Flags { file: Some(dir.path().join("vystak.yaml")), ..Flags::default() };
     let agent = Config::load(&flags, &env).unwrap().agents.remove(0);
-    assert_eq!((agent.name.to_string(), agent.url.port()), ("solo.agents.stage".into(), Some(3)));
+    assert_eq!(
+        (agent.name.to_string(), agent.urls[0].port()),
+        ("solo.agents.stage".into(), Some(3))
+    );
 }
 
 #[test]
@@ -171,7 +178,7 @@ fn a_route_table_is_found_in_each_of_its_places() {
             |name: &str| variables.iter().find(|set| set.0 == name).map(|set| set.1.to_owned());
         let config = Config::load(&Flags::default(), &env).unwrap();
         let agents: Vec<_> =
-            config.agents.iter().map(|agent| format!("{} {}", agent.name, agent.url)).collect();
+            config.agents.iter().map(|agent| format!("{} {}", agent.name, agent.urls[0])).collect();
         let expected = [
             "w.agents.prod http://w:8000/a2a",
             "bus.agents.default http://vystak-bus:8000/a2a",
@@ -182,4 +189,67 @@ fn a_route_table_is_found_in_each_of_its_places() {
             (expected.map(String::from).into(), listen.into())
         );
     }
+}
+
+#[test]
+fn no_error_shows_a_secret() {
+    let entries = [
+        "{name: k, key:s3cr3t}",
+        "{name: k, s3cr3t}",
+        "{name: k, key: sha256:s3cr3t}",
+        "{name: k, key: s3cr3t, rate: fast}",
+        "{name: k, key: s3cr3t, agents: [nobody]}",
+        "{name: 'k:1', key: s3cr3t}",
+        "{name: k, key: s3cr3t}, {name: l, key: s3cr3t}",
+        "{name: k, key: 's3cr3t}",
+        "{name: k, key: *s3cr3t}",
+        "{name: k, key: '${s3cr3t'}",
+        "{name: k, key: ''}",
+        "s3cr3t",
+    ];
+    for entry in entries {
+        let error = load(format!("{AGENT}gateway:\n  keys: [{entry}]"), &[]).unwrap_err();
+        assert!(error.starts_with("g.yaml:") && !error.contains("s3cr3t"), "{error}");
+    }
+}
+
+#[test]
+fn no_file_causes_a_panic() {
+    let seeds = [example("full.yaml"), example("production.yaml"), PROJECT.to_owned()];
+    let scraps = [
+        "",
+        ":",
+        "[",
+        "]",
+        "{",
+        "}",
+        "- ",
+        "\n",
+        "\t",
+        "'",
+        "${",
+        "&a ",
+        "*a",
+        "é",
+        "0",
+        "1e999",
+        "99999999999y",
+        "\0",
+    ];
+    let edit = (any::<prop::sample::Index>(), 0..30usize, prop::sample::select(scraps.to_vec()));
+    let config = ProptestConfig {
+        rng_seed: RngSeed::Fixed(3),
+        failure_persistence: None,
+        ..ProptestConfig::with_cases(1000)
+    };
+    proptest!(config, |(seed in 0..seeds.len(), edits in prop::collection::vec(edit, 1..4))| {
+        let mut bytes = seeds[seed].clone().into_bytes();
+        for (at, len, scrap) in edits {
+            let at = at.index(bytes.len());
+            bytes.splice(at..bytes.len().min(at + len), scrap.bytes());
+        }
+        if let Err(error) = load(bytes, &[]) {
+            prop_assert!(error.starts_with("g.yaml:") || error.starts_with("no agents"), "{}", error);
+        }
+    });
 }

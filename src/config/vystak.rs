@@ -118,8 +118,6 @@ pub fn read_channels(top: &Section<'_>, left_out: &[AgentName], config: &mut Con
         }
         offered.get_or_insert_default().extend(names);
     }
-    for agent in &mut config.agents {
-        agent.offered = offered.as_ref().is_none_or(|names| names.contains(&agent.name));
-    }
+    config.offered = offered;
     Ok(())
 }

@@ -30,6 +30,12 @@ pub struct Pair {
 
 pub struct Place(Rc<str>, Location);
 
+impl Place {
+    pub fn file(&self) -> &Path {
+        Path::new(&*self.0)
+    }
+}
+
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}:{}", self.0, self.1.line(), self.1.column())

@@ -1,12 +1,10 @@
 //! Asks the weather and time agents over A2A, and joins their answers.
 
-use std::sync::Arc;
-
 use futures_util::future::try_join_all;
 
 use super::places::places_in;
 use super::{About, Ending, FIRST_QUESTION, Heard, Response, Rules, mentions, say, time, weather};
-use crate::agents::Remote;
+use crate::agents::Agent;
 use crate::turn::{Call, Delivery, Error, Event, Feed, Part, Reading, Ticket};
 
 static ABOUT: About = About {
@@ -18,8 +16,8 @@ static ABOUT: About = About {
 };
 
 pub struct Assistant {
-    pub weather: Arc<Remote>,
-    pub time: Arc<Remote>,
+    pub weather: Agent,
+    pub time: Agent,
 }
 
 impl Rules for Assistant {
@@ -48,14 +46,14 @@ impl Rules for Assistant {
     }
 }
 
-async fn ask(peer: &Remote, heard: &Heard) -> Result<String, Error> {
-    let call = Call {
+async fn ask(peer: &Agent, heard: &Heard) -> Result<String, Error> {
+    let call = |_, _| Call {
         session_id: heard.metadata["sessionId"].as_str().unwrap_or(&heard.context_id).to_owned(),
         context_id: heard.context_id.clone(),
         parts: vec![Part::Text(heard.text.clone())],
         ..Call::default()
     };
     let (feed, _) = Feed::new(Ticket::new(), Reading::default());
-    peer.call(peer.profile().await?, call, &feed, &Delivery::default()).await?;
+    peer.call(&heard.context_id, None, call, &feed, &Delivery::default()).await?;
     Ok(feed.answer())
 }

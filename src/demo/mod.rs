@@ -16,8 +16,10 @@ use axum::Router;
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 
-use crate::agents::{Remote, http_client};
-use crate::config::{AgentConfig, Limits};
+use crate::agents::{Agent, http_client};
+use crate::config::{AgentConfig, Config, Limits};
+use crate::counter::Counter;
+use crate::server::Server;
 use crate::turn::{Error, Event, Feed, Usage};
 
 pub const FIRST_QUESTION: &str = "weather and time in Tokyo?";
@@ -70,18 +72,19 @@ fn mentions(text: &str, words: &[&str]) -> bool {
     found.any(|found| words.iter().any(|word| word.eq_ignore_ascii_case(found)))
 }
 
-/// Starts the agents on a free port, and returns their addresses.
-pub fn start(limits: Limits) -> anyhow::Result<Vec<AgentConfig>> {
+/// Starts the agents on a free port, and returns a configuration that serves them.
+pub fn start() -> anyhow::Result<Config> {
+    let limits = Limits::default();
     let listener = crate::server::bind((Ipv4Addr::LOCALHOST, 0).into())?;
     let origin = url::Url::parse(&format!("http://{}", listener.local_addr()?))?;
     let config = |about: &About| -> anyhow::Result<_> {
         Ok(AgentConfig::new(
             about.name.parse().map_err(anyhow::Error::msg)?,
-            origin.join(about.name)?,
+            vec![origin.join(about.name)?],
         ))
     };
     let http = http_client()?;
-    let peer = |about| config(about).map(|peer| Remote::start(&peer, limits, http.clone()));
+    let peer = |about| Agent::new(&config(about)?, limits, &http);
     let agents: [Arc<dyn Rules>; 5] = [
         Arc::new(assistant::Assistant {
             weather: peer(&weather::ABOUT)?,
@@ -95,10 +98,13 @@ pub fn start(limits: Limits) -> anyhow::Result<Vec<AgentConfig>> {
     let (mut router, mut configs) = (Router::new(), Vec::new());
     for agent in agents {
         let config = config(agent.about())?;
-        router =
-            router.nest(config.url.path(), server::routes(agent, &config.url, limits.agent_event));
+        router = router.nest(
+            config.urls[0].path(),
+            server::routes(agent, &config.urls[0], limits.agent_event),
+        );
         configs.push(config);
     }
-    tokio::spawn(crate::server::serve(listener, router));
-    Ok(configs)
+    let server = Server { router, refusal: Router::new(), limits, connections: Counter::default() };
+    tokio::spawn(server.serve(listener, std::future::pending()));
+    Ok(Config { agents: configs, ..Config::default() })
 }

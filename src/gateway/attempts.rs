@@ -1,7 +1,7 @@
 //! An SDK's retry takes over the turn that its last attempt abandoned.
 //!
 //! Equal requests may come from strangers, so a turn that someone is reading, or whose answer
-//! went out to a first attempt, is never taken over.
+//! has gone out, is never taken over.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,7 +12,9 @@ use tokio::sync::Semaphore;
 use tokio::time::sleep;
 use uuid::Uuid;
 
-use super::{Gateway, Handover, Job, Running};
+use super::Gateway;
+use super::access::{Admitted, Tell, hand_over};
+use super::life::Running;
 use crate::digest::Digest;
 use crate::store::{Expect, Keep, Key, Rank};
 use crate::turn::{Error, Reply};
@@ -35,7 +37,6 @@ pub struct Attempts {
 
 struct Attempt {
     number: u32,
-    taken_over: bool,
     running: Arc<Running>,
 }
 
@@ -45,7 +46,7 @@ impl Attempt {
         let feed = &self.running.feed;
         match feed.ending() {
             Some(Err(error)) => error.delivered,
-            _ => !feed.was_collected() || self.taken_over,
+            _ => !feed.was_collected(),
         }
     }
 }
@@ -64,8 +65,10 @@ impl Attempts {
         let earlier = by_request.get_mut(&request)?.values_mut().filter(|earlier| {
             earlier.number < number && earlier.running.feed.is_abandoned() && earlier.awaits_retry()
         });
-        let newest = earlier.max_by_key(|earlier| earlier.running.started)?;
-        (newest.number, newest.taken_over) = (number, true);
+        let newest = earlier.max_by_key(|Attempt { running, .. }| {
+            (!running.feed.was_collected(), running.started)
+        })?;
+        newest.number = number;
         Some(newest.running.feed.join())
     }
 
@@ -91,22 +94,20 @@ impl Attempts {
 impl Gateway {
     pub(super) async fn attempt(
         &self,
-        job: Job,
-        (reply, tell): Handover,
+        admitted: Admitted,
+        tell: Tell,
         number: u32,
         request: Digest,
     ) {
         let key = Key::new("attempt", &[&request.bytes()]);
-        let keep = Keep { ttl: job.agent.remote.config.timeout + WINDOW, rank: Rank::Normal };
-        if let Some(earlier) = self.first_or_retried(key, keep, number, request).await.transpose() {
-            let _ = tell.send(earlier);
-            return;
-        }
+        let lasts =
+            admitted.as_ref().ok().map(|(job, _)| job.listing.agent.config.timeout + WINDOW);
+        let earlier = self.first_or_retried(key, lasts, number, request).await;
+        let Some(job) = hand_over(admitted, earlier, tell) else { return };
         let (attempts, running) = (&self.attempts, job.running.clone());
-        let attempt = Attempt { number, taken_over: false, running: running.clone() };
+        let attempt = Attempt { number, running: running.clone() };
         attempts.by_request.lock().entry(request).or_default().insert(running.ticket.id, attempt);
-        let _ = tell.send(Ok(reply));
-        Box::pin(self.run(job)).await;
+        Box::pin(job.run()).await;
 
         running.feed.abandoned().await;
         let mut lost = false;
@@ -120,18 +121,19 @@ impl Gateway {
         // Nobody waits for these writes, and a note that stays behind expires.
         let last = attempts.remove(request, running.ticket.id);
         if lost {
-            let keep = Keep { ttl: WINDOW, ..keep };
+            let keep = Keep { ttl: WINDOW, rank: Rank::Normal };
             let _ = self.store.put(key, &Uuid::nil(), keep, Expect::Anything).await;
         } else if last {
             let _ = self.store.delete(key).await;
         }
     }
 
-    /// `None` if this attempt is to run. A stored note then shows a later process that it did.
+    /// `None` if this attempt is no retry of a turn. If it is admitted, a note that `lasts` as long
+    /// as a retry may come shows a later process that it ran.
     async fn first_or_retried(
         &self,
         key: Key,
-        keep: Keep,
+        lasts: Option<Duration>,
         number: u32,
         request: Digest,
     ) -> Result<Option<Reply>, Error> {
@@ -149,7 +151,10 @@ impl Gateway {
                 return Err(Error::cut_off());
             }
         }
-        self.store.put(key, &attempts.process, keep, Expect::Anything).await?;
+        if let Some(ttl) = lasts {
+            let keep = Keep { ttl, rank: Rank::Normal };
+            self.store.put(key, &attempts.process, keep, Expect::Anything).await?;
+        }
         Ok(None)
     }
 }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Gateway, Handover, Job};
+use super::Gateway;
+use super::access::{Admitted, Tell, hand_over};
 use crate::digest::Digest;
 use crate::store::{Expect, Keep, Key, Rank};
 use crate::turn::{Code, Ended, Error, Reply, Ticket};
@@ -22,18 +23,16 @@ struct Record {
 impl Gateway {
     pub(super) async fn run_once(
         &self,
-        mut job: Job,
-        (reply, tell): Handover,
-        key: &str,
+        admitted: Admitted,
+        tell: Tell,
+        key: Digest,
         request: Digest,
     ) {
-        let key = Key::new("idempotency", &[key.as_bytes()]);
-        let record = Record { request, ticket: job.turn.ticket, ended: None };
-        if let Some(earlier) = self.first_or_earlier(key, &record).await.transpose() {
-            let _ = tell.send(earlier);
-            return;
-        }
-        let _ = tell.send(Ok(reply));
+        let key = Key::new("idempotency", &[&key.bytes()]);
+        let ticket = admitted.as_ref().ok().map(|(job, _)| job.turn.ticket);
+        let earlier = self.first_or_earlier(key, request, ticket).await;
+        let Some(mut job) = hand_over(admitted, earlier, tell) else { return };
+        let ticket = job.turn.ticket;
         let (store, own) = (self.store.clone(), job.turn.on_end.take());
         job.turn.on_end = Some(Box::new(move |ended: Ended| {
             Box::pin(async move {
@@ -43,21 +42,33 @@ impl Gateway {
                 match ended.result {
                     Err(Error { delivered: false, .. }) => store.delete(key).await,
                     _ => {
-                        let record = Record { ended: Some(ended), ..record };
+                        let record = Record { request, ticket, ended: Some(ended) };
                         store.put(key, &record, KEEP, Expect::Anything).await.map(drop)
                     }
                 }
             })
         }));
-        self.run(job).await;
+        job.run().await;
     }
 
-    /// `None` if this request is the first with its key.
-    async fn first_or_earlier(&self, key: Key, own: &Record) -> Result<Option<Reply>, Error> {
+    /// `None` if this request is the first with its key. It claims the key if it has a `ticket`.
+    async fn first_or_earlier(
+        &self,
+        key: Key,
+        request: Digest,
+        ticket: Option<Ticket>,
+    ) -> Result<Option<Reply>, Error> {
         let mut missing = None;
-        while self.store.put(key, own, KEEP, Expect::Absent).await?.is_none() {
-            let Some(first) = self.store.get::<Record>(key).await?.0 else { continue };
-            if first.request != own.request {
+        loop {
+            let Some(first) = self.store.get::<Record>(key).await?.0 else {
+                let Some(ticket) = ticket else { return Ok(None) };
+                let claim = Record { request, ticket, ended: None };
+                match self.store.put(key, &claim, KEEP, Expect::Absent).await? {
+                    Some(_) => return Ok(None),
+                    None => continue,
+                }
+            };
+            if first.request != request {
                 let message = "This Idempotency-Key was used for another request. Use a new key.";
                 return Err(Error::new(Code::IdempotencyConflict, message));
             }
@@ -72,6 +83,5 @@ impl Gateway {
                 return Err(Error::cut_off());
             }
         }
-        Ok(None)
     }
 }

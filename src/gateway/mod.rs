@@ -1,95 +1,124 @@
 //! The pipeline that every turn goes through, whatever its channel: admit, resolve, dispatch,
 //! record.
 
+mod access;
 mod attempts;
 mod idempotency;
+mod life;
 mod run;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use parking_lot::{Mutex, RwLock};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use crate::agents::{Agent, Directory};
+use crate::agents::Directory;
+use crate::auth::Keys;
 use crate::config::Config;
+use crate::counter::Counter;
 use crate::session::Sessions;
 use crate::store::Store;
-use crate::turn::{
-    Completed, Ended, Error, Message, Repeat, Reply, SessionHint, SessionRef, Source, Turn, Usage,
-};
+use crate::telemetry::{Metrics, Traces};
+use crate::turn::{Code, Error, Reply};
 use attempts::Attempts;
-use run::Running;
+use life::Running;
+
+pub use access::Access;
+
+/// How long stopped turns get to tell their callers and cancel their tasks.
+const WIND_UP: Duration = Duration::from_secs(4);
+const DRAIN_POLL: Duration = Duration::from_millis(20);
 
 pub struct Gateway {
-    pub config: Config,
-    pub directory: Directory,
     pub store: Store,
+    pub metrics: Metrics,
+    pub open_turns: Counter,
+    pub open_streams: Counter,
+    /// Turns that still have work to do, which may go on after their caller has had the end.
+    jobs: Counter,
+    setup: RwLock<Arc<Setup>>,
+    traces: Traces,
     sessions: Sessions,
     attempts: Attempts,
     /// The turns that can be found by their ticket.
     running: Mutex<HashMap<Uuid, Arc<Running>>>,
+    draining: AtomicBool,
+    stop: CancellationToken,
+}
+
+/// All that a reload replaces. A request keeps the one that it started with.
+pub struct Setup {
+    pub config: Config,
+    pub directory: Directory,
+    keys: Keys,
+}
+
+impl Setup {
+    fn new(config: Config, old: Option<&Self>) -> anyhow::Result<Arc<Self>> {
+        let directory = Directory::new(&config, old.map(|old| &old.directory))?;
+        let keys = Keys::new(&config.keys, old.map_or(&Keys::default(), |old| &old.keys));
+        Ok(Arc::new(Self { config, directory, keys }))
+    }
 }
 
 impl Gateway {
-    pub fn new(config: Config, store: Store) -> anyhow::Result<Arc<Self>> {
-        let directory = Directory::start(&config)?;
-        let sessions = Sessions::new(store.clone(), config.session_ttl);
-        let (attempts, running) = (Attempts::new(), Mutex::default());
-        Ok(Arc::new(Self { config, directory, store, sessions, attempts, running }))
+    pub fn new(config: Config, store: Store, traces: Traces) -> anyhow::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            setup: RwLock::new(Setup::new(config, None)?),
+            sessions: Sessions::new(store.clone()),
+            store,
+            traces,
+            metrics: Metrics::new(),
+            attempts: Attempts::new(),
+            open_turns: Counter::default(),
+            open_streams: Counter::default(),
+            jobs: Counter::default(),
+            running: Mutex::default(),
+            draining: AtomicBool::new(false),
+            stop: CancellationToken::new(),
+        }))
     }
 
-    /// Starts a turn, or joins the one that this request repeats. The turn runs in a task of its
-    /// own, so it is wound up properly if its caller leaves.
-    pub async fn start(self: &Arc<Self>, mut turn: Turn) -> Result<Reply, Error> {
-        let agent = self.agent_for(&turn)?.clone();
-        let (running, reply) = Running::new(&turn);
-        let gateway = self.clone();
-        let (tell, told) = oneshot::channel();
-        let repeat = std::mem::take(&mut turn.repeat);
-        let findable = turn.detached || matches!(repeat, Repeat::Key { .. });
-        let listed = findable.then(|| Listed::new(gateway.clone(), running.clone()));
-        let job = Job { agent, turn, running, _listed: listed };
-        match repeat {
-            Repeat::Unknown => {
-                tokio::spawn(async move { gateway.run(job).await });
-                return Ok(reply);
-            }
-            Repeat::Key { key, request } => {
-                tokio::spawn(
-                    async move { gateway.run_once(job, (reply, tell), &key, request).await },
-                )
-            }
-            Repeat::Attempt { number, request } => {
-                tokio::spawn(
-                    async move { gateway.attempt(job, (reply, tell), number, request).await },
-                )
+    pub fn setup(&self) -> Arc<Setup> {
+        self.setup.read().clone()
+    }
+
+    /// Open turns go on with the agents that they started with.
+    pub fn reload(&self, config: Config) -> anyhow::Result<()> {
+        let setup = Setup::new(config, Some(&self.setup()))?;
+        *self.setup.write() = setup;
+        Ok(())
+    }
+
+    /// Whether a new turn could run.
+    pub fn readiness(&self) -> Result<(), Error> {
+        if self.draining.load(Ordering::Acquire) {
+            let message = "The gateway is shutting down. Try again.";
+            return Err(Error::new(Code::Overloaded, message).retry_soon());
+        }
+        self.store.health()
+    }
+
+    /// Refuses new turns and lets the open ones finish, until the deadline or `impatience`.
+    /// Then it stops the rest.
+    pub async fn drain(&self, impatience: impl Future<Output = ()>) {
+        self.draining.store(true, Ordering::Release);
+        let idle = async || {
+            while self.open_turns.get() + self.jobs.get() > 0 {
+                sleep(DRAIN_POLL).await;
             }
         };
-        told.await.map_err(|_| Error::cut_off())?
-    }
-
-    /// Ends a turn with an answer that its channel has made, and that no agent is asked for.
-    pub async fn answer_directly(&self, turn: Turn, answer: String) -> Result<Reply, Error> {
-        self.directory.find(&turn.agent)?;
-        let usage =
-            Usage::estimate(turn.messages.iter().map(Message::text_len).sum(), answer.len());
-        let result = Ok(Completed { answer, usage, ..Completed::default() });
-        let session = Some(SessionRef { id: Uuid::new_v4().to_string(), source: Source::New });
-        let ended = Ended { session, result, cancelled: false };
-        if let Some(on_end) = turn.on_end {
-            on_end(ended.clone()).await?;
+        tokio::select! {
+            _ = timeout(self.setup().config.drain_timeout, idle()) => {}
+            () = impatience => {}
         }
-        Ok(Reply::ended(turn.ticket, ended.session, ended.result))
-    }
-
-    /// A chat UI's chores go to the agent that is set for them, offered over chat or not.
-    fn agent_for(&self, turn: &Turn) -> Result<&Arc<Agent>, Error> {
-        let asked = self.directory.find(&turn.agent)?;
-        let chores = self.config.background_agent.as_ref();
-        let chores = chores.filter(|_| turn.session == SessionHint::Throwaway);
-        Ok(chores.and_then(|name| self.directory.by_id(&name.to_string())).unwrap_or(asked))
+        self.stop.cancel();
+        let _ = timeout(WIND_UP, idle()).await;
     }
 
     /// Another reader for a detached turn, if it is still running.
@@ -102,33 +131,5 @@ impl Gateway {
         let Some(running) = self.running.lock().get(&turn).cloned() else { return };
         running.cancel.notify_one();
         let _ = running.feed.join().completed().await;
-    }
-}
-
-/// A turn that has been admitted.
-struct Job {
-    agent: Arc<Agent>,
-    turn: Turn,
-    running: Arc<Running>,
-    _listed: Option<Listed>,
-}
-
-/// A new turn's own reply, and the way to hand the caller that or an earlier turn's.
-type Handover = (Reply, oneshot::Sender<Result<Reply, Error>>);
-
-/// Keeps a turn in `Gateway::running`.
-struct Listed(Arc<Gateway>, Uuid);
-
-impl Listed {
-    fn new(gateway: Arc<Gateway>, running: Arc<Running>) -> Self {
-        let id = running.ticket.id;
-        gateway.running.lock().insert(id, running);
-        Self(gateway, id)
-    }
-}
-
-impl Drop for Listed {
-    fn drop(&mut self) {
-        self.0.running.lock().remove(&self.1);
     }
 }

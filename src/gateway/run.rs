@@ -1,99 +1,63 @@
-//! The life of one turn, from finding its session to recording how it went.
+//! The steps of one turn: find its session, call its agent, record how it went.
 
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::timeout;
 
-use super::{Gateway, Job};
-use crate::agents::Agent;
-use crate::config::{History, OnDisconnect};
+use super::access::Job;
+use super::life::Life;
 use crate::session::Request;
-use crate::turn::{
-    Call, Code, Delivery, Ended, Error, Feed, Message, OnEnd, Reply, Ticket, Turn, Usage,
-};
+use crate::turn::{Call, Delivery, Error, Message, Usage};
 
-/// How long a turn goes on after its caller has left, so that a retry can take it over.
-const GRACE: Duration = Duration::from_secs(2);
 /// How long a stopped turn waits to learn the id that it needs to cancel the agent's task.
 const WAIT_FOR_TASK_ID: Duration = Duration::from_secs(30);
 
-/// What others may hold of a turn.
-pub struct Running {
-    pub ticket: Ticket,
-    pub started: Instant,
-    pub feed: Feed,
-    pub cancel: Notify,
-}
-
-impl Running {
-    pub fn new(turn: &Turn) -> (Arc<Self>, Reply) {
-        let (feed, reply) = Feed::new(turn.ticket, turn.reading);
-        (
-            Arc::new(Self {
-                ticket: turn.ticket,
-                started: Instant::now(),
-                feed,
-                cancel: Notify::new(),
-            }),
-            reply,
-        )
-    }
-}
-
-/// Why a turn ends before its agent does.
-#[derive(Clone, Copy, PartialEq)]
-enum Stop {
-    CallerLeft,
-    Cancelled,
-    Timeout,
-}
-
-struct Life<'a> {
-    agent: &'a Agent,
-    running: &'a Running,
-    detached: bool,
-    on_end: Option<OnEnd>,
-    stopped: Option<Stop>,
-}
-
-impl Gateway {
-    pub(super) async fn run(&self, job: Job) {
-        let Job { agent, mut turn, running, _listed } = job;
-        let Turn { detached, .. } = turn;
-        let feed = &running.feed;
+impl Job {
+    pub async fn run(self) {
+        let Self { access, listing, turn, running, permit, presence: _presence } = self;
+        let (agent, feed) = (&*listing.agent, &running.feed);
+        let (span, trace) = access.gateway.traces.start(&listing.label, turn.trace);
         let mut life = Life {
-            agent: &agent,
+            access: &access,
+            listing: &listing,
             running: &running,
-            detached,
-            on_end: turn.on_end.take(),
+            request_id: &turn.request_id,
+            detached: turn.detached,
+            on_end: turn.on_end,
+            permit: Some(permit),
+            span,
             stopped: None,
         };
         let input_bytes = turn.messages.iter().map(Message::text_len).sum();
-
         let opening = async {
-            let profile = agent.remote.profile().await;
-            let replay = match agent.remote.config.history {
-                Some(history) => history == History::Replay,
-                None => profile.as_ref().is_ok_and(|profile| profile.forgets()),
+            let request = Request {
+                owner: access.owner(),
+                agent: &agent.id,
+                replay: agent.replays().await,
+                hint: &turn.session,
+                end_user: turn.end_user.as_deref(),
+                ttl: access.setup.config.session_ttl,
+                messages: turn.messages,
             };
-            let (hint, end_user) = (&turn.session, turn.end_user.as_deref());
-            let request =
-                Request { agent: &agent.id, replay, hint, end_user, messages: turn.messages };
-            Ok((self.sessions.open(request, |session| feed.set_session(session)).await?, profile))
+            access.gateway.sessions.open(request, |session| feed.set_session(session)).await
         };
-        let (mut lease, profile) = match life.unless_stopped(opening, false).await {
+        let (lease, mut briefing) = match life.unless_stopped(Box::pin(opening), false).await {
             Ok(opened) => opened,
             Err(error) => return life.end(Err(error)).await,
         };
 
         let mut metadata = turn.metadata;
         metadata.extend(turn.end_user.iter().map(|user| ("user_id".into(), user.as_str().into())));
-        let call = Call { live: turn.reading.live, metadata, ..lease.take_call() };
+        let (session_id, own_replica) = (briefing.session_id.clone(), briefing.replica());
+        let call_for = |replica, last| Call {
+            live: turn.reading.live,
+            metadata: metadata.clone(),
+            trace: trace.clone(),
+            ..briefing.call(replica, last)
+        };
         let delivery = Delivery::default();
-        let mut call = pin!(async { agent.remote.call(profile?, call, feed, &delivery).await });
+        let mut call = pin!(agent.call(&session_id, own_replica, call_for, feed, &delivery));
         let error = match life.unless_stopped(&mut call, true).await {
             Ok(outcome) => {
                 let answer = feed.whole_answer();
@@ -121,81 +85,8 @@ impl Gateway {
                 };
                 let _ = timeout(WAIT_FOR_TASK_ID, named).await;
             }
-            if let Some(task_id) = delivery.task_to_cancel() {
-                agent.remote.cancel(task_id).await;
-            }
+            agent.cancel(&delivery).await;
         })
         .await;
-    }
-}
-
-impl Life<'_> {
-    /// Until the agent is `called`, a turn is dropped as soon as its caller leaves.
-    async fn unless_stopped<T>(
-        &mut self,
-        work: impl Future<Output = Result<T, Error>>,
-        called: bool,
-    ) -> Result<T, Error> {
-        let config = &self.agent.remote.config;
-        let Running { feed, cancel, started, .. } = self.running;
-        let needs_reader =
-            !self.detached && (!called || config.on_disconnect == OnDisconnect::Cancel);
-        let stop = tokio::select! {
-            biased;
-            result = work => return result,
-            () = deserted(feed, called), if needs_reader => Stop::CallerLeft,
-            () = cancel.notified() => Stop::Cancelled,
-            () = sleep_until(*started + config.timeout) => Stop::Timeout,
-        };
-        self.stopped = Some(stop);
-        let limit = humantime::format_duration(config.timeout);
-        Err(match stop {
-            Stop::CallerLeft => {
-                Error::new(Code::AgentFailed, "The turn was cancelled because its caller left.")
-            }
-            Stop::Cancelled => Error::new(Code::AgentFailed, "The turn was cancelled."),
-            Stop::Timeout if called => Error::new(
-                Code::AgentTimeout,
-                format!("The agent did not finish within {limit} (its `timeout`)."),
-            ),
-            Stop::Timeout => Error::new(
-                Code::AgentTimeout,
-                format!(
-                    "The turn waited {limit} for the agent, or for an earlier turn of its session."
-                ),
-            ),
-        })
-    }
-
-    /// Lets the channel make its record, and only then tells the readers.
-    async fn end(&mut self, mut end: Result<Usage, Error>) {
-        let feed = &self.running.feed;
-        if let Some(on_end) = self.on_end.take() {
-            let result = end.clone().map(|usage| feed.completed(usage));
-            let cancelled = self.stopped == Some(Stop::Cancelled);
-            let recorded = on_end(Ended { session: feed.session(), result, cancelled }).await;
-            end = end.and_then(|usage| {
-                recorded.map(|()| usage).map_err(|error| Error { delivered: true, ..error })
-            });
-        }
-        if let Err(error) = &end {
-            let agent = &self.agent.label;
-            tracing::warn!(agent, code = ?error.code, detail = error.detail, "a turn failed");
-        }
-        feed.end(end);
-    }
-}
-
-/// Resolves when nobody is reading; with `grace`, when nobody has for that long.
-async fn deserted(feed: &Feed, grace: bool) {
-    loop {
-        feed.abandoned().await;
-        let joined = feed.times_joined();
-        if grace {
-            sleep(GRACE).await;
-        }
-        if feed.times_joined() == joined {
-            return;
-        }
     }
 }

@@ -1,6 +1,8 @@
 //! Writes the one message that an agent gets: system text, turns that it missed, then what is new.
 
-use crate::turn::{Message, Part, Role};
+use super::record::{Thread, own_context_id};
+use crate::digest::Digest;
+use crate::turn::{Call, Message, Part, Role};
 
 const SYSTEM_HEADING: &str = "[System instructions for this conversation]";
 const HISTORY_HEADING: &str = "[Earlier turns of this conversation. This is history that is \
@@ -11,8 +13,48 @@ const CARRY_ON: &str = "Continue your last answer from where it stopped, without
 /// The most text that a session keeps for `history: replay`. The oldest messages go first.
 const KEPT_BYTES: usize = 1 << 20;
 
+/// All that a turn could tell its agent. How much it does depends on which replica gets it.
+pub struct Briefing {
+    pub session_id: String,
+    pub(super) thread: Option<Thread>,
+    pub(super) system: String,
+    pub(super) knows_system: bool,
+    pub(super) past: Vec<Message>,
+    /// How much of the past the thread's replica has missed; `None` for all of it.
+    pub(super) missed: Option<usize>,
+    pub(super) new: Vec<Message>,
+}
+
+impl Briefing {
+    /// The replica that holds the session.
+    pub fn replica(&self) -> Option<Digest> {
+        self.thread.as_ref().map(|thread| thread.replica)
+    }
+
+    /// The call for a replica. The `last` one takes the messages, which saves copying their files.
+    pub fn call(&mut self, replica: Digest, last: bool) -> Call {
+        let thread = self.thread.as_ref().filter(|thread| thread.replica == replica);
+        let seen =
+            thread.and(self.missed).map_or(0, |missed| self.past.len().saturating_sub(missed));
+        let (missed, new) = match last {
+            true => (std::mem::take(&mut self.past).split_off(seen), std::mem::take(&mut self.new)),
+            false => (self.past[seen..].to_vec(), self.new.clone()),
+        };
+        let has_system = self.system.is_empty() || thread.is_some() && self.knows_system;
+        let adopted = thread.and_then(|thread| thread.context_id.clone());
+        Call {
+            context_id: adopted.unwrap_or_else(|| own_context_id(&self.session_id)),
+            session_id: self.session_id.clone(),
+            first: thread.is_none(),
+            parts: brief((!has_system).then_some(&self.system), missed, new),
+            paused: thread.and_then(|thread| thread.paused.clone()),
+            ..Call::default()
+        }
+    }
+}
+
 /// With nothing `new`, the agent is asked to carry on.
-pub fn brief(system: Option<&str>, missed: Vec<Message>, new: Vec<Message>) -> Vec<Part> {
+fn brief(system: Option<&str>, missed: Vec<Message>, new: Vec<Message>) -> Vec<Part> {
     let mut parts = Vec::new();
     // Leading parts end with a blank line, for agents that join parts with nothing.
     parts.extend(system.map(|text| Part::Text(format!("{SYSTEM_HEADING}\n{text}\n\n"))));

@@ -1,19 +1,22 @@
-//! A session while one turn has it: what to send, and what to record afterwards.
+//! A session while one turn has it: what the agent has not seen, and what to record afterwards.
 
-use super::Sessions;
-use super::briefing::{brief, for_keeping, trim_kept};
+use std::time::Duration;
+
+use super::briefing::{Briefing, for_keeping, trim_kept};
 use super::index::{whole_key, window_key};
 use super::locks::Lock;
 use super::record::{Session, Thread, own_context_id};
 use super::resolve::Asking;
 use super::transcript::{cores, digest};
+use super::{Sessions, keep};
 use crate::digest::Digest;
 use crate::store::{Expect, Key};
-use crate::turn::{Call, Error, Message, Outcome, Role, SessionHint, SessionRef};
+use crate::turn::{Error, Message, Outcome, Role, SessionHint, Source};
 
 /// Where a turn has landed.
 pub struct Place {
-    pub session: SessionRef,
+    pub id: String,
+    pub source: Source,
     pub record: Session,
     pub expect: Expect,
     /// How many of the request's messages are the past. The rest are new.
@@ -33,7 +36,7 @@ pub struct Lease<'a> {
     throwaway: bool,
     scope: Digest,
     turn: Said<'a>,
-    call: Call,
+    ttl: Duration,
     lock: Lock,
 }
 
@@ -50,9 +53,13 @@ struct Said<'a> {
 }
 
 impl<'a> Lease<'a> {
-    pub(super) fn new(sessions: &'a Sessions, asking: Asking<'a>, place: Place) -> Self {
-        let Asking { agent, replay, hint, scope, transcript } = asking;
-        let Place { session, mut record, expect, earlier, claimed, lock } = place;
+    pub(super) fn new(
+        sessions: &'a Sessions,
+        asking: Asking<'a>,
+        place: Place,
+    ) -> (Self, Briefing) {
+        let Asking { ttl, agent, replay, hint, scope, transcript, .. } = asking;
+        let Place { id, mut record, expect, earlier, claimed, lock, .. } = place;
         let last = transcript.messages.last();
         let carried_on = last.filter(|_| transcript.is_continuation());
         let carried_on = carried_on.map(|answer| answer.joined_text().into_owned());
@@ -69,53 +76,51 @@ impl<'a> Lease<'a> {
         }
         let kept = keeps_text.then(|| new.iter().map(for_keeping).collect());
 
-        let thread = record.thread(agent);
-        if let Some(thread) = thread.filter(|_| !replay) {
-            let missed = missed(&record.history, thread.seen, &transcript.digests[..earlier]);
-            past.drain(..past.len().saturating_sub(missed));
-        }
         let system = transcript.system_digest;
-        let knows_system = !replay && thread.is_some_and(|thread| thread.system == system);
-        let system_text =
-            Some(&*transcript.system).filter(|text| !text.is_empty() && !knows_system);
-        let adopted = thread.and_then(|thread| thread.context_id.clone());
-        let call = Call {
-            context_id: adopted.unwrap_or_else(|| own_context_id(&session.id)),
-            session_id: session.id.clone(),
-            first: thread.is_none(),
-            parts: brief(system_text, past, new),
-            paused: thread.and_then(|thread| thread.paused.clone()),
-            ..Call::default()
+        let thread = record.thread(agent).cloned();
+        let briefing = Briefing {
+            session_id: id.clone(),
+            missed: thread
+                .as_ref()
+                .filter(|_| !replay)
+                .map(|thread| missed(&record.history, thread.seen, &transcript.digests[..earlier])),
+            knows_system: !replay && thread.as_ref().is_some_and(|thread| thread.system == system),
+            system: transcript.system,
+            thread,
+            past,
+            new,
         };
         let digests = transcript.digests[earlier..].to_vec();
         let turn = Said { agent, digests, system, cores, kept, carried_on };
-        let (id, throwaway) = (session.id, *hint == SessionHint::Throwaway);
-        Self { sessions, id, record, expect, claimed, throwaway, scope, turn, call, lock }
-    }
-
-    /// What to send to the agent. The lease keeps no copy of it.
-    pub fn take_call(&mut self) -> Call {
-        std::mem::take(&mut self.call)
+        let throwaway = *hint == SessionHint::Throwaway;
+        (
+            Self { sessions, id, record, expect, claimed, throwaway, scope, turn, ttl, lock },
+            briefing,
+        )
     }
 
     /// Records an answered turn. Call it before the caller learns that the turn has ended.
     pub async fn answered(self, answer: String, outcome: Outcome) -> Result<(), Error> {
-        let known = self.record.thread(self.turn.agent).and_then(|own| own.context_id.clone());
-        let context_id = self.adopt(outcome.context_id.or(known.clone())).await?.or(known);
-        self.record(Some(answer), context_id, outcome.paused).await.map(drop)
+        let Outcome { context_id, paused, replica, .. } = outcome;
+        let own = self.record.thread(self.turn.agent).filter(|own| own.replica == replica);
+        let known = own.and_then(|own| own.context_id.clone());
+        let context_id = self.adopt(context_id.or(known.clone())).await?.or(known);
+        self.record(Some(answer), Thread { replica, context_id, paused, ..Thread::default() })
+            .await
+            .map(drop)
     }
 
     /// Records a turn that may have reached the agent, and went wrong. The lock keeps the
     /// session's next turn waiting while the agent is being stopped.
     pub async fn spoiled(self) -> Result<Lock, Error> {
-        self.record(None, None, None).await
+        self.record(None, Thread::default()).await
     }
 
     /// Undoes the claim of a turn that never reached the agent.
     pub async fn give_back(self) -> Result<(), Error> {
         if self.claimed {
             let record = Session { unsettled: false, ..self.record };
-            let keep = self.sessions.keep(record.turns);
+            let keep = keep(self.ttl, record.turns);
             // If a caller has named the session meanwhile, the claim no longer matters.
             self.sessions.store.put(Session::key(&self.id), &record, keep, self.expect).await?;
         }
@@ -134,7 +139,7 @@ impl<'a> Lease<'a> {
             store.get::<Session>(Session::key(&context_id))
         )?;
         let free = namesake.is_none() && owner.is_none_or(|owner| owner == self.id);
-        let keep = self.sessions.keep(self.record.turns + 1);
+        let keep = keep(self.ttl, self.record.turns + 1);
         if free && store.put(key, &self.id, keep, expect).await?.is_some() {
             return Ok(Some(context_id));
         }
@@ -143,13 +148,8 @@ impl<'a> Lease<'a> {
         Ok(None)
     }
 
-    async fn record(
-        self,
-        answer: Option<String>,
-        context_id: Option<String>,
-        paused: Option<String>,
-    ) -> Result<Lock, Error> {
-        let Self { sessions, id, mut record, mut expect, scope, turn, lock, .. } = self;
+    async fn record(self, answer: Option<String>, thread: Thread) -> Result<Lock, Error> {
+        let Self { sessions, id, mut record, mut expect, scope, turn, ttl, lock, .. } = self;
         if self.throwaway {
             return Ok(lock);
         }
@@ -158,10 +158,9 @@ impl<'a> Lease<'a> {
             Some(start) => Message::text(Role::Assistant, format!("{start}{answer}")),
             None => Message::text(Role::Assistant, answer),
         });
-        let thread = Thread { context_id, paused, ..Thread::default() };
         loop {
             turn.add_to(&mut record, answer.as_ref(), thread.clone());
-            let keep = sessions.keep(record.turns);
+            let keep = keep(ttl, record.turns);
             let whole = (!record.named).then(|| whole_key(scope, record.system, &record.history));
             let (stored, (), ()) = tokio::try_join!(
                 sessions.store.put(key, &record, keep, expect),

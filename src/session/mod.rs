@@ -24,17 +24,16 @@ pub use resolve::Request;
 
 pub struct Sessions {
     store: Store,
-    ttl: Duration,
     locks: Locks,
 }
 
 impl Sessions {
-    pub fn new(store: Store, ttl: Duration) -> Self {
-        Self { store, ttl, locks: Locks::default() }
+    pub fn new(store: Store) -> Self {
+        Self { store, locks: Locks::default() }
     }
+}
 
-    /// One-turn sessions go first from a full store, so a load test evicts no real conversation.
-    fn keep(&self, turns: u32) -> Keep {
-        Keep { ttl: self.ttl, rank: if turns > 1 { Rank::Normal } else { Rank::Low } }
-    }
+/// One-turn sessions go first from a full store, so a load test evicts no real conversation.
+fn keep(ttl: Duration, turns: u32) -> Keep {
+    Keep { ttl, rank: if turns > 1 { Rank::Normal } else { Rank::Low } }
 }

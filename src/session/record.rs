@@ -36,6 +36,8 @@ pub struct Session {
 #[serde(default)]
 pub struct Thread {
     pub agent: String,
+    /// The replica that has seen it.
+    pub replica: Digest,
     /// How much of the history the agent has seen.
     pub seen: usize,
     /// The system text that it last got.
@@ -48,8 +50,9 @@ pub struct Thread {
 }
 
 impl Session {
+    /// By its context, so that no two records stand for one context at an agent.
     pub fn key(id: &str) -> Key {
-        Key::new("session", &[id.as_bytes()])
+        Key::new("session", &[own_context_id(id).as_bytes()])
     }
 
     pub fn thread(&self, agent: &str) -> Option<&Thread> {

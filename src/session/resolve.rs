@@ -1,18 +1,23 @@
 //! Decides which session a turn belongs to, and claims it.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
-use super::Sessions;
+use super::briefing::Briefing;
 use super::chat::{Chat, Seat};
 use super::index::window_key;
 use super::lease::{Lease, Place};
 use super::record::Session;
 use super::transcript::Transcript;
+use super::{Sessions, keep};
 use crate::digest::Digest;
 use crate::store::Expect;
 use crate::turn::{Error, Message, SessionHint, SessionRef, Source};
 
 pub struct Request<'a> {
+    /// The name of the caller's key. Two owners' sessions never meet.
+    pub owner: Option<&'a str>,
+    pub ttl: Duration,
     pub agent: &'a str,
     /// The agent remembers nothing, so every turn brings the transcript.
     pub replay: bool,
@@ -23,6 +28,9 @@ pub struct Request<'a> {
 
 /// A request on its way to a session.
 pub struct Asking<'a> {
+    /// What the owner's session ids start with, in the store and for the agent.
+    pub prefix: String,
+    pub ttl: Duration,
     pub agent: &'a str,
     pub replay: bool,
     pub hint: &'a SessionHint,
@@ -37,32 +45,37 @@ impl Sessions {
         &'a self,
         request: Request<'a>,
         found: impl Fn(SessionRef),
-    ) -> Result<Lease<'a>, Error> {
-        let Request { agent, replay, hint, end_user, messages } = request;
-        let scope = Digest::of([end_user.unwrap_or_default()]);
-        let asking = Asking { agent, replay, hint, scope, transcript: Transcript::new(messages) };
+    ) -> Result<(Lease<'a>, Briefing), Error> {
+        let Request { owner, ttl, agent, replay, hint, end_user, messages } = request;
+        let prefix = owner.map(|owner| format!("{owner}:")).unwrap_or_default();
+        let scope = Digest::of([&prefix, end_user.unwrap_or_default()]);
+        let transcript = Transcript::new(messages);
+        let asking = Asking { prefix, ttl, agent, replay, hint, scope, transcript };
+        let full = |id: &str| format!("{}{id}", asking.prefix);
         let place = match hint {
-            SessionHint::Named(id) | SessionHint::Stored(id) if self.name(id).await? => {
+            SessionHint::Named(id) | SessionHint::Stored(id)
+                if self.name(&full(id), ttl).await? =>
+            {
                 let stored = matches!(hint, SessionHint::Stored(_));
                 let source = if stored { Source::Response } else { Source::Named };
-                let session = SessionRef { id: id.clone(), source };
-                found(session.clone());
-                self.wait_for(session, &asking).await?
+                found(SessionRef { id: id.clone(), source, turn: 0 });
+                self.wait_for(full(id), source, &asking).await?
             }
             SessionHint::Named(_) | SessionHint::Stored(_) => {
                 self.start(&asking, Source::Fork).await?
             }
-            SessionHint::After(id) => self.after(id, &asking).await?,
+            SessionHint::After(reply) => self.after(&full(&reply.id), reply.turn, &asking).await?,
             SessionHint::Throwaway => self.start(&asking, Source::New).await?,
             SessionHint::Chat(id) => self.by_chat(id, &asking).await?,
             SessionHint::None => self.by_transcript(&asking).await?,
         };
-        found(place.session.clone());
+        let (id, turn) = (place.id[asking.prefix.len()..].to_owned(), place.record.turns + 1);
+        found(SessionRef { id, source: place.source, turn });
         Ok(Lease::new(self, asking, place))
     }
 
     /// Marks the session as the caller's own, unless another chat may know its id too.
-    async fn name(&self, id: &str) -> Result<bool, Error> {
+    async fn name(&self, id: &str, ttl: Duration) -> Result<bool, Error> {
         let key = Session::key(id);
         loop {
             let (record, expect) = self.store.get::<Session>(key).await?;
@@ -71,16 +84,20 @@ impl Sessions {
                 return Ok(!record.contested);
             }
             let record = Session { named: true, ..record };
-            if self.store.put(key, &record, self.keep(record.turns), expect).await?.is_some() {
+            if self.store.put(key, &record, keep(ttl, record.turns), expect).await?.is_some() {
                 return Ok(true);
             }
         }
     }
 
-    async fn wait_for(&self, session: SessionRef, asking: &Asking<'_>) -> Result<Place, Error> {
-        let id = &session.id;
-        let lock = self.locks.lock(id, asking.agent).await;
-        let (record, expect) = self.store.get::<Session>(Session::key(id)).await?;
+    async fn wait_for(
+        &self,
+        id: String,
+        source: Source,
+        asking: &Asking<'_>,
+    ) -> Result<Place, Error> {
+        let lock = self.locks.lock(&id, asking.agent).await;
+        let (record, expect) = self.store.get::<Session>(Session::key(&id)).await?;
         let mut record = Session { named: true, ..record.unwrap_or_default() };
         let Transcript { digests, answered, .. } = &asking.transcript;
         // Of several messages after the last answer, the session may have had some already.
@@ -93,17 +110,17 @@ impl Sessions {
         if let Some(unknown) = digests[..earlier].strip_prefix(record.history.as_slice()) {
             record.history.extend(unknown);
         }
-        Ok(Place { session, record, expect, earlier, claimed: false, lock })
+        Ok(Place { id, source, record, expect, earlier, claimed: false, lock })
     }
 
-    async fn after(&self, id: &str, asking: &Asking<'_>) -> Result<Place, Error> {
+    async fn after(&self, id: &str, turn: u32, asking: &Asking<'_>) -> Result<Place, Error> {
         for len in asking.transcript.boundaries() {
-            let session = SessionRef { id: id.to_owned(), source: Source::Response };
+            let session = (id.to_owned(), Source::Response);
             let matches = |record: &mut Session| {
                 record.named = true;
-                record.ends_with(&asking.transcript.digests[..len])
+                record.turns == turn && record.ends_with(&asking.transcript.digests[..len])
             };
-            if let Some(place) = self.claim(session, asking.agent, len, matches).await? {
+            if let Some(place) = self.claim(session, asking, len, matches).await? {
                 return Ok(place);
             }
         }
@@ -118,12 +135,12 @@ impl Sessions {
             let Some(reached) = self.look_up(asking.scope, system, earlier).await? else {
                 continue;
             };
-            let session = SessionRef { id: reached.session, source: Source::Transcript };
+            let session = (reached.session, Source::Transcript);
             let matches = |record: &mut Session| {
                 record.contested |= reached.shared;
                 !record.named && record.system == system && record.ends_with(earlier)
             };
-            if let Some(place) = self.claim(session, asking.agent, len, matches).await? {
+            if let Some(place) = self.claim(session, asking, len, matches).await? {
                 return Ok(place);
             }
             source = Source::Fork;
@@ -143,9 +160,9 @@ impl Sessions {
             None => self.start(asking, if anew { Source::New } else { Source::Fork }).await?,
         };
         let asked = Digest::of_list(&asking.transcript.digests);
-        let keep = self.keep(place.record.turns + 1);
+        let keep = keep(asking.ttl, place.record.turns + 1);
         loop {
-            let session = place.session.id.clone();
+            let session = place.id.clone();
             chat.seat(Seat { agent: asking.agent.to_owned(), session, asked }, anew);
             if self.store.put(key, &chat, keep, expect).await?.is_some() {
                 return Ok(place);
@@ -159,12 +176,12 @@ impl Sessions {
         for id in chat.candidates(asking.agent) {
             for len in asking.transcript.boundaries() {
                 let earlier = &asking.transcript.digests[..len];
-                let session = SessionRef { id: id.to_owned(), source: Source::Chat };
+                let session = (id.to_owned(), Source::Chat);
                 let matches = |record: &mut Session| {
                     unwrap_last_question(record, earlier);
                     record.ends_with(earlier)
                 };
-                if let Some(place) = self.claim(session, asking.agent, len, matches).await? {
+                if let Some(place) = self.claim(session, asking, len, matches).await? {
                     return Ok(Some(place));
                 }
             }
@@ -175,23 +192,25 @@ impl Sessions {
     /// Takes the session for this turn if it is idle and `matches`: once, and durably.
     async fn claim(
         &self,
-        session: SessionRef,
-        agent: &str,
+        (id, source): (String, Source),
+        asking: &Asking<'_>,
         earlier: usize,
         matches: impl FnOnce(&mut Session) -> bool,
     ) -> Result<Option<Place>, Error> {
-        let key = Session::key(&session.id);
+        let key = Session::key(&id);
         let (Some(mut record), expect) = self.store.get::<Session>(key).await? else {
             return Ok(None);
         };
         if record.unsettled || !matches(&mut record) {
             return Ok(None);
         }
-        let Some(lock) = self.locks.try_lock(&session.id, agent) else { return Ok(None) };
+        let Some(lock) = self.locks.try_lock(&id, asking.agent) else { return Ok(None) };
         record.unsettled = true;
-        let claim = self.store.put(key, &record, self.keep(record.turns + 1), expect).await?;
+        let claim =
+            self.store.put(key, &record, keep(asking.ttl, record.turns + 1), expect).await?;
         Ok(claim.map(Expect::Revision).map(|expect| Place {
-            session,
+            id,
+            source,
             record,
             expect,
             earlier,
@@ -202,14 +221,15 @@ impl Sessions {
 
     /// A session of its own. Nothing is stored until the turn ends, as nobody can match it yet.
     async fn start(&self, asking: &Asking<'_>, source: Source) -> Result<Place, Error> {
-        let id = uuid::Uuid::new_v4().to_string();
+        let id = format!("{}{}", asking.prefix, uuid::Uuid::new_v4());
         let earlier = if source == Source::Fork { asking.transcript.before_newest() } else { 0 };
         let history = asking.transcript.digests[..earlier].to_vec();
-        self.mark(window_key(asking.scope, &history), &id, self.keep(1)).await?;
+        self.mark(window_key(asking.scope, &history), &id, keep(asking.ttl, 1)).await?;
         let named = *asking.hint != SessionHint::None;
         Ok(Place {
             lock: self.locks.lock(&id, asking.agent).await,
-            session: SessionRef { id, source },
+            id,
+            source,
             record: Session { history, named, ..Session::default() },
             expect: Expect::Absent,
             earlier,

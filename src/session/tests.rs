@@ -92,6 +92,8 @@ impl World {
         };
         let user = self.case.to_string();
         let request = Request {
+            owner: None,
+            ttl: Duration::from_secs(3600),
             agent: AGENTS[chat.agent],
             replay: false,
             hint: &hint,
@@ -100,14 +102,14 @@ impl World {
         };
         let found = std::cell::RefCell::new(None);
         let lease = self.sessions.open(request, |session| drop(found.replace(Some(session))));
-        let mut lease = lease.await.unwrap();
+        let (lease, mut briefing) = lease.await.unwrap();
         let session = found.take().unwrap();
         if let Action::Fail(false) = action {
             chat.messages.pop();
             return lease.give_back().await.unwrap();
         }
 
-        let call = lease.take_call();
+        let call = briefing.call(Default::default(), true);
         let held = self.held.entry(session.id.clone()).or_default();
         held.extend(secrets_in(call.parts.iter()));
         let said = secrets_in(chat.messages.iter().flat_map(|message| &message.parts));
@@ -142,7 +144,7 @@ fn no_session_holds_what_its_conversation_did_not_say() {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     let dir = tempfile::tempdir().unwrap();
     let store = runtime.block_on(Store::open(dir.path(), u64::MAX)).unwrap();
-    let sessions = Sessions::new(store, Duration::from_secs(3600));
+    let sessions = Sessions::new(store);
     let world =
         std::cell::RefCell::new(World { sessions, held: HashMap::new(), case: 0, secrets: 0 });
 

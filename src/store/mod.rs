@@ -1,5 +1,6 @@
 //! Expiring key-values with compare-and-set. The store does not know what the values mean.
 
+mod directory;
 mod embedded;
 mod tables;
 
@@ -58,6 +59,11 @@ impl Store {
         Embedded::open(dir, capacity).await.map(Self)
     }
 
+    /// An error from the last write that failed, until the store has been opened again.
+    pub fn health(&self) -> Result<(), Error> {
+        self.0.health()
+    }
+
     /// The record, with the condition under which a write replaces just what was read.
     pub async fn get<T: DeserializeOwned>(&self, key: Key) -> Result<(Option<T>, Expect), Error> {
         let Some((bytes, revision)) = self.0.get(key).await? else {
@@ -86,6 +92,6 @@ impl Store {
 }
 
 fn unavailable(cause: impl std::fmt::Display) -> Error {
-    let message = "The gateway cannot use its session store. Its log has the cause.";
+    let message = "The gateway cannot use its session store; its disk may be full. See its log.";
     Error::new(Code::StoreUnavailable, message).with_detail(cause)
 }

@@ -4,18 +4,18 @@
 //! |---|---|---|
 //! | `records` | key | rank (1 byte), deadline (8), revision (8), value |
 //! | `order` | rank, deadline, key | empty |
-//! | `meta` | `format`, `totals` | the format version; bytes held in each rank and the last revision, 8 bytes each |
+//! | `meta` | `totals` | bytes held in each rank and the last revision, 8 bytes each |
 
 use std::collections::HashMap;
 use std::ops::Bound;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use fjall::{Database, Keyspace, KeyspaceCreateOptions};
 
-use super::{Expect, Keep, Key, Rank, Revision};
+use super::{Expect, Keep, Key, Rank, Revision, directory};
 
-const FORMAT: &str = "1";
 const HEADER: usize = 17;
 /// What a record costs beside its value: its key, header and entry in `order`.
 const OVERHEAD: u64 = 64;
@@ -23,6 +23,8 @@ const OVERHEAD: u64 = 64;
 const REMOVALS_PER_STEP: usize = 512;
 /// Low records may keep one part in this many of a full store.
 const LOW_SHARE: u64 = 10;
+/// Small enough that fjall does not compress it away.
+const PROOF_BYTES: usize = 4000;
 const CACHE_BYTES: u64 = 32 << 20;
 const MEMTABLE_BYTES: u64 = 8 << 20;
 
@@ -94,7 +96,7 @@ pub struct Tables {
 
 impl Tables {
     pub fn open(dir: &Path, capacity: u64) -> Result<Self> {
-        let db = match Database::builder(dir.join("store")).cache_size(CACHE_BYTES).open() {
+        let db = match Database::builder(directory::prepare(dir)?).cache_size(CACHE_BYTES).open() {
             Err(fjall::Error::Locked) => {
                 bail!("another gateway is using it; stop that one, or pass another --data-dir")
             }
@@ -103,14 +105,6 @@ impl Tables {
         };
         let options = || KeyspaceCreateOptions::default().max_memtable_size(MEMTABLE_BYTES);
         let meta = db.keyspace("meta", options)?;
-        match meta.get("format")? {
-            None => meta.insert("format", FORMAT)?,
-            Some(format) if *format == *FORMAT.as_bytes() => {}
-            Some(format) => bail!(
-                "it has format {}, and this release reads format {FORMAT}; upgrade the gateway",
-                String::from_utf8_lossy(&format)
-            ),
-        }
         let [low, normal, revision] = match meta.get("totals")? {
             Some(totals) => <[_; 3]>::try_from(totals.as_chunks().0)?.map(u64::from_be_bytes),
             None => [0; 3],
@@ -126,6 +120,13 @@ impl Tables {
             sizes: [low, normal],
             revision,
         })
+    }
+
+    /// Shows that there is room to write, with a record that has expired already.
+    pub fn proven(mut self) -> Result<Self> {
+        let keep = Keep { ttl: Duration::ZERO, rank: Rank::Low };
+        self.put(Key::new("proof", &[]), vec![0; PROOF_BYTES], keep, Expect::Anything, 0)?;
+        self.commit().map(|()| self)
     }
 
     pub fn get(&self, key: Key, now: u64) -> Result<Option<(Vec<u8>, Revision)>> {

@@ -1,10 +1,11 @@
 //! A turn as an agent sees it, once its session is known.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use tokio::sync::SetOnce;
 
-use super::{Part, Usage};
+use super::{Part, TraceContext, Usage};
+use crate::digest::Digest;
 
 #[derive(Debug, Default)]
 pub struct Call {
@@ -17,6 +18,7 @@ pub struct Call {
     /// The [`Outcome::paused`] of the turn before, which this one resumes.
     pub paused: Option<String>,
     pub metadata: serde_json::Map<String, serde_json::Value>,
+    pub trace: TraceContext,
     /// See [`Reading::live`](super::Reading::live).
     pub live: bool,
 }
@@ -29,6 +31,8 @@ pub struct Outcome {
     /// Set when the answer is a question. Only the agent's own client can read it.
     pub paused: Option<String>,
     pub usage: Option<Usage>,
+    /// Which replica now holds the session.
+    pub replica: Digest,
 }
 
 /// How far a call has got. It outlives the call, which may be dropped at any point.
@@ -36,6 +40,7 @@ pub struct Outcome {
 pub struct Delivery {
     sent: AtomicBool,
     ended: AtomicBool,
+    replica: AtomicUsize,
     /// The id by which the agent's work can be cancelled.
     pub task: SetOnce<String>,
 }
@@ -44,6 +49,14 @@ impl Delivery {
     /// Set before the first byte leaves, and cleared only when the agent surely did not start.
     pub fn set_sent(&self, sent: bool) {
         self.sent.store(sent, Ordering::Relaxed);
+    }
+
+    pub fn set_replica(&self, at: usize) {
+        self.replica.store(at, Ordering::Relaxed);
+    }
+
+    pub fn replica(&self) -> usize {
+        self.replica.load(Ordering::Relaxed)
     }
 
     pub fn may_have_arrived(&self) -> bool {

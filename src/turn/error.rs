@@ -1,23 +1,35 @@
 //! Why a turn failed, in words that are safe to show to the caller.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Code {
     InvalidRequest,
     AgentRejected,
+    InvalidApiKey,
+    RouteDenied,
     ModelNotFound,
     NotFound,
     IdempotencyConflict,
     RequestTooLarge,
+    RateLimitExceeded,
     AgentUnreachable,
     AgentFailed,
     AgentProtocolError,
+    Overloaded,
     StoreUnavailable,
     AgentTimeout,
+}
+
+impl Code {
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,11 +43,18 @@ pub struct Error {
     /// For the log only: addresses, raw bodies and causes.
     #[serde(skip)]
     pub detail: Option<String>,
+    /// In seconds.
+    #[serde(skip)]
+    pub retry_after: Option<u32>,
+    /// It is in the log and the metrics already.
+    #[serde(skip)]
+    pub reported: bool,
 }
 
 impl Error {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), param: None, delivered: false, detail: None }
+        let (param, delivered, detail, retry_after, reported) = Default::default();
+        Self { code, message: message.into(), param, delivered, detail, retry_after, reported }
     }
 
     pub fn invalid(param: impl Into<String>, message: impl Into<String>) -> Self {
@@ -45,6 +64,15 @@ impl Error {
     pub fn cut_off() -> Self {
         let message = "The gateway stopped before the turn ended. The agent may have acted on it.";
         Self { delivered: true, ..Self::new(Code::AgentFailed, message) }
+    }
+
+    pub fn retry_after(self, wait: Duration) -> Self {
+        Self { retry_after: Some(wait.as_secs_f64().ceil().max(1.0) as u32), ..self }
+    }
+
+    /// For when there is no telling how long it will take.
+    pub fn retry_soon(self) -> Self {
+        self.retry_after(Duration::ZERO)
     }
 
     pub fn with_detail(self, detail: impl fmt::Display) -> Self {

@@ -11,6 +11,9 @@ use super::{Completed, Error, Event, Reading, SessionRef, Text, Ticket, Usage};
 /// How many bytes the writer may run ahead of a live reader.
 const READ_AHEAD: usize = 64 * 1024;
 
+/// Whatever counts a turn against limits. It counts until its last holder lets go.
+pub type Permit = Arc<dyn Send + Sync>;
+
 struct Shared {
     ticket: Ticket,
     bytes_read: AtomicUsize,
@@ -33,14 +36,24 @@ impl Feed {
         let (log, receiver) = watch::channel(Log::new(reading.json));
         let (bytes_read, joined, collected, moved) = Default::default();
         let shared = Arc::new(Shared { ticket, bytes_read, joined, collected, moved });
-        let reply = Reply { log: receiver, shared: shared.clone(), cursor: Cursor::default() };
+        let reply = Reply {
+            log: receiver,
+            shared: shared.clone(),
+            cursor: Cursor::default(),
+            permit: None,
+        };
         (Self { log, shared, live: reading.live }, reply)
     }
 
     /// Another reader, who starts at the start.
     pub fn join(&self) -> Reply {
         self.shared.joined.fetch_add(1, Relaxed);
-        Reply { log: self.log.subscribe(), shared: self.shared.clone(), cursor: Cursor::default() }
+        Reply {
+            log: self.log.subscribe(),
+            shared: self.shared.clone(),
+            cursor: Cursor::default(),
+            permit: None,
+        }
     }
 
     pub fn set_session(&self, session: SessionRef) {
@@ -95,6 +108,10 @@ impl Feed {
         self.log.borrow().session.clone()
     }
 
+    pub fn first_text(&self) -> Option<std::time::Instant> {
+        self.log.borrow().first_text
+    }
+
     pub fn ending(&self) -> Option<Result<Usage, Error>> {
         self.log.borrow().end.clone()
     }
@@ -139,6 +156,7 @@ pub struct Reply {
     log: watch::Receiver<Log>,
     shared: Arc<Shared>,
     cursor: Cursor,
+    permit: Option<Permit>,
 }
 
 impl Reply {
@@ -157,6 +175,10 @@ impl Reply {
             usage
         }));
         reply
+    }
+
+    pub fn hold(&mut self, permit: Permit) {
+        self.permit = Some(permit);
     }
 
     /// That of the turn that is being read, which for a repeated request is the first one.

@@ -1,6 +1,8 @@
 //! What a turn has said. Pieces are ranges of two growing strings, so passing a token on
 //! allocates nothing.
 
+use std::time::Instant;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Part, SessionRef, Usage, markdown};
@@ -54,6 +56,7 @@ pub struct Log {
     pub session: Option<SessionRef>,
     pub answer: String,
     pub end: Option<Result<Usage, Error>>,
+    pub first_text: Option<Instant>,
     progress: String,
     progress_before_answer: usize,
     pieces: Vec<Piece>,
@@ -91,6 +94,7 @@ impl Log {
             Event::Attachment(part) => self.add_answer(&markdown::render(part), true),
             Event::Answer(text) => self.add_answer(text, false),
         }
+        self.first_text.get_or_insert_with(Instant::now);
     }
 
     pub fn release_lone_data(&mut self) {

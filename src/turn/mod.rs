@@ -10,7 +10,7 @@ mod name;
 
 pub use call::{Call, Delivery, Outcome, WorkingText};
 pub use error::{Code, Error};
-pub use feed::{Feed, Reply};
+pub use feed::{Feed, Permit, Reply};
 pub use log::{Completed, Event, Text};
 pub use message::{File, FileSource, Message, Part, Role};
 pub use name::{AgentName, DEFAULT_NAMESPACE};
@@ -25,6 +25,8 @@ use crate::digest::Digest;
 /// One request for an answer, as a channel hands it to the pipeline.
 pub struct Turn {
     pub ticket: Ticket,
+    pub request_id: String,
+    pub trace: TraceContext,
     pub agent: String,
     pub session: SessionHint,
     pub end_user: Option<String>,
@@ -38,6 +40,9 @@ pub struct Turn {
     pub detached: bool,
     pub on_end: Option<OnEnd>,
 }
+
+/// The W3C `traceparent` and `tracestate`, by name, where there are any.
+pub type TraceContext = Vec<(String, String)>;
 
 /// A channel's own record of a turn. It is made before any reader learns that the turn has
 /// ended, also if none is left, and its failure is the turn's.
@@ -105,7 +110,7 @@ pub enum SessionHint {
     /// The session of a conversation that the gateway stores for the caller.
     Stored(String),
     /// The session of an earlier reply. It forks unless that reply was its latest.
-    After(String),
+    After(SessionRef),
     /// A chat UI's id, which stays the same over edits and branches.
     Chat(String),
     /// A new session that is never recorded.
@@ -117,9 +122,12 @@ pub enum SessionHint {
 pub struct SessionRef {
     pub id: String,
     pub source: Source,
+    /// The turn's place in the session, from 1.
+    pub turn: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Source {
     New,
     Named,
@@ -131,14 +139,7 @@ pub enum Source {
 
 impl Source {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::New => "new",
-            Self::Named => "named",
-            Self::Response => "response",
-            Self::Chat => "chat",
-            Self::Transcript => "transcript",
-            Self::Fork => "fork",
-        }
+        self.into()
     }
 }
 

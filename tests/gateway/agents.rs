@@ -110,13 +110,10 @@ async fn a_lost_stream_is_recovered_by_polling() {
 
 #[tokio::test]
 async fn a_question_that_the_agent_has_forgotten_starts_a_new_task() {
-    let (_agent, mut gateway) = pair("").await;
+    let (agent, gateway) = pair("").await;
     let mut chat = Chat::default();
     chat.say(&gateway, "ask").await;
-    let restarted = Agent::start(Kind::default()).await;
-    let config = format!("agents: [{{name: a, url: '{}'}}]", restarted.url);
-    std::fs::write(gateway.dir.path().join("vystak.yaml"), config).unwrap();
-    gateway.crash_and_restart();
+    agent.forget_tasks();
     assert_eq!(chat.say(&gateway, "Oslo").await.text(), "echo: Oslo");
 }
 

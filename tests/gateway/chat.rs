@@ -56,11 +56,7 @@ async fn a_stream_has_the_role_once_then_stop_usage_and_done() {
 
 #[tokio::test]
 async fn a_silent_agent_gets_keep_alives_and_a_token_is_not_held_back() {
-    let agent = Agent::start(Kind::default()).await;
-    let gateway = Gateway::serve(&format!(
-        "gateway: {{keep_alive: 50ms}}\nagents: [{{name: a, url: '{}'}}]",
-        agent.url
-    ));
+    let (agent, gateway) = pair_with("keep_alive: 50ms").await;
     let mut response = Chat::default().open(&gateway, "mute").await;
     let mut next =
         async || String::from_utf8(response.chunk().await.unwrap().unwrap().into()).unwrap();
@@ -89,11 +85,7 @@ async fn models_are_listed_and_found_by_any_form_of_their_name() {
 
 #[tokio::test]
 async fn bad_requests_name_their_cause_and_reach_no_agent() {
-    let agent = Agent::start(Kind::default()).await;
-    let gateway = Gateway::serve(&format!(
-        "gateway: {{limits: {{body: 1KiB}}}}\nagents: [{{name: a, url: '{}'}}]",
-        agent.url
-    ));
+    let (agent, gateway) = pair_with("limits: {body: 1KiB}").await;
     let post = async |body: Vec<u8>| {
         Reply::of(gateway.post("/v1/chat/completions", &json!({})).body(body)).await
     };

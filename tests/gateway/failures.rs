@@ -91,7 +91,9 @@ async fn with_on_disconnect_finish_the_task_runs_to_its_end() {
 async fn a_start_that_cannot_work_says_why() {
     let (agent, running) = pair("").await;
     let taken = agent.url.strip_prefix("http://").unwrap();
-    let cases: [(&[&str], &str); 4] = [
+    let cases: [(&[&str], &str); 6] = [
+        (&["serve", "--listen", "0.0.0.0:0"], "--allow-anonymous"),
+        (&["demo", "--listen", "0.0.0.0:0"], "--allow-anonymous"),
         (&["serve"], "another gateway is using it"),
         (&["serve", "--listen", taken], "cannot listen on"),
         (&["serve", "--config", "missing.yaml"], "cannot read missing.yaml"),

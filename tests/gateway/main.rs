@@ -5,12 +5,22 @@
 mod agents;
 mod chat;
 mod commands;
+mod credentials;
 mod demo;
 mod failures;
+#[cfg(target_os = "linux")]
+mod faults;
+mod keys;
+mod lifecycle;
+mod limits;
+mod odd_input;
 mod parameters;
 mod repeats;
+mod replicas;
 mod responses;
 mod sessions;
+mod store;
 mod support;
+mod telemetry;
 mod uis;
 mod vystak;

@@ -40,6 +40,13 @@ async fn files_become_file_parts_in_each_dialect_and_api() {
     Chat::of([message]).send(&gateway).await.text();
     let file = json!({"kind": "file", "file": {"bytes": "AQI=", "name": "a.pdf", "mimeType": "application/pdf"}});
     assert_eq!(old.last().params["message"]["parts"][3], file);
+    let in_system =
+        json!({"role": "system", "content": [{"type": "file", "file": {"file_data": "AQI="}}]});
+    Chat::of([in_system]).say(&gateway, "hi").await.assert_error(
+        400,
+        "invalid_request",
+        "holds a file",
+    );
     let by_id = json!({"role": "user", "content": [{"type": "file", "file": {"file_id": "f"}}]});
     Chat::of([by_id]).send(&gateway).await.assert_error(400, "invalid_request", "file_id");
 }

@@ -106,7 +106,10 @@ async fn a_retry_gets_the_result_or_the_cancellation_of_its_abandoned_turn() {
     abandon(attempt(0, "hold 1"), &gateway, &agent).await;
     tokio::time::sleep(std::time::Duration::from_millis(300)).await;
     agent.release();
-    assert_eq!(attempt(1, "hold 1").send(&gateway).await.text(), "wait done");
+    let taken = attempt(1, "hold 1").send(&gateway).await;
+    assert_eq!((&*taken.text(), agent.calls().len()), ("wait done", 1));
+    agent.release();
+    assert_ne!(attempt(2, "hold 1").send(&gateway).await.session(), taken.session());
 
     abandon(attempt(0, "hold 2"), &gateway, &agent).await;
     eventually("the task is cancelled", async || agent.cancels() == 1).await;
@@ -117,7 +120,7 @@ async fn a_retry_gets_the_result_or_the_cancellation_of_its_abandoned_turn() {
             "cancelled",
         );
     }
-    assert_eq!(agent.calls().len(), 2);
+    assert_eq!(agent.calls().len(), 3);
 }
 
 #[tokio::test]

@@ -212,3 +212,43 @@ async fn a_conversation_holds_its_turns_and_the_agent_follows_its_items() {
         "conversation",
     );
 }
+
+#[tokio::test]
+async fn an_older_response_forks_even_if_it_reads_like_the_latest() {
+    let (_agent, gateway) = pair("").await;
+    let mut ids = Vec::new();
+    for text in ["one", "status", "secret", "status"] {
+        let reply = gateway.respond(json!({"input": text, "metadata": {"sessionId": "s"}})).await;
+        ids.push(reply.json()["id"].take());
+    }
+    for (at, source) in [(1, "fork"), (3, "response")] {
+        assert_eq!(
+            gateway
+                .respond(json!({"input": "so?", "previous_response_id": ids[at]}))
+                .await
+                .source(),
+            source
+        );
+    }
+}
+
+#[tokio::test]
+async fn items_added_during_a_turn_reach_the_agent_and_chores_do_not() {
+    let (agent, gateway) = pair("").await;
+    let conversation = Reply::of(gateway.post("/v1/conversations", &json!({}))).await.json();
+    let body = |text| json!({"model": "a", "input": text, "conversation": conversation["id"]});
+    let running = tokio::spawn(Reply::of(gateway.post("/v1/responses", &body("hold"))));
+    agent.wait_for_calls(1).await;
+    Reply::of(
+        gateway.post(&format!("{}/items", path(&conversation)), &json!({"items": [user("aside")]})),
+    )
+    .await;
+    agent.release();
+    running.await.unwrap();
+    Reply::of(
+        gateway.post("/v1/responses", &body("A title?")).header("x-task", "title_generation"),
+    )
+    .await;
+    gateway.respond(body("next")).await;
+    assert_eq!(agent.last().history(), ["user: aside", "user: hold", "assistant: wait done"]);
+}

@@ -266,16 +266,12 @@ async fn an_agents_own_context_is_used_unless_another_session_has_it() {
         assert_eq!(call.session(), first.session());
         assert_eq!(call.context(), if adopted { "theirs" } else { first.session() });
     }
-    assert!(gateway.log().contains("context of another session"));
+    gateway.logs("context of another session").await;
 }
 
 #[tokio::test]
 async fn a_session_expires() {
-    let agent = Agent::start(Kind::default()).await;
-    let gateway = Gateway::serve(&format!(
-        "gateway: {{session_ttl: 100ms}}\nagents: [{{name: a, url: '{}'}}]",
-        agent.url
-    ));
+    let (_agent, gateway) = pair_with("session_ttl: 100ms").await;
     let mut chat = Chat::default();
     chat.say(&gateway, "one").await;
     tokio::time::sleep(std::time::Duration::from_millis(200)).await;

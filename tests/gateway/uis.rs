@@ -99,6 +99,7 @@ async fn chores_are_told_from_real_questions() {
     for real in [
         "### Task:\nRespond to the user query\n<context>x</context>\nWhy?",
         "Analyze this conversation and provide:\n1. A summary",
+        "### Task:\nGenerate a detailed prompt about cats",
     ] {
         assert_eq!(
             Chat::with("x-task", "").say(&gateway, real).await.text(),

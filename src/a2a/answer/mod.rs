@@ -173,7 +173,7 @@ impl<E: FnMut(Event<'_>)> Answer<E> {
             input_tokens: sum.input_tokens.saturating_add(usage.input_tokens),
             output_tokens: sum.output_tokens.saturating_add(usage.output_tokens),
         });
-        Outcome { context_id: self.context_id, paused, usage }
+        Outcome { context_id: self.context_id, paused, usage, ..Outcome::default() }
     }
 
     /// ADK reports each model call; others report a total, of which the last counts.

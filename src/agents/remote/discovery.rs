@@ -45,9 +45,8 @@ impl Profile {
     }
 }
 
-pub async fn discover(http: &Http, agent: &AgentConfig) -> Result<Profile, Error> {
-    let url = &agent.url;
-    let found = tokio::time::timeout(CARD_TIMEOUT, find_card(http, agent)).await;
+pub async fn discover(http: &Http, agent: &AgentConfig, url: &Url) -> Result<Profile, Error> {
+    let found = tokio::time::timeout(CARD_TIMEOUT, find_card(http, agent, url)).await;
     let profile = match found.unwrap_or(Ok(None))? {
         Some((card, card_url, base)) => {
             let vystak = card.is_vystak(card_url.path().ends_with("/agent.json"));
@@ -67,9 +66,13 @@ pub async fn discover(http: &Http, agent: &AgentConfig) -> Result<Profile, Error
 }
 
 /// The card, its URL, and the path that it was found under.
-async fn find_card(http: &Http, agent: &AgentConfig) -> Result<Option<(Card, Url, String)>, Error> {
-    let named = agent.card_path.iter().flat_map(|path| places(&with_path(&agent.url, path)));
-    for (card_url, base) in named.chain(places(&agent.url)) {
+async fn find_card(
+    http: &Http,
+    agent: &AgentConfig,
+    url: &Url,
+) -> Result<Option<(Card, Url, String)>, Error> {
+    let named = agent.card_path.iter().flat_map(|path| places(&with_path(url, path)));
+    for (card_url, base) in named.chain(places(url)) {
         match http.get_card(card_url.clone(), CARD_BYTES).await {
             Ok((status, body)) if status.is_success() => {
                 if let Some(card) = Card::parse(&body) {
@@ -79,7 +82,7 @@ async fn find_card(http: &Http, agent: &AgentConfig) -> Result<Option<(Card, Url
             Err(Broken::Unreachable(mut error)) => {
                 if agent.origin == Origin::VystakPlatform {
                     error.message += " Its address is the one that Vystak gives it, which resolves \
-                        only in Vystak's network. Elsewhere, pass --agent NAME=URL or set its `url`.";
+                        only in Vystak's network. Elsewhere, set its `url`, or pass --config FILE --agent NAME=URL.";
                 }
                 return Err(error);
             }

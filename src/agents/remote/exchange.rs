@@ -105,7 +105,7 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
             self.own_task = task_id.or(named_here).map(str::to_owned);
 
             self.delivery.set_sent(true);
-            let reply = self.remote.http.send(&self.profile.endpoint, request).await;
+            let reply = self.remote.http.send(&self.profile.endpoint, request, &call.trace).await;
             if let Err(Broken::Unreachable(_)) = reply {
                 self.delivery.set_sent(false);
             }
@@ -220,7 +220,7 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
         {
             let _ = self.delivery.task.set(id.to_owned());
         }
-        let limit = self.remote.answer_limit;
+        let limit = self.remote.http.limits.answer;
         if self.feed.len().max(self.answer.held_bytes()) > limit {
             let limit = bytesize::ByteSize(limit as u64);
             let message =
@@ -259,24 +259,26 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
             sleep(pause).await;
             pause = SLOWEST_POLL.min(pause * 3 / 2);
             let request = self.profile.interface().get_task(task_id);
-            let (status, body) =
-                match timeout(PATIENCE, self.remote.http.send(&self.profile.endpoint, request))
-                    .await
+            let (status, body) = match timeout(
+                PATIENCE,
+                self.remote.http.send(&self.profile.endpoint, request, &[]),
+            )
+            .await
+            {
+                Ok(Ok(Reply::Whole(status, body)))
+                    if !status.is_server_error() && status != StatusCode::TOO_MANY_REQUESTS =>
                 {
-                    Ok(Ok(Reply::Whole(status, body)))
-                        if !status.is_server_error() && status != StatusCode::TOO_MANY_REQUESTS =>
-                    {
-                        (status, body)
-                    }
-                    Ok(Err(Broken::Unreadable(error))) => return Err(error),
-                    Ok(Err(Broken::Unreachable(error))) if last_news.elapsed() > RECONNECT => {
-                        return Err(give_up("The agent has gone down since.", error.detail));
-                    }
-                    _ if last_news.elapsed() > PATIENCE => {
-                        return Err(give_up("The agent does not answer when asked for it.", None));
-                    }
-                    _ => continue,
-                };
+                    (status, body)
+                }
+                Ok(Err(Broken::Unreadable(error))) => return Err(error),
+                Ok(Err(Broken::Unreachable(error))) if last_news.elapsed() > RECONNECT => {
+                    return Err(give_up("The agent has gone down since.", error.detail));
+                }
+                _ if last_news.elapsed() > PATIENCE => {
+                    return Err(give_up("The agent does not answer when asked for it.", None));
+                }
+                _ => continue,
+            };
             let digest = Some(Digest::of([&body]));
             if std::mem::replace(&mut last_body, digest) == digest {
                 match lost {

@@ -6,11 +6,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
-use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
-use reqwest::{Client, Response, StatusCode};
+use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::{Certificate, Client, ClientBuilder, RequestBuilder, Response, StatusCode};
 use url::Url;
 
+use super::oauth::Tokens;
 use crate::a2a::{Request, StreamError, data_frames};
+use crate::config::{AgentConfig, Credentials, Limits};
 use crate::turn::{Code, Error};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -19,14 +21,20 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const POOL_IDLE: Duration = Duration::from_secs(4);
 const VERSION: &str = "a2a-version";
 
+/// Anything shorter is too likely to be an ordinary word.
+const SHORTEST_SECRET: usize = 6;
+
 pub fn http_client() -> reqwest::Result<Client> {
+    builder().build()
+}
+
+fn builder() -> ClientBuilder {
     Client::builder()
         .user_agent(concat!("vystak-gateway/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
         .no_proxy()
         .connect_timeout(CONNECT_TIMEOUT)
         .pool_idle_timeout(POOL_IDLE)
-        .build()
 }
 
 #[derive(Debug)]
@@ -53,14 +61,76 @@ pub enum Reply {
     Whole(StatusCode, Vec<u8>),
 }
 
+/// The way to one agent, with its credentials.
 pub struct Http {
-    pub client: Client,
-    pub headers: HeaderMap,
-    pub event_limit: usize,
+    client: Client,
+    headers: HeaderMap,
+    tokens: Option<Tokens>,
+    pub limits: Limits,
 }
 
 impl Http {
-    pub async fn send(&self, endpoint: &Url, request: Request) -> Result<Reply, Broken> {
+    pub fn new(agent: &AgentConfig, limits: Limits, shared: &Client) -> anyhow::Result<Self> {
+        let Credentials { headers, oauth, authority } = agent.credentials.clone();
+        let client = match authority {
+            Some(pem) => builder().tls_certs_merge(Certificate::from_pem_bundle(&pem)?).build()?,
+            None => shared.clone(),
+        };
+        Ok(Self { client, headers, tokens: oauth.map(Tokens::new), limits })
+    }
+
+    /// Agents quote the credentials that they refuse.
+    pub async fn without_secrets(&self, mut error: Error) -> Error {
+        let mut secrets = match &self.tokens {
+            Some(tokens) => tokens.secrets().await,
+            None => Vec::new(),
+        };
+        secrets.extend(
+            self.headers.values().map(|value| String::from_utf8_lossy(value.as_bytes()).into()),
+        );
+        // The last word, so that a token is found without its `Bearer`.
+        let secrets = secrets.iter().filter_map(|secret| secret.split_whitespace().last());
+        for secret in secrets.filter(|secret| secret.len() >= SHORTEST_SECRET) {
+            for text in [&mut error.message].into_iter().chain(&mut error.detail) {
+                *text = text.replace(secret, "[hidden]");
+            }
+        }
+        error
+    }
+
+    async fn execute(&self, request: RequestBuilder) -> Result<Response, Broken> {
+        let request = request.headers(self.headers.clone());
+        match &self.tokens {
+            Some(tokens) => Box::pin(self.with_token(request, tokens)).await,
+            None => Box::pin(request.send()).await.map_err(broken),
+        }
+    }
+
+    /// A token may be revoked early. A 401 comes before any agent, so it is safe to send again.
+    async fn with_token(
+        &self,
+        request: RequestBuilder,
+        tokens: &Tokens,
+    ) -> Result<Response, Broken> {
+        let send = |request: RequestBuilder, token: HeaderValue| {
+            request.headers(HeaderMap::from_iter([(AUTHORIZATION, token)])).send()
+        };
+        let spare = request.try_clone();
+        let token = tokens.header(&self.client, None).await.map_err(Broken::Unreachable)?;
+        let response = send(request, token.clone()).await.map_err(broken)?;
+        let Some(request) = spare.filter(|_| response.status() == StatusCode::UNAUTHORIZED) else {
+            return Ok(response);
+        };
+        let token = tokens.header(&self.client, Some(&token)).await.map_err(Broken::Unreachable)?;
+        send(request, token).await.map_err(broken)
+    }
+
+    pub async fn send(
+        &self,
+        endpoint: &Url,
+        request: Request,
+        trace: &[(String, String)],
+    ) -> Result<Reply, Broken> {
         let mut url = endpoint.clone();
         if !request.path.is_empty()
             && let Ok(mut path) = url.path_segments_mut()
@@ -76,14 +146,18 @@ impl Http {
             builder = builder.header(VERSION, HeaderValue::from_static("1.0"));
         }
         let accept = HeaderValue::from_static("text/event-stream, application/json");
-        let builder = builder.header(ACCEPT, accept).headers(self.headers.clone());
-        let response = builder.send().await.map_err(broken)?;
+        let builder =
+            trace.iter().fold(builder, |builder, (name, value)| builder.header(name, value));
+        let response = self.execute(builder.header(ACCEPT, accept)).await?;
         let content_type = response.headers().get(CONTENT_TYPE).map(HeaderValue::as_bytes);
         let is_stream = content_type.is_some_and(|kind| kind.starts_with(b"text/event-stream"));
         if !is_stream || !response.status().is_success() {
-            return Ok(Reply::Whole(response.status(), read(response, self.event_limit).await?));
+            return Ok(Reply::Whole(
+                response.status(),
+                read(response, self.limits.agent_event).await?,
+            ));
         }
-        let limit = self.event_limit;
+        let limit = self.limits.agent_event;
         let frames =
             data_frames(response.bytes_stream(), limit).map_err(move |error| match error {
                 StreamError::Transport(error) => broken(error),
@@ -96,13 +170,12 @@ impl Http {
 
     pub async fn get_card(&self, url: Url, limit: usize) -> Result<(StatusCode, Vec<u8>), Broken> {
         let request = self.client.get(url).header(ACCEPT, "application/json");
-        let request = request.header(VERSION, "1.0").headers(self.headers.clone());
-        let response = request.send().await.map_err(broken)?;
+        let response = self.execute(request.header(VERSION, "1.0")).await?;
         Ok((response.status(), read(response, limit).await?))
     }
 }
 
-async fn read(mut response: Response, limit: usize) -> Result<Vec<u8>, Broken> {
+pub async fn read(mut response: Response, limit: usize) -> Result<Vec<u8>, Broken> {
     let mut body = Vec::new();
     while let Some::<Bytes>(chunk) = response.chunk().await.map_err(broken)? {
         if body.len() + chunk.len() > limit {

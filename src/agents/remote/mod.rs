@@ -1,37 +1,46 @@
-//! An A2A agent at a URL, and what the gateway has learnt about how to call it.
+//! An A2A agent at one URL, and what the gateway has learnt about how to call it.
 
 mod discovery;
 mod exchange;
 mod http;
+mod oauth;
 mod probe;
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::RwLock;
-use tokio::time::Instant;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
+use url::Url;
 
-use crate::config::{AgentConfig, Limits};
+use crate::config::AgentConfig;
+use crate::digest::Digest;
 use crate::turn::{Call, Code, Delivery, Error, Feed, Outcome};
 use discovery::{Profile, discover};
-use http::Http;
 
-pub use http::http_client;
+pub use http::{Http, http_client};
 
 const START_RETRIES: [Duration; 3] =
     [Duration::from_millis(500), Duration::from_secs(1), Duration::from_secs(2)];
 const REFRESH_EVERY: Duration = Duration::from_secs(60);
+const REFRESH_WHILE_DOWN: Duration = Duration::from_secs(2);
+/// If finding an agent down took longer, turns fail at once until it is found up again.
+const QUICK: Duration = Duration::from_secs(1);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
 
 type Fetched = Result<Arc<Profile>, Error>;
 
 pub struct Remote {
-    pub config: AgentConfig,
-    http: Http,
-    answer_limit: usize,
+    /// Stands for its address in a session's record.
+    pub id: Digest,
+    url: Url,
+    config: Arc<AgentConfig>,
+    http: Arc<Http>,
     known: RwLock<Known>,
     /// Held while the card is fetched. It keeps the last result for those who waited for it.
     fetch: tokio::sync::Mutex<Option<(Instant, Fetched)>>,
+    went_down: Arc<Notify>,
 }
 
 #[derive(Default)]
@@ -39,24 +48,27 @@ struct Known {
     profile: Option<Arc<Profile>>,
     /// A call went wrong in a way that a restarted or replaced agent would explain.
     doubted: bool,
+    /// Why it is down, and how long it took to find that out.
+    down: Option<(Error, Duration)>,
 }
 
 impl Remote {
-    /// Returns at once; the card is fetched in the background.
-    pub fn start(config: &AgentConfig, limits: Limits, client: reqwest::Client) -> Arc<Self> {
-        let remote = Arc::new(Self::new(config, limits, client));
-        tokio::spawn(keep_card_fresh(Arc::downgrade(&remote)));
-        remote
+    pub fn new(config: Arc<AgentConfig>, url: Url, http: Arc<Http>) -> Self {
+        let id = Digest::of([address(&url)]);
+        let (known, fetch, went_down) = Default::default();
+        Self { id, url, config, http, known, fetch, went_down }
     }
 
-    pub fn new(config: &AgentConfig, limits: Limits, client: reqwest::Client) -> Self {
-        Self {
-            config: config.clone(),
-            http: Http { client, headers: config.headers.clone(), event_limit: limits.agent_event },
-            answer_limit: limits.answer,
-            known: RwLock::default(),
-            fetch: tokio::sync::Mutex::default(),
-        }
+    pub fn watch(self: &Arc<Self>) {
+        tokio::spawn(keep_card_fresh(Arc::downgrade(self), self.went_down.clone()));
+    }
+
+    pub fn address(&self) -> String {
+        address(&self.url)
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.known.read().down.is_none()
     }
 
     pub fn description(&self) -> Option<String> {
@@ -65,12 +77,13 @@ impl Remote {
 
     /// How to call the agent. If that is not known, its card is fetched now.
     pub async fn profile(&self) -> Fetched {
-        let trusted = {
-            let known = self.known.read();
-            known.profile.clone().filter(|_| !known.doubted)
+        let settled = match &*self.known.read() {
+            Known { down: Some((error, took)), .. } if *took > QUICK => Some(Err(error.clone())),
+            Known { profile: Some(profile), doubted: false, .. } => Some(Ok(profile.clone())),
+            _ => None,
         };
-        match trusted {
-            Some(profile) => Ok(profile),
+        match settled {
+            Some(settled) => settled,
             None => Box::pin(self.refresh()).await,
         }
     }
@@ -78,28 +91,38 @@ impl Remote {
     /// Runs one turn. Dropping the future does not stop the agent; [`Self::cancel`] does.
     pub async fn call(
         &self,
-        profile: Arc<Profile>,
         call: Call,
         feed: &Feed,
         delivery: &Delivery,
     ) -> Result<Outcome, Error> {
-        let result = exchange::run(self, profile, call, feed, delivery).await;
-        if let Err(Error { code: Code::AgentUnreachable | Code::AgentProtocolError, .. }) = result {
-            self.known.write().doubted = true;
+        let profile = self.profile().await?;
+        let start = Instant::now();
+        let error = match exchange::run(self, profile, call, feed, delivery).await {
+            Ok(outcome) => return Ok(outcome),
+            Err(error) => Box::pin(self.http.without_secrets(error)).await,
+        };
+        self.note(&error, start);
+        Err(error)
+    }
+
+    fn note(&self, error: &Error, start: Instant) {
+        let mut known = self.known.write();
+        known.doubted |= matches!(error.code, Code::AgentUnreachable | Code::AgentProtocolError);
+        if error.code == Code::AgentUnreachable
+            && known.down.replace((error.clone(), start.elapsed())).is_none()
+        {
+            self.went_down.notify_waiters();
         }
-        result
     }
 
     /// Asks the agent to stop. The task may have ended already, so a refusal is no fault.
     pub async fn cancel(&self, task_id: &str) {
         let Some(profile) = self.known.read().profile.clone() else { return };
-        let cancel = self.http.send(&profile.endpoint, profile.interface().cancel_task(task_id));
-        if !matches!(tokio::time::timeout(CANCEL_TIMEOUT, cancel).await, Ok(Ok(_))) {
-            tracing::warn!(
-                agent = self.config.name.short,
-                task_id,
-                "the agent did not answer a cancel request"
-            );
+        let cancel =
+            self.http.send(&profile.endpoint, profile.interface().cancel_task(task_id), &[]);
+        if !matches!(timeout(CANCEL_TIMEOUT, cancel).await, Ok(Ok(_))) {
+            let agent = &self.config.name.short;
+            tracing::warn!(agent, task_id, "the agent did not answer a cancel request");
         }
     }
 
@@ -109,7 +132,9 @@ impl Remote {
         if let Some((_, result)) = last.as_ref().filter(|(ended, _)| *ended > asked) {
             return result.clone();
         }
-        let result = discover(&self.http, &self.config).await.map(|found| self.take_on(found));
+        let found = discover(&self.http, &self.config, &self.url).await;
+        let result =
+            found.map(|found| self.take_on(found)).inspect_err(|error| self.note(error, asked));
         *last = Some((Instant::now(), result.clone()));
         result
     }
@@ -120,7 +145,7 @@ impl Remote {
         let still_holds = |old: &Arc<Profile>| found.card.is_none() || found.card == old.card;
         let kept = known.profile.clone().filter(|old| !known.doubted && still_holds(old));
         let profile = kept.unwrap_or_else(|| Arc::new(found));
-        *known = Known { profile: Some(profile.clone()), doubted: false };
+        *known = Known { profile: Some(profile.clone()), doubted: false, down: None };
         profile
     }
 
@@ -130,7 +155,12 @@ impl Remote {
     }
 }
 
-async fn keep_card_fresh(remote: Weak<Remote>) {
+/// Without the password or query, which may be secrets.
+fn address(url: &Url) -> String {
+    url.origin().ascii_serialization() + url.path()
+}
+
+async fn keep_card_fresh(remote: Weak<Remote>, went_down: Arc<Notify>) {
     let mut retries = START_RETRIES.iter();
     let mut reported = None;
     while let Some(remote) = remote.upgrade() {
@@ -147,7 +177,9 @@ async fn keep_card_fresh(remote: Weak<Remote>) {
             }
             reported = Some(state);
         }
+        let woken = went_down.notified();
+        let usual = if remote.is_up() { REFRESH_EVERY } else { REFRESH_WHILE_DOWN };
         drop(remote);
-        tokio::time::sleep(*retry.unwrap_or(&REFRESH_EVERY)).await;
+        let _ = timeout(*retry.unwrap_or(&usual), woken).await;
     }
 }

@@ -19,8 +19,10 @@ impl Remote {
             profile.dialect = dialect;
             let request = profile.interface().get_task(&uuid::Uuid::new_v4().to_string());
             let start = Instant::now();
-            let reply =
-                tokio::time::timeout(PROBE_TIMEOUT, self.http.send(&profile.endpoint, request));
+            let reply = tokio::time::timeout(
+                PROBE_TIMEOUT,
+                self.http.send(&profile.endpoint, request, &[]),
+            );
             let silent = "The agent took the connection, and did not answer. Check its own log.";
             let reply = reply.await.map_err(|_| Error::new(Code::AgentTimeout, silent))?;
             let Reply::Whole(status, body) = reply.map_err(Broken::into_error)? else {

@@ -1,13 +1,13 @@
 //! What a request for a turn has, whichever API it uses.
 
-use std::sync::Arc;
-
 use axum::extract::Request;
 use serde_json::{Map, Value};
 
 use super::body::{self, Fields};
-use super::{chores, identity, messages};
-use crate::gateway::Gateway;
+use super::chores::{self, Chore};
+use super::{identity, messages};
+use crate::channels::front::request_id;
+use crate::gateway::Access;
 use crate::turn::{Error, Message, Reading, Reply, SessionHint, Ticket, Turn};
 
 /// These reach the agent under `metadata.openai`, as they were sent.
@@ -37,9 +37,9 @@ pub struct Ask {
 }
 
 impl Ask {
-    pub async fn read(gateway: &Gateway, request: Request) -> Result<(Self, Fields), Error> {
+    pub async fn read(access: &Access, request: Request) -> Result<(Self, Fields), Error> {
         let (head, body) = request.into_parts();
-        let body = body::read(body, gateway.config.limits.body).await?;
+        let body = body::read(body, access.setup.config.limits).await?;
         let fields = Fields::parse(&body)?;
         if fields.get::<u64>("n")?.is_some_and(|n| n > 1) {
             return Err(Error::invalid("n", "`n` must be 1: an agent's turn is run once."));
@@ -54,8 +54,12 @@ impl Ask {
         let parameters = Value::Object(parameters);
         let format = parameters["response_format"]["type"].as_str();
         let users = [&fields.value("safety_identifier")?, &fields.value("user")?];
+        let header =
+            |name: &str| Some((name.into(), head.headers.get(name)?.to_str().ok()?.into()));
         let mut turn = Turn {
             ticket: Ticket::new(),
+            request_id: request_id(&head.headers).to_owned(),
+            trace: ["traceparent", "tracestate"].into_iter().filter_map(header).collect(),
             agent: fields.require("model")?,
             session: identity::session_hint(&head.headers, &parameters["metadata"])?,
             end_user: identity::end_user(&head.headers, users)?,
@@ -76,23 +80,28 @@ impl Ask {
         Ok((Self { turn, task }, fields))
     }
 
+    pub fn chore(&self, messages: &[Message]) -> Option<Chore> {
+        chores::recognise(self.task.as_deref(), messages, self.turn.reading.live)
+    }
+
     /// `param` is the field that the messages came from.
     pub async fn start(
         self,
-        gateway: &Arc<Gateway>,
+        access: &Access,
         messages: Vec<Message>,
         param: &str,
     ) -> Result<Reply, Error> {
         messages::check(&messages, param)?;
+        let chore = self.chore(&messages);
         let mut turn = Turn { messages, ..self.turn };
-        if let Some(chore) = chores::recognise(self.task.as_deref(), &turn.messages) {
+        if let Some(chore) = chore {
             turn.session = SessionHint::Throwaway;
-            if gateway.config.background_agent.is_none() {
+            if access.setup.config.background_agent.is_none() {
                 let answer = chore.answer(&turn.messages, turn.reading.json);
-                return gateway.answer_directly(turn, answer).await;
+                return access.answer_directly(turn, answer).await;
             }
         }
-        gateway.start(turn).await
+        access.start(turn).await
     }
 }
 

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use crate::config::Limits;
 use crate::json;
 use crate::turn::{Code, Error};
 
@@ -15,7 +16,15 @@ use crate::turn::{Code, Error};
 /// the connection closes sees a reset, and never the 413.
 const DISCARD: usize = 64 << 20;
 
-pub async fn read(body: Body, limit: usize) -> Result<Vec<u8>, Error> {
+pub async fn read(body: Body, limits: Limits) -> Result<Vec<u8>, Error> {
+    tokio::time::timeout(limits.body_time, collect(body, limits.body)).await.unwrap_or_else(|_| {
+        let limit = humantime::format_duration(limits.body_time);
+        let message = format!("The request body did not arrive within {limit} (limits.body_time).");
+        Err(Error::new(Code::InvalidRequest, message))
+    })
+}
+
+async fn collect(body: Body, limit: usize) -> Result<Vec<u8>, Error> {
     let too_large = || {
         let limit = bytesize::ByteSize(limit as u64);
         let message = format!("The request body is over the limit of {limit} (limits.body).");

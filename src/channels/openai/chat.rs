@@ -1,9 +1,8 @@
 //! `POST /v1/chat/completions`, and `/v1/completions`, which differs only in its choices.
 
 use std::io::Write;
-use std::sync::Arc;
 
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::HeaderValue;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
@@ -12,10 +11,10 @@ use serde_json::Value;
 
 use super::ask::Ask;
 use super::body::Fields;
-use super::errors::error_json;
 use super::messages;
 use super::respond::{self, Frames};
-use crate::gateway::Gateway;
+use crate::channels::errors::error_json;
+use crate::gateway::Access;
 use crate::json;
 use crate::turn::{Completed, Error, Message, Reply, Role, Text, Ticket, Usage};
 
@@ -31,22 +30,16 @@ struct StreamOptions {
     include_usage: Option<bool>,
 }
 
-pub async fn chat(
-    State(gateway): State<Arc<Gateway>>,
-    request: Request,
-) -> Result<Response, Error> {
-    serve(&gateway, request, Api::Chat).await
+pub async fn chat(access: Access, request: Request) -> Result<Response, Error> {
+    serve(&access, request, Api::Chat).await
 }
 
-pub async fn complete(
-    State(gateway): State<Arc<Gateway>>,
-    request: Request,
-) -> Result<Response, Error> {
-    serve(&gateway, request, Api::Completions).await
+pub async fn complete(access: Access, request: Request) -> Result<Response, Error> {
+    serve(&access, request, Api::Completions).await
 }
 
-async fn serve(gateway: &Arc<Gateway>, request: Request, api: Api) -> Result<Response, Error> {
-    let (ask, fields) = Ask::read(gateway, request).await?;
+async fn serve(access: &Access, request: Request, api: Api) -> Result<Response, Error> {
+    let (ask, fields) = Ask::read(access, request).await?;
     let (messages, param) = match api {
         Api::Chat => (messages::convert(fields.require("messages")?)?, "messages"),
         Api::Completions => (vec![prompt(&fields)?], "prompt"),
@@ -54,12 +47,17 @@ async fn serve(gateway: &Arc<Gateway>, request: Request, api: Api) -> Result<Res
     let options: Option<StreamOptions> = fields.get("stream_options")?;
     drop(fields);
     let (model, live) = (ask.turn.agent.clone(), ask.turn.reading.live);
-    let reply = ask.start(gateway, messages, param).await?;
+    let reply = ask.start(access, messages, param).await?;
     let head = Head { api, ticket: reply.ticket(), model };
     Ok(if live {
         let include_usage = options.is_some_and(|options| options.include_usage == Some(true));
-        respond::stream(reply, Chunks::new(&head, include_usage), gateway.config.keep_alive, false)
-            .await
+        respond::stream(
+            reply,
+            Chunks::new(&head, include_usage),
+            access.setup.config.keep_alive,
+            false,
+        )
+        .await
     } else {
         respond::whole(reply, |completed| head.completion(completed)).await
     })

@@ -20,7 +20,7 @@ pub enum Chore {
 }
 
 /// Open WebUI's task names, how the line after `### Task:` starts, and the answer.
-const OPEN_WEBUI: [(&str, &[&str], Chore); 9] = [
+const OPEN_WEBUI: [(&str, &[&str], Chore); 10] = [
     (
         "title_generation",
         &["Generate a concise title", "Generate a concise, 3-5 word title"],
@@ -41,17 +41,33 @@ const OPEN_WEBUI: [(&str, &[&str], Chore); 9] = [
     ),
     ("context_compaction", &["Summarize the conversation history"], Chore::Summary),
     ("function_calling", &[], Chore::Fixed(r#"{"tool_calls":[]}"#)),
+    (
+        "moa_response_generation",
+        &[],
+        Chore::Fixed("To merge answers, set `gateway.background_agent`."),
+    ),
     ("emoji_generation", &[], Chore::Fixed("🙂")),
 ];
 
-pub fn recognise(task: Option<&str>, messages: &[Message]) -> Option<Chore> {
-    let Some(task) = task else { return by_prompt(messages) };
+/// Each of those prompts has one of these.
+const MARKS: [&str; 7] = [
+    "<chat_history>",
+    "<text>",
+    "follow_ups",
+    "queries",
+    "image generation",
+    "autocompletion",
+    "compact",
+];
+
+pub fn recognise(task: Option<&str>, messages: &[Message], streamed: bool) -> Option<Chore> {
+    let Some(task) = task else { return by_prompt(messages, streamed) };
     let named = OPEN_WEBUI.iter().find(|(name, ..)| *name == task).map(|(.., chore)| *chore);
     let by_name = if task.contains("title") { Chore::PlainTitle } else { Chore::Fixed("") };
-    named.or_else(|| by_prompt(messages)).or(Some(by_name))
+    named.or_else(|| by_prompt(messages, streamed)).or(Some(by_name))
 }
 
-fn by_prompt(messages: &[Message]) -> Option<Chore> {
+fn by_prompt(messages: &[Message], streamed: bool) -> Option<Chore> {
     let (system, user) = match messages {
         [user] => (None, user),
         [system, user] if system.role == Role::System => (Some(system.joined_text()), user),
@@ -72,7 +88,9 @@ fn by_prompt(messages: &[Message]) -> Option<Chore> {
     if text.starts_with("Analyze this conversation and provide:") && wants_title(text) {
         return Some(Chore::JsonTitle);
     }
-    let task = text.strip_prefix("### Task:")?.trim_start();
+    // Open WebUI never streams these, and people start real questions the same way.
+    let has_mark = |_: &&str| !streamed && MARKS.iter().any(|mark| text.contains(mark));
+    let task = text.strip_prefix("### Task:").filter(has_mark)?.trim_start();
     let found =
         OPEN_WEBUI.iter().find(|(_, starts, _)| starts.iter().any(|start| task.starts_with(start)));
     found.map(|(.., chore)| *chore)

@@ -12,6 +12,7 @@ pub struct ChatMessage {
     #[serde(default)]
     content: Value,
     tool_calls: Option<Vec<Value>>,
+    function_call: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -28,8 +29,9 @@ pub enum WireRole {
 pub fn convert(wire: Vec<ChatMessage>) -> Result<Vec<Message>, Error> {
     let message = |(at, wire): (usize, ChatMessage)| {
         let mut parts = content(wire.content, || format!("messages[{at}].content"))?;
-        let calls = wire.tool_calls.into_iter().flatten();
-        parts.extend(calls.map(|call| Part::Data(json!({ "tool_call": call["function"] }))));
+        let calls = wire.tool_calls.into_iter().flatten().map(|call| call["function"].clone());
+        let calls = calls.chain(wire.function_call);
+        parts.extend(calls.map(|call| Part::Data(json!({ "tool_call": call }))));
         Ok(Message { role: wire.role.into(), parts })
     };
     wire.into_iter().enumerate().map(message).collect()
@@ -43,8 +45,12 @@ pub fn check(messages: &[Message], param: &str) -> Result<(), Error> {
         Role::Assistant => !message.is_blank(),
         Role::User | Role::Tool => true,
     };
+    let mut system = messages.iter().filter(|message| message.role == Role::System);
     let problem = match messages.iter().rfind(speaks) {
         _ if messages.is_empty() => format!("`{param}` is empty. Send at least one user message."),
+        _ if system.any(|message| message.parts.iter().any(|part| part.as_text().is_none())) => {
+            format!("A system message in `{param}` holds a file. Move it to a user message.")
+        }
         None => format!("`{param}` holds no user message."),
         Some(last) if last.is_blank() => format!("The last message in `{param}` is empty."),
         Some(_) => return Ok(()),

@@ -4,7 +4,6 @@ mod ask;
 mod body;
 mod chat;
 mod chores;
-mod errors;
 mod identity;
 mod messages;
 mod models;
@@ -25,7 +24,4 @@ pub fn routes() -> Router<Arc<Gateway>> {
         .merge(responses::routes())
         .route("/v1/models", get(models::list))
         .route("/v1/models/{*id}", get(models::retrieve))
-        .route("/health", get(models::health))
-        .fallback(errors::no_route)
-        .method_not_allowed_fallback(errors::wrong_method)
 }

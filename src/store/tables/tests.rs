@@ -1,5 +1,3 @@
-use std::time::Duration;
-
 use super::*;
 
 const KEEP: Keep = Keep { ttl: Duration::from_millis(100), rank: Rank::Normal };
@@ -70,12 +68,4 @@ fn a_store_full_of_old_records_still_takes_low_ones() {
         tables.commit().unwrap();
     }
     assert_eq!(held(&tables, 12), [1, 2, 3, 4, 5, 6, 7, 8, 9, 11]);
-}
-
-#[test]
-fn a_newer_format_is_refused() {
-    let dir = tempfile::tempdir().unwrap();
-    Tables::open(dir.path(), 0).unwrap().meta.insert("format", "2").unwrap();
-    let error = Tables::open(dir.path(), 0).err().unwrap();
-    assert!(error.to_string().contains("format 2"), "{error}");
 }

@@ -10,6 +10,7 @@
 //! | `garbage`, `binary`, `endless` | follows "half" with text that is not JSON, not UTF-8, or has no end |
 //! | `flood` | streams chunks for as long as they are read |
 //! | `http N` | answers with that HTTP status and a page of HTML |
+//! | `raw TEXT` | answers with that text as its stream |
 //! | `context ID` | answers in that context |
 //! | `think` | says "thought" between the progress notes "before" and "after" |
 //! | `tokens` | says "ha", "ha" as working messages, then "haha" |
@@ -90,6 +91,8 @@ struct Shared {
     calls: Mutex<Vec<Call>>,
     /// Each task's state and text.
     tasks: Mutex<HashMap<String, (&'static str, String)>>,
+    demands: Mutex<Option<String>>,
+    cards: AtomicUsize,
     cancels: AtomicUsize,
     flooded: AtomicUsize,
     gate: Semaphore,
@@ -119,11 +122,23 @@ impl Agent {
             });
             card.as_object_mut().unwrap().extend(overrides);
             let name = if kind.version == "1.0" { "agent-card" } else { "agent" };
-            router = router.route(&format!("/.well-known/{name}.json"), get(Json(card)));
+            let serve = async move |State(shared): State<Arc<Shared>>| {
+                shared.cards.fetch_add(1, Ordering::SeqCst);
+                Json(card)
+            };
+            router = router.route(&format!("/.well-known/{name}.json"), get(serve));
         }
-        let (calls, tasks, cancels, flooded) = Default::default();
-        let shared =
-            Arc::new(Shared { kind, calls, tasks, cancels, flooded, gate: Semaphore::new(0) });
+        let (calls, tasks, demands, cards, cancels, flooded) = Default::default();
+        let shared = Arc::new(Shared {
+            kind,
+            calls,
+            tasks,
+            demands,
+            cards,
+            cancels,
+            flooded,
+            gate: Semaphore::new(0),
+        });
         let router = router.layer(DefaultBodyLimit::disable()).with_state(shared.clone());
         let listener: TcpListener = socket.listen(1024).unwrap();
         let listener =
@@ -138,6 +153,19 @@ impl Agent {
 
     pub fn last(&self) -> Call {
         self.shared.calls.lock().unwrap().last().unwrap().clone()
+    }
+
+    pub fn forget_tasks(&self) {
+        self.shared.tasks.lock().unwrap().clear();
+    }
+
+    /// From now on, calls without this `Authorization` get a 401 that quotes what they had.
+    pub fn demand(&self, authorization: &str) {
+        *self.shared.demands.lock().unwrap() = Some(authorization.into());
+    }
+
+    pub fn cards_served(&self) -> usize {
+        self.shared.cards.load(Ordering::SeqCst)
     }
 
     pub fn cancels(&self) -> usize {
@@ -165,6 +193,10 @@ fn refuse(code: i32, message: &str) -> Response {
 }
 
 async fn rpc(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Bytes) -> Response {
+    let shown = headers.get("authorization").map_or("", |value| value.to_str().unwrap());
+    if shared.demands.lock().unwrap().as_ref().is_some_and(|demanded| demanded != shown) {
+        return (StatusCode::UNAUTHORIZED, format!("not {shown}")).into_response();
+    }
     let mut request: Value = serde_json::from_slice(&body).unwrap();
     let params = request["params"].take();
     let methods = match shared.kind.version {
@@ -212,6 +244,9 @@ impl Shared {
         if let Some(status) = text.strip_prefix("http ") {
             let status: StatusCode = status.parse().unwrap();
             return (status, [("location", "/elsewhere")], Html("<h1>Oops</h1>")).into_response();
+        }
+        if let Some(events) = text.strip_prefix("raw ") {
+            return ([("content-type", "text/event-stream")], events.to_owned()).into_response();
         }
         let own = text.strip_prefix("context ").map(|id| json!(id));
         let context = own.unwrap_or(call.params["message"]["contextId"].clone());

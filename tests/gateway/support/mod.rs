@@ -1,11 +1,13 @@
 mod agent;
 mod client;
+mod front;
 mod process;
 
 use std::time::Duration;
 
-pub use agent::{Agent, Kind};
+pub use agent::{Agent, Call, Kind};
 pub use client::{Chat, Reply, assistant, system, user};
+pub use front::Front;
 pub use process::Gateway;
 
 /// A scripted A2A 1.0 agent, and a gateway that serves it as `a`, with more settings for it.
@@ -14,6 +16,25 @@ pub async fn pair(settings: &str) -> (Agent, Gateway) {
     let gateway =
         Gateway::serve(&format!("agents:\n- {{name: a, url: '{}', {settings}}}", agent.url));
     (agent, gateway)
+}
+
+/// The same, with settings for the gateway.
+pub async fn pair_with(settings: &str) -> (Agent, Gateway) {
+    let agent = Agent::start(Kind::default()).await;
+    let gateway = Gateway::serve(&config(settings, &agent));
+    (agent, gateway)
+}
+
+pub fn config(settings: &str, agent: &Agent) -> String {
+    format!("gateway: {{{settings}}}\nagents:\n- {{name: a, url: '{}'}}\n", agent.url)
+}
+
+/// Serves a test's own routes on a free port, and returns their base URL.
+pub async fn serve(router: axum::Router) -> String {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, router).into_future());
+    url
 }
 
 /// Waits for something that must happen. The limit only keeps a failure from hanging.

@@ -7,6 +7,8 @@ use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
 
+use super::{Reply, eventually};
+
 pub struct Gateway {
     pub url: String,
     pub banner: String,
@@ -18,9 +20,13 @@ pub struct Gateway {
 
 impl Gateway {
     pub fn serve(config: &str) -> Self {
+        Self::serve_with(config, &[])
+    }
+
+    pub fn serve_with(config: &str, env: &[(&str, &str)]) -> Self {
         let dir = tempfile::tempdir().unwrap();
         std::fs::write(dir.path().join("vystak.yaml"), config).unwrap();
-        Self::start_in(dir, &["serve"], &[])
+        Self::start_in(dir, &["serve"], env)
     }
 
     pub fn start(args: &[&str]) -> Self {
@@ -48,6 +54,41 @@ impl Gateway {
         self.child.kill().unwrap();
         self.child.wait().unwrap();
         (self.child, self.url, self.banner) = spawn(self.dir.path(), &mut self.command);
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn signal(&self, name: &str) {
+        let kill =
+            Command::new("sh").args(["-c", &format!("kill -{name} {}", self.pid())]).status();
+        assert!(kill.unwrap().success());
+    }
+
+    /// Waits until it has ended by itself, and well.
+    pub async fn exits(&mut self) {
+        eventually("the gateway exits", async || self.child.try_wait().unwrap().is_some()).await;
+        assert!(self.child.wait().unwrap().success());
+    }
+
+    /// Changes its file, and waits until the log says `result` once more.
+    pub async fn reconfigure(&self, config: &str, result: &str) {
+        let count = || self.log().matches(result).count();
+        let before = count();
+        std::fs::write(self.dir.path().join("vystak.yaml"), config).unwrap();
+        eventually(result, async || count() > before).await;
+    }
+
+    pub async fn logs(&self, words: &str) {
+        eventually(words, async || self.log().contains(words)).await;
+    }
+
+    /// The value of a series, without the prefix of its name.
+    pub async fn metric(&self, series: &str) -> Option<f64> {
+        let text = Reply::of(self.get("/metrics")).await.body;
+        let start = format!("vystak_gateway_{series} ");
+        text.lines().find_map(|line| line.strip_prefix(&start)?.parse().ok())
     }
 
     pub fn log(&self) -> String {

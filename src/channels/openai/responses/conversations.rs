@@ -2,15 +2,14 @@
 
 use axum::Json;
 use axum::body::Body;
-use axum::extract::State;
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
 use super::items::{self, Page};
 use super::stored::{Conversation, Shelf, not_found, uuid_in};
-use super::{Answer, Params, Shared};
+use super::{Answer, Params};
 use crate::channels::openai::body::{self, Fields};
-use crate::gateway::Gateway;
+use crate::gateway::Access;
 use crate::turn::{Error, unix_now};
 
 fn object(id: &str, conversation: &Conversation) -> Json<Value> {
@@ -20,8 +19,8 @@ fn object(id: &str, conversation: &Conversation) -> Json<Value> {
     )
 }
 
-async fn fields(gateway: &Gateway, body: Body) -> Result<Fields, Error> {
-    let body = body::read(body, gateway.config.limits.body).await?;
+async fn fields(access: &Access, body: Body) -> Result<Fields, Error> {
+    let body = body::read(body, access.setup.config.limits).await?;
     if body.is_empty() { Ok(Fields::default()) } else { Fields::parse(&body) }
 }
 
@@ -29,8 +28,8 @@ fn metadata(fields: &Fields) -> Result<Value, Error> {
     Ok(fields.get::<Map<String, Value>>("metadata")?.unwrap_or_default().into())
 }
 
-pub async fn create(State(gateway): Shared, body: Body) -> Answer {
-    let (shelf, fields) = (Shelf::of(&gateway), fields(&gateway, body).await?);
+pub async fn create(access: Access, body: Body) -> Answer {
+    let (shelf, fields) = (Shelf::of(&access), fields(&access, body).await?);
     let owner = Uuid::new_v4();
     let id = format!("conv_{}", owner.simple());
     let mut items = items::read(&shelf, fields.value("items")?, "items").await?;
@@ -46,38 +45,34 @@ pub async fn create(State(gateway): Shared, body: Body) -> Answer {
     Ok(object(&id, &conversation))
 }
 
-pub async fn retrieve(State(gateway): Shared, Params(id, _): Params<String>) -> Answer {
-    Ok(object(&id, &Shelf::of(&gateway).conversation(&id).await?))
+pub async fn retrieve(access: Access, Params(id, _): Params<String>) -> Answer {
+    Ok(object(&id, &Shelf::of(&access).conversation(&id).await?))
 }
 
-pub async fn update(State(gateway): Shared, Params(id, _): Params<String>, body: Body) -> Answer {
-    let metadata = metadata(&fields(&gateway, body).await?)?;
+pub async fn update(access: Access, Params(id, _): Params<String>, body: Body) -> Answer {
+    let metadata = metadata(&fields(&access, body).await?)?;
     let change = |conversation: &mut Conversation| {
         conversation.metadata = metadata.clone();
         Ok(object(&id, conversation))
     };
-    Shelf::of(&gateway).change(&id, change).await
+    Shelf::of(&access).change(&id, change).await
 }
 
-pub async fn delete(State(gateway): Shared, Params(id, _): Params<String>) -> Answer {
-    let shelf = Shelf::of(&gateway);
+pub async fn delete(access: Access, Params(id, _): Params<String>) -> Answer {
+    let shelf = Shelf::of(&access);
     shelf.conversation(&id).await?;
     shelf.delete(&id).await?;
     Ok(Json(json!({"id": id, "object": "conversation.deleted", "deleted": true})))
 }
 
-pub async fn list_items(State(gateway): Shared, Params(id, page): Params<String, Page>) -> Answer {
-    page.of(Shelf::of(&gateway).conversation(&id).await?.items).map(Json)
+pub async fn list_items(access: Access, Params(id, page): Params<String, Page>) -> Answer {
+    page.of(Shelf::of(&access).conversation(&id).await?.items).map(Json)
 }
 
-pub async fn add_items(
-    State(gateway): Shared,
-    Params(id, _): Params<String>,
-    body: Body,
-) -> Answer {
-    let shelf = Shelf::of(&gateway);
+pub async fn add_items(access: Access, Params(id, _): Params<String>, body: Body) -> Answer {
+    let shelf = Shelf::of(&access);
     let given =
-        items::read(&shelf, fields(&gateway, body).await?.require("items")?, "items").await?;
+        items::read(&shelf, fields(&access, body).await?.require("items")?, "items").await?;
     let change = |conversation: &mut Conversation| {
         shelf.check_room(&conversation.items, &given)?;
         let mut items = given.clone();
@@ -90,16 +85,13 @@ pub async fn add_items(
     shelf.change(&id, change).await
 }
 
-pub async fn get_item(
-    State(gateway): Shared,
-    Params((id, item), _): Params<(String, String)>,
-) -> Answer {
-    let mut conversation = Shelf::of(&gateway).conversation(&id).await?;
+pub async fn get_item(access: Access, Params((id, item), _): Params<(String, String)>) -> Answer {
+    let mut conversation = Shelf::of(&access).conversation(&id).await?;
     remove(&mut conversation, &item).map(Json)
 }
 
 pub async fn delete_item(
-    State(gateway): Shared,
+    access: Access,
     Params((id, item), _): Params<(String, String)>,
 ) -> Answer {
     let change = |conversation: &mut Conversation| {
@@ -108,7 +100,7 @@ pub async fn delete_item(
         }
         Ok(object(&id, conversation))
     };
-    Shelf::of(&gateway).change(&id, change).await
+    Shelf::of(&access).change(&id, change).await
 }
 
 fn remove(conversation: &mut Conversation, id: &str) -> Result<Value, Error> {

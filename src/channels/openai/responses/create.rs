@@ -1,22 +1,23 @@
 //! `POST /v1/responses`: finds what a turn builds on, runs it, and stores how it went.
 
 use axum::Json;
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
 use serde_json::Value;
 
 use super::events::Events;
 use super::stored::{Shelf, StoredResponse, not_found, weight};
-use super::{Shared, current, items, object};
+use super::{current, items, object};
 use crate::channels::openai::ask::Ask;
 use crate::channels::openai::body::Fields;
 use crate::channels::openai::respond;
+use crate::gateway::Access;
 use crate::store::Expect;
 use crate::turn::{Code, Ended, Error, Message, Role, SessionHint};
 
-pub async fn create(State(gateway): Shared, request: Request) -> Result<Response, Error> {
-    let (mut ask, fields) = Ask::read(&gateway, request).await?;
-    let shelf = Shelf::of(&gateway);
+pub async fn create(access: Access, request: Request) -> Result<Response, Error> {
+    let (mut ask, fields) = Ask::read(&access, request).await?;
+    let shelf = Shelf::of(&access);
     let (store, background) = (fields.get("store")? != Some(false), fields.flag("background")?);
     if background && !store {
         return Err(Error::invalid("store", "A `background` response must be stored."));
@@ -25,6 +26,7 @@ pub async fn create(State(gateway): Shared, request: Request) -> Result<Response
     let mut input = items::read(&shelf, fields.value("input")?, "input").await?;
     items::number(&mut input, ticket.id, 0);
     let conversation = conversation_id(&fields)?;
+    let mut added_before = 0;
     let earlier = match (fields.get::<String>("previous_response_id")?, &conversation) {
         (Some(_), Some(_)) => {
             let message = "`previous_response_id` and `conversation` cannot be used together.";
@@ -35,6 +37,7 @@ pub async fn create(State(gateway): Shared, request: Request) -> Result<Response
             let stored = shelf.conversation(id).await?;
             shelf.check_room(&stored.items, &input)?;
             ask.turn.session = SessionHint::Stored(stored.session);
+            added_before = stored.added;
             stored.items
         }
         (None, None) => Vec::new(),
@@ -51,16 +54,18 @@ pub async fn create(State(gateway): Shared, request: Request) -> Result<Response
     drop(fields);
     object::identify(&mut object, ticket);
     let id = object["id"].as_str().unwrap_or_default().to_owned();
-    let response =
-        StoredResponse { ticket, object: object.clone(), input, session: None, renewed: None };
+    let response = StoredResponse { ticket, object: object.clone(), session: None, renewed: None };
     if background {
-        shelf.put_response(&response, Expect::Absent).await?;
+        shelf.put_response(&response, &input, Expect::Absent).await?;
     }
     ask.turn.detached = background;
-    let keeper = shelf.clone();
-    ask.turn.on_end = Some(Box::new(move |ended| Box::pin(record(keeper, response, ended))));
+    let continues = messages.last().is_some_and(|last| last.role == Role::Assistant);
+    let conversation = conversation.filter(|_| ask.chore(&messages).is_none());
+    let record =
+        Record { shelf: shelf.clone(), response, input, conversation, added_before, continues };
+    ask.turn.on_end = Some(Box::new(|ended| Box::pin(record.write(ended))));
 
-    let started = ask.start(&gateway, messages, "input").await;
+    let started = ask.start(&access, messages, "input").await;
     // The request was refused, or repeats an earlier one.
     if background && !started.as_ref().is_ok_and(|reply| reply.ticket() == ticket) {
         shelf.delete(&id).await?;
@@ -70,11 +75,11 @@ pub async fn create(State(gateway): Shared, request: Request) -> Result<Response
     object::identify(&mut object, ticket);
     Ok(if live {
         let events = Events::new(object, ticket);
-        respond::stream(reply, events, gateway.config.keep_alive, background).await
+        respond::stream(reply, events, access.setup.config.keep_alive, background).await
     } else if background {
         reply.placed().await;
         reply.mark_collected();
-        let object = current(&gateway, object["id"].as_str().unwrap_or_default()).await;
+        let object = current(&access, object["id"].as_str().unwrap_or_default()).await;
         respond::with_session(object.into_response(), &reply)
     } else {
         respond::whole(reply, |completed| {
@@ -105,11 +110,12 @@ async fn chain(shelf: &Shelf, id: &str, hint: &mut SessionHint) -> Result<Vec<Va
         let message = "That response has not ended. Wait for it, or cancel it.";
         return Err(Error::invalid("previous_response_id", message));
     }
-    *hint = SessionHint::After(last.session.clone().unwrap_or_default());
+    *hint = last.session.clone().map_or(SessionHint::None, SessionHint::After);
     let (mut newest_first, mut bytes, mut next) = (Vec::new(), 0, Some(last));
-    while let Some(response) = next.take() {
-        let previous = response.object["previous_response_id"].as_str().map(str::to_owned);
-        let items = object::all_items(response);
+    while let Some(StoredResponse { mut object, .. }) = next.take() {
+        let previous = object["previous_response_id"].as_str().map(str::to_owned);
+        let mut items = shelf.input(object["id"].as_str().unwrap_or_default()).await?;
+        items.extend(object::take_output(&mut object));
         bytes += weight(&items);
         newest_first.extend(items.into_iter().rev());
         if let Some(previous) = previous.filter(|_| shelf.fits(newest_first.len(), bytes)) {
@@ -120,28 +126,45 @@ async fn chain(shelf: &Shelf, id: &str, hint: &mut SessionHint) -> Result<Vec<Va
     Ok(newest_first)
 }
 
-async fn record(shelf: Shelf, mut response: StoredResponse, ended: Ended) -> Result<(), Error> {
-    let object = &mut response.object;
-    match &ended.result {
-        Ok(completed) => object::complete(object, response.ticket, completed),
-        Err(_) if ended.cancelled => object["status"] = "cancelled".into(),
-        Err(error) => object::fail(object, error),
+/// What is stored when the turn ends.
+struct Record {
+    shelf: Shelf,
+    response: StoredResponse,
+    input: Vec<Value>,
+    /// The conversation that gets its items, and that one's count of added items at the start.
+    conversation: Option<String>,
+    added_before: usize,
+    /// The turn carries on an answer, which the session counts as one message with it.
+    continues: bool,
+}
+
+impl Record {
+    async fn write(mut self, ended: Ended) -> Result<(), Error> {
+        let object = &mut self.response.object;
+        match &ended.result {
+            Ok(completed) => object::complete(object, self.response.ticket, completed),
+            Err(_) if ended.cancelled => object["status"] = "cancelled".into(),
+            Err(error) => object::fail(object, error),
+        }
+        let reached_agent = ended.result.as_ref().map_or_else(|error| error.delivered, |_| true);
+        if let Some(id) = self.conversation.filter(|_| reached_agent) {
+            let items = self.input.iter().chain(object["output"].as_array().into_iter().flatten());
+            let added = self.shelf.change(&id, |conversation| {
+                conversation.items.extend(items.clone().cloned());
+                if self.continues || conversation.added != self.added_before {
+                    conversation.session = uuid::Uuid::new_v4().to_string();
+                }
+                Ok(())
+            });
+            // The conversation may have been deleted meanwhile; the answer stands all the same.
+            added
+                .await
+                .or_else(|error| if error.code == Code::NotFound { Ok(()) } else { Err(error) })?;
+        }
+        if object["store"] == true && (reached_agent || object["background"] == true) {
+            self.response.session = ended.session;
+            self.shelf.put_response(&self.response, &self.input, Expect::Anything).await?;
+        }
+        Ok(())
     }
-    let reached_agent = ended.result.as_ref().map_or_else(|error| error.delivered, |_| true);
-    if let Some(id) = object["conversation"]["id"].as_str().filter(|_| reached_agent) {
-        let output = object["output"].as_array().into_iter().flatten();
-        let added = shelf.change(id, |conversation| {
-            conversation.items.extend(response.input.iter().chain(output.clone()).cloned());
-            Ok(())
-        });
-        // The conversation may have been deleted meanwhile; the answer stands all the same.
-        added
-            .await
-            .or_else(|error| if error.code == Code::NotFound { Ok(()) } else { Err(error) })?;
-    }
-    if object["store"] == true && (reached_agent || object["background"] == true) {
-        response.session = ended.session.map(|session| session.id);
-        shelf.put_response(&response, Expect::Anything).await?;
-    }
-    Ok(())
 }

@@ -5,7 +5,7 @@ use std::io::Write;
 use serde_json::{Value, json};
 
 use super::object::{self, COMPLETED, IN_PROGRESS, Slot};
-use crate::channels::openai::errors::error_json;
+use crate::channels::errors::error_json;
 use crate::channels::openai::respond::Frames;
 use crate::json;
 use crate::turn::{Completed, Error, Reply, Text, Ticket, Usage};

@@ -4,10 +4,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use super::object::take_output;
 use super::stored::{MOST_ITEMS, Shelf, not_found, uuid_in, weight};
 use crate::channels::openai::messages::{WireRole, content};
 use crate::turn::{Code, Error, Message, Part, Role};
 
+/// References may make the gateway read this many times `limits.body`.
+const READS_PER_BODY: usize = 4;
 const DEFAULT_PAGE: usize = 20;
 const LARGEST_PAGE: usize = 100;
 
@@ -25,7 +28,7 @@ pub async fn read(shelf: &Shelf, given: Value, param: &str) -> Result<Vec<Value>
             ));
         }
     };
-    let mut bytes = 0;
+    let (mut bytes, mut sources) = (0, Sources::default());
     let mut items = Vec::with_capacity(given.len());
     for (at, mut item) in given.into_iter().enumerate() {
         let kind = item["type"].as_str();
@@ -36,10 +39,10 @@ pub async fn read(shelf: &Shelf, given: Value, param: &str) -> Result<Vec<Value>
             if id.starts_with("rs_") {
                 continue;
             }
-            item = referenced(shelf, id).await?;
+            item = sources.copy(shelf, id).await?;
         }
         bytes += weight([&item]);
-        if !shelf.fits(items.len() + 1, bytes) {
+        if !shelf.fits(items.len() + 1, bytes.max(sources.bytes / READS_PER_BODY)) {
             let message = format!(
                 "`{param}` is over {MOST_ITEMS} items or `limits.body`, with what it refers to."
             );
@@ -54,16 +57,40 @@ pub async fn read(shelf: &Shelf, given: Value, param: &str) -> Result<Vec<Value>
     Ok(items)
 }
 
-async fn referenced(shelf: &Shelf, id: &str) -> Result<Value, Error> {
-    let owner = uuid_in(id).ok_or_else(|| not_found("item", id))?.simple();
-    let items = match shelf.build_on(&format!("resp_{owner}")).await? {
-        Some(response) => super::object::all_items(response),
-        None => {
-            let conversation = shelf.find_conversation(&format!("conv_{owner}")).await?;
-            conversation.map(|found| found.items).unwrap_or_default()
+/// The records that one request's references have made the gateway read.
+#[derive(Default)]
+struct Sources {
+    /// The items of the last one.
+    last: Vec<Value>,
+    bytes: usize,
+}
+
+impl Sources {
+    /// A copy of the item, without its id.
+    async fn copy(&mut self, shelf: &Shelf, id: &str) -> Result<Value, Error> {
+        let find = |items: &[Value]| items.iter().position(|item| item["id"] == id);
+        if find(&self.last).is_none() {
+            let owner = uuid_in(id).ok_or_else(|| not_found("item", id))?.simple();
+            let (response, conversation) = (format!("resp_{owner}"), format!("conv_{owner}"));
+            self.last = match shelf
+                .build_on(&response)
+                .await?
+                .map(|mut found| take_output(&mut found.object))
+            {
+                Some(output) if find(&output).is_some() => output,
+                Some(_) => shelf.input(&response).await?,
+                None => shelf
+                    .find_conversation(&conversation)
+                    .await?
+                    .map(|found| found.items)
+                    .unwrap_or_default(),
+            };
+            self.bytes += weight(&self.last);
         }
-    };
-    items.into_iter().find(|item| item["id"] == id).ok_or_else(|| not_found("item", id))
+        let mut item = self.last[find(&self.last).ok_or_else(|| not_found("item", id))?].clone();
+        item["id"].take();
+        Ok(item)
+    }
 }
 
 fn fill_in(message: &mut Value) {

@@ -9,7 +9,7 @@ mod stored;
 
 use std::sync::Arc;
 
-use axum::extract::{FromRequestParts, Path, Query, State};
+use axum::extract::{FromRequestParts, Path, Query};
 use axum::http::request::Parts;
 use axum::routing::{get, post};
 use axum::{Json, Router};
@@ -17,12 +17,11 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::gateway::Gateway;
+use crate::gateway::{Access, Gateway};
 use crate::turn::{Code, Error};
 use items::Page;
 use stored::{Shelf, StoredResponse};
 
-type Shared = State<Arc<Gateway>>;
 type Answer = Result<Json<Value>, Error>;
 
 pub fn routes() -> Router<Arc<Gateway>> {
@@ -64,21 +63,21 @@ struct Retrieve {
     stream: Option<bool>,
 }
 
-async fn retrieve(State(gateway): Shared, Params(id, query): Params<String, Retrieve>) -> Answer {
+async fn retrieve(access: Access, Params(id, query): Params<String, Retrieve>) -> Answer {
     if query.stream == Some(true) {
         return Err(Error::invalid(
             "stream",
             "A stream cannot be resumed. Poll the response instead.",
         ));
     }
-    current(&gateway, &id).await
+    current(&access, &id).await
 }
 
 /// The stored object, brought up to date if its turn has not ended.
-async fn current(gateway: &Gateway, id: &str) -> Answer {
-    let shelf = Shelf::of(gateway);
+async fn current(access: &Access, id: &str) -> Answer {
+    let shelf = Shelf::of(access);
     // Joined first: a turn is recorded before it stops running, so one of the two has it.
-    let running = stored::uuid_in(id).and_then(|turn| gateway.join(turn));
+    let running = stored::uuid_in(id).and_then(|turn| access.gateway.join(turn));
     let StoredResponse { mut object, ticket, .. } = shelf.response(id).await?;
     if object["status"] == object::IN_PROGRESS {
         match running {
@@ -92,24 +91,24 @@ async fn current(gateway: &Gateway, id: &str) -> Answer {
     Ok(Json(object))
 }
 
-async fn cancel(State(gateway): Shared, Params(id, _): Params<String>) -> Answer {
-    let stored = Shelf::of(&gateway).response(&id).await?;
+async fn cancel(access: Access, Params(id, _): Params<String>) -> Answer {
+    let stored = Shelf::of(&access).response(&id).await?;
     if stored.object["background"] != true {
         let message = "Only a response made with `background: true` can be cancelled.";
         return Err(Error::new(Code::InvalidRequest, message));
     }
-    gateway.cancel(stored.ticket.id).await;
-    current(&gateway, &id).await
+    access.gateway.cancel(stored.ticket.id).await;
+    current(&access, &id).await
 }
 
-async fn delete(State(gateway): Shared, Params(id, _): Params<String>) -> Answer {
-    let shelf = Shelf::of(&gateway);
+async fn delete(access: Access, Params(id, _): Params<String>) -> Answer {
+    let shelf = Shelf::of(&access);
     // A turn that is still running would store it again.
-    gateway.cancel(shelf.response(&id).await?.ticket.id).await;
+    access.gateway.cancel(shelf.response(&id).await?.ticket.id).await;
     shelf.delete(&id).await?;
     Ok(Json(json!({"id": id, "object": "response.deleted", "deleted": true})))
 }
 
-async fn input_items(State(gateway): Shared, Params(id, page): Params<String, Page>) -> Answer {
-    page.of(Shelf::of(&gateway).response(&id).await?.input).map(Json)
+async fn input_items(access: Access, Params(id, page): Params<String, Page>) -> Answer {
+    page.of(Shelf::of(&access).input(&id).await?).map(Json)
 }

@@ -2,7 +2,6 @@
 
 use serde_json::{Value, json};
 
-use super::stored::StoredResponse;
 use crate::channels::openai::body::Fields;
 use crate::turn::{Completed, Error, Ticket, Usage};
 
@@ -117,8 +116,6 @@ pub fn output(ticket: Ticket, said: &Completed, status: &str) -> Vec<Value> {
     filled.map(|(slot, text)| slot.item(ticket, Some(text), status)).collect()
 }
 
-/// Its input, then its output.
-pub fn all_items(StoredResponse { mut object, mut input, .. }: StoredResponse) -> Vec<Value> {
-    input.extend(object["output"].as_array_mut().into_iter().flat_map(std::mem::take));
-    input
+pub fn take_output(object: &mut Value) -> Vec<Value> {
+    object["output"].as_array_mut().map(std::mem::take).unwrap_or_default()
 }

@@ -7,20 +7,20 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-use crate::gateway::Gateway;
+use crate::gateway::Access;
 use crate::store::{Expect, Keep, Key, Rank, Store};
-use crate::turn::{Code, Error, Ticket, unix_now};
+use crate::turn::{Code, Error, SessionRef, Ticket, unix_now};
 
 /// The most items in a conversation, and in the part of a chain of responses that is read.
 pub const MOST_ITEMS: usize = 10_000;
 
+/// Its input can be large and is seldom needed, so that is a record of its own.
 #[derive(Serialize, Deserialize)]
 pub struct StoredResponse {
     pub ticket: Ticket,
     /// As the API shows it.
     pub object: Value,
-    pub input: Vec<Value>,
-    pub session: Option<String>,
+    pub session: Option<SessionRef>,
     /// When it was last stored anew, because a later turn built on it.
     pub renewed: Option<u64>,
 }
@@ -30,7 +30,7 @@ pub struct Conversation {
     pub created_at: u64,
     pub metadata: Value,
     pub items: Vec<Value>,
-    /// Replaced when an item is deleted, so that the agent forgets it too.
+    /// Replaced when the items stop being what its agent has heard, as when one is deleted.
     pub session: String,
     /// Numbers the items that come without an id.
     pub added: usize,
@@ -39,6 +39,8 @@ pub struct Conversation {
 #[derive(Clone)]
 pub struct Shelf {
     store: Store,
+    /// The name of the caller's key.
+    owner: String,
     ttl: Duration,
     most_bytes: usize,
 }
@@ -48,6 +50,10 @@ pub fn uuid_in(id: &str) -> Option<Uuid> {
     id.split('_').nth(1)?.parse().ok()
 }
 
+fn input_id(response: &str) -> String {
+    format!("input of {response}")
+}
+
 pub fn not_found(what: &str, id: &str) -> Error {
     let message =
         format!("There is no {what} '{id:.100}'. It may have expired, or not been stored.");
@@ -55,17 +61,18 @@ pub fn not_found(what: &str, id: &str) -> Error {
 }
 
 impl Shelf {
-    pub fn of(gateway: &Gateway) -> Self {
-        let config = &gateway.config;
+    pub fn of(access: &Access) -> Self {
+        let config = &access.setup.config;
         Self {
-            store: gateway.store.clone(),
+            owner: access.owner().unwrap_or_default().to_owned(),
+            store: access.gateway.store.clone(),
             ttl: config.session_ttl,
             most_bytes: config.limits.body,
         }
     }
 
     fn key(&self, id: &str) -> Key {
-        Key::new("openai", &[id.as_bytes()])
+        Key::new("openai", &[self.owner.as_bytes(), id.as_bytes()])
     }
 
     async fn find<T: DeserializeOwned>(
@@ -91,7 +98,12 @@ impl Shelf {
     }
 
     pub async fn delete(&self, id: &str) -> Result<(), Error> {
-        self.store.delete(self.key(id)).await
+        let input = self.store.delete(self.key(&input_id(id)));
+        tokio::try_join!(input, self.store.delete(self.key(id))).map(drop)
+    }
+
+    pub async fn input(&self, id: &str) -> Result<Vec<Value>, Error> {
+        self.find("", &input_id(id)).await?.0.ok_or_else(|| not_found("response", id))
     }
 
     pub async fn response(&self, id: &str) -> Result<StoredResponse, Error> {
@@ -102,6 +114,7 @@ impl Shelf {
     pub async fn put_response(
         &self,
         response: &StoredResponse,
+        input: &[Value],
         expect: Expect,
     ) -> Result<(), Error> {
         let object = &response.object;
@@ -109,7 +122,9 @@ impl Shelf {
             || object["background"] == true
             || object["previous_response_id"].is_string();
         let id = object["id"].as_str().unwrap_or_default();
-        self.put(id, response, if lasts { Rank::Normal } else { Rank::Low }, expect).await.map(drop)
+        let (rank, input_id) = (if lasts { Rank::Normal } else { Rank::Low }, input_id(id));
+        let input = self.put(&input_id, &input, rank, Expect::Anything);
+        tokio::try_join!(input, self.put(id, response, rank, expect)).map(drop)
     }
 
     /// A response that a new turn builds on, kept for as long as that goes on.
@@ -120,7 +135,7 @@ impl Shelf {
         let now = unix_now();
         if response.renewed.is_none_or(|then| now.saturating_sub(then) > self.ttl.as_secs() / 2) {
             response.renewed = Some(now);
-            self.put_response(&response, expect).await?;
+            self.put_response(&response, &self.input(id).await?, expect).await?;
         }
         Ok(Some(response))
     }

@@ -1,6 +1,7 @@
 //! Errors in OpenAI's shape. This is the one place that gives a code its status.
 
 use axum::Json;
+use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
@@ -10,13 +11,16 @@ use crate::turn::{Code, Error};
 fn status(code: Code) -> StatusCode {
     match code {
         Code::InvalidRequest | Code::AgentRejected => StatusCode::BAD_REQUEST,
+        Code::InvalidApiKey => StatusCode::UNAUTHORIZED,
+        Code::RouteDenied => StatusCode::FORBIDDEN,
+        Code::RateLimitExceeded => StatusCode::TOO_MANY_REQUESTS,
         Code::ModelNotFound | Code::NotFound => StatusCode::NOT_FOUND,
         Code::IdempotencyConflict => StatusCode::CONFLICT,
         Code::RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         Code::AgentUnreachable | Code::AgentFailed | Code::AgentProtocolError => {
             StatusCode::BAD_GATEWAY
         }
-        Code::StoreUnavailable => StatusCode::SERVICE_UNAVAILABLE,
+        Code::Overloaded | Code::StoreUnavailable => StatusCode::SERVICE_UNAVAILABLE,
         Code::AgentTimeout => StatusCode::GATEWAY_TIMEOUT,
     }
 }
@@ -35,6 +39,13 @@ impl IntoResponse for Error {
             // The OpenAI SDKs would otherwise run the turn three times.
             response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
         }
+        if let Some(seconds) = self.retry_after {
+            response.headers_mut().insert(RETRY_AFTER, seconds.into());
+        }
+        if self.code == Code::InvalidApiKey {
+            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response.extensions_mut().insert(self);
         response
     }
 }

@@ -1,0 +1,28 @@
+# A gateway on a network: API keys, replicas, and credentials for its agents.
+gateway:
+  listen: 0.0.0.0:18080
+  cors_origins: [https://chat.example.com]
+  keys:
+    - name: webui
+      key: ${WEBUI_KEY}
+      agents: [assistant-agent]
+      rate: 600/min
+      concurrency: 50
+    - name: ops
+      key: ${OPS_KEY} # or its digest: sha256:<64 hexadecimal digits>
+      admin: true
+
+agents:
+  - name: assistant-agent
+    url:
+      - http://assistant-1.example.com:8000
+      - http://assistant-2.example.com:8000
+
+  - name: billing-agent
+    url: https://billing.example.com
+    # ca_file: company-ca.pem
+    oauth:
+      token_url: https://login.example.com/oauth/token
+      client_id: gateway
+      client_secret: ${BILLING_SECRET}
+      scope: billing

@@ -1,0 +1,97 @@
+//! One agent, and which of its replicas gets a turn.
+
+use std::sync::Arc;
+
+use super::remote::{Http, Remote};
+use crate::config::{AgentConfig, History, Limits};
+use crate::digest::Digest;
+use crate::turn::{Call, Code, Delivery, Error, Feed, Outcome};
+
+pub struct Agent {
+    pub config: Arc<AgentConfig>,
+    /// The canonical name, under which its side of a session is stored.
+    pub id: String,
+    pub replicas: Vec<Arc<Remote>>,
+}
+
+impl Agent {
+    /// Contacts nothing yet.
+    pub fn new(
+        config: &AgentConfig,
+        limits: Limits,
+        shared: &reqwest::Client,
+    ) -> anyhow::Result<Self> {
+        let http = Arc::new(Http::new(config, limits, shared)?);
+        let config = Arc::new(config.clone());
+        let replica =
+            |url: &url::Url| Arc::new(Remote::new(config.clone(), url.clone(), http.clone()));
+        Ok(Self {
+            id: config.name.to_string(),
+            replicas: config.urls.iter().map(replica).collect(),
+            config,
+        })
+    }
+
+    /// Fetches the cards in the background, for as long as the agent exists.
+    pub fn watched(self) -> Self {
+        self.replicas.iter().for_each(Remote::watch);
+        self
+    }
+
+    pub fn description(&self) -> Option<String> {
+        self.replicas.iter().find_map(|replica| replica.description())
+    }
+
+    /// Whether every turn must bring the transcript.
+    pub async fn replays(&self) -> bool {
+        if let Some(history) = self.config.history {
+            return history == History::Replay;
+        }
+        for at in self.order("", None) {
+            if let Ok(profile) = self.replicas[at].profile().await {
+                return profile.forgets();
+            }
+        }
+        false
+    }
+
+    /// Runs one turn, at the session's `own` replica if that takes a connection, else at the next.
+    /// `call_for` writes the call for a replica, and is told whether that is the last one.
+    pub async fn call(
+        &self,
+        session_id: &str,
+        own: Option<Digest>,
+        mut call_for: impl FnMut(Digest, bool) -> Call,
+        feed: &Feed,
+        delivery: &Delivery,
+    ) -> Result<Outcome, Error> {
+        let mut order = self.order(session_id, own).into_iter().peekable();
+        while let Some(at) = order.next() {
+            let (replica, last) = (&self.replicas[at], order.peek().is_none());
+            delivery.set_replica(at);
+            match replica.call(call_for(replica.id, last), feed, delivery).await {
+                Err(Error { code: Code::AgentUnreachable, .. }) if !last => {}
+                result => return result.map(|outcome| Outcome { replica: replica.id, ..outcome }),
+            }
+        }
+        Err(Error::new(Code::AgentUnreachable, "The agent has no address."))
+    }
+
+    /// Stops the task that a call has left running, if it has.
+    pub async fn cancel(&self, delivery: &Delivery) {
+        if let Some(task_id) = delivery.task_to_cancel() {
+            self.replicas[delivery.replica()].cancel(task_id).await;
+        }
+    }
+
+    /// Replicas that are up come first. Among those, sessions spread by a hash.
+    fn order(&self, session_id: &str, own: Option<Digest>) -> Vec<usize> {
+        let mut order = Vec::from_iter(0..self.replicas.len());
+        order.sort_by_cached_key(|at| {
+            let replica = &self.replicas[*at];
+            let draw = Digest::of([session_id.as_bytes(), &replica.id.bytes()]).bytes();
+            (!replica.is_up(), own != Some(replica.id), draw)
+        });
+        order
+    }
+}

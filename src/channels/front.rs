@@ -1,0 +1,103 @@
+//! What every HTTP request passes: its id, the check of its origin, and its key.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{FromRequestParts, Request, State};
+use axum::http::header::{AUTHORIZATION, HOST, ORIGIN, RETRY_AFTER};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
+use url::{Host, Url};
+
+use crate::config::Config;
+use crate::gateway::{Access, Gateway};
+use crate::turn::{Code, Error};
+
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+const REQUEST_ID_BYTES: usize = 128;
+const PREFLIGHT_STANDS: Duration = Duration::from_secs(600);
+
+pub async fn front(
+    State(gateway): State<Arc<Gateway>>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:".contains(byte);
+    let given = request
+        .headers()
+        .get(REQUEST_ID)
+        .filter(|id| (1..=REQUEST_ID_BYTES).contains(&id.len()) && id.as_bytes().iter().all(plain));
+    let id = given.cloned().unwrap_or_else(new_request_id);
+    request.headers_mut().insert(REQUEST_ID, id.clone());
+    let mut response = match check_origin(request.headers(), &gateway) {
+        Ok(()) => next.run(request).await,
+        Err(error) => error.into_response(),
+    };
+    // A turn logs its own failure. Other messages may quote the request, so they stay out.
+    if let Some(error) = response.extensions().get::<Error>().filter(|error| !error.reported) {
+        let (request_id, code) = (id.to_str().ok(), error.code.as_str());
+        tracing::info!(request_id, code, param = error.param, detail = error.detail, "refused");
+        gateway.metrics.refusal(error.code);
+    }
+    response.headers_mut().insert(REQUEST_ID, id);
+    response
+}
+
+fn new_request_id() -> HeaderValue {
+    let mut digits = [0; uuid::fmt::Simple::LENGTH];
+    uuid::Uuid::new_v4().simple().encode_lower(&mut digits);
+    HeaderValue::from_bytes(&digits).unwrap_or(HeaderValue::from_static("none"))
+}
+
+pub fn request_id(headers: &HeaderMap) -> &str {
+    headers.get(REQUEST_ID).and_then(|id| id.to_str().ok()).unwrap_or_default()
+}
+
+/// CORS alone would only hide the reply: a page can send a plain POST without asking first.
+fn check_origin(headers: &HeaderMap, gateway: &Gateway) -> Result<(), Error> {
+    let Some(origin) = headers.get(ORIGIN) else { return Ok(()) };
+    let config = &gateway.setup().config;
+    if is_listed(origin, config) || is_own(origin, headers.get(HOST), config).unwrap_or(false) {
+        return Ok(());
+    }
+    let message = "Pages from this origin may not use the gateway. List it in `cors_origins`.";
+    Err(Error::new(Code::RouteDenied, message).with_detail(format_args!("origin {origin:?}")))
+}
+
+fn is_listed(origin: &HeaderValue, config: &Config) -> bool {
+    config.cors_origins.iter().any(|listed| listed == "*" || listed.as_bytes() == origin.as_bytes())
+}
+
+/// Anyone can point a host name at this machine, so without keys a name does not count.
+fn is_own(origin: &HeaderValue, host: Option<&HeaderValue>, config: &Config) -> Option<bool> {
+    let origin = origin.to_str().ok()?;
+    let named =
+        matches!(Url::parse(origin).ok()?.host()?, Host::Domain(name) if name != "localhost");
+    Some(host? == origin.split_once("://")?.1 && (!named || !config.keys.is_empty()))
+}
+
+pub fn cors(gateway: Arc<Gateway>) -> CorsLayer {
+    let ours = ["x-session-id", "x-session-source", "x-should-retry"].map(HeaderName::from_static);
+    CorsLayer::new()
+        .allow_origin(AllowOrigin::predicate(move |origin, _| {
+            is_listed(origin, &gateway.setup().config)
+        }))
+        .allow_methods([Method::GET, Method::POST, Method::DELETE])
+        .allow_headers(AllowHeaders::mirror_request())
+        .expose_headers([&ours[..], &[REQUEST_ID, RETRY_AFTER]].concat())
+        .max_age(PREFLIGHT_STANDS)
+}
+
+impl FromRequestParts<Arc<Gateway>> for Access {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self, Error> {
+        let header = parts.headers.get(AUTHORIZATION).map(HeaderValue::as_bytes);
+        let header = header.and_then(|header| header.split_at_checked("Bearer ".len()));
+        let bearer = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer "));
+        gateway.access(bearer.map(|(_, secret)| secret.trim_ascii()))
+    }
+}

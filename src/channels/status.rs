@@ -1,0 +1,56 @@
+//! The routes for probes and scrapers.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use serde_json::{Value, json};
+
+use crate::agents::Listing;
+use crate::counter::Counter;
+use crate::gateway::{Access, Gateway};
+use crate::telemetry::Now;
+use crate::turn::Error;
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub fn routes(connections: Counter) -> Router<Arc<Gateway>> {
+    Router::new()
+        .route("/health", get(health))
+        .route("/ready", get(ready))
+        .route("/metrics", get(async move |access| metrics(&access, &connections)))
+}
+
+async fn health(access: Result<Access, Error>) -> Json<Value> {
+    let Ok(access) = access else { return Json(json!({"status": "ok"})) };
+    let names: Vec<_> = access.visible().map(|listing| &listing.label).collect();
+    Json(json!({"status": "ok", "agents": names}))
+}
+
+async fn ready(State(gateway): State<Arc<Gateway>>) -> Result<Json<Value>, Error> {
+    // A probe is no request to count or log.
+    gateway.readiness().map_err(|error| Error { reported: true, ..error })?;
+    Ok(Json(json!({"status": "ready"})))
+}
+
+fn metrics(access: &Access, connections: &Counter) -> Response {
+    let gateway = &access.gateway;
+    let health = |listing: &Listing| {
+        (
+            listing.label.clone(),
+            listing.agent.replicas.iter().map(|replica| replica.is_up()).collect(),
+        )
+    };
+    let now = Now {
+        open_turns: gateway.open_turns.get(),
+        open_streams: gateway.open_streams.get(),
+        open_connections: connections.get(),
+        agents: access.setup.directory.listings.iter().map(health).collect(),
+    };
+    let sees_all = access.key.as_ref().is_none_or(|key| key.config.admin);
+    let shows = |agent: &str| sees_all || access.visible().any(|listing| listing.label == agent);
+    ([(CONTENT_TYPE, OPEN_METRICS)], gateway.metrics.render(now, shows)).into_response()
+}

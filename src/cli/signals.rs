@@ -1,0 +1,50 @@
+//! The signals that the gateway acts on. Each is caught from the moment that it is made.
+
+use std::io;
+
+#[cfg(unix)]
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+#[cfg(unix)]
+const SIGXFSZ: i32 = 25;
+
+#[cfg(unix)]
+pub struct Signals(Vec<Signal>);
+
+#[cfg(unix)]
+impl Signals {
+    pub fn stop() -> io::Result<Self> {
+        // A limit on the size of files is then a failed write, as a full disk is, and no crash.
+        drop(signal(SignalKind::from_raw(SIGXFSZ))?);
+        Ok(Self(vec![signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    pub fn reload() -> io::Result<Self> {
+        Ok(Self(vec![signal(SignalKind::hangup())?]))
+    }
+
+    pub async fn next(&mut self) {
+        futures_util::future::select_all(self.0.iter_mut().map(|each| Box::pin(each.recv()))).await;
+    }
+}
+
+#[cfg(windows)]
+pub struct Signals(Option<tokio::signal::windows::CtrlC>);
+
+#[cfg(windows)]
+impl Signals {
+    pub fn stop() -> io::Result<Self> {
+        Ok(Self(Some(tokio::signal::windows::ctrl_c()?)))
+    }
+
+    pub fn reload() -> io::Result<Self> {
+        Ok(Self(None))
+    }
+
+    pub async fn next(&mut self) {
+        match &mut self.0 {
+            Some(signal) => drop(signal.recv().await),
+            None => std::future::pending().await,
+        }
+    }
+}

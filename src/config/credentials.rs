@@ -1,0 +1,82 @@
+//! What the gateway shows an agent, and whom it trusts to be that agent.
+
+use std::str::FromStr;
+
+use anyhow::Result;
+use reqwest::Certificate;
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use url::Url;
+
+use super::agent::parse_url;
+use super::reader::{Keys, Section, Value};
+
+const OAUTH: Keys = Keys {
+    known: &["token_url", "client_id", "client_secret", "scope", "audience"],
+    vystak: "",
+    strict: true,
+};
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Credentials {
+    pub headers: HeaderMap,
+    pub oauth: Option<OAuth>,
+    /// The certificates of a private authority, in PEM.
+    pub authority: Option<Vec<u8>>,
+}
+
+/// OAuth 2 client credentials.
+#[derive(Clone, PartialEq)]
+pub struct OAuth {
+    pub token_url: Url,
+    pub client_id: String,
+    pub client_secret: String,
+    pub scope: Option<String>,
+    pub audience: Option<String>,
+}
+
+impl std::fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Credentials")
+    }
+}
+
+impl Credentials {
+    pub(super) fn read(agent: &Section<'_>) -> Result<Self> {
+        Ok(Self {
+            headers: agent.get("headers").map(headers).transpose()?.unwrap_or_default(),
+            oauth: agent.get("oauth").map(oauth).transpose()?,
+            authority: agent.get("ca_file").map(authority).transpose()?,
+        })
+    }
+}
+
+fn headers(value: Value<'_>) -> Result<HeaderMap> {
+    let header = |entry: Value<'_>| {
+        let name = HeaderName::from_str(entry.key).map_err(|why| entry.error(why))?;
+        let mut value = entry.parse(|text| HeaderValue::from_bytes(text.as_bytes()))?;
+        value.set_sensitive(true);
+        Ok((name, value))
+    };
+    value.entries()?.into_iter().map(header).collect()
+}
+
+fn oauth(value: Value<'_>) -> Result<OAuth> {
+    let section = value.section(&[&OAUTH])?;
+    Ok(OAuth {
+        token_url: section.require("token_url")?.parse(parse_url)?,
+        client_id: section.require("client_id")?.parse(String::from_str)?,
+        client_secret: section.require("client_secret")?.parse(String::from_str)?,
+        scope: section.get("scope").map(Value::text).transpose()?,
+        audience: section.get("audience").map(Value::text).transpose()?,
+    })
+}
+
+fn authority(value: Value<'_>) -> Result<Vec<u8>> {
+    let path = value.path()?;
+    let pem = std::fs::read(&path)
+        .map_err(|why| value.error(format_args!("cannot read {}: {why}", path.display())))?;
+    match Certificate::from_pem_bundle(&pem) {
+        Ok(certificates) if !certificates.is_empty() => Ok(pem),
+        _ => Err(value.error(format_args!("{} holds no PEM certificate", path.display()))),
+    }
+}

@@ -1,0 +1,90 @@
+//! API keys and their limits. Only a digest of each key is kept.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use anyhow::Result;
+use sha2::{Digest, Sha256};
+
+use super::Config;
+use super::reader::{Keys, Value};
+use crate::turn::AgentName;
+
+const KEYS: Keys = Keys {
+    known: &["name", "key", "agents", "rate", "concurrency", "admin"],
+    vystak: "",
+    strict: true,
+};
+/// Sessions that come from Slack have this prefix.
+const TAKEN: &str = "slack";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct KeyConfig {
+    pub name: String,
+    pub digest: [u8; 32],
+    /// `None` for all that are offered.
+    pub agents: Option<Vec<AgentName>>,
+    pub rate: Option<Rate>,
+    pub concurrency: Option<usize>,
+    /// It sees the metrics of every agent.
+    pub admin: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rate {
+    pub turns: NonZeroU32,
+    pub per: Duration,
+}
+
+pub fn read(entry: Value<'_>, config: &Config) -> Result<KeyConfig> {
+    let section = entry.section(&[&KEYS])?;
+    let mut key = KeyConfig {
+        name: section.require("name")?.parse(parse_name)?,
+        digest: section.require("key")?.parse(parse_secret)?,
+        agents: None,
+        rate: section.get("rate").map(|rate| rate.parse(parse_rate)).transpose()?,
+        concurrency: section.get("concurrency").map(Value::count).transpose()?,
+        admin: false,
+    };
+    section
+        .set("admin", &mut key.admin, |value| value.one_of(&[("true", true), ("false", false)]))?;
+    let names = section.list("agents")?;
+    if section.get("agents").is_some()
+        && !names.iter().any(|name| name.text().is_ok_and(|name| name == "*"))
+    {
+        let resolve = |name: Value<'_>| name.parse(|name| config.resolve(name, None));
+        key.agents = Some(names.into_iter().map(resolve).collect::<Result<_>>()?);
+    }
+    match config.keys.iter().find(|other| other.name == key.name || other.digest == key.digest) {
+        Some(other) => {
+            Err(entry.error(format_args!("this has the name or the key of '{}'", other.name)))
+        }
+        None => Ok(key),
+    }
+}
+
+fn parse_name(text: &str) -> Result<String, &'static str> {
+    if text.is_empty() || text == TAKEN || text.contains(|c: char| c == ':' || c.is_control()) {
+        return Err("a key's name holds no colon, and is not empty or `slack`");
+    }
+    Ok(text.to_owned())
+}
+
+fn parse_secret(text: &str) -> Result<[u8; 32], &'static str> {
+    let Some(digits) = text.strip_prefix("sha256:") else {
+        return if text.is_empty() { Err("is empty") } else { Ok(Sha256::digest(text).into()) };
+    };
+    hex::FromHex::from_hex(digits).or(Err("expected 64 hexadecimal digits after `sha256:`"))
+}
+
+fn parse_rate(text: &str) -> Result<Rate, &'static str> {
+    let rate = || {
+        let (turns, per) = text.split_once('/')?;
+        let per = humantime::parse_duration(per)
+            .or(humantime::parse_duration(&format!("1{}", per.trim())));
+        let rate = Rate { turns: turns.trim().parse().ok()?, per: per.ok()? };
+        let year = Duration::from_secs(366 * 24 * 3600);
+        (rate.per <= year && !(rate.per / rate.turns.get()).is_zero()).then_some(rate)
+    };
+    rate().ok_or("expected turns per time, such as 10/s, 600/min or 1000/day")
+}

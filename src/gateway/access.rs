@@ -1,0 +1,178 @@
+//! The gateway as one caller may use it. Every turn is admitted here.
+
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+use uuid::Uuid;
+
+use super::life::Running;
+use super::{Gateway, Setup};
+use crate::agents::{self, Listing};
+use crate::auth::Key;
+use crate::counter::Slot;
+use crate::digest::Digest;
+use crate::turn::{
+    Code, Completed, Ended, Error, Message, Permit, Repeat, Reply, SessionHint, SessionRef, Source,
+    Turn, Usage,
+};
+
+#[derive(Clone)]
+pub struct Access {
+    pub gateway: Arc<Gateway>,
+    pub setup: Arc<Setup>,
+    /// `None` if no keys are configured.
+    pub key: Option<Arc<Key>>,
+}
+
+/// A turn that has been admitted.
+pub struct Job {
+    pub access: Access,
+    pub listing: Listing,
+    pub turn: Turn,
+    pub running: Arc<Running>,
+    pub permit: Permit,
+    pub presence: Presence,
+}
+
+/// An admitted turn with its own reply, or why it was refused. A repeat is answered either way.
+pub type Admitted = Result<(Job, Reply), Error>;
+/// Hands the caller the reply of its own turn, or of an earlier one.
+pub type Tell = oneshot::Sender<Result<Reply, Error>>;
+
+/// Tells the caller of the `earlier` turn if there is one, else of its own, which is then to run.
+pub fn hand_over(
+    admitted: Admitted,
+    earlier: Result<Option<Reply>, Error>,
+    tell: Tell,
+) -> Option<Job> {
+    let (job, reply) = match (earlier.transpose(), admitted) {
+        (Some(earlier), _) => (None, earlier),
+        (None, Ok((job, reply))) => (Some(job), Ok(reply)),
+        (None, Err(refusal)) => (None, Err(refusal)),
+    };
+    // If the caller has left, the reply is dropped here, and the turn learns of that.
+    let _ = tell.send(reply);
+    job
+}
+
+/// Counts a job as unfinished, and keeps it findable by its ticket if it has to be.
+pub struct Presence {
+    listed: Option<(Arc<Gateway>, Uuid)>,
+    _job: Option<Slot>,
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        if let Some((gateway, id)) = &self.listed {
+            gateway.running.lock().remove(id);
+        }
+    }
+}
+
+impl Gateway {
+    pub fn access(self: &Arc<Self>, secret: Option<&[u8]>) -> Result<Access, Error> {
+        let setup = self.setup();
+        Ok(Access { gateway: self.clone(), key: setup.keys.identify(secret)?, setup })
+    }
+}
+
+impl Access {
+    /// The key's name. Whatever is stored for a caller is stored under it.
+    pub fn owner(&self) -> Option<&str> {
+        self.key.as_ref().map(|key| &*key.config.name)
+    }
+
+    pub fn visible(&self) -> impl Iterator<Item = &Listing> + Clone {
+        let allowed =
+            |listing: &Listing| self.key.as_ref().is_none_or(|key| key.may_use(listing.name()));
+        self.setup
+            .directory
+            .listings
+            .iter()
+            .filter(move |listing| listing.offered && allowed(listing))
+    }
+
+    pub fn find(&self, model: &str) -> Result<&Listing, Error> {
+        agents::find(model, self.setup.config.default_agent.as_ref(), self.visible())
+    }
+
+    /// Starts a turn, or joins the one that this request repeats. The turn runs in a task of its
+    /// own, so it is wound up properly if its caller leaves.
+    pub async fn start(&self, mut turn: Turn) -> Result<Reply, Error> {
+        let listing = self.listing_for(&turn)?.clone();
+        let most = self.setup.config.limits.messages;
+        if turn.messages.len() > most {
+            let message = format!("The request has over {most} messages (limits.messages).");
+            return Err(Error::new(Code::RequestTooLarge, message));
+        }
+        let repeat = std::mem::take(&mut turn.repeat);
+        let findable = turn.detached || matches!(repeat, Repeat::Key { .. });
+        let admitted = self.admit(listing, turn, findable);
+        let own = |bytes: &[u8]| Digest::of([self.owner().unwrap_or_default().as_bytes(), bytes]);
+        let (gateway, (tell, told)) = (self.gateway.clone(), oneshot::channel());
+        match repeat {
+            Repeat::Unknown => {
+                let (job, reply) = admitted?;
+                tokio::spawn(job.run());
+                return Ok(reply);
+            }
+            Repeat::Key { key, request } => {
+                let key = own(key.as_bytes());
+                tokio::spawn(async move { gateway.run_once(admitted, tell, key, request).await })
+            }
+            Repeat::Attempt { number, request } => {
+                let request = own(&request.bytes());
+                tokio::spawn(async move { gateway.attempt(admitted, tell, number, request).await })
+            }
+        };
+        told.await.map_err(|_| Error::cut_off())?
+    }
+
+    /// Ends a turn with an answer that its channel has made, and that no agent is asked for.
+    pub async fn answer_directly(&self, turn: Turn, answer: String) -> Result<Reply, Error> {
+        self.find(&turn.agent)?;
+        let usage =
+            Usage::estimate(turn.messages.iter().map(Message::text_len).sum(), answer.len());
+        let result = Ok(Completed { answer, usage, ..Completed::default() });
+        let session =
+            Some(SessionRef { id: Uuid::new_v4().to_string(), source: Source::New, turn: 1 });
+        let ended = Ended { session, result, cancelled: false };
+        if let Some(on_end) = turn.on_end {
+            on_end(ended.clone()).await?;
+        }
+        Ok(Reply::ended(turn.ticket, ended.session, ended.result))
+    }
+
+    /// A chat UI's chores go to the agent that is set for them, offered over chat or not.
+    fn listing_for(&self, turn: &Turn) -> Result<&Listing, Error> {
+        let asked = self.find(&turn.agent)?;
+        let chores = self.setup.config.background_agent.as_ref();
+        let chores = chores.filter(|_| turn.session == SessionHint::Throwaway);
+        let mut all = self.setup.directory.listings.iter();
+        Ok(all.find(|listing| Some(listing.name()) == chores).unwrap_or(asked))
+    }
+
+    fn admit(&self, listing: Listing, turn: Turn, findable: bool) -> Admitted {
+        let gateway = &self.gateway;
+        // Counted first, so that a drain which this turn slips past waits for it.
+        let job = gateway.jobs.take(usize::MAX);
+        gateway.readiness()?;
+        let most = self.setup.config.limits.open_turns;
+        let open = gateway.open_turns.take(most).ok_or_else(|| {
+            let message =
+                format!("The gateway has {most} turns open (limits.open_turns). Try again.");
+            Error::new(Code::Overloaded, message).retry_soon()
+        })?;
+        let of_key = self.key.as_ref().map(|key| key.admit()).transpose()?;
+        let stream = turn.reading.live.then(|| gateway.open_streams.take(usize::MAX));
+        let permit: Permit = Arc::new((open, of_key, stream));
+        let (running, mut reply) = Running::new(&turn);
+        reply.hold(permit.clone());
+        let listed = findable.then(|| {
+            gateway.running.lock().insert(turn.ticket.id, running.clone());
+            (gateway.clone(), turn.ticket.id)
+        });
+        let presence = Presence { listed, _job: job };
+        Ok((Job { access: self.clone(), listing, turn, running, permit, presence }, reply))
+    }
+}

@@ -1,0 +1,154 @@
+//! What stops a turn early, and what happens when it ends.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::Access;
+use crate::agents::Listing;
+use crate::config::OnDisconnect;
+use crate::telemetry::{Report, Span};
+use crate::turn::{Code, Ended, Error, Feed, OnEnd, Permit, Reply, Ticket, Turn, Usage};
+
+/// How long a turn goes on after its caller has left, so that a retry can take it over.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// What others may hold of a turn.
+pub struct Running {
+    pub ticket: Ticket,
+    pub started: Instant,
+    pub feed: Feed,
+    pub cancel: Notify,
+}
+
+impl Running {
+    pub fn new(turn: &Turn) -> (Arc<Self>, Reply) {
+        let (feed, reply) = Feed::new(turn.ticket, turn.reading);
+        (
+            Arc::new(Self {
+                ticket: turn.ticket,
+                started: Instant::now(),
+                feed,
+                cancel: Notify::new(),
+            }),
+            reply,
+        )
+    }
+}
+
+/// Why a turn ends before its agent does.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stop {
+    CallerLeft,
+    Cancelled,
+    Timeout,
+    Shutdown,
+}
+
+pub struct Life<'a> {
+    pub access: &'a Access,
+    pub listing: &'a Listing,
+    pub running: &'a Running,
+    pub request_id: &'a str,
+    pub detached: bool,
+    pub on_end: Option<OnEnd>,
+    pub permit: Option<Permit>,
+    pub span: Option<Span>,
+    pub stopped: Option<Stop>,
+}
+
+impl Life<'_> {
+    /// Until the agent is `called`, a turn is dropped as soon as its caller leaves.
+    pub async fn unless_stopped<T>(
+        &mut self,
+        work: impl Future<Output = Result<T, Error>> + Unpin,
+        called: bool,
+    ) -> Result<T, Error> {
+        let config = &self.listing.agent.config;
+        let Running { feed, cancel, started, .. } = self.running;
+        let needs_reader =
+            !self.detached && (!called || config.on_disconnect == OnDisconnect::Cancel);
+        let stop = tokio::select! {
+            biased;
+            result = work => return result,
+            () = deserted(feed, called), if needs_reader => Stop::CallerLeft,
+            () = cancel.notified(), if self.detached => Stop::Cancelled,
+            () = sleep_until(*started + config.timeout) => Stop::Timeout,
+            () = self.access.gateway.stop.cancelled() => Stop::Shutdown,
+        };
+        self.stopped = Some(stop);
+        let limit = humantime::format_duration(config.timeout);
+        let (code, message) = match stop {
+            Stop::CallerLeft => {
+                (Code::AgentFailed, "The turn was cancelled because its caller left.".into())
+            }
+            Stop::Cancelled => (Code::AgentFailed, "The turn was cancelled.".into()),
+            Stop::Shutdown => (
+                Code::Overloaded,
+                "The turn was cancelled because the gateway is shutting down.".into(),
+            ),
+            Stop::Timeout if called => (
+                Code::AgentTimeout,
+                format!("The agent did not finish within {limit} (its `timeout`)."),
+            ),
+            Stop::Timeout => (
+                Code::AgentTimeout,
+                format!(
+                    "The turn waited {limit} for the agent, or an earlier turn of its session."
+                ),
+            ),
+        };
+        Err(Error::new(code, message))
+    }
+
+    /// Lets the channel make its record, reports the turn, and only then tells the readers.
+    pub async fn end(&mut self, mut end: Result<Usage, Error>) {
+        let Running { feed, started, .. } = self.running;
+        let session = feed.session();
+        if let Some(on_end) = self.on_end.take() {
+            let result = end.clone().map(|usage| feed.completed(usage));
+            let cancelled = self.stopped == Some(Stop::Cancelled);
+            let recorded = on_end(Ended { session: session.clone(), result, cancelled }).await;
+            let recorded = recorded.map_err(|error| Error { delivered: true, ..error });
+            end = end.and_then(|usage| recorded.map(|()| usage));
+        }
+        let report = Report {
+            request_id: self.request_id,
+            key: self.access.owner(),
+            agent: &self.listing.label,
+            session: session.as_ref(),
+            outcome: match (&end, self.stopped) {
+                (Ok(_), _) => "ok",
+                (_, Some(Stop::CallerLeft | Stop::Cancelled)) => "cancelled",
+                (Err(error), _) => error.code.as_str(),
+            },
+            end: &end,
+            first_token: feed.first_text().map(|at| at - started.into_std()),
+            duration: started.elapsed(),
+        };
+        report.log();
+        self.access.gateway.metrics.turn(&report);
+        if let Some(span) = self.span.take() {
+            span.end(&report);
+        }
+        // A caller who has had its answer must find its turn no longer counted.
+        self.permit = None;
+        feed.end(end.map_err(|error| Error { reported: true, ..error }));
+    }
+}
+
+/// Resolves when nobody is reading; with `grace`, when nobody has for that long.
+async fn deserted(feed: &Feed, grace: bool) {
+    loop {
+        feed.abandoned().await;
+        let joined = feed.times_joined();
+        if grace {
+            sleep(GRACE).await;
+        }
+        if feed.times_joined() == joined {
+            return;
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! The data directory: a file that names the format, and the database beside it.
+
+use std::fs::{self, DirBuilder};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+const FORMAT: &str = "1";
+
+/// Returns the database's folder. A format that is not ours is refused before anything is touched.
+pub fn prepare(dir: &Path) -> Result<PathBuf> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(dir)?;
+    let file = dir.join("format");
+    match fs::read_to_string(&file) {
+        Ok(format) if format.trim() == FORMAT => {}
+        Ok(format) => bail!(
+            "it has format {:.20}, and this release reads format {FORMAT}; upgrade the gateway",
+            format.trim()
+        ),
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            // A full disk must not leave an empty file under the real name.
+            let new = dir.join("format.new");
+            fs::write(&new, format!("{FORMAT}\n"))?;
+            fs::rename(new, file)?;
+        }
+        Err(error) => bail!(error),
+    }
+    Ok(dir.join("store"))
+}
