@@ -69,6 +69,10 @@ impl Key {
             let message = format!("This key has {most} turns open, which is its `concurrency`.");
             Error::new(Code::RateLimitExceeded, message).retry_soon()
         })?;
+        self.charge().map(|()| slot)
+    }
+
+    pub fn charge(&self) -> Result<(), Error> {
         if let Some(limiter) = &self.limiter
             && let Err(until) = limiter.check()
         {
@@ -76,6 +80,6 @@ impl Key {
                 Error::new(Code::RateLimitExceeded, "This key is over its `rate`. Slow down.");
             return Err(error.retry_after(until.wait_time_from(limiter.clock().now())));
         }
-        Ok(slot)
+        Ok(())
     }
 }

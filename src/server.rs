@@ -1,11 +1,14 @@
 //! The accept loop. `axum::serve` leaves Nagle's algorithm on, and has no limits or deadlines.
 
+use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use axum::Router;
+use axum::extract::Request;
+use axum::response::Response;
 use futures_util::FutureExt;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
@@ -13,6 +16,7 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutWriter;
+use tower::Service;
 use tower_http::normalize_path::NormalizePath;
 
 use crate::config::Limits;
@@ -27,10 +31,10 @@ const REFUSAL_TIME: Duration = Duration::from_secs(2);
 /// How long connections get to send their last bytes.
 const LAST_BYTES: Duration = Duration::from_secs(1);
 
-pub struct Server {
-    pub router: Router,
+pub struct Server<S> {
+    pub router: S,
     /// Answers connections past the limit.
-    pub refusal: Router,
+    pub refusal: S,
     pub limits: Limits,
     pub connections: Counter,
 }
@@ -43,7 +47,13 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-impl Server {
+impl<S> Server<S>
+where
+    S: Service<Request<Incoming>, Response = Response, Error = Infallible, Future: Send>
+        + Clone
+        + Send
+        + 'static,
+{
     pub async fn serve(self, listener: TcpListener, until: impl Future<Output = ()>) {
         let open = GracefulShutdown::new();
         tokio::select! {

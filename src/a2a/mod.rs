@@ -5,9 +5,11 @@ mod answer;
 mod card;
 mod decode;
 mod fault;
+mod hints;
 mod parts;
 mod request;
 mod sse;
+mod update;
 mod working;
 
 #[cfg(test)]

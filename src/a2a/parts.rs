@@ -24,7 +24,7 @@ pub fn given<'s>(field: &'s Option<Str<'_>>) -> Option<&'s str> {
 pub struct WirePart<'a> {
     #[serde(borrow)]
     pub text: Option<Str<'a>>,
-    pub data: Option<Value>,
+    pub data: Option<Box<Value>>,
     pub metadata: Option<&'a RawValue>,
     file: Option<Box<OldFile>>,
     raw: Option<Box<str>>,
@@ -55,7 +55,7 @@ impl WirePart<'_> {
             Some(source) => {
                 Some(Part::File(File { name: set(name), media_type: set(media_type), source }))
             }
-            None => self.data.map(Part::Data),
+            None => self.data.map(|data| Part::Data(*data)),
         }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! That crate is quadratic in a chunk's size, panics on a byte order mark, goes silent on invalid
 //! UTF-8 and limits nothing. The guard feeds it one whole, checked line at a time.
+//! It also costs as much as decoding an event does, so the simplest events go round it.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -40,7 +41,7 @@ where
     };
     lines.eventsource().map(|event| match event {
         Ok(event) => Ok(event.data),
-        Err(EventStreamError::Transport(error)) => Err(error),
+        Err(EventStreamError::Transport(bypassed)) => bypassed,
         Err(EventStreamError::Utf8(_) | EventStreamError::Parser(_)) => Err(StreamError::NotUtf8),
     })
 }
@@ -58,6 +59,18 @@ struct Lines<S> {
 }
 
 impl<S> Lines<S> {
+    /// The data of the usual event: one line, which has arrived whole. It needs no parser.
+    fn take_plain_event(&mut self) -> Option<String> {
+        let rest = self.chunk.strip_prefix(b"data: ").filter(|_| self.event_len == 0)?;
+        let (data, rest) = rest.split_at(memchr::memchr2(b'\n', b'\r', rest)?);
+        let rest = rest.strip_prefix(b"\n\n").or(rest.strip_prefix(b"\r\n\r\n"))?;
+        let data =
+            std::str::from_utf8(data).ok().filter(|data| data.len() < self.limit)?.to_owned();
+        self.chunk.advance(self.chunk.len() - rest.len());
+        self.after_cr = false;
+        Some(data)
+    }
+
     /// The next line, ended by LF, or `None` when the chunk is used up.
     fn take_line<E>(&mut self) -> Result<Option<Bytes>, StreamError<E>> {
         if !self.chunk.is_empty() && std::mem::take(&mut self.after_cr) && self.chunk[0] == b'\n' {
@@ -92,21 +105,28 @@ impl<S> Lines<S> {
 }
 
 impl<S: Stream<Item = Result<Bytes, E>> + Unpin, E> Stream for Lines<S> {
-    type Item = Result<Bytes, StreamError<E>>;
+    /// A line for the parser, or what goes past it: the parser hands errors on untouched.
+    type Item = Result<Bytes, Result<String, StreamError<E>>>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let bypass = |item| Poll::Ready(Some(Err(item)));
         loop {
-            if let Some(line) = self.take_line().transpose() {
-                return Poll::Ready(Some(line));
+            if let Some(data) = self.take_plain_event() {
+                return bypass(Ok(data));
+            }
+            match self.take_line() {
+                Ok(Some(line)) => return Poll::Ready(Some(Ok(line))),
+                Err(error) => return bypass(Err(error)),
+                Ok(None) => {}
             }
             if self.ended {
                 return Poll::Ready(None);
             }
             match ready!(self.chunks.poll_next_unpin(cx)) {
                 Some(Ok(chunk)) => self.chunk = chunk,
-                Some(Err(error)) => return Poll::Ready(Some(Err(StreamError::Transport(error)))),
+                Some(Err(error)) => return bypass(Err(StreamError::Transport(error))),
                 None if self.partial.last().is_some_and(|byte| *byte != b'}') => {
-                    return Poll::Ready(Some(Err(StreamError::CutShort)));
+                    return bypass(Err(StreamError::CutShort));
                 }
                 None => {
                     // Some servers leave out the line ends after their last event.

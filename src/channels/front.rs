@@ -1,15 +1,21 @@
 //! What every HTTP request passes: its id, the check of its origin, and its key.
 
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use axum::extract::{FromRequestParts, Request, State};
+use axum::Router;
+use axum::extract::{FromRequestParts, Request};
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN, RETRY_AFTER};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method};
-use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use hyper::body::Incoming;
+use tower::{Layer, Service};
+use tower_http::cors::{AllowHeaders, AllowOrigin, Cors, CorsLayer};
 use url::{Host, Url};
 
 use crate::config::Config;
@@ -20,11 +26,40 @@ const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const REQUEST_ID_BYTES: usize = 128;
 const PREFLIGHT_STANDS: Duration = Duration::from_secs(600);
 
-pub async fn front(
-    State(gateway): State<Arc<Gateway>>,
-    mut request: Request,
-    next: Next,
-) -> Response {
+/// The routes, behind the checks.
+#[derive(Clone)]
+pub struct Front(Arc<Behind>);
+
+struct Behind {
+    gateway: Arc<Gateway>,
+    routes: Router,
+    for_pages: Cors<Router>,
+}
+
+impl Front {
+    pub fn new(routes: Router<Arc<Gateway>>, gateway: &Arc<Gateway>) -> Self {
+        let routes = routes.with_state(gateway.clone());
+        let for_pages = cors(gateway.clone()).layer(routes.clone());
+        Self(Arc::new(Behind { gateway: gateway.clone(), routes, for_pages }))
+    }
+}
+
+impl Service<Request<Incoming>> for Front {
+    type Response = Response;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<Incoming>) -> Self::Future {
+        Box::pin(front(self.0.clone(), request).map(Ok))
+    }
+}
+
+async fn front(behind: Arc<Behind>, mut request: Request<Incoming>) -> Response {
+    let gateway = &behind.gateway;
     let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:".contains(byte);
     let given = request
         .headers()
@@ -32,9 +67,11 @@ pub async fn front(
         .filter(|id| (1..=REQUEST_ID_BYTES).contains(&id.len()) && id.as_bytes().iter().all(plain));
     let id = given.cloned().unwrap_or_else(new_request_id);
     request.headers_mut().insert(REQUEST_ID, id.clone());
-    let mut response = match check_origin(request.headers(), &gateway) {
-        Ok(()) => next.run(request).await,
-        Err(error) => error.into_response(),
+    // A router is always ready.
+    let Ok(mut response) = match check_origin(request.headers(), gateway) {
+        Ok(false) => behind.routes.clone().call(request).await,
+        Ok(true) => Box::pin(behind.for_pages.clone().call(request)).await,
+        Err(error) => Ok(error.into_response()),
     };
     // A turn logs its own failure. Other messages may quote the request, so they stay out.
     if let Some(error) = response.extensions().get::<Error>().filter(|error| !error.reported) {
@@ -56,12 +93,13 @@ pub fn request_id(headers: &HeaderMap) -> &str {
     headers.get(REQUEST_ID).and_then(|id| id.to_str().ok()).unwrap_or_default()
 }
 
+/// Whether a page has sent the request.
 /// CORS alone would only hide the reply: a page can send a plain POST without asking first.
-fn check_origin(headers: &HeaderMap, gateway: &Gateway) -> Result<(), Error> {
-    let Some(origin) = headers.get(ORIGIN) else { return Ok(()) };
+fn check_origin(headers: &HeaderMap, gateway: &Gateway) -> Result<bool, Error> {
+    let Some(origin) = headers.get(ORIGIN) else { return Ok(false) };
     let config = &gateway.setup().config;
     if is_listed(origin, config) || is_own(origin, headers.get(HOST), config).unwrap_or(false) {
-        return Ok(());
+        return Ok(true);
     }
     let message = "Pages from this origin may not use the gateway. List it in `cors_origins`.";
     Err(Error::new(Code::RouteDenied, message).with_detail(format_args!("origin {origin:?}")))
@@ -79,7 +117,7 @@ fn is_own(origin: &HeaderValue, host: Option<&HeaderValue>, config: &Config) -> 
     Some(host? == origin.split_once("://")?.1 && (!named || !config.keys.is_empty()))
 }
 
-pub fn cors(gateway: Arc<Gateway>) -> CorsLayer {
+fn cors(gateway: Arc<Gateway>) -> CorsLayer {
     let ours = ["x-session-id", "x-session-source", "x-should-retry"].map(HeaderName::from_static);
     CorsLayer::new()
         .allow_origin(AllowOrigin::predicate(move |origin, _| {

@@ -7,33 +7,26 @@ mod status;
 
 use std::sync::Arc;
 
-use axum::extract::State;
-use axum::{Router, middleware};
+use axum::Router;
 
 use crate::counter::Counter;
 use crate::gateway::Gateway;
 use crate::turn::{Code, Error};
+use front::Front;
 
-pub fn router(gateway: &Arc<Gateway>, connections: Counter) -> Router {
+pub fn router(gateway: &Arc<Gateway>, connections: Counter) -> Front {
     let routes = openai::routes().merge(status::routes(connections));
-    behind_front(
+    Front::new(
         routes.fallback(errors::no_route).method_not_allowed_fallback(errors::wrong_method),
         gateway,
     )
 }
 
 /// For connections past the limit.
-pub fn refusal(gateway: &Arc<Gateway>) -> Router {
-    let refuse = async |_: State<Arc<Gateway>>| {
+pub fn refusal(gateway: &Arc<Gateway>) -> Front {
+    let refuse = async || {
         let message = "The gateway has too many connections (limits.connections). Try again.";
         Error::new(Code::Overloaded, message).retry_soon()
     };
-    behind_front(Router::new().fallback(refuse), gateway)
-}
-
-fn behind_front(routes: Router<Arc<Gateway>>, gateway: &Arc<Gateway>) -> Router {
-    routes
-        .layer(front::cors(gateway.clone()))
-        .layer(middleware::from_fn_with_state(gateway.clone(), front::front))
-        .with_state(gateway.clone())
+    Front::new(Router::new().fallback(refuse), gateway)
 }

@@ -13,6 +13,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::builder::FalseyValueParser;
 use clap::{Args, Parser, Subcommand};
+use tokio::runtime::Builder;
 
 use crate::config::{Config, Flags, parse_listen};
 use crate::telemetry::{Log, LogFormat};
@@ -114,7 +115,11 @@ fn execute(command: Command) -> Result<()> {
 }
 
 fn block_on(work: impl Future<Output = Result<()>> + Send + 'static) -> Result<()> {
-    let runtime = tokio::runtime::Runtime::new()?;
+    let mut builder = match std::thread::available_parallelism().map(usize::from) {
+        Ok(1) => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
+    };
+    let runtime = builder.enable_all().build()?;
     // On a worker, so that what it spawns starts on the same thread.
     let result = runtime.block_on(runtime.spawn(work));
     // A blocked read of a pipe or a terminal must not keep the process alive.

@@ -43,6 +43,9 @@ fn apply(gateway: &Gateway, mut config: Config, start: &Config) -> Result<(), St
     // What counts is the address that the gateway is really on.
     config.listen = start.listen;
     config.check_exposure().map_err(|error| error.to_string())?;
+    if config.keys.is_empty() && !gateway.setup().config.keys.is_empty() {
+        tracing::warn!("there are no API keys any more, so no caller needs one");
+    }
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     gateway.reload(config).map_err(|error| format!("{error:#}"))
 }

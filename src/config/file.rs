@@ -71,6 +71,7 @@ fn read_gateway(value: Value<'_>, config: &mut Config) -> Result<()> {
     if let Some(name) = gateway.get("background_agent") {
         config.background_agent = Some(name.parse(|name| config.resolve(name, None))?);
     }
+    gateway.refuse_blank("keys")?;
     for entry in gateway.list("keys")? {
         config.keys.push(keys::read(entry, config)?);
     }

@@ -48,6 +48,7 @@ pub fn read(entry: Value<'_>, config: &Config) -> Result<KeyConfig> {
     };
     section
         .set("admin", &mut key.admin, |value| value.one_of(&[("true", true), ("false", false)]))?;
+    section.refuse_blank("agents")?;
     let names = section.list("agents")?;
     if section.get("agents").is_some()
         && !names.iter().any(|name| name.text().is_ok_and(|name| name == "*"))

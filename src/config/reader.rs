@@ -60,6 +60,9 @@ impl<'a> Value<'a> {
     pub fn text(self) -> Result<String> {
         match &self.node.tree {
             Tree::Scalar(text) => expand(text, self.reader.env).map_err(|why| self.error(why)),
+            Tree::OddNumber => {
+                Err(self.error("YAML reads this as a number and changes it; put it in quotes"))
+            }
             Tree::Null => Err(self.error("has no value")),
             _ => Err(self.error("expected one value, not a list or a map")),
         }
@@ -174,6 +177,16 @@ impl<'a> Section<'a> {
 
     pub fn list(&self, key: &str) -> Result<Vec<Value<'a>>> {
         self.get(key).map_or(Ok(Vec::new()), Value::list)
+    }
+
+    /// For a list that restricts: with its last entry commented out, it must not mean "anything".
+    pub fn refuse_blank(&self, key: &str) -> Result<()> {
+        match self.whole.pairs()?.iter().find(|pair| pair.key == key && self.get(key).is_none()) {
+            Some(pair) => {
+                bail!("{}: `{key}` has no entries; remove it, or write `{key}: []`", pair.place)
+            }
+            None => Ok(()),
+        }
     }
 
     /// Replaces a default if the key is there.

@@ -74,6 +74,7 @@ fn faults_are_named_with_their_place() {
         ),
         ("gateway: {limits: {body: lots}}\n", "body: expected a size above zero"),
         ("agents: []\n", "duplicate"),
+        ("gateway:\n  keys:\n  # - {name: k, key: k}\n", "g.yaml:5:3: `keys` has no entries"),
     ];
     for (addition, message) in cases {
         let error = load(format!("{AGENT}{addition}"), &[]).unwrap_err();
@@ -205,11 +206,17 @@ fn no_error_shows_a_secret() {
         "{name: k, key: *s3cr3t}",
         "{name: k, key: '${s3cr3t'}",
         "{name: k, key: ''}",
+        "{name: k, key: 0x1F}",
+        "{name: k, key: 1e999}",
+        "{name: k, key: s3cr3t, agents: }",
         "s3cr3t",
     ];
     for entry in entries {
         let error = load(format!("{AGENT}gateway:\n  keys: [{entry}]"), &[]).unwrap_err();
-        assert!(error.starts_with("g.yaml:") && !error.contains("s3cr3t"), "{error}");
+        assert!(
+            error.starts_with("g.yaml:") && !error.contains("s3cr3t") && !error.contains("1e999"),
+            "{error}"
+        );
     }
 }
 

@@ -18,6 +18,8 @@ pub struct Node {
 pub enum Tree {
     Null,
     Scalar(String),
+    /// Such as `0x1F` or `1.10`, whose text the parser does not give back.
+    OddNumber,
     List(Vec<Node>),
     Map(Vec<Pair>),
 }
@@ -56,7 +58,10 @@ impl Node {
             leading_zero_numbers_as_strings: true,
         };
         let root = serde_saphyr::from_reader_with_options(source, options);
-        Ok(Self::placed(root.map_err(|error| anyhow!("{name}: {error}"))?, &name.into()))
+        // The parser quotes values between backticks.
+        let unquoted = |error: String| error.split('`').step_by(2).collect::<Vec<_>>().join("…");
+        let root = root.map_err(|error| anyhow!("{name}: {}", unquoted(error.to_string())))?;
+        Ok(Self::placed(root, &name.into()))
     }
 
     fn placed(node: Spanned<Yaml>, file: &Rc<str>) -> Self {
@@ -67,7 +72,8 @@ impl Node {
         };
         let tree = match node.value {
             Yaml::Null => Tree::Null,
-            Yaml::Scalar(text) => Tree::Scalar(text),
+            Yaml::Number(text) if text.len() as u64 != node.defined.span().len() => Tree::OddNumber,
+            Yaml::Scalar(text) | Yaml::Number(text) => Tree::Scalar(text),
             Yaml::List(nodes) => {
                 Tree::List(nodes.into_iter().map(|node| Self::placed(node, file)).collect())
             }
@@ -97,6 +103,7 @@ impl Node {
 enum Yaml {
     Null,
     Scalar(String),
+    Number(String),
     List(Vec<Spanned<Yaml>>),
     Map(Vec<(Spanned<String>, Spanned<Yaml>)>),
 }
@@ -110,9 +117,9 @@ impl<'de> Deserialize<'de> for Yaml {
 struct YamlVisitor;
 
 macro_rules! visit_scalars {
-    ($($method:ident: $kind:ty),*) => {$(
+    ($variant:ident; $($method:ident: $kind:ty),*) => {$(
         fn $method<E>(self, value: $kind) -> Result<Yaml, E> {
-            Ok(Yaml::Scalar(value.to_string()))
+            Ok(Yaml::$variant(value.to_string()))
         }
     )*};
 }
@@ -124,10 +131,11 @@ impl<'de> Visitor<'de> for YamlVisitor {
         f.write_str("a YAML value")
     }
 
-    visit_scalars!(visit_str: &str, visit_bool: bool, visit_i64: i64, visit_u64: u64);
+    visit_scalars!(Scalar; visit_str: &str, visit_bool: bool);
+    visit_scalars!(Number; visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128);
 
     fn visit_f64<E>(self, value: f64) -> Result<Yaml, E> {
-        Ok(Yaml::Scalar(format!("{value:?}")))
+        Ok(Yaml::Number(format!("{value:?}")))
     }
 
     fn visit_unit<E>(self) -> Result<Yaml, E> {

@@ -131,6 +131,9 @@ impl Access {
     /// Ends a turn with an answer that its channel has made, and that no agent is asked for.
     pub async fn answer_directly(&self, turn: Turn, answer: String) -> Result<Reply, Error> {
         self.find(&turn.agent)?;
+        if turn.on_end.is_some() {
+            self.charge()?;
+        }
         let usage =
             Usage::estimate(turn.messages.iter().map(Message::text_len).sum(), answer.len());
         let result = Ok(Completed { answer, usage, ..Completed::default() });
@@ -143,13 +146,24 @@ impl Access {
         Ok(Reply::ended(turn.ticket, ended.session, ended.result))
     }
 
-    /// A chat UI's chores go to the agent that is set for them, offered over chat or not.
+    /// Counts a request that stores something, but runs no turn, against the key's rate.
+    pub fn charge(&self) -> Result<(), Error> {
+        self.key.as_ref().map_or(Ok(()), |key| key.charge())
+    }
+
+    /// The agent for a chat UI's chores, offered over chat or not, if the key may use it.
+    pub fn background_agent(&self) -> Option<&Listing> {
+        let name = self.setup.config.background_agent.as_ref()?;
+        let allowed = self.key.as_ref().is_none_or(|key| key.may_use(name));
+        self.setup.directory.listings.iter().find(|listing| allowed && listing.name() == name)
+    }
+
     fn listing_for(&self, turn: &Turn) -> Result<&Listing, Error> {
         let asked = self.find(&turn.agent)?;
-        let chores = self.setup.config.background_agent.as_ref();
-        let chores = chores.filter(|_| turn.session == SessionHint::Throwaway);
-        let mut all = self.setup.directory.listings.iter();
-        Ok(all.find(|listing| Some(listing.name()) == chores).unwrap_or(asked))
+        Ok(self
+            .background_agent()
+            .filter(|_| turn.session == SessionHint::Throwaway)
+            .unwrap_or(asked))
     }
 
     fn admit(&self, listing: Listing, turn: Turn, findable: bool) -> Admitted {

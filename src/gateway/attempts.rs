@@ -121,7 +121,7 @@ impl Gateway {
         // Nobody waits for these writes, and a note that stays behind expires.
         let last = attempts.remove(request, running.ticket.id);
         if lost {
-            let keep = Keep { ttl: WINDOW, rank: Rank::Normal };
+            let keep = Keep { ttl: WINDOW, rank: Rank::Guard };
             let _ = self.store.put(key, &Uuid::nil(), keep, Expect::Anything).await;
         } else if last {
             let _ = self.store.delete(key).await;
@@ -152,7 +152,7 @@ impl Gateway {
             }
         }
         if let Some(ttl) = lasts {
-            let keep = Keep { ttl, rank: Rank::Normal };
+            let keep = Keep { ttl, rank: Rank::Guard };
             self.store.put(key, &attempts.process, keep, Expect::Anything).await?;
         }
         Ok(None)

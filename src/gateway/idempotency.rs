@@ -10,7 +10,7 @@ use crate::digest::Digest;
 use crate::store::{Expect, Keep, Key, Rank};
 use crate::turn::{Code, Ended, Error, Reply, Ticket};
 
-const KEEP: Keep = Keep { ttl: Duration::from_secs(24 * 3600), rank: Rank::Normal };
+const KEEP: Keep = Keep { ttl: Duration::from_secs(24 * 3600), rank: Rank::Guard };
 
 /// Written before the agent is called, so a crash cannot lead to a second run.
 #[derive(Serialize, Deserialize)]

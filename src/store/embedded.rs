@@ -1,53 +1,53 @@
-//! The embedded store's thread. Disk work never runs on the async runtime, and requests that
-//! arrive together share one commit.
+//! Runs the embedded store. Disk work never runs on the async runtime, and requests that arrive
+//! together share one hand-off to a thread and one commit.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context;
 use parking_lot::RwLock;
 use tokio::sync::{mpsc, oneshot};
+use tokio::task::{spawn_blocking, yield_now};
 
 use super::tables::Tables;
 use super::{Expect, Keep, Key, Revision, unavailable};
 use crate::turn::Error;
 
-/// Requests that may wait for the thread; further callers wait to join the queue.
+/// Requests that may wait their turn; further callers wait to join the queue.
 const QUEUE: usize = 4096;
 const REQUESTS_PER_COMMIT: usize = 256;
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 const REOPEN_EVERY: Duration = Duration::from_secs(2);
 
-type Answer<T> = oneshot::Sender<Result<T, Error>>;
-
-enum Request {
-    Get(Key, Answer<Option<(Vec<u8>, Revision)>>),
-    Put(Key, Vec<u8>, Keep, Expect, Answer<Option<Revision>>),
-    Delete(Key, Answer<Option<Revision>>),
-    Sweep(Answer<bool>),
+pub enum Request {
+    Get(Key),
+    Put(Key, Vec<u8>, Keep, Expect),
+    Delete(Key),
+    Sweep,
 }
+
+/// The record that was read; or, with no value, the revision of a write or sweep that was done.
+pub type Found = Option<(Vec<u8>, Revision)>;
+type Asked = (Request, oneshot::Sender<Result<Found, Error>>);
+type Fault = Arc<RwLock<Option<Error>>>;
 
 #[derive(Clone)]
 pub struct Embedded {
-    requests: mpsc::Sender<Request>,
+    requests: mpsc::Sender<Asked>,
     fault: Fault,
 }
-
-type Fault = Arc<RwLock<Option<Error>>>;
 
 impl Embedded {
     pub async fn open(dir: &Path, capacity: u64) -> anyhow::Result<Self> {
         let path = dir.to_owned();
-        let open = move || Tables::open(&path, capacity);
-        let tables = tokio::task::spawn_blocking(open.clone())
+        let tables = spawn_blocking(move || Tables::open(&path, capacity))
             .await?
             .with_context(|| format!("cannot open the data directory {}", dir.display()))?;
         let (requests, queue) = mpsc::channel(QUEUE);
         let store = Self { requests, fault: Fault::default() };
-        let fault = store.fault.clone();
-        let work = move || serve_and_recover(tables, open, queue, &fault);
-        std::thread::Builder::new().name("store".into()).spawn(work)?;
+        let (dir, fault) = (dir.to_owned(), store.fault.clone());
+        tokio::spawn(serve(Box::new(Disk { tables: Ok(tables), dir, capacity, fault }), queue));
         tokio::spawn(sweep_while_open(store.requests.downgrade()));
         Ok(store)
     }
@@ -56,101 +56,97 @@ impl Embedded {
         self.fault.read().clone().map_or(Ok(()), Err)
     }
 
-    pub async fn get(&self, key: Key) -> Result<Option<(Vec<u8>, Revision)>, Error> {
-        ask(&self.requests, |answer| Request::Get(key, answer)).await
-    }
-
-    pub async fn put(
-        &self,
-        key: Key,
-        value: Vec<u8>,
-        keep: Keep,
-        expect: Expect,
-    ) -> Result<Option<Revision>, Error> {
-        ask(&self.requests, |answer| Request::Put(key, value, keep, expect, answer)).await
-    }
-
-    pub async fn delete(&self, key: Key) -> Result<(), Error> {
-        ask(&self.requests, |answer| Request::Delete(key, answer)).await.map(drop)
+    pub async fn ask(&self, request: Request) -> Result<Found, Error> {
+        ask(&self.requests, request).await
     }
 }
 
-async fn ask<T>(
-    requests: &mpsc::Sender<Request>,
-    request: impl FnOnce(Answer<T>) -> Request,
-) -> Result<T, Error> {
+async fn ask(requests: &mpsc::Sender<Asked>, request: Request) -> Result<Found, Error> {
     let (answer, answered) = oneshot::channel();
-    requests.send(request(answer)).await.map_err(unavailable)?;
-    answered.await.map_err(|_| unavailable("an earlier write failed"))?
+    requests.send((request, answer)).await.map_err(unavailable)?;
+    answered.await.map_err(unavailable)?
 }
 
-async fn sweep_while_open(requests: mpsc::WeakSender<Request>) {
+async fn sweep_while_open(requests: mpsc::WeakSender<Asked>) {
     while let Some(requests) = requests.upgrade() {
-        while ask(&requests, Request::Sweep).await == Ok(true) {}
+        while let Ok(Some(_)) = ask(&requests, Request::Sweep).await {}
         drop(requests);
         tokio::time::sleep(SWEEP_EVERY).await;
     }
 }
 
-/// After a failed write fjall takes no more, until it has been opened again from its journal.
-fn serve_and_recover(
-    mut tables: Tables,
-    open: impl Fn() -> anyhow::Result<Tables>,
-    mut queue: mpsc::Receiver<Request>,
-    fault: &Fault,
-) {
-    while let Err(error) = serve(tables, &mut queue) {
+async fn serve(mut disk: Box<Disk>, mut queue: mpsc::Receiver<Asked>) {
+    while let Some(first) = queue.recv().await {
+        // Turns that are ready to run may be about to ask too.
+        yield_now().await;
+        let ready = std::iter::from_fn(|| queue.try_recv().ok()).take(REQUESTS_PER_COMMIT);
+        let (requests, answers): (Vec<_>, Vec<_>) = [first].into_iter().chain(ready).unzip();
+        let Ok((results, back)) = spawn_blocking(move || (disk.run(requests), disk)).await else {
+            return;
+        };
+        disk = back;
+        for (answer, result) in answers.into_iter().zip(results) {
+            // Its caller may have left.
+            let _ = answer.send(result);
+        }
+    }
+}
+
+struct Disk {
+    /// After a failed write fjall takes no more, until it is opened again from its journal.
+    /// Until then, this says why, and when that was last tried.
+    tables: Result<Tables, (Error, Instant)>,
+    dir: PathBuf,
+    capacity: u64,
+    fault: Fault,
+}
+
+impl Disk {
+    fn run(&mut self, requests: Vec<Request>) -> Vec<Result<Found, Error>> {
+        self.recover();
+        let count = requests.len();
+        let tables = match &mut self.tables {
+            Ok(tables) => tables,
+            Err((error, _)) => return vec![Err(error.clone()); count],
+        };
+        let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64);
+        let results =
+            requests.into_iter().map(|request| apply(tables, request, now).map_err(unavailable));
+        let results = results.collect();
+        let Err(error) = tables.commit().map_err(unavailable) else { return results };
         tracing::error!(
             detail = error.detail,
             "the store cannot be written; turns are refused until it can"
         );
-        *fault.write() = Some(error);
-        let mut tried = Instant::now();
-        tables = loop {
-            // Dropping a request refuses it. The sweeper's requests keep this loop going.
-            if queue.blocking_recv().is_none() {
-                return;
+        *self.fault.write() = Some(error.clone());
+        self.tables = Err((error.clone(), Instant::now()));
+        vec![Err(error); count]
+    }
+
+    fn recover(&mut self) {
+        let Err((_, tried)) = &mut self.tables else { return };
+        if tried.elapsed() < REOPEN_EVERY {
+            return;
+        }
+        match Tables::open(&self.dir, self.capacity).and_then(Tables::proven) {
+            Ok(tables) => {
+                self.tables = Ok(tables);
+                *self.fault.write() = None;
+                tracing::info!("the store can be written again");
             }
-            if tried.elapsed() > REOPEN_EVERY {
-                match open().and_then(Tables::proven) {
-                    Ok(tables) => break tables,
-                    Err(_) => tried = Instant::now(),
-                }
-            }
-        };
-        *fault.write() = None;
-        tracing::info!("the store can be written again");
+            Err(_) => *tried = Instant::now(),
+        }
     }
 }
 
-fn serve(mut tables: Tables, queue: &mut mpsc::Receiver<Request>) -> Result<(), Error> {
-    let mut requests = Vec::new();
-    let mut written = Vec::new();
-    while queue.blocking_recv_many(&mut requests, REQUESTS_PER_COMMIT) > 0 {
-        let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64);
-        for request in requests.drain(..) {
-            // A failed send means that the caller has left.
-            match request {
-                Request::Get(key, answer) => {
-                    let _ = answer.send(tables.get(key, now).map_err(unavailable));
-                }
-                Request::Put(key, value, keep, expect, answer) => {
-                    let result = tables.put(key, value, keep, expect, now);
-                    written.push((answer, result.map_err(unavailable)));
-                }
-                Request::Delete(key, answer) => {
-                    written.push((answer, tables.delete(key).map(|()| None).map_err(unavailable)));
-                }
-                Request::Sweep(answer) => {
-                    let _ = answer.send(tables.sweep(now).map_err(unavailable));
-                }
-            }
+fn apply(tables: &mut Tables, request: Request, now: u64) -> anyhow::Result<Found> {
+    let done = |revision| (Vec::new(), revision);
+    Ok(match request {
+        Request::Get(key) => tables.get(key, now)?,
+        Request::Put(key, value, keep, expect) => {
+            tables.put(key, value, keep, expect, now)?.map(done)
         }
-        let committed = tables.commit().map_err(unavailable);
-        for (answer, result) in written.drain(..) {
-            let _ = answer.send(committed.clone().and(result));
-        }
-        committed?;
-    }
-    Ok(())
+        Request::Delete(key) => tables.delete(key).map(|()| None)?,
+        Request::Sweep => tables.sweep(now)?.then(|| done(Revision(0))),
+    })
 }

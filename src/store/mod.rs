@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use crate::digest::Digest;
 use crate::turn::{Code, Error};
-use embedded::Embedded;
+use embedded::{Embedded, Request};
 
 /// A digest of a record's kind and names, so that keys have one size and hold no text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,11 +36,13 @@ pub enum Expect {
     Revision(Revision),
 }
 
-/// A full store drops `Low` records first, then those nearest to their expiry.
+/// A full store drops records in this order, and within a rank those nearest to their expiry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rank {
     Low = 0,
     Normal = 1,
+    /// What keeps a turn from running twice. It is short-lived, and must not go early.
+    Guard = 2,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +68,7 @@ impl Store {
 
     /// The record, with the condition under which a write replaces just what was read.
     pub async fn get<T: DeserializeOwned>(&self, key: Key) -> Result<(Option<T>, Expect), Error> {
-        let Some((bytes, revision)) = self.0.get(key).await? else {
+        let Some((bytes, revision)) = self.0.ask(Request::Get(key)).await? else {
             return Ok((None, Expect::Absent));
         };
         let value = rmp_serde::from_slice(&bytes).map_err(unavailable)?;
@@ -82,12 +84,14 @@ impl Store {
         expect: Expect,
     ) -> Result<Option<Revision>, Error> {
         // Named fields let a later release add to a record without a migration.
-        let bytes = rmp_serde::to_vec_named(value).map_err(unavailable)?;
-        self.0.put(key, bytes, keep, expect).await
+        let mut bytes = Vec::with_capacity(256);
+        rmp_serde::encode::write_named(&mut bytes, value).map_err(unavailable)?;
+        let done = self.0.ask(Request::Put(key, bytes, keep, expect)).await?;
+        Ok(done.map(|(_, revision)| revision))
     }
 
     pub async fn delete(&self, key: Key) -> Result<(), Error> {
-        self.0.delete(key).await
+        self.0.ask(Request::Delete(key)).await.map(drop)
     }
 }
 

@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | `records` | key | rank (1 byte), deadline (8), revision (8), value |
 //! | `order` | rank, deadline, key | empty |
-//! | `meta` | `totals` | bytes held in each rank and the last revision, 8 bytes each |
+//! | `order` | `totals` | bytes held in each rank and the last revision, 8 bytes each |
 
 use std::collections::HashMap;
 use std::ops::Bound;
@@ -21,12 +21,15 @@ const HEADER: usize = 17;
 const OVERHEAD: u64 = 64;
 /// Removals in one step, so that clearing up never holds turns back for long.
 const REMOVALS_PER_STEP: usize = 512;
-/// Low records may keep one part in this many of a full store.
-const LOW_SHARE: u64 = 10;
+/// The tenths of a full store that each rank may keep. Without a share for `Low`, no new
+/// conversation would get to its second turn.
+const SHARES: [(Rank, u64); 3] = [(Rank::Low, 1), (Rank::Normal, 4), (Rank::Guard, 5)];
 /// Small enough that fjall does not compress it away.
 const PROOF_BYTES: usize = 4000;
 const CACHE_BYTES: u64 = 32 << 20;
-const MEMTABLE_BYTES: u64 = 8 << 20;
+const MEMTABLE_BYTES: u64 = 4 << 20;
+/// The least that fjall takes. A start replays the journal.
+const JOURNAL_BYTES: u64 = 64 << 20;
 
 /// Rank, then deadline: the order in which records go.
 type Place = [u8; 9];
@@ -55,7 +58,7 @@ impl Record {
     }
 
     fn rank(&self) -> usize {
-        usize::from(self.place[0] != Rank::Low as u8)
+        usize::from(self.place[0]).min(Rank::Guard as usize)
     }
 
     fn is_live(&self, now: u64) -> bool {
@@ -84,19 +87,22 @@ pub struct Tables {
     db: Database,
     records: Keyspace,
     order: Keyspace,
-    meta: Keyspace,
     changes: HashMap<Key, Change>,
     /// For each rank, `order` is empty before this place. Scans skip the tombstones there.
-    floors: [Place; 2],
+    floors: [Place; 3],
     capacity: u64,
     /// Bytes held, by rank.
-    sizes: [u64; 2],
+    sizes: [u64; 3],
     revision: u64,
 }
 
 impl Tables {
     pub fn open(dir: &Path, capacity: u64) -> Result<Self> {
-        let db = match Database::builder(directory::prepare(dir)?).cache_size(CACHE_BYTES).open() {
+        let db = match Database::builder(directory::prepare(dir)?)
+            .cache_size(CACHE_BYTES)
+            .max_journaling_size(JOURNAL_BYTES)
+            .open()
+        {
             Err(fjall::Error::Locked) => {
                 bail!("another gateway is using it; stop that one, or pass another --data-dir")
             }
@@ -104,20 +110,19 @@ impl Tables {
             opened => opened?,
         };
         let options = || KeyspaceCreateOptions::default().max_memtable_size(MEMTABLE_BYTES);
-        let meta = db.keyspace("meta", options)?;
-        let [low, normal, revision] = match meta.get("totals")? {
-            Some(totals) => <[_; 3]>::try_from(totals.as_chunks().0)?.map(u64::from_be_bytes),
-            None => [0; 3],
+        let order = db.keyspace("order", options)?;
+        let [sizes @ .., revision] = match order.get("totals")? {
+            Some(totals) => <[_; 4]>::try_from(totals.as_chunks().0)?.map(u64::from_be_bytes),
+            None => [0; 4],
         };
         Ok(Self {
             records: db.keyspace("records", options)?,
-            order: db.keyspace("order", options)?,
-            meta,
+            order,
             db,
             changes: HashMap::new(),
-            floors: [place(Rank::Low, 0), place(Rank::Normal, 0)],
+            floors: SHARES.map(|(rank, _)| place(rank, 0)),
             capacity,
-            sizes: [low, normal],
+            sizes,
             revision,
         })
     }
@@ -166,16 +171,17 @@ impl Tables {
     /// Removes some expired records, and says whether it found any.
     pub fn sweep(&mut self, now: u64) -> Result<bool> {
         self.write_changes()?;
-        let low = self.remove_first(Rank::Low, now, 0)?;
-        Ok(self.remove_first(Rank::Normal, now, 0)? || low)
+        SHARES
+            .iter()
+            .try_fold(false, |found, (rank, _)| Ok(self.remove_first(*rank, now, 0)? || found))
     }
 
     /// Writes the changes, then makes room if the store is over its capacity.
     pub fn commit(&mut self) -> Result<()> {
         self.write_changes()?;
-        // Low records keep a share, or no new conversation would get to its second turn.
-        for (rank, share) in [(Rank::Low, self.capacity / LOW_SHARE), (Rank::Normal, 0)] {
-            let room = self.capacity.saturating_sub(self.sizes[1 - rank as usize]).max(share);
+        for (rank, tenths) in SHARES {
+            let others = self.sizes.iter().sum::<u64>() - self.sizes[rank as usize];
+            let room = self.capacity.saturating_sub(others).max(self.capacity / 10 * tenths);
             while self.sizes[rank as usize] > room && self.remove_first(rank, u64::MAX, room)? {}
         }
         Ok(())
@@ -242,8 +248,10 @@ impl Tables {
                 None => batch.remove(&self.records, key.0),
             }
         }
-        let totals = [self.sizes[0], self.sizes[1], self.revision].map(u64::to_be_bytes);
-        batch.insert(&self.meta, "totals", totals.as_flattened());
+        // A keyspace of its own would never fill up, and so would hold on to every journal.
+        let totals =
+            [self.sizes[0], self.sizes[1], self.sizes[2], self.revision].map(u64::to_be_bytes);
+        batch.insert(&self.order, "totals", totals.as_flattened());
         Ok(batch.commit()?)
     }
 }

@@ -61,15 +61,26 @@ impl Feed {
     }
 
     pub fn push(&self, event: Event<'_>) {
+        self.add(event);
+        self.flush();
+    }
+
+    /// Adds without waking the reader, so that one write can carry all the events that are ready.
+    pub fn add(&self, event: Event<'_>) {
         self.log.send_if_modified(|log| {
             log.add(event);
-            self.live
+            false
         });
+    }
+
+    pub fn flush(&self) {
+        self.log.send_if_modified(|_| self.live);
     }
 
     /// Waits while the reader is far behind, so a slow client slows only its own agent stream.
     pub async fn room(&self) {
         while self.live && self.unread() > READ_AHEAD {
+            self.flush();
             tokio::select! {
                 () = self.shared.moved.notified() => {}
                 () = self.log.closed() => return,
@@ -84,6 +95,11 @@ impl Feed {
     /// Bytes of answer and progress so far.
     pub fn len(&self) -> usize {
         self.log.borrow().len()
+    }
+
+    pub fn has_progress(&self) -> bool {
+        let log = self.log.borrow();
+        log.len() > log.answer.len()
     }
 
     pub fn answer(&self) -> String {
@@ -210,6 +226,11 @@ impl Reply {
     pub fn early_failure(&self) -> Option<Error> {
         let log = self.log.borrow();
         log.end.clone()?.err().filter(|_| log.len() == 0)
+    }
+
+    /// How many pieces the next read hands over.
+    pub fn unread_pieces(&self) -> usize {
+        self.log.borrow().next_pieces(&self.cursor)
     }
 
     /// Hands over unread pieces, and the ending once all of them are read.

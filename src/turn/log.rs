@@ -121,9 +121,13 @@ impl Log {
         at.piece < self.pieces.len()
     }
 
+    pub fn next_pieces(&self, at: &Cursor) -> usize {
+        (self.pieces.len() - at.piece).min(PIECES_PER_READ)
+    }
+
     /// Returns how many bytes lie behind the cursor afterwards.
     pub fn read(&self, at: &mut Cursor, mut each: impl FnMut(Text<'_>)) -> usize {
-        for piece in self.pieces[at.piece..].iter().take(PIECES_PER_READ) {
+        for piece in &self.pieces[at.piece..][..self.next_pieces(at)] {
             each(match *piece {
                 Piece::Answer(end) => Text::Answer(advance(&self.answer, &mut at.answer, end)),
                 Piece::Progress(end) => {

@@ -115,6 +115,10 @@ async fn rate_and_concurrency_are_per_key_and_a_stream_counts_to_its_end() {
             status == 429
         );
     }
+    assert_eq!(
+        Reply::of(gateway.post("/v1/conversations", &json!({})).bearer_auth("k1")).await.status,
+        429
+    );
     let mut first = keyed("k2");
     first.headers.push(("idempotency-key", "k".into()));
     let open = first.clone().open(&gateway, "hold").await;

@@ -1,6 +1,6 @@
 //! The artifacts of a task as they stand, and what a paused task had already said.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +22,7 @@ pub struct Held {
 #[derive(Default)]
 pub struct Artifacts {
     pub list: Vec<Held>,
-    places: HashMap<String, usize>,
+    places: BTreeMap<String, usize>,
     pub bytes: usize,
     pub has_text: bool,
 }

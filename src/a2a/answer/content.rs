@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::a2a::decode::{Hints, tool_note};
+use crate::a2a::hints::{Hints, tool_note};
 use crate::a2a::parts::WirePart;
 use crate::digest::Digest;
 use crate::turn::Part;

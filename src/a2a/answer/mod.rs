@@ -13,7 +13,8 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use super::Fault;
-use super::decode::{Artifact, Body, Hints, Message, Update};
+use super::hints::Hints;
+use super::update::{Artifact, Body, Message, Update};
 use super::working::{Run, rest};
 use crate::digest::Digest;
 use crate::turn::{Error, Event, Outcome, Usage, WorkingText};

@@ -5,9 +5,10 @@ use serde_json::value::RawValue;
 
 use super::content::Content;
 use super::{Answer, Step};
-use crate::a2a::decode::{Hints, Message, State, Status};
 use crate::a2a::fault::quoting;
+use crate::a2a::hints::Hints;
 use crate::a2a::parts::given;
+use crate::a2a::update::{Message, State, Status};
 use crate::a2a::working::{Run, Shape};
 use crate::digest::Digest;
 use crate::turn::{Code, Error, Event, WorkingText, markdown};

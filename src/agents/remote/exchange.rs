@@ -2,11 +2,14 @@
 //!
 //! The message goes out again only after a refusal that shows that no agent has seen it.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt};
 use reqwest::StatusCode;
+use serde_json::Value;
+use tokio::task::yield_now;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Remote;
@@ -18,6 +21,7 @@ use crate::turn::{Call, Code, Delivery, Error, Event, Feed, Outcome, WorkingText
 
 const FIRST_POLL: Duration = Duration::from_millis(20);
 const SLOWEST_POLL: Duration = Duration::from_secs(1);
+const EVENTS_PER_WRITE: usize = 64;
 /// How long polls may fail, or after a lost stream show no change. Some servers leave a crashed
 /// task `working` for ever.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -59,7 +63,7 @@ pub async fn run(
     feed: &Feed,
     delivery: &Delivery,
 ) -> Result<Outcome, Error> {
-    let emit = |event: Event<'_>| feed.push(event);
+    let emit = |event: Event<'_>| feed.add(event);
     let working_text = match remote.config.working_text {
         WorkingText::Auto | WorkingText::Answer if profile.vystak => WorkingText::Tokens,
         setting => setting,
@@ -73,7 +77,10 @@ pub async fn run(
         Read::Lost(cause) => Box::pin(exchange.poll(Some(cause))).await?,
         _ => Box::pin(exchange.poll(None)).await?,
     }
-    Ok(exchange.answer.finish())
+    let outcome = exchange.answer.finish();
+    // The last tokens do not wait for the turn to be recorded.
+    feed.flush();
+    Ok(outcome)
 }
 
 impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
@@ -86,7 +93,11 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
         loop {
             let task_id = self.answer.resumes();
             let resuming = task_id.is_some();
+            let waits = !call.live
+                && self.profile.dialect == Dialect::V1
+                && self.remote.pace.is_brisk(Instant::now());
             let mode = match (self.profile.streams, resuming) {
+                (true, false) if waits => Mode::Wait,
                 (true, _) => Mode::Stream,
                 (false, false) => Mode::Poll,
                 // An immediate reply would be the task as it was, still asking.
@@ -105,7 +116,11 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
             self.own_task = task_id.or(named_here).map(str::to_owned);
 
             self.delivery.set_sent(true);
-            let reply = self.remote.http.send(&self.profile.endpoint, request, &call.trace).await;
+            let reply = Box::pin(async { tokio::select! {
+                biased;
+                reply = self.remote.http.send(&self.profile.endpoint, request, &call.trace) => reply,
+                never = find_slow_task(self.remote, &self.profile, &call.context_id, self.delivery), if waits => match never {},
+            }}).await;
             if let Err(Broken::Unreachable(_)) = reply {
                 self.delivery.set_sent(false);
             }
@@ -166,7 +181,20 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
     }
 
     async fn read_stream(&mut self, mut frames: Frames) -> Result<Read, Error> {
-        while let Some(frame) = frames.next().await {
+        let mut unflushed = 0;
+        loop {
+            // Events that have arrived together go out together. A yield waits for no network.
+            let frame = tokio::select! {
+                biased;
+                frame = frames.next(), if unflushed < EVENTS_PER_WRITE => frame,
+                () = yield_now(), if unflushed > 0 => {
+                    self.feed.flush();
+                    unflushed = 0;
+                    continue;
+                }
+            };
+            let Some(frame) = frame else { break };
+            let had_text = self.feed.len() > 0;
             let frame = match frame {
                 Ok(frame) if matches!(frame.trim(), "" | "[DONE]") => continue,
                 Ok(frame) => frame,
@@ -178,6 +206,9 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
                 return Ok(read);
             }
             drop(frame);
+            // The first token waits for nothing.
+            unflushed =
+                if had_text || self.feed.len() == 0 { unflushed + 1 } else { EVENTS_PER_WRITE };
             self.feed.room().await;
         }
         if self.answer.may_close() {
@@ -256,6 +287,7 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
         self.answer.start_polling();
         let (mut pause, mut last_body, mut last_news) = (FIRST_POLL, None, Instant::now());
         loop {
+            self.feed.flush();
             sleep(pause).await;
             pause = SLOWEST_POLL.min(pause * 3 / 2);
             let request = self.profile.interface().get_task(task_id);
@@ -300,6 +332,32 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
             }
         }
     }
+}
+
+/// A call that waits has no task id. If it turns out slow after all, this looks the id up, so
+/// that the task can still be cancelled.
+async fn find_slow_task(
+    remote: &Remote,
+    profile: &Profile,
+    context_id: &str,
+    delivery: &Delivery,
+) -> Infallible {
+    loop {
+        sleep(SLOWEST_POLL).await;
+        remote.pace.reset();
+        let request = profile.interface().list_working_tasks(context_id);
+        let reply = Box::pin(remote.http.send(&profile.endpoint, request, &[])).await;
+        let Ok(Reply::Whole(_, body)) = reply else { break };
+        let listed: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let task = &listed["result"]["tasks"][0];
+        if let Some(id) = task["id"].as_str().filter(|_| task["contextId"] == context_id) {
+            let _ = delivery.task.set(id.to_owned());
+        }
+        if delivery.task.initialized() || listed["result"].is_null() {
+            break;
+        }
+    }
+    std::future::pending().await
 }
 
 /// The turn does not wait for this: some servers never close.

@@ -11,6 +11,7 @@ use reqwest::{Certificate, Client, ClientBuilder, RequestBuilder, Response, Stat
 use url::Url;
 
 use super::oauth::Tokens;
+use super::secrets;
 use crate::a2a::{Request, StreamError, data_frames};
 use crate::config::{AgentConfig, Credentials, Limits};
 use crate::turn::{Code, Error};
@@ -20,9 +21,6 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// closing connection cannot be sent again.
 const POOL_IDLE: Duration = Duration::from_secs(4);
 const VERSION: &str = "a2a-version";
-
-/// Anything shorter is too likely to be an ordinary word.
-const SHORTEST_SECRET: usize = 6;
 
 pub fn http_client() -> reqwest::Result<Client> {
     builder().build()
@@ -66,6 +64,7 @@ pub struct Http {
     client: Client,
     headers: HeaderMap,
     tokens: Option<Tokens>,
+    secrets: Vec<String>,
     pub limits: Limits,
 }
 
@@ -76,7 +75,13 @@ impl Http {
             Some(pem) => builder().tls_certs_merge(Certificate::from_pem_bundle(&pem)?).build()?,
             None => shared.clone(),
         };
-        Ok(Self { client, headers, tokens: oauth.map(Tokens::new), limits })
+        Ok(Self {
+            client,
+            headers,
+            tokens: oauth.map(Tokens::new),
+            secrets: secrets::of(agent),
+            limits,
+        })
     }
 
     /// Agents quote the credentials that they refuse.
@@ -85,15 +90,9 @@ impl Http {
             Some(tokens) => tokens.secrets().await,
             None => Vec::new(),
         };
-        secrets.extend(
-            self.headers.values().map(|value| String::from_utf8_lossy(value.as_bytes()).into()),
-        );
-        // The last word, so that a token is found without its `Bearer`.
-        let secrets = secrets.iter().filter_map(|secret| secret.split_whitespace().last());
-        for secret in secrets.filter(|secret| secret.len() >= SHORTEST_SECRET) {
-            for text in [&mut error.message].into_iter().chain(&mut error.detail) {
-                *text = text.replace(secret, "[hidden]");
-            }
+        secrets.extend_from_slice(&self.secrets);
+        for text in [&mut error.message].into_iter().chain(&mut error.detail) {
+            *text = secrets::hidden(text, &secrets);
         }
         error
     }
@@ -102,7 +101,7 @@ impl Http {
         let request = request.headers(self.headers.clone());
         match &self.tokens {
             Some(tokens) => Box::pin(self.with_token(request, tokens)).await,
-            None => Box::pin(request.send()).await.map_err(broken),
+            None => request.send().await.map_err(broken),
         }
     }
 

@@ -4,7 +4,9 @@ mod discovery;
 mod exchange;
 mod http;
 mod oauth;
+mod pace;
 mod probe;
+mod secrets;
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -18,6 +20,7 @@ use crate::config::AgentConfig;
 use crate::digest::Digest;
 use crate::turn::{Call, Code, Delivery, Error, Feed, Outcome};
 use discovery::{Profile, discover};
+use pace::Pace;
 
 pub use http::{Http, http_client};
 
@@ -41,6 +44,7 @@ pub struct Remote {
     /// Held while the card is fetched. It keeps the last result for those who waited for it.
     fetch: tokio::sync::Mutex<Option<(Instant, Fetched)>>,
     went_down: Arc<Notify>,
+    pace: Pace,
 }
 
 #[derive(Default)]
@@ -55,8 +59,8 @@ struct Known {
 impl Remote {
     pub fn new(config: Arc<AgentConfig>, url: Url, http: Arc<Http>) -> Self {
         let id = Digest::of([address(&url)]);
-        let (known, fetch, went_down) = Default::default();
-        Self { id, url, config, http, known, fetch, went_down }
+        let (known, fetch, went_down, pace) = Default::default();
+        Self { id, url, config, http, known, fetch, went_down, pace }
     }
 
     pub fn watch(self: &Arc<Self>) {
@@ -97,7 +101,9 @@ impl Remote {
     ) -> Result<Outcome, Error> {
         let profile = self.profile().await?;
         let start = Instant::now();
-        let error = match exchange::run(self, profile, call, feed, delivery).await {
+        let result = exchange::run(self, profile, call, feed, delivery).await;
+        self.pace.note(start, Instant::now(), result.is_ok() && !feed.has_progress());
+        let error = match result {
             Ok(outcome) => return Ok(outcome),
             Err(error) => Box::pin(self.http.without_secrets(error)).await,
         };

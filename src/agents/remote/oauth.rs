@@ -13,7 +13,8 @@ use super::http::read;
 use crate::config::OAuth;
 use crate::turn::{Code, Error};
 
-const TIMEOUT: Duration = Duration::from_secs(10);
+/// Two of these fit into the wait for a card, so that a stalled endpoint is named as the cause.
+const TIMEOUT: Duration = Duration::from_secs(4);
 const REPLY_BYTES: usize = 1 << 20;
 /// For a token that does not say, and the most that one is trusted for.
 const LONGEST_USE: Duration = Duration::from_secs(3600);

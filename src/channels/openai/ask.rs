@@ -96,7 +96,7 @@ impl Ask {
         let mut turn = Turn { messages, ..self.turn };
         if let Some(chore) = chore {
             turn.session = SessionHint::Throwaway;
-            if access.setup.config.background_agent.is_none() {
+            if access.background_agent().is_none() {
                 let answer = chore.answer(&turn.messages, turn.reading.json);
                 return access.answer_directly(turn, answer).await;
             }

@@ -11,6 +11,9 @@ use tokio::time::timeout;
 
 use crate::turn::{Completed, Error, Reply, Text, Usage};
 
+/// About the size of one token's frame.
+const FRAME_BYTES: usize = 256;
+
 /// Writes the frames of one API straight into the body's buffer.
 pub trait Frames: Send + 'static {
     fn text(&mut self, out: &mut Vec<u8>, text: Text<'_>);
@@ -53,7 +56,7 @@ pub async fn stream(
             if !first {
                 let _ = timeout(keep_alive, reply.ready()).await;
             }
-            let mut out = Vec::with_capacity(256);
+            let mut out = Vec::with_capacity(reply.unread_pieces().max(1) * FRAME_BYTES);
             let end = reply.read(|text| frames.text(&mut out, text));
             let goes_on = end.is_none();
             match end {

@@ -23,7 +23,7 @@ fn a_write_needs_what_it_expects_even_within_one_commit() {
     drop(tables);
     let tables = Tables::open(dir.path(), u64::MAX).unwrap();
     assert_eq!(tables.get(key(0), 0).unwrap().unwrap().0, [3]);
-    assert_eq!(tables.sizes, [0, 1 + OVERHEAD]);
+    assert_eq!(tables.sizes, [0, 1 + OVERHEAD, 0]);
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn expired_records_are_absent_then_swept_and_renewed_ones_stay() {
     assert!(tables.sweep(120).unwrap());
     assert!(!tables.sweep(120).unwrap());
     assert_eq!(held(&tables, 2), [1]);
-    assert_eq!(tables.order.len().unwrap(), 1);
+    assert_eq!(tables.order.prefix([Rank::Normal as u8]).count(), 1);
 }
 
 #[test]
@@ -59,13 +59,17 @@ fn a_full_store_drops_low_records_first_then_the_oldest() {
 }
 
 #[test]
-fn a_store_full_of_old_records_still_takes_low_ones() {
+fn a_store_full_of_old_records_still_takes_low_ones_and_keeps_guards() {
     let dir = tempfile::tempdir().unwrap();
     let mut tables = Tables::open(dir.path(), 10 * OVERHEAD).unwrap();
     for n in 0..12 {
-        let rank = if n < 10 { Rank::Normal } else { Rank::Low };
+        let rank = match n {
+            0 => Rank::Guard,
+            1..10 => Rank::Normal,
+            _ => Rank::Low,
+        };
         tables.put(key(n), vec![], Keep { rank, ..KEEP }, Expect::Absent, n).unwrap();
         tables.commit().unwrap();
     }
-    assert_eq!(held(&tables, 12), [1, 2, 3, 4, 5, 6, 7, 8, 9, 11]);
+    assert_eq!(held(&tables, 12), [0, 2, 3, 4, 5, 6, 7, 8, 9, 11]);
 }

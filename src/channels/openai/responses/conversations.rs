@@ -20,6 +20,7 @@ fn object(id: &str, conversation: &Conversation) -> Json<Value> {
 }
 
 async fn fields(access: &Access, body: Body) -> Result<Fields, Error> {
+    access.charge()?;
     let body = body::read(body, access.setup.config.limits).await?;
     if body.is_empty() { Ok(Fields::default()) } else { Fields::parse(&body) }
 }

@@ -1,0 +1,112 @@
+"""The load: wrk for throughput, and plain clients for what wrk cannot see."""
+
+import asyncio
+import http.client
+import json
+import re
+import statistics
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from targets import Target
+
+ANSWER = "".join(f"word{n} " for n in range(64))
+QUESTION = "Tell me about the number NUMBER, please."
+
+
+@dataclass
+class Run:
+    requests: int
+    per_second: float
+    cpu_us: float
+    p50_ms: float
+    p99_ms: float
+
+
+def wrk(target: Target, stream: bool, connections: int, seconds: int) -> Run:
+    """Every request is a new conversation, with a question of its own."""
+    script, url = Path(__file__).with_name("load.lua"), f"http://127.0.0.1:{target.port}"
+    options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "10s", "-s", str(script)]
+    arguments = [target.body(QUESTION, stream), str(time.time_ns() // 1000)]
+    before = target.cpu_seconds()
+    output = subprocess.check_output(["wrk", *options, url + target.path, "--", *arguments])
+    cpu = target.cpu_seconds() - before
+    requests, micros, errors, p50, p99 = map(int, output.splitlines()[-1].split())
+    if errors:
+        raise SystemExit(f"{errors} of {requests} requests failed")
+    return Run(requests, requests / micros * 1e6, cpu / requests * 1e6, p50 / 1000, p99 / 1000)
+
+
+def connect(target: Target) -> http.client.HTTPConnection:
+    return http.client.HTTPConnection("127.0.0.1", target.port, timeout=30)
+
+
+def check_answer(target: Target, stream: bool) -> None:
+    connection = connect(target)
+    connection.request("POST", target.path, target.body(QUESTION, stream).encode())
+    body = connection.getresponse().read().decode()
+    pieces = re.findall(r'"(?:content|text)":"(.*?)"', body)
+    ended = '"stop"' in body or "TASK_STATE_COMPLETED" in body
+    if "".join(pieces) != ANSWER or len(pieces) != (64 if stream else 1) or not ended:
+        raise SystemExit(f"a wrong answer: {body}")
+
+
+def first_token_ms(target: Target) -> float:
+    connection, times = connect(target), []
+    for n in range(1000):
+        body = target.body(f"question {n}", stream=True).encode()
+        start = time.perf_counter()
+        connection.request("POST", target.path, body)
+        response = connection.getresponse()
+        while b"word0" not in next(response):
+            pass
+        times.append(time.perf_counter() - start)
+        response.read()
+    return statistics.median(times) * 1000
+
+
+def long_turn_ms(target: Target, earlier: int) -> float:
+    """The median time of a turn that continues its session, after about this many messages."""
+    connection, times = connect(target), []
+    messages = [{"role": "assistant", "content": ANSWER} for _ in range(earlier - 20)]
+    messages[::2] = [{"role": "user", "content": f"{earlier} {n}"} for n in range(len(messages) // 2)]
+    for turn in range(21):
+        messages.append({"role": "user", "content": f"question {turn}"})
+        body = json.dumps({"model": "a", "messages": messages}).encode()
+        start = time.perf_counter()
+        connection.request("POST", target.path, body)
+        response = connection.getresponse()
+        reply = response.read()
+        times.append(time.perf_counter() - start)
+        if response.getheader("x-session-source") != ("transcript" if turn else "fork"):
+            raise SystemExit("a long conversation lost its session")
+        messages.append(json.loads(reply)["choices"][0]["message"])
+    return statistics.median(times[1:]) * 1000
+
+
+async def memory_with_streams(target: Target, count: int) -> float:
+    """Its memory once this many streams are open, and each has had a further word since."""
+
+    async def start(n: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        reader, writer = await asyncio.open_connection("127.0.0.1", target.port)
+        body = target.body(f"slowly {n}", stream=True)
+        head = f"POST {target.path} HTTP/1.1\r\nHost: bench\r\nContent-Length: {len(body)}"
+        writer.write(f"{head}\r\n\r\n{body}".encode())
+        await reader.readuntil(b"word0")
+        return reader, writer
+
+    async def stays_live(reader: asyncio.StreamReader) -> None:
+        await reader.read(1 << 20)
+        await reader.readuntil(b"word")
+
+    streams: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
+    async with asyncio.timeout(100):
+        while len(streams) < count:
+            streams += await asyncio.gather(*(start(len(streams) + n) for n in range(50)))
+        await asyncio.gather(*(stays_live(reader) for reader, _ in streams))
+    memory = target.memory_mib()
+    for _, writer in streams:
+        writer.close()
+    return memory

@@ -1,0 +1,121 @@
+"""Measures the gateway against nginx, which passes the same A2A calls through untouched."""
+
+import argparse
+import asyncio
+import os
+import resource
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import clients
+import targets
+from clients import Run, wrk
+from targets import Target
+
+ROUNDS, ROUND_SECONDS = 3, 3
+STREAMS = 8000
+SESSIONS = 1_000_000
+SOAK_MINUTES = 10
+
+
+def median(runs: list[Run], field: str) -> float:
+    return float(statistics.median(getattr(run, field) for run in runs))
+
+
+def row(name: str, ours: float, theirs: float) -> None:
+    print(f"  {name:<30}{ours:>10.2f}{theirs:>10.2f}{ours / theirs:>8.2f}")
+
+
+def throughput(agent: Target, dir: Path) -> None:
+    """The two take turns, so that the machine's noise hits both alike."""
+    with targets.gateway(agent, dir) as gateway, targets.nginx(agent, dir) as nginx:
+        print(f"{'':<32}{'gateway':>10}{'nginx':>10}{'ratio':>8}")
+        row("idle memory, MiB", gateway.memory_mib(), nginx.memory_mib())
+        for stream in (False, True):
+            for connections in (16, 1):
+                runs: tuple[list[Run], list[Run]] = ([], [])
+                for _ in range(ROUNDS):
+                    for target, results in zip((gateway, nginx), runs, strict=True):
+                        clients.check_answer(target, stream)
+                        results.append(wrk(target, stream, connections, ROUND_SECONDS))
+                        clients.check_answer(target, stream)
+                print(f"{'streamed' if stream else 'not streamed'}, connections: {connections}")
+                for field in ("cpu_us", "per_second", "p50_ms", "p99_ms"):
+                    row(field, median(runs[0], field), median(runs[1], field))
+        direct = clients.first_token_ms(agent)
+        added = [clients.first_token_ms(target) - direct for target in (gateway, nginx)]
+        print(f"added time to first token: gateway {added[0]:.2f} ms, nginx {added[1]:.2f} ms")
+
+
+def streams(agent: Target, dir: Path) -> None:
+    for start in (targets.gateway, targets.nginx):
+        with start(agent, dir) as target:
+            clients.check_answer(target, stream=True)
+            before = target.memory_mib()
+            after = asyncio.run(clients.memory_with_streams(target, STREAMS))
+            print(f"{start.__name__}: {(after - before) * 1024 / STREAMS:.1f} KiB a stream")
+
+
+def history(agent: Target, dir: Path) -> None:
+    with targets.gateway(agent, dir) as gateway:
+        short, long = (clients.long_turn_ms(gateway, earlier) for earlier in (200, 2000))
+        print(f"200 messages: {short:.2f} ms; 2,000: {long:.2f} ms; ratio {long / short:.1f}")
+
+
+def sessions(agent: Target, dir: Path) -> None:
+    """Short runs on a nearly empty store take turns with runs on the full one."""
+    with targets.gateway(agent, dir) as full:
+        stored = 0
+        while stored < SESSIONS:
+            stored += wrk(full, False, 16, 10).requests
+        runs: tuple[list[Run], list[Run]] = ([], [])
+        for _ in range(5):
+            with (
+                tempfile.TemporaryDirectory(dir=dir) as empty,
+                targets.gateway(agent, Path(empty)) as fresh,
+            ):
+                wrk(fresh, False, 1, 1)
+                runs[1].append(wrk(fresh, False, 16, ROUND_SECONDS))
+            runs[0].append(wrk(full, False, 16, ROUND_SECONDS))
+        print(f"{f'{stored:,} sessions':<32}{'full':>10}{'fresh':>10}{'ratio':>8}")
+        for field in ("cpu_us", "p50_ms"):
+            row(field, median(runs[0], field), median(runs[1], field))
+        print(f"peak memory: {full.memory_mib('VmHWM'):.0f} MiB")
+    start = time.perf_counter()
+    with targets.gateway(agent, dir) as restarted:
+        clients.check_answer(restarted, stream=False)
+        print(f"first answer after kill -9 and a restart: {time.perf_counter() - start:.2f} s")
+
+
+def soak(agent: Target, dir: Path) -> None:
+    """Half of each minute is streamed. Any error ends the run."""
+    with targets.gateway(agent, dir) as gateway:
+        turns = 0
+        for minute in range(1, SOAK_MINUTES + 1):
+            turns += sum(wrk(gateway, stream, 16, 30).requests for stream in (False, True))
+            print(f"minute {minute}: {turns:,} turns, {gateway.memory_mib():.0f} MiB")
+        clients.check_answer(gateway, stream=True)
+        connection = clients.connect(gateway)
+        connection.request("GET", "/metrics")
+        lines = connection.getresponse().read().decode().splitlines()
+        print(*(line for line in lines if "turns_total{" in line), sep="\n")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (throughput, streams, history, sessions, soak)}
+    parser = argparse.ArgumentParser(prog="benches/run", description=__doc__)
+    parser.add_argument("parts", nargs="*", choices=[[], *parts], help="default: all")
+    chosen = parser.parse_args().parts or list(parts)
+    os.sched_setaffinity(0, {targets.LOAD_CORE})
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    for name in chosen:
+        print(f"\n== {name}")
+        with tempfile.TemporaryDirectory(dir=targets.BINARIES) as dir, targets.agent() as agent:
+            parts[name](agent, Path(dir).resolve())
+
+
+if __name__ == "__main__":
+    main()

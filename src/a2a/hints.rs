@@ -1,0 +1,79 @@
+//! What frameworks say beside the protocol: thoughts, tools, partial text and usage.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::turn::Usage;
+
+/// Describes tool activity by the kind that Vystak, ADK or kagent gives it.
+pub fn tool_note(kind: &str, tool: Option<&str>) -> Option<String> {
+    let tool = tool.unwrap_or("a tool");
+    match kind {
+        "tool_call" | "function_call" => Some(format!("Calling {tool}.")),
+        "tool_result" | "function_response" => Some(format!("Got a result from {tool}.")),
+        _ => None,
+    }
+}
+
+/// What frameworks say in `metadata`. It may hold anything, so nothing in it is an error.
+#[derive(Default)]
+pub struct Hints<'a>(BTreeMap<&'a str, &'a RawValue>);
+
+impl<'a> Hints<'a> {
+    pub fn new(metadata: Option<&'a RawValue>) -> Self {
+        Self(metadata.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default())
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
+    fn get<T: Deserialize<'a>>(&self, keys: &[&str]) -> Option<T> {
+        keys.iter().find_map(|key| serde_json::from_str(self.0.get(key)?.get()).ok())
+    }
+
+    pub fn is_thought(&self) -> bool {
+        self.get(&["adk_thought", "kagent_thought"]) == Some(true)
+    }
+
+    pub fn tool_kind(&self) -> Option<String> {
+        self.get(&["adk_type", "kagent_type"])
+    }
+
+    pub fn vystak_tool(&self) -> Option<String> {
+        let kind: String = self.get(&["vystak_event"])?;
+        tool_note(&kind, self.get::<String>(&["tool_name"]).as_deref())
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.0.iter().any(|(key, value)| key.ends_with("_error_code") && value.get() != "null")
+    }
+
+    /// The framework streams its answer as working text.
+    pub fn speaks_while_working(&self) -> bool {
+        self.0.contains_key("adk_author") || self.0.contains_key("kagent_adk_partial")
+    }
+
+    pub fn is_delta(&self) -> bool {
+        self.get(&["kagent_adk_partial"]) == Some(true)
+    }
+
+    /// Shared by the deltas of one model message and their repeat.
+    pub fn model_message(&self) -> Option<String> {
+        self.get(&["adk_event_id"])
+    }
+
+    pub fn usage(&self) -> Option<Usage> {
+        let usage: Value = self.get(&["adk_usage_metadata", "kagent_usage_metadata", "usage"])?;
+        // Counts arrive as floats from servers built on protobuf.
+        let count = |keys: [&str; 3]| keys.iter().find_map(|key| usage[key].as_f64());
+        let input = count(["promptTokenCount", "input_tokens", "prompt_tokens"]);
+        let output = count(["candidatesTokenCount", "output_tokens", "completion_tokens"]);
+        input.or(output)?;
+        let whole = |count: Option<f64>| count.unwrap_or(0.0) as u64;
+        Some(Usage { input_tokens: whole(input), output_tokens: whole(output) })
+    }
+}
