@@ -61,7 +61,7 @@ impl Agent {
         &self,
         session_id: &str,
         own: Option<Digest>,
-        mut call_for: impl FnMut(Digest, bool) -> Call,
+        mut call_for: impl FnMut(Digest, bool) -> Box<Call>,
         feed: &Feed,
         delivery: &Delivery,
     ) -> Result<Outcome, Error> {

@@ -47,11 +47,16 @@ impl Rules for Assistant {
 }
 
 async fn ask(peer: &Agent, heard: &Heard) -> Result<String, Error> {
-    let call = |_, _| Call {
-        session_id: heard.metadata["sessionId"].as_str().unwrap_or(&heard.context_id).to_owned(),
-        context_id: heard.context_id.clone(),
-        parts: vec![Part::Text(heard.text.clone())],
-        ..Call::default()
+    let call = |_, _| {
+        Box::new(Call {
+            session_id: heard.metadata["sessionId"]
+                .as_str()
+                .unwrap_or(&heard.context_id)
+                .to_owned(),
+            context_id: heard.context_id.clone(),
+            parts: vec![Part::Text(heard.text.clone())],
+            ..Call::default()
+        })
     };
     let (feed, _) = Feed::new(Ticket::new(), Reading::default());
     peer.call(&heard.context_id, None, call, &feed, &Delivery::default()).await?;

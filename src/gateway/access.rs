@@ -30,12 +30,12 @@ pub struct Job {
     pub listing: Listing,
     pub turn: Turn,
     pub running: Arc<Running>,
-    pub permit: Permit,
-    pub presence: Presence,
+    pub permit: Option<Permit>,
+    _presence: Presence,
 }
 
 /// An admitted turn with its own reply, or why it was refused. A repeat is answered either way.
-pub type Admitted = Result<(Job, Reply), Error>;
+pub type Admitted = Result<(Box<Job>, Reply), Error>;
 /// Hands the caller the reply of its own turn, or of an earlier one.
 pub type Tell = oneshot::Sender<Result<Reply, Error>>;
 
@@ -44,7 +44,7 @@ pub fn hand_over(
     admitted: Admitted,
     earlier: Result<Option<Reply>, Error>,
     tell: Tell,
-) -> Option<Job> {
+) -> Option<Box<Job>> {
     let (job, reply) = match (earlier.transpose(), admitted) {
         (Some(earlier), _) => (None, earlier),
         (None, Ok((job, reply))) => (Some(job), Ok(reply)),
@@ -56,7 +56,7 @@ pub fn hand_over(
 }
 
 /// Counts a job as unfinished, and keeps it findable by its ticket if it has to be.
-pub struct Presence {
+struct Presence {
     listed: Option<(Arc<Gateway>, Uuid)>,
     _job: Option<Slot>,
 }
@@ -113,7 +113,7 @@ impl Access {
         match repeat {
             Repeat::Unknown => {
                 let (job, reply) = admitted?;
-                tokio::spawn(job.run());
+                tokio::spawn(Box::pin(job.run()));
                 return Ok(reply);
             }
             Repeat::Key { key, request } => {
@@ -187,6 +187,16 @@ impl Access {
             (gateway.clone(), turn.ticket.id)
         });
         let presence = Presence { listed, _job: job };
-        Ok((Job { access: self.clone(), listing, turn, running, permit, presence }, reply))
+        Ok((
+            Box::new(Job {
+                access: self.clone(),
+                listing,
+                turn,
+                running,
+                permit: Some(permit),
+                _presence: presence,
+            }),
+            reply,
+        ))
     }
 }

@@ -48,7 +48,7 @@ impl Gateway {
                 }
             })
         }));
-        job.run().await;
+        Box::pin(job.run()).await;
     }
 
     /// `None` if this request is the first with its key. It claims the key if it has a `ticket`.

@@ -1,5 +1,6 @@
 //! The steps of one turn: find its session, call its agent, record how it went.
 
+use std::mem::take;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -14,18 +15,19 @@ use crate::turn::{Call, Delivery, Error, Message, Usage};
 const WAIT_FOR_TASK_ID: Duration = Duration::from_secs(30);
 
 impl Job {
-    pub async fn run(self) {
-        let Self { access, listing, turn, running, permit, presence: _presence } = self;
+    /// An open stream holds this future, so large values stay in boxes and are not moved into it.
+    pub async fn run(mut self: Box<Self>) {
+        let Self { access, listing, turn, running, permit, .. } = &mut *self;
         let (agent, feed) = (&*listing.agent, &running.feed);
-        let (span, trace) = access.gateway.traces.start(&listing.label, turn.trace);
+        let (span, trace) = access.gateway.traces.start(&listing.label, take(&mut turn.trace));
         let mut life = Life {
-            access: &access,
-            listing: &listing,
-            running: &running,
+            access,
+            listing,
+            running,
             request_id: &turn.request_id,
             detached: turn.detached,
-            on_end: turn.on_end,
-            permit: Some(permit),
+            on_end: turn.on_end.take(),
+            permit: permit.take(),
             span,
             stopped: None,
         };
@@ -38,23 +40,30 @@ impl Job {
                 hint: &turn.session,
                 end_user: turn.end_user.as_deref(),
                 ttl: access.setup.config.session_ttl,
-                messages: turn.messages,
+                messages: take(&mut turn.messages),
             };
-            access.gateway.sessions.open(request, |session| feed.set_session(session)).await
+            access
+                .gateway
+                .sessions
+                .open(request, |session| feed.set_session(session))
+                .await
+                .map(|(lease, briefing)| (Box::new(lease), Box::new(briefing)))
         };
         let (lease, mut briefing) = match life.unless_stopped(Box::pin(opening), false).await {
             Ok(opened) => opened,
             Err(error) => return life.end(Err(error)).await,
         };
 
-        let mut metadata = turn.metadata;
+        let metadata = &mut turn.metadata;
         metadata.extend(turn.end_user.iter().map(|user| ("user_id".into(), user.as_str().into())));
         let (session_id, own_replica) = (briefing.session_id.clone(), briefing.replica());
-        let call_for = |replica, last| Call {
-            live: turn.reading.live,
-            metadata: metadata.clone(),
-            trace: trace.clone(),
-            ..briefing.call(replica, last)
+        let call_for = |replica, last| {
+            Box::new(Call {
+                live: turn.reading.live,
+                metadata: metadata.clone(),
+                trace: trace.clone(),
+                ..briefing.call(replica, last)
+            })
         };
         let delivery = Delivery::default();
         let mut call = pin!(agent.call(&session_id, own_replica, call_for, feed, &delivery));

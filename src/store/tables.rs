@@ -26,6 +26,8 @@ const REMOVALS_PER_STEP: usize = 512;
 const SHARES: [(Rank, u64); 3] = [(Rank::Low, 1), (Rank::Normal, 4), (Rank::Guard, 5)];
 /// Small enough that fjall does not compress it away.
 const PROOF_BYTES: usize = 4000;
+#[cfg(target_os = "linux")]
+const NICENESS: i32 = 10;
 const CACHE_BYTES: u64 = 32 << 20;
 const MEMTABLE_BYTES: u64 = 4 << 20;
 /// The least that fjall takes. A start replays the journal.
@@ -76,6 +78,16 @@ fn place(rank: Rank, deadline: u64) -> Place {
     place
 }
 
+/// On Linux, the threads that fjall starts inherit this, so compaction yields to turns.
+fn at_low_priority<T: Send>(start: impl FnOnce() -> T + Send) -> Result<T> {
+    let start = || {
+        #[cfg(target_os = "linux")]
+        let _ = rustix::process::nice(NICENESS);
+        start()
+    };
+    std::thread::scope(|scope| scope.spawn(start).join()).ok().context("the store did not start")
+}
+
 /// A write that waits for the commit.
 struct Change {
     /// Where the record on disk stands in `order`.
@@ -98,11 +110,10 @@ pub struct Tables {
 
 impl Tables {
     pub fn open(dir: &Path, capacity: u64) -> Result<Self> {
-        let db = match Database::builder(directory::prepare(dir)?)
+        let builder = Database::builder(directory::prepare(dir)?)
             .cache_size(CACHE_BYTES)
-            .max_journaling_size(JOURNAL_BYTES)
-            .open()
-        {
+            .max_journaling_size(JOURNAL_BYTES);
+        let db = match at_low_priority(|| builder.open())? {
             Err(fjall::Error::Locked) => {
                 bail!("another gateway is using it; stop that one, or pass another --data-dir")
             }

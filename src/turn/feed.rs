@@ -21,6 +21,7 @@ struct Shared {
     joined: AtomicUsize,
     /// A reader has got as far as the ending.
     collected: AtomicBool,
+    session_awaited: AtomicBool,
     moved: Notify,
 }
 
@@ -34,8 +35,9 @@ pub struct Feed {
 impl Feed {
     pub fn new(ticket: Ticket, reading: Reading) -> (Self, Reply) {
         let (log, receiver) = watch::channel(Log::new(reading.json));
-        let (bytes_read, joined, collected, moved) = Default::default();
-        let shared = Arc::new(Shared { ticket, bytes_read, joined, collected, moved });
+        let (bytes_read, joined, collected, session_awaited, moved) = Default::default();
+        let shared =
+            Arc::new(Shared { ticket, bytes_read, joined, collected, session_awaited, moved });
         let reply = Reply {
             log: receiver,
             shared: shared.clone(),
@@ -57,7 +59,10 @@ impl Feed {
     }
 
     pub fn set_session(&self, session: SessionRef) {
-        self.log.send_modify(|log| log.session = Some(session));
+        self.log.send_if_modified(|log| {
+            log.session = Some(session);
+            self.shared.session_awaited.load(Relaxed)
+        });
     }
 
     pub fn push(&self, event: Event<'_>) {
@@ -208,6 +213,7 @@ impl Reply {
 
     /// Waits until the turn has its session, or has failed to get one.
     pub async fn placed(&mut self) {
+        self.shared.session_awaited.store(true, Relaxed);
         let _ = self.log.wait_for(|log| log.session.is_some() || log.end.is_some()).await;
     }
 

@@ -59,7 +59,7 @@ struct Exchange<'a, E> {
 pub async fn run(
     remote: &Remote,
     profile: Arc<Profile>,
-    call: Call,
+    call: Box<Call>,
     feed: &Feed,
     delivery: &Delivery,
 ) -> Result<Outcome, Error> {
@@ -84,7 +84,7 @@ pub async fn run(
 }
 
 impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
-    async fn send(&mut self, mut call: Call) -> Result<Read, Error> {
+    async fn send(&mut self, mut call: Box<Call>) -> Result<Read, Error> {
         call.metadata.insert("sessionId".into(), call.session_id.into());
         let metadata = call.metadata.into();
         let message_id = uuid::Uuid::new_v4().to_string();

@@ -95,7 +95,7 @@ impl Remote {
     /// Runs one turn. Dropping the future does not stop the agent; [`Self::cancel`] does.
     pub async fn call(
         &self,
-        call: Call,
+        call: Box<Call>,
         feed: &Feed,
         delivery: &Delivery,
     ) -> Result<Outcome, Error> {
