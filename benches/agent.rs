@@ -1,7 +1,8 @@
 //! The benchmark's A2A 1.0 agent. It does as little as it can, and needs no crate.
 //!
 //! `SendMessage` gets 64 words in one reply. `SendStreamingMessage` gets them as 64 events, each
-//! in a write of its own; with `slowly` in the message, two seconds apart.
+//! in a write of its own; with `slowly` in the message, two seconds apart. With
+//! `aloud`, a progress note comes first.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -34,7 +35,7 @@ fn serve(mut stream: &TcpStream) -> io::Result<()> {
             body.split_once(r#""contextId":""#).and_then(|(_, rest)| rest.split('"').next());
         let context = format!(r#""contextId":"{}""#, context.unwrap_or_default());
         if body.contains("SendStreamingMessage") {
-            send_events(stream, &context, body.contains("slowly"))?;
+            send_events(stream, &context, &body)?;
             continue;
         }
         let json = match body.is_empty() {
@@ -62,7 +63,7 @@ fn read_request(reader: &mut impl BufRead) -> io::Result<Option<String>> {
     io::read_to_string(reader.take(len)).map(Some)
 }
 
-fn send_events(mut stream: &TcpStream, context: &str, slowly: bool) -> io::Result<()> {
+fn send_events(mut stream: &TcpStream, context: &str, request: &str) -> io::Result<()> {
     let chunk =
         |json: String| format!("{:x}\r\ndata: {json}\n\n\r\n", json.len() + "data: \n\n".len());
     let update = |kind, fields| {
@@ -71,10 +72,15 @@ fn send_events(mut stream: &TcpStream, context: &str, slowly: bool) -> io::Resul
     let head = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked";
     stream
         .write_all(format!("{head}\r\n\r\n{}", chunk(task(context, "WORKING", ""))).as_bytes())?;
+    if request.contains("aloud") {
+        let note =
+            r#""status":{"state":"TASK_STATE_WORKING","message":{"parts":[{"text":"Hm."}]}}"#;
+        stream.write_all(update("statusUpdate", note.into()).as_bytes())?;
+    }
     for n in 0..WORDS {
         let fields = format!(r#""artifact":{},"append":{}"#, artifact(&format!("word{n} ")), n > 0);
         stream.write_all(update("artifactUpdate", fields).as_bytes())?;
-        if slowly {
+        if request.contains("slowly") {
             thread::sleep(SLOW_PACE);
         }
     }

@@ -25,18 +25,37 @@ class Run:
     p99_ms: float
 
 
-def wrk(target: Target, stream: bool, connections: int, seconds: int) -> Run:
+def wrk(target: Target, stream: bool, connections: int, seconds: int, more: str = "") -> Run:
     """Every request is a new conversation, with a question of its own."""
     script, url = Path(__file__).with_name("load.lua"), f"http://127.0.0.1:{target.port}"
     options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "10s", "-s", str(script)]
-    arguments = [target.body(QUESTION, stream), str(time.time_ns() // 1000)]
+    arguments = [target.body(QUESTION + more, stream), str(time.time_ns() // 1000)]
     before = target.cpu_seconds()
     output = subprocess.check_output(["wrk", *options, url + target.path, "--", *arguments])
-    cpu = target.cpu_seconds() - before
+    cpu = settled_cpu_seconds(target) - before
     requests, micros, errors, p50, p99 = map(int, output.splitlines()[-1].split())
-    if errors:
+    if errors or (errors := failed_turns(target)):
         raise SystemExit(f"{errors} of {requests} requests failed")
     return Run(requests, requests / micros * 1e6, cpu / requests * 1e6, p50 / 1000, p99 / 1000)
+
+
+def settled_cpu_seconds(target: Target) -> float:
+    """Waits for its background work, such as compaction, so that this is charged to it."""
+    before, now = -1.0, target.cpu_seconds()
+    while now > before:
+        time.sleep(0.1)
+        before, now = now, target.cpu_seconds()
+    return now
+
+
+def failed_turns(target: Target) -> int:
+    """wrk cannot see an error frame. The turns that it abandons at its end are `cancelled`."""
+    if not target.speaks_openai:
+        return 0
+    connection = connect(target)
+    connection.request("GET", "/metrics")
+    counts = re.findall(r'outcome="(\w+)"} (\d+)', connection.getresponse().read().decode())
+    return sum(int(count) for outcome, count in counts if outcome not in ("ok", "cancelled"))
 
 
 def connect(target: Target) -> http.client.HTTPConnection:
@@ -71,7 +90,9 @@ def long_turn_ms(target: Target, earlier: int) -> float:
     """The median time of a turn that continues its session, after about this many messages."""
     connection, times = connect(target), []
     messages = [{"role": "assistant", "content": ANSWER} for _ in range(earlier - 20)]
-    messages[::2] = [{"role": "user", "content": f"{earlier} {n}"} for n in range(len(messages) // 2)]
+    messages[::2] = [
+        {"role": "user", "content": f"{earlier} {n}"} for n in range(len(messages) // 2)
+    ]
     for turn in range(21):
         messages.append({"role": "user", "content": f"question {turn}"})
         body = json.dumps({"model": "a", "messages": messages}).encode()

@@ -44,6 +44,8 @@ def throughput(agent: Target, dir: Path) -> None:
                 print(f"{'streamed' if stream else 'not streamed'}, connections: {connections}")
                 for field in ("cpu_us", "per_second", "p50_ms", "p99_ms"):
                     row(field, median(runs[0], field), median(runs[1], field))
+        aloud = wrk(gateway, False, 16, ROUND_SECONDS, " aloud")
+        print(f"not streamed, from an agent that reports progress: {aloud.cpu_us:.0f} us of CPU")
         direct = clients.first_token_ms(agent)
         added = [clients.first_token_ms(target) - direct for target in (gateway, nginx)]
         print(f"added time to first token: gateway {added[0]:.2f} ms, nginx {added[1]:.2f} ms")
@@ -76,12 +78,14 @@ def sessions(agent: Target, dir: Path) -> None:
                 tempfile.TemporaryDirectory(dir=dir) as empty,
                 targets.gateway(agent, Path(empty)) as fresh,
             ):
-                wrk(fresh, False, 1, 1)
                 runs[1].append(wrk(fresh, False, 16, ROUND_SECONDS))
             runs[0].append(wrk(full, False, 16, ROUND_SECONDS))
         print(f"{f'{stored:,} sessions':<32}{'full':>10}{'fresh':>10}{'ratio':>8}")
         for field in ("cpu_us", "p50_ms"):
             row(field, median(runs[0], field), median(runs[1], field))
+        print(
+            f"a fresh store goes from 0 to {median(runs[1], 'requests'):,.0f} sessions in its run"
+        )
         print(f"peak memory: {full.memory_mib('VmHWM'):.0f} MiB")
     start = time.perf_counter()
     with targets.gateway(agent, dir) as restarted:
@@ -97,10 +101,6 @@ def soak(agent: Target, dir: Path) -> None:
             turns += sum(wrk(gateway, stream, 16, 30).requests for stream in (False, True))
             print(f"minute {minute}: {turns:,} turns, {gateway.memory_mib():.0f} MiB")
         clients.check_answer(gateway, stream=True)
-        connection = clients.connect(gateway)
-        connection.request("GET", "/metrics")
-        lines = connection.getresponse().read().decode().splitlines()
-        print(*(line for line in lines if "turns_total{" in line), sep="\n")
 
 
 def main() -> None:

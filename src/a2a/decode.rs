@@ -73,12 +73,12 @@ impl<'a> Visitor<'a> for Fill<'_, 'a> {
                     let id = (depth, map.next_value()?);
                     node.id = Some(node.id.filter(|(deeper, _)| *deeper > depth).unwrap_or(id));
                 }
-                "error" => node.error = map.next_value()?,
+                "error" => node.error = node.error.take().or(map.next_value()?),
                 "kind" => node.kind = map.next_value()?,
                 "taskId" => node.task_id = map.next_value()?,
                 "contextId" => node.context_id = map.next_value()?,
                 "sessionId" => node.session_id = map.next_value()?,
-                "metadata" => node.metadata = map.next_value()?,
+                "metadata" => node.metadata = node.metadata.or(map.next_value()?),
                 "status" => node.status = map.next_value()?,
                 "final" => node.r#final = map.next_value()?,
                 "artifacts" => node.artifacts = map.next_value()?,

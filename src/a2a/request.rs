@@ -171,9 +171,8 @@ impl Interface<'_> {
     }
 
     /// Only in 1.0 over JSON-RPC.
-    pub fn list_working_tasks(self, context_id: &str) -> Request {
-        let mut params =
-            json!({"contextId": context_id, "status": "TASK_STATE_WORKING", "historyLength": 0});
+    pub fn list_tasks(self, context_id: &str) -> Request {
+        let mut params = json!({"contextId": context_id, "historyLength": 0});
         if let Some(tenant) = self.tenant {
             params["tenant"] = tenant.into();
         }

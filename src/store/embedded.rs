@@ -30,6 +30,7 @@ pub enum Request {
 /// The record that was read; or, with no value, the revision of a write or sweep that was done.
 pub type Found = Option<(Vec<u8>, Revision)>;
 type Asked = (Request, oneshot::Sender<Result<Found, Error>>);
+type Batch = (Vec<Request>, oneshot::Sender<Vec<Result<Found, Error>>>);
 type Fault = Arc<RwLock<Option<Error>>>;
 
 #[derive(Clone)]
@@ -47,7 +48,13 @@ impl Embedded {
         let (requests, queue) = mpsc::channel(QUEUE);
         let store = Self { requests, fault: Fault::default() };
         let (dir, fault) = (dir.to_owned(), store.fault.clone());
-        tokio::spawn(serve(Box::new(Disk { tables: Ok(tables), dir, capacity, fault }), queue));
+        let mut disk = Disk { tables: Ok(tables), dir, capacity, fault };
+        // A thread of its own: the runtime's pool can fill up with stalled name lookups.
+        let (batches, waiting) = std::sync::mpsc::channel::<Batch>();
+        std::thread::Builder::new().name("store".into()).spawn(move || {
+            waiting.into_iter().try_for_each(|(requests, done)| done.send(disk.run(requests)))
+        })?;
+        tokio::spawn(serve(batches, queue));
         tokio::spawn(sweep_while_open(store.requests.downgrade()));
         Ok(store)
     }
@@ -75,16 +82,15 @@ async fn sweep_while_open(requests: mpsc::WeakSender<Asked>) {
     }
 }
 
-async fn serve(mut disk: Box<Disk>, mut queue: mpsc::Receiver<Asked>) {
+/// Hands the thread one batch at a time.
+async fn serve(batches: std::sync::mpsc::Sender<Batch>, mut queue: mpsc::Receiver<Asked>) {
     while let Some(first) = queue.recv().await {
         // Turns that are ready to run may be about to ask too.
         yield_now().await;
         let ready = std::iter::from_fn(|| queue.try_recv().ok()).take(REQUESTS_PER_COMMIT);
         let (requests, answers): (Vec<_>, Vec<_>) = [first].into_iter().chain(ready).unzip();
-        let Ok((results, back)) = spawn_blocking(move || (disk.run(requests), disk)).await else {
-            return;
-        };
-        disk = back;
+        let (done, results) = oneshot::channel();
+        let (Ok(()), Ok(results)) = (batches.send((requests, done)), results.await) else { return };
         for (answer, result) in answers.into_iter().zip(results) {
             // Its caller may have left.
             let _ = answer.send(result);

@@ -102,9 +102,10 @@ impl Feed {
         self.log.borrow().len()
     }
 
-    pub fn has_progress(&self) -> bool {
+    /// There is an answer, and no progress.
+    pub fn is_plain_answer(&self) -> bool {
         let log = self.log.borrow();
-        log.len() > log.answer.len()
+        log.first_text.is_some() && log.len() == log.answer.len()
     }
 
     pub fn answer(&self) -> String {

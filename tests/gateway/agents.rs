@@ -132,3 +132,28 @@ async fn a_client_that_stops_reading_stalls_its_own_agent_stream_only() {
     assert_eq!(gateway.ask("a", "hi", true).await.text(), "echo: hi");
     drop(stalled);
 }
+
+/// A slow machine may never be brisk enough for the gateway to stop streaming, so this has to hold
+/// either way.
+#[tokio::test(flavor = "multi_thread")]
+async fn under_load_answers_are_whole_and_a_slow_turn_is_still_cancelled() {
+    let (agent, gateway) = pair("").await;
+    for _ in 0..40 {
+        let turns = (0..4).map(async |_| {
+            for _ in 0..10 {
+                assert_eq!(gateway.ask("a", "hi", false).await.text(), "echo: hi");
+            }
+        });
+        futures_util::future::join_all(turns).await;
+        if !agent.last().streamed {
+            break;
+        }
+    }
+    let calls = agent.calls().len();
+    let slow = tokio::spawn(Chat::of([user("hold")]).request(&gateway).send());
+    agent.wait_for_calls(calls + 1).await;
+    println!("the slow turn was streamed: {}", agent.last().streamed);
+    slow.abort();
+    eventually("the task is cancelled", async || agent.cancels() == 1).await;
+    assert_eq!(gateway.ask("a", "think", false).await.field("reasoning_content"), "beforeafter");
+}

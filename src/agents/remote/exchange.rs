@@ -2,31 +2,24 @@
 //!
 //! The message goes out again only after a refusal that shows that no agent has seen it.
 
-use std::convert::Infallible;
+mod poll;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt};
 use reqwest::StatusCode;
-use serde_json::Value;
 use tokio::task::yield_now;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::Remote;
 use super::discovery::Profile;
 use super::http::{Broken, Frames, Reply, not_a2a, status_error};
 use crate::a2a::{Answer, Dialect, Fault, Mode, Outgoing, Refusal, Step, decode};
-use crate::digest::Digest;
 use crate::turn::{Call, Code, Delivery, Error, Event, Feed, Outcome, WorkingText};
 
-const FIRST_POLL: Duration = Duration::from_millis(20);
-const SLOWEST_POLL: Duration = Duration::from_secs(1);
-const EVENTS_PER_WRITE: usize = 64;
-/// How long polls may fail, or after a lost stream show no change. Some servers leave a crashed
-/// task `working` for ever.
-const PATIENCE: Duration = Duration::from_secs(10);
-/// How long an agent that was lost in mid-turn gets to accept connections again.
-const RECONNECT: Duration = Duration::from_secs(2);
+/// The longest that an event waits while those right behind it are read. The first token never does.
+const GATHER: Duration = Duration::from_millis(1);
 /// How long a finished stream gets to close, so that its connection can be used again.
 const CLOSE: Duration = Duration::from_secs(1);
 
@@ -52,6 +45,8 @@ struct Exchange<'a, E> {
     answer: Answer<E>,
     /// An event has come, so the agent has the message.
     heard: bool,
+    /// It could have streamed, and was asked for one reply because of its pace.
+    waited: bool,
     /// The task that was resumed, or in 0.1 the one that the gateway named.
     own_task: Option<String>,
 }
@@ -69,18 +64,28 @@ pub async fn run(
         setting => setting,
     };
     let answer = Answer::new(working_text, call.live, call.paused.as_deref(), emit);
-    let (guessing, heard, own_task) = (false, false, None);
+    let (guessing, heard, waited, own_task) = Default::default();
     let mut exchange =
-        Exchange { remote, profile, guessing, feed, delivery, answer, heard, own_task };
-    match exchange.send(call).await? {
-        Read::Done => {}
-        Read::Lost(cause) => Box::pin(exchange.poll(Some(cause))).await?,
-        _ => Box::pin(exchange.poll(None)).await?,
-    }
-    let outcome = exchange.answer.finish();
+        Exchange { remote, profile, guessing, feed, delivery, answer, heard, waited, own_task };
+    let start = Instant::now();
+    let followed = match exchange.send(call).await {
+        Ok(Read::Done) => Ok(()),
+        Ok(Read::Lost(cause)) => Box::pin(exchange.poll(Some(cause))).await,
+        Ok(_) => Box::pin(exchange.poll(None)).await,
+        Err(error) => Err(error),
+    };
+    let Exchange { answer, waited, .. } = exchange;
+    let needed_stream = answer.had_working_text();
+    let outcome = followed.map(|()| answer.finish());
     // The last tokens do not wait for the turn to be recorded.
     feed.flush();
-    Ok(outcome)
+    let plain = outcome.is_ok() && !needed_stream && feed.is_plain_answer();
+    remote.pace.note(start, Instant::now(), plain);
+    if waited && outcome.is_ok() && feed.first_text().is_none() {
+        // Its words may have been in the stream that it was not asked for.
+        return Err(Error::new(Code::AgentFailed, "The agent's reply held no answer."));
+    }
+    outcome
 }
 
 impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
@@ -93,11 +98,13 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
         loop {
             let task_id = self.answer.resumes();
             let resuming = task_id.is_some();
-            let waits = !call.live
+            self.waited = !call.live
+                && !resuming
+                && self.profile.streams
                 && self.profile.dialect == Dialect::V1
                 && self.remote.pace.is_brisk(Instant::now());
             let mode = match (self.profile.streams, resuming) {
-                (true, false) if waits => Mode::Wait,
+                _ if self.waited => Mode::Wait,
                 (true, _) => Mode::Stream,
                 (false, false) => Mode::Poll,
                 // An immediate reply would be the task as it was, still asking.
@@ -116,15 +123,30 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
             self.own_task = task_id.or(named_here).map(str::to_owned);
 
             self.delivery.set_sent(true);
-            let reply = Box::pin(async { tokio::select! {
-                biased;
-                reply = self.remote.http.send(&self.profile.endpoint, request, &call.trace) => reply,
-                never = find_slow_task(self.remote, &self.profile, &call.context_id, self.delivery), if waits => match never {},
-            }}).await;
-            if let Err(Broken::Unreachable(_)) = reply {
-                self.delivery.set_sent(false);
-            }
-            let (refusal, error) = match self.read(reply.map_err(Broken::into_error)?).await? {
+            let sending = self.remote.http.send(&self.profile.endpoint, request, &call.trace);
+            let reply = match self.waited {
+                true => {
+                    Box::pin(self.remote.watch_slow(
+                        sending,
+                        &self.profile,
+                        &call.context_id,
+                        self.delivery,
+                    ))
+                    .await
+                }
+                false => Box::pin(sending).await,
+            };
+            let reply = match reply {
+                Err(Broken::Cut(error)) if self.delivery.task.initialized() => {
+                    return Ok(Read::Lost(error));
+                }
+                Err(Broken::Unreachable(error)) => {
+                    self.delivery.set_sent(false);
+                    return Err(error);
+                }
+                reply => reply.map_err(Broken::into_error)?,
+            };
+            let (refusal, error) = match self.read(reply).await? {
                 Read::Refused(fault) => (fault.refusal(resuming), fault.into_error()),
                 Read::NoRoute(status) => (Some(Refusal::Dialect), status_error(status)),
                 read => return Ok(read),
@@ -181,20 +203,21 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
     }
 
     async fn read_stream(&mut self, mut frames: Frames) -> Result<Read, Error> {
-        let mut unflushed = 0;
+        // When the oldest event came that the reader has not been woken for.
+        let mut unflushed: Option<Instant> = None;
         loop {
             // Events that have arrived together go out together. A yield waits for no network.
             let frame = tokio::select! {
                 biased;
-                frame = frames.next(), if unflushed < EVENTS_PER_WRITE => frame,
-                () = yield_now(), if unflushed > 0 => {
+                frame = frames.next() => frame,
+                () = yield_now(), if unflushed.is_some() => {
                     self.feed.flush();
-                    unflushed = 0;
+                    unflushed = None;
                     continue;
                 }
             };
             let Some(frame) = frame else { break };
-            let had_text = self.feed.len() > 0;
+            let had_answer = self.answer.has_begun();
             let frame = match frame {
                 Ok(frame) if matches!(frame.trim(), "" | "[DONE]") => continue,
                 Ok(frame) => frame,
@@ -206,9 +229,12 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
                 return Ok(read);
             }
             drop(frame);
-            // The first token waits for nothing.
-            unflushed =
-                if had_text || self.feed.len() == 0 { unflushed + 1 } else { EVENTS_PER_WRITE };
+            let now = Instant::now();
+            if had_answer != self.answer.has_begun() || now - *unflushed.get_or_insert(now) > GATHER
+            {
+                self.feed.flush();
+                unflushed = None;
+            }
             self.feed.room().await;
         }
         if self.answer.may_close() {
@@ -273,91 +299,6 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
             }
         }
     }
-
-    /// Polls until the task ends. `lost` says why there is no stream, if there was one.
-    async fn poll(&mut self, lost: Option<Error>) -> Result<(), Error> {
-        let Some(task_id) = self.delivery.task.get() else {
-            return Err(lost.unwrap_or_else(|| not_a2a("its task has no id")));
-        };
-        let give_up = |why: &str, detail: Option<String>| {
-            let what =
-                lost.as_ref().map_or("The agent's task was still running.", |lost| &lost.message);
-            Error { detail, ..Error::new(Code::AgentFailed, format!("{what} {why}")) }
-        };
-        self.answer.start_polling();
-        let (mut pause, mut last_body, mut last_news) = (FIRST_POLL, None, Instant::now());
-        loop {
-            self.feed.flush();
-            sleep(pause).await;
-            pause = SLOWEST_POLL.min(pause * 3 / 2);
-            let request = self.profile.interface().get_task(task_id);
-            let (status, body) = match timeout(
-                PATIENCE,
-                self.remote.http.send(&self.profile.endpoint, request, &[]),
-            )
-            .await
-            {
-                Ok(Ok(Reply::Whole(status, body)))
-                    if !status.is_server_error() && status != StatusCode::TOO_MANY_REQUESTS =>
-                {
-                    (status, body)
-                }
-                Ok(Err(Broken::Unreadable(error))) => return Err(error),
-                Ok(Err(Broken::Unreachable(error))) if last_news.elapsed() > RECONNECT => {
-                    return Err(give_up("The agent has gone down since.", error.detail));
-                }
-                _ if last_news.elapsed() > PATIENCE => {
-                    return Err(give_up("The agent does not answer when asked for it.", None));
-                }
-                _ => continue,
-            };
-            let digest = Some(Digest::of([&body]));
-            if std::mem::replace(&mut last_body, digest) == digest {
-                match lost {
-                    None => last_news = Instant::now(),
-                    Some(_) if last_news.elapsed() <= PATIENCE => {}
-                    Some(_) => return Err(give_up("Its task has not changed since.", None)),
-                }
-                continue;
-            }
-            last_news = Instant::now();
-            match self.read(Reply::Whole(status, body)).await? {
-                Read::Done => return Ok(()),
-                Read::Refused(fault) => {
-                    let detail = Some(fault.into_error().message);
-                    return Err(give_up("The agent cannot say what became of the task.", detail));
-                }
-                Read::NoRoute(_) => return Err(give_up("The agent cannot be polled.", None)),
-                Read::Running | Read::Lost(_) => self.feed.room().await,
-            }
-        }
-    }
-}
-
-/// A call that waits has no task id. If it turns out slow after all, this looks the id up, so
-/// that the task can still be cancelled.
-async fn find_slow_task(
-    remote: &Remote,
-    profile: &Profile,
-    context_id: &str,
-    delivery: &Delivery,
-) -> Infallible {
-    loop {
-        sleep(SLOWEST_POLL).await;
-        remote.pace.reset();
-        let request = profile.interface().list_working_tasks(context_id);
-        let reply = Box::pin(remote.http.send(&profile.endpoint, request, &[])).await;
-        let Ok(Reply::Whole(_, body)) = reply else { break };
-        let listed: Value = serde_json::from_slice(&body).unwrap_or_default();
-        let task = &listed["result"]["tasks"][0];
-        if let Some(id) = task["id"].as_str().filter(|_| task["contextId"] == context_id) {
-            let _ = delivery.task.set(id.to_owned());
-        }
-        if delivery.task.initialized() || listed["result"].is_null() {
-            break;
-        }
-    }
-    std::future::pending().await
 }
 
 /// The turn does not wait for this: some servers never close.

@@ -102,7 +102,6 @@ impl Remote {
         let profile = self.profile().await?;
         let start = Instant::now();
         let result = exchange::run(self, profile, call, feed, delivery).await;
-        self.pace.note(start, Instant::now(), result.is_ok() && !feed.has_progress());
         let error = match result {
             Ok(outcome) => return Ok(outcome),
             Err(error) => Box::pin(self.http.without_secrets(error)).await,

@@ -7,12 +7,19 @@
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use super::Remote;
+use super::discovery::Profile;
+use super::http::Reply;
+use crate::turn::Delivery;
 
 /// This many turns in a row, within `PERIOD`, each within `QUICK` and without progress.
 const STREAK: u32 = 200;
 const PERIOD: Duration = Duration::from_secs(1);
 const QUICK: Duration = Duration::from_millis(100);
+const SLOW: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Pace(Mutex<State>);
@@ -29,7 +36,7 @@ impl Pace {
         self.0.lock().brisk_until.is_some_and(|until| now < until)
     }
 
-    pub fn reset(&self) {
+    fn reset(&self) {
         *self.0.lock() = State::default();
     }
 
@@ -45,6 +52,55 @@ impl Pace {
         if len + 1 >= STREAK {
             *state = State { streak: None, brisk_until: Some(now + PERIOD) };
         }
+    }
+}
+
+impl Remote {
+    /// A call that waits has no task id. If it turns out slow after all, this looks the id up
+    /// meanwhile, so that the task can still be cancelled, or polled if the connection breaks.
+    pub(super) async fn watch_slow<T>(
+        &self,
+        sending: impl Future<Output = T>,
+        profile: &Profile,
+        context_id: &str,
+        delivery: &Delivery,
+    ) -> T {
+        let look_up = async {
+            sleep(SLOW).await;
+            self.pace.reset();
+            match Box::pin(self.running_task(profile, context_id)).await {
+                Some(id) => drop(delivery.task.set(id)),
+                None => {
+                    let agent = &self.config.name.short;
+                    tracing::warn!(
+                        agent,
+                        "a slow turn cannot be cancelled: ListTasks does not name it"
+                    );
+                }
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            reply = sending => reply,
+            never = look_up => never,
+        }
+    }
+
+    /// Only if the context has just one.
+    async fn running_task(&self, profile: &Profile, context_id: &str) -> Option<String> {
+        let request = profile.interface().list_tasks(context_id);
+        let Reply::Whole(_, body) = self.http.send(&profile.endpoint, request, &[]).await.ok()?
+        else {
+            return None;
+        };
+        let listed: Value = serde_json::from_slice(&body).ok()?;
+        let mut running = listed["result"]["tasks"].as_array()?.iter().filter(|task| {
+            let state = task["status"]["state"].as_str();
+            task["contextId"] == context_id
+                && matches!(state, Some("TASK_STATE_SUBMITTED" | "TASK_STATE_WORKING"))
+        });
+        Some(running.next().filter(|_| running.next().is_none())?["id"].as_str()?.to_owned())
     }
 }
 

@@ -55,6 +55,7 @@ impl Default for Kind {
 pub struct Call {
     pub headers: HeaderMap,
     pub params: Value,
+    pub streamed: bool,
 }
 
 impl Call {
@@ -205,6 +206,13 @@ async fn rpc(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Bytes)
         _ => ["tasks/send", "tasks/sendSubscribe", "tasks/get", "tasks/cancel"],
     };
     let id = params["id"].as_str().unwrap_or_default().to_owned();
+    if request["method"] == "ListTasks" {
+        let tasks = shared.tasks.lock().unwrap();
+        let working = tasks.iter().filter(|(_, task)| task.0 == "working");
+        let task = |(id, _)| json!({"id": id, "contextId": params["contextId"], "status": {"state": "TASK_STATE_WORKING"}});
+        return Json(json!({"result": {"tasks": working.map(task).collect::<Value>()}}))
+            .into_response();
+    }
     match methods.iter().position(|method| request["method"] == *method) {
         None => refuse(-32601, "Method not found"),
         Some(_) if headers.contains_key("a2a-version") != (shared.kind.version == "1.0") => {
@@ -216,7 +224,7 @@ async fn rpc(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Bytes)
             shared.cancels.fetch_add(1, Ordering::SeqCst);
             shared.snapshot(&id)
         }
-        Some(method) => shared.accept(Call { headers, params }, method == 1),
+        Some(method) => shared.accept(Call { headers, params, streamed: method == 1 }).await,
     }
 }
 
@@ -230,7 +238,7 @@ impl Shared {
         Json(json!({"jsonrpc": "2.0", "id": 1, "result": task})).into_response()
     }
 
-    fn accept(self: Arc<Self>, call: Call, stream: bool) -> Response {
+    async fn accept(self: Arc<Self>, call: Call) -> Response {
         let named = call.params["message"]["taskId"].as_str();
         let given = named.or(call.params["id"].as_str());
         let id = given.map_or_else(|| uuid::Uuid::new_v4().to_string(), str::to_owned);
@@ -252,9 +260,15 @@ impl Shared {
         let context = own.unwrap_or(call.params["message"]["contextId"].clone());
         let (out, events) = mpsc::channel(1);
         let immediate = self.snapshot(&id);
-        tokio::spawn(Task { shared: self, id, context, out }.run(text, resumed));
-        if !stream {
-            return immediate;
+        let task = Task { shared: self.clone(), id: id.clone(), context, out };
+        let task = tokio::spawn(task.run(text, resumed));
+        if !call.streamed {
+            drop(events);
+            if !self.kind.streams {
+                return immediate;
+            }
+            task.await.unwrap();
+            return self.snapshot(&id);
         }
         let body = Body::from_stream(ReceiverStream::new(events));
         ([("content-type", "text/event-stream")], body).into_response()
