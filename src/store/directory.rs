@@ -1,12 +1,13 @@
 //! The data directory: a file that names the format, and the database beside it.
 
-use std::fs::{self, DirBuilder};
-use std::io::ErrorKind;
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
 const FORMAT: &str = "1";
+const DATABASE: &str = "store";
 
 /// Returns the database's folder. A format that is not ours is refused before anything is touched.
 pub fn prepare(dir: &Path) -> Result<PathBuf> {
@@ -29,5 +30,17 @@ pub fn prepare(dir: &Path) -> Result<PathBuf> {
         }
         Err(error) => bail!(error),
     }
-    Ok(dir.join("store"))
+    Ok(dir.join(DATABASE))
+}
+
+/// fjall syncs its journal under the lock that every write needs. Syncing it here first keeps
+/// that pause short, and bounds what a power cut can lose.
+pub fn sync_journals(dir: &Path) -> io::Result<()> {
+    for entry in dir.join(DATABASE).read_dir()? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == "jnl") {
+            File::open(path)?.sync_data()?;
+        }
+    }
+    Ok(())
 }

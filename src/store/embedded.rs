@@ -10,6 +10,7 @@ use parking_lot::RwLock;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{spawn_blocking, yield_now};
 
+use super::directory::sync_journals;
 use super::tables::Tables;
 use super::{Expect, Keep, Key, Revision, unavailable};
 use crate::turn::Error;
@@ -18,6 +19,7 @@ use crate::turn::Error;
 const QUEUE: usize = 4096;
 const REQUESTS_PER_COMMIT: usize = 256;
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
+const SYNC_EVERY: Duration = Duration::from_millis(250);
 const REOPEN_EVERY: Duration = Duration::from_secs(2);
 
 pub enum Request {
@@ -47,14 +49,22 @@ impl Embedded {
             .with_context(|| format!("cannot open the data directory {}", dir.display()))?;
         let (requests, queue) = mpsc::channel(QUEUE);
         let store = Self { requests, fault: Fault::default() };
-        let (dir, fault) = (dir.to_owned(), store.fault.clone());
-        let mut disk = Disk { tables: Ok(tables), dir, capacity, fault };
+        let fault = store.fault.clone();
+        let mut disk = Disk { tables: Ok(tables), dir: dir.to_owned(), capacity, fault };
         // A thread of its own: the runtime's pool can fill up with stalled name lookups.
         let (batches, waiting) = std::sync::mpsc::channel::<Batch>();
         std::thread::Builder::new().name("store".into()).spawn(move || {
             waiting.into_iter().try_for_each(|(requests, done)| done.send(disk.run(requests)))
         })?;
         tokio::spawn(serve(batches, queue));
+        let (dir, open) = (dir.to_owned(), store.requests.downgrade());
+        std::thread::Builder::new().name("store-sync".into()).spawn(move || {
+            while open.strong_count() > 0 {
+                std::thread::sleep(SYNC_EVERY);
+                // A journal may just have been deleted, and a failing disk shows in the next write.
+                let _ = sync_journals(&dir);
+            }
+        })?;
         tokio::spawn(sweep_while_open(store.requests.downgrade()));
         Ok(store)
     }

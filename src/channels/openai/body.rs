@@ -1,6 +1,6 @@
 //! Reads a JSON request body within its limit, whatever its `Content-Type` says.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use axum::body::{Body, HttpBody};
 use futures_util::StreamExt;
@@ -52,7 +52,7 @@ async fn collect(body: Body, limit: usize) -> Result<Vec<u8>, Error> {
 
 /// A body's top-level fields. Each is parsed when it is asked for, so unknown ones cost little.
 #[derive(Default)]
-pub struct Fields(HashMap<String, Box<RawValue>>);
+pub struct Fields(BTreeMap<String, Box<RawValue>>);
 
 impl Fields {
     pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
