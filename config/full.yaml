@@ -6,6 +6,7 @@ gateway:
   keep_alive: 15s
   drain_timeout: 25s
   cors_origins: []
+  console: true
   # background_agent: weather-agent
   limits:
     body: 32MiB

@@ -1,6 +1,7 @@
 //! Agent cards of every version, and the ways in that they offer.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::Dialect;
 
@@ -9,8 +10,7 @@ use super::Dialect;
 pub struct Card {
     pub name: String,
     pub description: Option<String>,
-    pub skills: Option<Vec<Skill>>,
-    version: Option<serde_json::Value>,
+    version: Option<Value>,
     capabilities: Option<Capabilities>,
     supported_interfaces: Option<Vec<Entry>>,
     additional_interfaces: Option<Vec<Entry>>,
@@ -18,12 +18,18 @@ pub struct Card {
     preferred_transport: Option<String>,
     protocol_version: Option<String>,
     /// Only the first Vystak agents have this.
-    models: Option<serde_json::Value>,
+    models: Option<Value>,
+    /// All of it, as the agent sent it.
+    #[serde(skip)]
+    pub json: Value,
 }
 
-#[derive(Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Skill {
-    pub id: Option<String>,
+    pub id: String,
+    pub name: String,
+    pub description: String,
+    pub examples: Vec<String>,
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -51,7 +57,29 @@ pub struct Offer {
 
 impl Card {
     pub fn parse(body: &[u8]) -> Option<Self> {
-        serde_json::from_slice(body).ok()
+        let json = serde_json::from_slice(body).ok()?;
+        let card = Self::deserialize(&json).ok()?;
+        Some(Self { json, ..card })
+    }
+
+    /// A field of the wrong type is left out: it is no reason to refuse the card.
+    pub fn skills(&self) -> Vec<Skill> {
+        let text = |value: &Value| value.as_str().map(str::to_owned);
+        let skill = |skill: &Value| {
+            let id = text(&skill["id"]).or(text(&skill["name"]))?;
+            Some(Skill {
+                name: text(&skill["name"]).unwrap_or(id.clone()),
+                id,
+                description: text(&skill["description"]).unwrap_or_default(),
+                examples: skill["examples"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .filter_map(text)
+                    .collect(),
+            })
+        };
+        self.json["skills"].as_array().into_iter().flatten().filter_map(skill).collect()
     }
 
     pub fn streams(&self) -> bool {

@@ -16,7 +16,7 @@ mod working;
 mod tests;
 
 pub use answer::{Answer, Step};
-pub use card::Card;
+pub use card::{Card, Skill};
 pub use decode::decode;
 pub use fault::{Fault, Refusal};
 pub use parts::{PartsOut, WirePart};

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::remote::{Http, Remote};
+use crate::a2a::{Card, Skill};
 use crate::config::{AgentConfig, History, Limits};
 use crate::digest::Digest;
 use crate::turn::{Call, Code, Delivery, Error, Feed, Outcome};
@@ -39,7 +40,25 @@ impl Agent {
     }
 
     pub fn description(&self) -> Option<String> {
-        self.replicas.iter().find_map(|replica| replica.description())
+        let mut profiles = self.replicas.iter().filter_map(|replica| replica.last_profile());
+        profiles.find_map(|profile| profile.public_description().map(str::to_owned))
+    }
+
+    pub fn card(&self) -> Option<Arc<Card>> {
+        self.replicas.iter().find_map(|replica| replica.last_profile()?.card.clone())
+    }
+
+    pub fn skills(&self) -> Vec<Skill> {
+        self.card().map(|card| card.skills()).unwrap_or_default()
+    }
+
+    /// How it is called, in words.
+    pub fn dialect(&self) -> Option<String> {
+        self.replicas.iter().find_map(|replica| Some(replica.last_profile()?.dialect.to_string()))
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.replicas.iter().any(|replica| replica.is_up())
     }
 
     /// Whether every turn must bring the transcript.

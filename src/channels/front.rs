@@ -67,6 +67,8 @@ async fn front(behind: Arc<Behind>, mut request: Request<Incoming>) -> Response 
         .filter(|id| (1..=REQUEST_ID_BYTES).contains(&id.len()) && id.as_bytes().iter().all(plain));
     let id = given.cloned().unwrap_or_else(new_request_id);
     request.headers_mut().insert(REQUEST_ID, id.clone());
+    let asks_for_work =
+        request.method() == Method::POST && !request.uri().path().starts_with("/console");
     // A router is always ready.
     let Ok(mut response) = match check_origin(request.headers(), gateway) {
         Ok(false) => behind.routes.clone().call(request).await,
@@ -78,6 +80,9 @@ async fn front(behind: Arc<Behind>, mut request: Request<Incoming>) -> Response 
         let (request_id, code) = (id.to_str().ok(), error.code.as_str());
         tracing::info!(request_id, code, param = error.param, detail = error.detail, "refused");
         gateway.metrics.refusal(error.code);
+        if asks_for_work {
+            gateway.activity.refusal(request_id.unwrap_or_default(), error.code);
+        }
     }
     response.headers_mut().insert(REQUEST_ID, id);
     response
@@ -109,12 +114,19 @@ fn is_listed(origin: &HeaderValue, config: &Config) -> bool {
     config.cors_origins.iter().any(|listed| listed == "*" || listed.as_bytes() == origin.as_bytes())
 }
 
-/// Anyone can point a host name at this machine, so without keys a name does not count.
 fn is_own(origin: &HeaderValue, host: Option<&HeaderValue>, config: &Config) -> Option<bool> {
-    let origin = origin.to_str().ok()?;
-    let named =
-        matches!(Url::parse(origin).ok()?.host()?, Host::Domain(name) if name != "localhost");
-    Some(host? == origin.split_once("://")?.1 && (!named || !config.keys.is_empty()))
+    let origin = origin.to_str().ok()?.split_once("://")?.1;
+    Some(host? == origin && is_own_host(origin, config))
+}
+
+/// Anyone can point a host name at this machine, so without keys a name counts only if listed.
+pub fn is_own_host(host: &str, config: &Config) -> bool {
+    let url = Url::parse(&format!("http://{host}"));
+    let unnamed = |host: Host<&str>| !matches!(host, Host::Domain(name) if name != "localhost");
+    let lists = |origin: &String| origin == "*" || origin.ends_with(&format!("://{host}"));
+    !config.keys.is_empty()
+        || url.is_ok_and(|url| url.host().is_some_and(unnamed))
+        || config.cors_origins.iter().any(lists)
 }
 
 fn cors(gateway: Arc<Gateway>) -> CorsLayer {

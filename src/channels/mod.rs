@@ -1,5 +1,7 @@
 //! Each channel turns its wire format into turns, and their events back into its wire format.
 
+mod body;
+mod console;
 mod errors;
 mod front;
 mod openai;
@@ -15,7 +17,8 @@ use crate::turn::{Code, Error};
 use front::Front;
 
 pub fn router(gateway: &Arc<Gateway>, connections: Counter) -> Front {
-    let routes = openai::routes().merge(status::routes(connections));
+    let routes =
+        openai::routes().merge(console::routes(gateway)).merge(status::routes(connections));
     Front::new(
         routes.fallback(errors::no_route).method_not_allowed_fallback(errors::wrong_method),
         gateway,

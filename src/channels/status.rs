@@ -50,7 +50,7 @@ fn metrics(access: &Access, connections: &Counter) -> Response {
         open_connections: connections.get(),
         agents: access.setup.directory.listings.iter().map(health).collect(),
     };
-    let sees_all = access.key.as_ref().is_none_or(|key| key.config.admin);
-    let shows = |agent: &str| sees_all || access.visible().any(|listing| listing.label == agent);
+    let shows =
+        |agent: &str| access.is_admin() || access.visible().any(|listing| listing.label == agent);
     ([(CONTENT_TYPE, OPEN_METRICS)], gateway.metrics.render(now, shows)).into_response()
 }

@@ -62,8 +62,8 @@ async fn contact(remote: &Remote, offline: bool) -> Result<Vec<String>, String> 
         dialect => dialect.to_string(),
     };
     let streaming = card.map_or("unknown", |card| if card.streams() { "yes" } else { "no" });
-    let skills = card.iter().flat_map(|card| card.skills.iter().flatten());
-    let skills: Vec<_> = skills.filter_map(|skill| skill.id.as_deref()).collect();
+    let skills = card.iter().flat_map(|card| card.skills());
+    let skills: Vec<_> = skills.map(|skill| skill.id).collect();
     let skills = if card.is_some() {
         printable(&skills.join(", ")).replace('\n', " ")
     } else {

@@ -88,6 +88,9 @@ fn banner(setup: &Setup, mut address: SocketAddr, question: &str) -> String {
     let model = offered.next().map(|agent| agent.model());
     let (model, message) = (json!(model), json!({"role": "user", "content": question}));
     let key = if setup.config.keys.is_empty() { "" } else { r#"-H "Authorization: Bearer $KEY" "# };
+    if setup.config.console {
+        text += &format!("\nChat in a browser:\n  http://{address}/\n");
+    }
     text + &format!(
         "\nTry it:\n  curl -N http://{address}/v1/chat/completions -H 'Content-Type: application/json' \
          {key}-d '{{\"model\":{model},\"stream\":true,\"messages\":[{message}]}}'\n\n"

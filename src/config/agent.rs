@@ -24,8 +24,9 @@ pub(super) const KEYS: Keys = Keys {
         "working_text",
         "on_disconnect",
         "timeout",
+        "subagents",
     ],
-    vystak: "instructions model default_model models framework skills subagents mcp_servers \
+    vystak: "instructions model default_model models framework skills mcp_servers \
              sessions memory services resources secrets workspace guardrails compaction heartbeat \
              schedules",
     strict: false,
@@ -45,6 +46,8 @@ pub struct AgentConfig {
     pub working_text: WorkingText,
     pub on_disconnect: OnDisconnect,
     pub timeout: Duration,
+    /// The agents that it may call.
+    pub subagents: Vec<AgentName>,
 }
 
 /// Where an agent's address comes from.
@@ -81,6 +84,7 @@ impl AgentConfig {
             working_text: WorkingText::Auto,
             on_disconnect: OnDisconnect::Cancel,
             timeout: Duration::from_secs(600),
+            subagents: Vec::new(),
         }
     }
 

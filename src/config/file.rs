@@ -1,13 +1,15 @@
 //! The configuration file's top level and its `gateway` section.
 
+use std::collections::HashSet;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 
 use anyhow::Result;
 
-use super::reader::{Keys, Reader, Value};
+use super::reader::{Keys, Reader, Section, Value};
 use super::yaml::Node;
 use super::{AgentConfig, AgentFlag, Config, Env, Limits, agent, keys, vystak};
+use crate::turn::AgentName;
 
 const TOP: Keys = Keys {
     known: &["gateway", "agents", "platforms", "channels"],
@@ -22,6 +24,7 @@ const GATEWAY: Keys = Keys {
         "drain_timeout",
         "keys",
         "cors_origins",
+        "console",
         "background_agent",
         "limits",
     ],
@@ -40,18 +43,26 @@ pub fn read(path: &Path, flags: &[AgentFlag], env: Env<'_>) -> Result<Config> {
     let mut config = Config::default();
     let mut left_out = Vec::new();
     let listed = top.list("agents")?.into_iter().map(|entry| entry.section(&[&agent::KEYS]));
-    for entry in listed.collect::<Result<Vec<_>>>()?.iter().chain(is_agent.then_some(&top)) {
+    let (listed, mut served) = (listed.collect::<Result<Vec<_>>>()?, Vec::new());
+    for entry in listed.iter().chain(is_agent.then_some(&top)) {
         match AgentConfig::read(entry, &top, flags)? {
             Ok(agent) if config.agents.iter().any(|other| other.name == agent.name) => {
                 let message = format_args!("two agents are named '{}'", agent.name.short);
                 return Err(entry.whole.error(message));
             }
-            Ok(agent) => config.agents.push(agent),
+            Ok(agent) => {
+                config.agents.push(agent);
+                served.push(entry);
+            }
             Err(name) => left_out.push(name),
         }
     }
     let in_file = config.agents.len();
     config.add_flagged(flags)?;
+    for (at, entry) in served.into_iter().enumerate() {
+        config.agents[at].subagents =
+            subagents(entry, &config.agents[at].name, &config, &left_out)?;
+    }
     vystak::read_channels(&top, &left_out, &mut config)?;
     if let Some(offered) = &mut config.offered {
         offered.extend(config.agents[in_file..].iter().map(|flagged| flagged.name.clone()));
@@ -61,6 +72,26 @@ pub fn read(path: &Path, flags: &[AgentFlag], env: Env<'_>) -> Result<Config> {
     }
     config.warnings = reader.warnings.take();
     Ok(config)
+}
+
+fn subagents(
+    entry: &Section<'_>,
+    own: &AgentName,
+    config: &Config,
+    left_out: &[AgentName],
+) -> Result<Vec<AgentName>> {
+    let mut names = Vec::new();
+    for value in entry.list("subagents")? {
+        names.extend(value.parse(|text| match config.resolve(text, Some(&own.namespace)) {
+            _ if text == "*" => Ok(config.agents.iter().map(|agent| agent.name.clone()).collect()),
+            Ok(name) if name == *own => Err("an agent cannot be its own subagent".into()),
+            Err(_) if left_out.iter().any(|name| name.answers_to(text)) => Ok(Vec::new()),
+            found => found.map(|name| vec![name]),
+        })?);
+    }
+    let mut seen = HashSet::from([own.clone()]);
+    names.retain(|name| seen.insert(name.clone()));
+    Ok(names)
 }
 
 fn read_gateway(value: Value<'_>, config: &mut Config) -> Result<()> {
@@ -78,6 +109,7 @@ fn read_gateway(value: Value<'_>, config: &mut Config) -> Result<()> {
     for origin in gateway.list("cors_origins")? {
         config.cors_origins.push(origin.parse(parse_origin)?);
     }
+    gateway.set("console", &mut config.console, Value::flag)?;
     gateway.set("drain_timeout", &mut config.drain_timeout, Value::duration)?;
     gateway.set("limits", &mut config.limits, Limits::read)
 }

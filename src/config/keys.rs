@@ -26,7 +26,7 @@ pub struct KeyConfig {
     pub agents: Option<Vec<AgentName>>,
     pub rate: Option<Rate>,
     pub concurrency: Option<usize>,
-    /// It sees the metrics of every agent.
+    /// It sees every agent's metrics and addresses, and every caller's activity.
     pub admin: bool,
 }
 
@@ -46,8 +46,7 @@ pub fn read(entry: Value<'_>, config: &Config) -> Result<KeyConfig> {
         concurrency: section.get("concurrency").map(Value::count).transpose()?,
         admin: false,
     };
-    section
-        .set("admin", &mut key.admin, |value| value.one_of(&[("true", true), ("false", false)]))?;
+    section.set("admin", &mut key.admin, Value::flag)?;
     section.refuse_blank("agents")?;
     let names = section.list("agents")?;
     if section.get("agents").is_some()

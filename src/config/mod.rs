@@ -44,6 +44,8 @@ pub struct Config {
     /// It may listen beyond loopback with no keys.
     pub allow_anonymous: bool,
     pub cors_origins: Vec<String>,
+    /// The web console is served.
+    pub console: bool,
     pub agents: Vec<AgentConfig>,
     /// The agents that chat clients may use; `None` for all.
     pub offered: Option<Vec<AgentName>>,
@@ -66,6 +68,7 @@ impl Default for Config {
             keys: Vec::new(),
             allow_anonymous: false,
             cors_origins: Vec::new(),
+            console: true,
             offered: None,
             agents: Vec::new(),
             default_agent: None,

@@ -82,6 +82,10 @@ impl<'a> Value<'a> {
         })
     }
 
+    pub fn flag(self) -> Result<bool> {
+        self.one_of(&[("true", true), ("false", false)])
+    }
+
     pub fn duration(self) -> Result<Duration> {
         self.parse(|text| {
             let time = humantime::parse_duration(text).ok();

@@ -104,6 +104,7 @@ pub fn start() -> anyhow::Result<Config> {
         );
         configs.push(config);
     }
+    configs[0].subagents = configs[1..3].iter().map(|peer| peer.name.clone()).collect();
     let server = Server { router, refusal: Router::new(), limits, connections: Counter::default() };
     tokio::spawn(server.serve(listener, std::future::pending()));
     Ok(Config { agents: configs, ..Config::default() })

@@ -82,6 +82,11 @@ impl Access {
         self.key.as_ref().map(|key| &*key.config.name)
     }
 
+    /// It may see addresses, every agent, and other callers' activity.
+    pub fn is_admin(&self) -> bool {
+        self.key.as_ref().is_none_or(|key| key.config.admin)
+    }
+
     pub fn visible(&self) -> impl Iterator<Item = &Listing> + Clone {
         let allowed =
             |listing: &Listing| self.key.as_ref().is_none_or(|key| key.may_use(listing.name()));
@@ -137,8 +142,12 @@ impl Access {
         let usage =
             Usage::estimate(turn.messages.iter().map(Message::text_len).sum(), answer.len());
         let result = Ok(Completed { answer, usage, ..Completed::default() });
-        let session =
-            Some(SessionRef { id: Uuid::new_v4().to_string(), source: Source::New, turn: 1 });
+        let session = Some(SessionRef {
+            id: Uuid::new_v4().to_string(),
+            source: Source::New,
+            turn: 1,
+            fork: None,
+        });
         let ended = Ended { session, result, cancelled: false };
         if let Some(on_end) = turn.on_end {
             on_end(ended.clone()).await?;

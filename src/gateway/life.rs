@@ -130,6 +130,9 @@ impl Life<'_> {
         };
         report.log();
         self.access.gateway.metrics.turn(&report);
+        if self.access.setup.config.console {
+            self.access.gateway.activity.turn(&report);
+        }
         if let Some(span) = self.span.take() {
             span.end(&report);
         }

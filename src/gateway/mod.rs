@@ -23,7 +23,7 @@ use crate::config::Config;
 use crate::counter::Counter;
 use crate::session::Sessions;
 use crate::store::Store;
-use crate::telemetry::{Metrics, Traces};
+use crate::telemetry::{Activity, Metrics, Traces};
 use crate::turn::{Code, Error, Reply};
 use attempts::Attempts;
 use life::Running;
@@ -37,6 +37,7 @@ const DRAIN_POLL: Duration = Duration::from_millis(20);
 pub struct Gateway {
     pub store: Store,
     pub metrics: Metrics,
+    pub activity: Activity,
     pub open_turns: Counter,
     pub open_streams: Counter,
     /// Turns that still have work to do, which may go on after their caller has had the end.
@@ -74,6 +75,7 @@ impl Gateway {
             store,
             traces,
             metrics: Metrics::new(),
+            activity: Activity::default(),
             attempts: Attempts::new(),
             open_turns: Counter::default(),
             open_streams: Counter::default(),

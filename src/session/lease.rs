@@ -11,12 +11,13 @@ use super::transcript::{cores, digest};
 use super::{Sessions, keep};
 use crate::digest::Digest;
 use crate::store::{Expect, Key};
-use crate::turn::{Error, Message, Outcome, Role, SessionHint, Source};
+use crate::turn::{Error, Fork, Message, Outcome, Role, SessionHint, Source};
 
 /// Where a turn has landed.
 pub struct Place {
     pub id: String,
     pub source: Source,
+    pub fork: Option<Fork>,
     pub record: Session,
     pub expect: Expect,
     /// How many of the request's messages are the past. The rest are new.

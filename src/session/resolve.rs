@@ -12,7 +12,7 @@ use super::transcript::Transcript;
 use super::{Sessions, keep};
 use crate::digest::Digest;
 use crate::store::Expect;
-use crate::turn::{Error, Message, SessionHint, SessionRef, Source};
+use crate::turn::{Error, Fork, Message, SessionHint, SessionRef, Source};
 
 pub struct Request<'a> {
     /// The name of the caller's key. Two owners' sessions never meet.
@@ -39,6 +39,8 @@ pub struct Asking<'a> {
     pub transcript: Transcript,
 }
 
+type Claim = Result<Place, Fork>;
+
 impl Sessions {
     /// Finds the turn's session and tells `found`, then waits until it is this turn's go.
     pub async fn open<'a>(
@@ -58,19 +60,19 @@ impl Sessions {
             {
                 let stored = matches!(hint, SessionHint::Stored(_));
                 let source = if stored { Source::Response } else { Source::Named };
-                found(SessionRef { id: id.clone(), source, turn: 0 });
+                found(SessionRef { id: id.clone(), source, turn: 0, fork: None });
                 self.wait_for(full(id), source, &asking).await?
             }
             SessionHint::Named(_) | SessionHint::Stored(_) => {
-                self.start(&asking, Source::Fork).await?
+                self.start(&asking, Some(Fork::Contested)).await?
             }
             SessionHint::After(reply) => self.after(&full(&reply.id), reply.turn, &asking).await?,
-            SessionHint::Throwaway => self.start(&asking, Source::New).await?,
+            SessionHint::Throwaway => self.start(&asking, None).await?,
             SessionHint::Chat(id) => self.by_chat(id, &asking).await?,
             SessionHint::None => self.by_transcript(&asking).await?,
         };
         let (id, turn) = (place.id[asking.prefix.len()..].to_owned(), place.record.turns + 1);
-        found(SessionRef { id, source: place.source, turn });
+        found(SessionRef { id, source: place.source, turn, fork: place.fork });
         Ok(Lease::new(self, asking, place))
     }
 
@@ -110,26 +112,28 @@ impl Sessions {
         if let Some(unknown) = digests[..earlier].strip_prefix(record.history.as_slice()) {
             record.history.extend(unknown);
         }
-        Ok(Place { id, source, record, expect, earlier, claimed: false, lock })
+        Ok(Place { id, source, fork: None, record, expect, earlier, claimed: false, lock })
     }
 
     async fn after(&self, id: &str, turn: u32, asking: &Asking<'_>) -> Result<Place, Error> {
+        let mut fork = Fork::Unknown;
         for len in asking.transcript.boundaries() {
             let session = (id.to_owned(), Source::Response);
             let matches = |record: &mut Session| {
                 record.named = true;
                 record.turns == turn && record.ends_with(&asking.transcript.digests[..len])
             };
-            if let Some(place) = self.claim(session, asking, len, matches).await? {
-                return Ok(place);
+            match self.claim(session, asking, len, matches).await? {
+                Ok(place) => return Ok(place),
+                Err(why) => fork = fork.max(why),
             }
         }
-        self.start(asking, Source::Fork).await
+        self.start(asking, Some(fork)).await
     }
 
     async fn by_transcript(&self, asking: &Asking<'_>) -> Result<Place, Error> {
         let transcript = &asking.transcript;
-        let mut source = if transcript.answered > 0 { Source::Fork } else { Source::New };
+        let mut fork = (transcript.answered > 0).then_some(Fork::Unknown);
         for len in transcript.boundaries() {
             let (system, earlier) = (transcript.earlier_system, &transcript.digests[..len]);
             let Some(reached) = self.look_up(asking.scope, system, earlier).await? else {
@@ -140,12 +144,12 @@ impl Sessions {
                 record.contested |= reached.shared;
                 !record.named && record.system == system && record.ends_with(earlier)
             };
-            if let Some(place) = self.claim(session, asking, len, matches).await? {
-                return Ok(place);
+            match self.claim(session, asking, len, matches).await? {
+                Ok(place) => return Ok(place),
+                Err(why) => fork = fork.max(Some(why)),
             }
-            source = Source::Fork;
         }
-        self.start(asking, source).await
+        self.start(asking, fork).await
     }
 
     async fn by_chat(&self, id: &str, asking: &Asking<'_>) -> Result<Place, Error> {
@@ -156,8 +160,8 @@ impl Sessions {
         let opens = asking.transcript.answered == 0 && expect == Expect::Absent;
         let anew = opens || asking.transcript.before_newest() == 0;
         let place = match self.claim_in(&chat, asking).await? {
-            Some(place) => place,
-            None => self.start(asking, if anew { Source::New } else { Source::Fork }).await?,
+            Ok(place) => place,
+            Err(why) => self.start(asking, (!anew).then_some(why)).await?,
         };
         let asked = Digest::of_list(&asking.transcript.digests);
         let keep = keep(asking.ttl, place.record.turns + 1);
@@ -172,7 +176,8 @@ impl Sessions {
         }
     }
 
-    async fn claim_in(&self, chat: &Chat, asking: &Asking<'_>) -> Result<Option<Place>, Error> {
+    async fn claim_in(&self, chat: &Chat, asking: &Asking<'_>) -> Result<Claim, Error> {
+        let mut fork = Fork::Unknown;
         for id in chat.candidates(asking.agent) {
             for len in asking.transcript.boundaries() {
                 let earlier = &asking.transcript.digests[..len];
@@ -181,12 +186,13 @@ impl Sessions {
                     unwrap_last_question(record, earlier);
                     record.ends_with(earlier)
                 };
-                if let Some(place) = self.claim(session, asking, len, matches).await? {
-                    return Ok(Some(place));
+                match self.claim(session, asking, len, matches).await? {
+                    Ok(place) => return Ok(Ok(place)),
+                    Err(why) => fork = fork.max(why),
                 }
             }
         }
-        Ok(None)
+        Ok(Err(fork))
     }
 
     /// Takes the session for this turn if it is idle and `matches`: once, and durably.
@@ -196,21 +202,24 @@ impl Sessions {
         asking: &Asking<'_>,
         earlier: usize,
         matches: impl FnOnce(&mut Session) -> bool,
-    ) -> Result<Option<Place>, Error> {
+    ) -> Result<Claim, Error> {
         let key = Session::key(&id);
         let (Some(mut record), expect) = self.store.get::<Session>(key).await? else {
-            return Ok(None);
+            return Ok(Err(Fork::Unknown));
         };
         if record.unsettled || !matches(&mut record) {
-            return Ok(None);
+            return Ok(Err(if record.unsettled { Fork::Unsettled } else { Fork::Diverged }));
         }
-        let Some(lock) = self.locks.try_lock(&id, asking.agent) else { return Ok(None) };
+        let Some(lock) = self.locks.try_lock(&id, asking.agent) else {
+            return Ok(Err(Fork::Unsettled));
+        };
         record.unsettled = true;
         let claim =
             self.store.put(key, &record, keep(asking.ttl, record.turns + 1), expect).await?;
-        Ok(claim.map(Expect::Revision).map(|expect| Place {
+        Ok(claim.map(Expect::Revision).ok_or(Fork::Unsettled).map(|expect| Place {
             id,
             source,
+            fork: None,
             record,
             expect,
             earlier,
@@ -220,16 +229,17 @@ impl Sessions {
     }
 
     /// A session of its own. Nothing is stored until the turn ends, as nobody can match it yet.
-    async fn start(&self, asking: &Asking<'_>, source: Source) -> Result<Place, Error> {
+    async fn start(&self, asking: &Asking<'_>, fork: Option<Fork>) -> Result<Place, Error> {
         let id = format!("{}{}", asking.prefix, uuid::Uuid::new_v4());
-        let earlier = if source == Source::Fork { asking.transcript.before_newest() } else { 0 };
+        let earlier = if fork.is_some() { asking.transcript.before_newest() } else { 0 };
         let history = asking.transcript.digests[..earlier].to_vec();
         self.mark(window_key(asking.scope, &history), &id, keep(asking.ttl, 1)).await?;
         let named = *asking.hint != SessionHint::None;
         Ok(Place {
             lock: self.locks.lock(&id, asking.agent).await,
             id,
-            source,
+            source: if fork.is_some() { Source::Fork } else { Source::New },
+            fork,
             record: Session { history, named, ..Session::default() },
             expect: Expect::Absent,
             earlier,

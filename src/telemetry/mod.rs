@@ -1,5 +1,6 @@
 //! Logs, metrics and traces. None of them ever holds message text.
 
+mod activity;
 mod log;
 mod metrics;
 mod traces;
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use crate::turn::{Error, SessionRef, Usage};
 
+pub use activity::Activity;
 pub use log::{Log, LogFormat};
 pub use metrics::{Metrics, Now};
 pub use traces::{Span, Traces};

@@ -124,6 +124,23 @@ pub struct SessionRef {
     pub source: Source,
     /// The turn's place in the session, from 1.
     pub turn: u32,
+    /// Why the source is a fork.
+    #[serde(skip)]
+    pub fork: Option<Fork>,
+}
+
+/// Why a conversation could not go on in its session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fork {
+    /// No session has had these earlier messages.
+    Unknown,
+    /// They are not the session's latest.
+    Diverged,
+    /// The session's last turn failed, was stopped, or is still running.
+    Unsettled,
+    /// Two chats may know the id that the caller named.
+    Contested,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]

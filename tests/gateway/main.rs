@@ -5,6 +5,7 @@
 mod agents;
 mod chat;
 mod commands;
+mod console;
 mod credentials;
 mod demo;
 mod failures;

@@ -1,6 +1,7 @@
 """Starts every peer, and one gateway in front of them all."""
 
 import contextlib
+import json
 import os
 import socket
 import subprocess
@@ -57,7 +58,7 @@ def wait_for_port(port, process):
 
 
 @pytest.fixture(scope="session")
-def base_url(tmp_path_factory):
+def peer_urls():
     ports = dict(zip(PEERS, free_ports(len(PEERS)), strict=True))
     with contextlib.ExitStack() as stack:
         # The peers print a trace each time they crash on purpose.
@@ -69,14 +70,25 @@ def base_url(tmp_path_factory):
         }
         for port, process in peers.items():
             wait_for_port(port, process)
-        agents = [f"--agent={name}=http://127.0.0.1:{port}" for name, port in ports.items()]
-        data = tmp_path_factory.mktemp("data")
-        # Often enough that every client meets keep-alives.
-        (data / "gateway.yaml").write_text("gateway: {keep_alive: 1s, listen: '127.0.0.1:0'}")
-        place = ["--config", data / "gateway.yaml", "--data-dir", data]
-        command = [os.environ["GATEWAY_BINARY"], "serve", *agents, *place]
-        gateway = stack.enter_context(running(command, stdout=subprocess.PIPE))
-        yield gateway.stdout.readline().split()[-1] + "/v1"
+        yield {name: f"http://127.0.0.1:{port}" for name, port in ports.items()}
+
+
+@contextlib.contextmanager
+def gateway(folder, config):
+    """Serves the configuration, and gives the gateway's address."""
+    (folder / "gateway.json").write_text(json.dumps(config))
+    place = ["--config", folder / "gateway.json", "--data-dir", folder, "--listen", "127.0.0.1:0"]
+    with running([os.environ["GATEWAY_BINARY"], "serve", *place], stdout=subprocess.PIPE) as process:
+        yield process.stdout.readline().split()[-1]
+
+
+@pytest.fixture(scope="session")
+def base_url(peer_urls, tmp_path_factory):
+    agents = [{"name": name, "url": url} for name, url in peer_urls.items()]
+    # Often enough that every client meets keep-alives.
+    config = {"gateway": {"keep_alive": "1s"}, "agents": agents}
+    with gateway(tmp_path_factory.mktemp("data"), config) as url:
+        yield url + "/v1"
 
 
 @pytest.fixture(scope="session")

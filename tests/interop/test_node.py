@@ -1,4 +1,4 @@
-"""Runs the Node clients' tests against the same gateway."""
+"""Runs the tests that are written for Node."""
 
 import os
 import subprocess
@@ -11,3 +11,9 @@ from conftest import HERE
 def test_node_clients(base_url, file):
     environment = {**os.environ, "OPENAI_BASE_URL": base_url, "OPENAI_API_KEY": "unused"}
     subprocess.run(["node", "--test", file], cwd=HERE, env=environment, check=True, timeout=300)
+
+
+def test_console_in_chromium(peer_urls):
+    environment = {**os.environ, "PEER_URL": peer_urls["sdk1"]}
+    command = ["node", "--test", HERE / "console/console.test.js"]
+    subprocess.run(command, env=environment, check=True, timeout=600)

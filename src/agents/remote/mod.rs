@@ -75,8 +75,14 @@ impl Remote {
         self.known.read().down.is_none()
     }
 
-    pub fn description(&self) -> Option<String> {
-        self.known.read().profile.as_ref()?.public_description().map(str::to_owned)
+    /// Why it is down, if it is.
+    pub fn fault(&self) -> Option<Error> {
+        self.known.read().down.as_ref().map(|(error, _)| error.clone())
+    }
+
+    /// How it was last called, without asking it.
+    pub fn last_profile(&self) -> Option<Arc<Profile>> {
+        self.known.read().profile.clone()
     }
 
     /// How to call the agent. If that is not known, its card is fetched now.
@@ -122,7 +128,7 @@ impl Remote {
 
     /// Asks the agent to stop. The task may have ended already, so a refusal is no fault.
     pub async fn cancel(&self, task_id: &str) {
-        let Some(profile) = self.known.read().profile.clone() else { return };
+        let Some(profile) = self.last_profile() else { return };
         let cancel =
             self.http.send(&profile.endpoint, profile.interface().cancel_task(task_id), &[]);
         if !matches!(timeout(CANCEL_TIMEOUT, cancel).await, Ok(Ok(_))) {

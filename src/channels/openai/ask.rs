@@ -3,9 +3,9 @@
 use axum::extract::Request;
 use serde_json::{Map, Value};
 
-use super::body::{self, Fields};
 use super::chores::{self, Chore};
 use super::{identity, messages};
+use crate::channels::body::{self, Fields};
 use crate::channels::front::request_id;
 use crate::gateway::Access;
 use crate::turn::{Error, Message, Reading, Reply, SessionHint, Ticket, Turn};

@@ -10,9 +10,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::ask::Ask;
-use super::body::Fields;
 use super::messages;
 use super::respond::{self, Frames};
+use crate::channels::body::Fields;
 use crate::channels::errors::error_json;
 use crate::gateway::Access;
 use crate::json;

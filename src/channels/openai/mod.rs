@@ -1,7 +1,6 @@
 //! The OpenAI API. Chat, completions and Responses are thin translations over one pipeline.
 
 mod ask;
-mod body;
 mod chat;
 mod chores;
 mod identity;

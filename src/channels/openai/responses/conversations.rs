@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::items::{self, Page};
 use super::stored::{Conversation, Shelf, not_found, uuid_in};
 use super::{Answer, Params};
-use crate::channels::openai::body::{self, Fields};
+use crate::channels::body::{self, Fields};
 use crate::gateway::Access;
 use crate::turn::{Error, unix_now};
 

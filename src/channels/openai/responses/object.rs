@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::channels::openai::body::Fields;
+use crate::channels::body::Fields;
 use crate::turn::{Completed, Error, Ticket, Usage};
 
 pub const IN_PROGRESS: &str = "in_progress";

@@ -1,0 +1,122 @@
+//! An agent's Markdown as HTML that runs no script and loads nothing.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use ammonia::{Builder, UrlRelative};
+use pulldown_cmark::{Event, Options, Parser, Tag, html};
+
+/// An HTML parser takes time that grows with the square of the depth.
+const DEEPEST: usize = 40;
+/// References and table rows can make a short text into a huge page.
+const GROWTH: usize = 16;
+const ALWAYS_FITS: usize = 64 << 10;
+
+static SANITISER: LazyLock<Builder<'static>> = LazyLock::new(|| {
+    let mut builder = Builder::default();
+    builder
+        .url_schemes(["http", "https", "mailto", "data"].into())
+        .url_relative(UrlRelative::Deny)
+        .set_tag_attribute_value("a", "target", "_blank")
+        .attribute_filter(|_, name, value| match (name, url::Url::parse(value)) {
+            // Whatever a file says that it is, it is saved and not opened.
+            ("href", Ok(url)) if url.scheme() == "data" => {
+                let (_, bytes) = url.path().split_once(";base64,")?;
+                Some(format!("data:application/octet-stream;base64,{bytes}").into())
+            }
+            _ => Some(Cow::Borrowed(value)),
+        });
+    builder
+});
+
+/// Text that would cost too much to render is shown as it is.
+pub fn to_html(text: &str) -> String {
+    let Some(events) = harmless_events(text) else {
+        return format!("<pre>{}</pre>", ammonia::clean_text(text));
+    };
+    let mut page = String::new();
+    html::push_html(&mut page, events.into_iter());
+    // The page's policy allows no inline style.
+    let page = page.replace("<td style=\"text-align: ", "<td align=\"");
+    SANITISER.clean(&page.replace("<th style=\"text-align: ", "<th align=\"")).to_string()
+}
+
+/// HTML becomes text, and a remote image a link to it.
+fn harmless_events(text: &str) -> Option<Vec<Event<'_>>> {
+    let (mut events, mut open) = (Vec::new(), Vec::new());
+    let mut room = text.len() * GROWTH + ALWAYS_FITS;
+    for event in Parser::new_ext(text, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH) {
+        let (event, label) = match event {
+            Event::Html(html) | Event::InlineHtml(html) => (Event::Text(html), None),
+            Event::Start(Tag::HtmlBlock) => (Event::Start(Tag::Paragraph), None),
+            Event::Start(Tag::Image { link_type, dest_url, title, id })
+                if !dest_url.starts_with("data:image/") =>
+            {
+                (Event::Start(Tag::Link { link_type, dest_url, title, id }), Some("Image: "))
+            }
+            Event::End(_) => (Event::End(open.pop()?), None),
+            Event::SoftBreak => (Event::HardBreak, None),
+            event => (event, None),
+        };
+        if let Event::Start(tag) = &event {
+            open.push(tag.to_end());
+            room = room.checked_sub(match tag {
+                Tag::Link { dest_url, title, .. } | Tag::Image { dest_url, title, .. } => {
+                    dest_url.len() + title.len()
+                }
+                _ => "<td></td>".len(),
+            })?;
+        }
+        if open.len() > DEEPEST {
+            return None;
+        }
+        events.push(event);
+        events.extend(label.map(|label| Event::Text(label.into())));
+    }
+    Some(events)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_runs_or_loads() {
+        let link = |target: &str, text: &str| format!("<p><a{target}>{text}</a></p>\n");
+        let cases = [
+            ("<script>go()</script>", "<p>&lt;script&gt;go()&lt;/script&gt;</p>\n".into()),
+            ("a <b onclick=go()>", "<p>a &lt;b onclick=go()&gt;</p>\n".into()),
+            ("[a](javascript:go())", link("", "a")),
+            ("[a](JaVa&#115;cript:go())", link("", "a")),
+            ("[a](/console/activity)", link("", "a")),
+            ("[a](data:text/html,x)", link("", "a")),
+            (
+                "[a](DATA:text/html;base64,eA==)",
+                link(" href=\"data:application/octet-stream;base64,eA==\"", "a"),
+            ),
+            ("![a](https://e.test/x.png)", link(" href=\"https://e.test/x.png\"", "Image: a")),
+            (
+                "![a](data:image/png;base64,eA==)",
+                "<p><img src=\"data:image/png;base64,eA==\" alt=\"a\"></p>\n".into(),
+            ),
+        ];
+        for (text, html) in cases {
+            let found = to_html(text).replace(" target=\"_blank\"", "");
+            assert_eq!(found.replace(" rel=\"noopener noreferrer\"", ""), html, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_table_keeps_its_alignment() {
+        assert!(to_html("|a|\n|-:|\n|1|").contains("<td align=\"right\">1</td>"));
+    }
+
+    #[test]
+    fn text_that_would_blow_up_is_shown_as_it_is() {
+        let references =
+            format!("{}\n\n[a]: http://e.test/{}", "[a] ".repeat(999), "x".repeat(9999));
+        for text in [">".repeat(1000), references] {
+            assert!(to_html(&text).len() < text.len() * GROWTH, "{text:.20}");
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! Serves the files of `web/` out of the binary.
+
+use axum::extract::Path;
+use axum::http::header::{
+    CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
+};
+use axum::response::{IntoResponse, Response};
+
+use crate::turn::{Code, Error};
+
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+    img-src 'self' data:; connect-src 'self'; base-uri 'none'; form-action 'none'; \
+    frame-ancestors 'none'";
+
+#[derive(rust_embed::Embed)]
+#[folder = "web"]
+struct Files;
+
+pub async fn index() -> Result<Response, Error> {
+    file(Path("index.html".into())).await
+}
+
+pub async fn file(Path(name): Path<String>) -> Result<Response, Error> {
+    let file = Files::get(&name)
+        .ok_or_else(|| Error::new(Code::NotFound, "The console has no such file."))?;
+    let headers = [
+        (CONTENT_TYPE, mime_guess::from_path(&name).first_raw().unwrap_or("text/plain")),
+        (CONTENT_SECURITY_POLICY, POLICY),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (REFERRER_POLICY, "same-origin"),
+        (CACHE_CONTROL, "no-cache"),
+    ];
+    Ok((headers, file.data).into_response())
+}

@@ -1,0 +1,110 @@
+// The chats, kept in the browser. IndexedDB has room for attached files; localStorage has not.
+
+/** @typedef {{name: string, url: string}} Attachment Its bytes are in a data URL. */
+/** @typedef {{role: "user", text: string, files: Attachment[]}} Question */
+/**
+ * @typedef {object} Answer
+ * @property {"assistant"} role
+ * @property {string} model
+ * @property {string} text
+ * @property {string} progress
+ * @property {"running" | "done" | "stopped" | "failed"} state
+ * @property {{code: string, message: string}} [error]
+ * @property {Facts} facts
+ */
+/**
+ * What is known of a turn. Times are in milliseconds.
+ * @typedef {object} Facts
+ * @property {string} requestId
+ * @property {string | null} [session]
+ * @property {string | null} [source]
+ * @property {string | null} [fork]
+ * @property {string | null} [dialect]
+ * @property {number} [firstToken]
+ * @property {number} [total]
+ */
+/** @typedef {{id: string, model: string, updated: number, messages: (Question | Answer)[]}} Chat */
+
+const TABLE = "chats";
+const TITLE_LENGTH = 80;
+
+/** `crypto.randomUUID` is missing on plain HTTP. */
+export function newId() {
+  const bytes = crypto.getRandomValues(new Uint8Array(16));
+  return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
+}
+
+/** @param {Chat} chat */
+export function titleOf({ messages: [first] }) {
+  const file = first.role === "user" ? first.files[0]?.name : "";
+  return (first.text.trim() || file).slice(0, TITLE_LENGTH);
+}
+
+/** Fires `change` when the list has changed, and `fault` when the browser refuses to keep it. */
+class Chats extends EventTarget {
+  /** @type {Chat[]} Newest first. */
+  all = [];
+  fault = "";
+  /** @type {IDBDatabase | undefined} */
+  #database;
+
+  async load() {
+    const opening = indexedDB.open("vystak-gateway");
+    opening.onupgradeneeded = () => opening.result.createObjectStore(TABLE, { keyPath: "id" });
+    this.#database = await this.#result(opening);
+    const reading = this.#database?.transaction(TABLE).objectStore(TABLE).getAll();
+    this.all = (reading && (await this.#result(reading))) ?? [];
+    this.all.sort((a, b) => b.updated - a.updated);
+    for (const message of this.all.flatMap((chat) => chat.messages)) {
+      if (message.role === "assistant" && message.state === "running") message.state = "stopped";
+    }
+  }
+
+  /** @param {Chat} chat */
+  save(chat) {
+    chat.updated = Date.now();
+    this.#write([chat, ...this.all.filter((other) => other !== chat)], (table) => table.put(chat));
+  }
+
+  /** @param {Chat} chat */
+  remove(chat) {
+    this.#write(
+      this.all.filter((other) => other !== chat),
+      (table) => table.delete(chat.id),
+    );
+  }
+
+  /**
+   * @param {Chat[]} all
+   * @param {(table: IDBObjectStore) => void} change
+   */
+  #write(all, change) {
+    this.all = all;
+    this.dispatchEvent(new Event("change"));
+    const transaction = this.#database?.transaction(TABLE, "readwrite");
+    if (!transaction) return;
+    transaction.onabort = () => this.#fail(transaction.error);
+    change(transaction.objectStore(TABLE));
+    transaction.commit();
+  }
+
+  /**
+   * @template T
+   * @param {IDBRequest<T>} request
+   * @returns {Promise<T | undefined>}
+   */
+  #result(request) {
+    return new Promise((resolve) => {
+      request.onsuccess = () => resolve(request.result);
+      request.onerror = () => resolve(void this.#fail(request.error));
+    });
+  }
+
+  /** @param {DOMException | null} error */
+  #fail(error) {
+    this.fault = `This browser cannot keep your chats (${error?.name}). They last until the tab closes.`;
+    this.dispatchEvent(new Event("fault"));
+  }
+}
+
+export const chats = new Chats();

@@ -1,0 +1,70 @@
+// Puts the page together, and shows the view that the address names.
+
+import { activityView } from "./activity.js";
+import { agentsView } from "./agents.js";
+import { chats } from "./chat/chats.js";
+import { chatView } from "./chat/view.js";
+import { directory } from "./directory.js";
+import { el, fill } from "./dom.js";
+import { askForKey } from "./key.js";
+import { sidebar } from "./sidebar.js";
+import { iconButton, notice } from "./widgets.js";
+
+/**
+ * A view's heading and body. It stops its work when the signal fires.
+ * @typedef {(signal: AbortSignal) => [Node, Node]} View
+ */
+
+const REFRESH_MS = 5000;
+
+const [header, body] = [el("header"), el("div", { class: "view" })];
+const banner = el("p", { class: "banner", role: "status" });
+let leave = new AbortController();
+let blocked = false;
+
+/** @returns {View} */
+function currentView() {
+  const [, page, name] = location.hash.split("/");
+  if (blocked) return blockedView;
+  if (page === "agents") return agentsView;
+  if (page === "activity") return activityView;
+  return (signal) => chatView(page === "new" ? { agent: name } : { id: name }, signal);
+}
+
+/** @type {View} */
+function blockedView() {
+  const enter = el("button", { class: "primary", onclick: askForKey }, "Enter a key");
+  const why = directory.needsKey
+    ? notice("This gateway needs a key", "Ask whoever runs it for one.", enter)
+    : notice("The agents cannot be listed", directory.error?.message ?? "");
+  return [el("h1", {}, "Console"), why];
+}
+
+function show() {
+  leave.abort();
+  leave = new AbortController();
+  const [heading, content] = currentView()(leave.signal);
+  fill(
+    header,
+    iconButton("menu", "Menu", { class: "plain menu", popovertarget: "sidebar" }),
+    heading,
+  );
+  fill(body, content);
+  body.querySelector("textarea")?.focus();
+}
+
+function follow() {
+  const wasBlocked = blocked;
+  blocked = Boolean(directory.error) && directory.agents.length === 0;
+  banner.textContent = (!blocked && directory.error?.message) || chats.fault;
+  if (blocked || wasBlocked || !body.hasChildNodes()) show();
+  if (directory.needsKey && !wasBlocked) askForKey();
+}
+
+await chats.load();
+document.body.append(sidebar(), el("main", {}, header, banner, body));
+directory.addEventListener("change", follow);
+chats.addEventListener("fault", follow);
+window.addEventListener("hashchange", show);
+await directory.refresh();
+setInterval(() => document.hidden || directory.needsKey || directory.refresh(), REFRESH_MS);
