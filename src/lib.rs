@@ -13,6 +13,7 @@ mod demo;
 mod digest;
 mod gateway;
 mod json;
+mod nats;
 mod server;
 mod session;
 mod store;

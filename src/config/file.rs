@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::reader::{Keys, Reader, Section, Value};
 use super::yaml::Node;
-use super::{AgentConfig, AgentFlag, Config, Env, Limits, agent, keys, vystak};
+use super::{AgentConfig, AgentFlag, Config, Env, Limits, Login, NatsConfig, agent, keys, vystak};
 use crate::turn::AgentName;
 
 const TOP: Keys = Keys {
@@ -19,6 +19,8 @@ const TOP: Keys = Keys {
 const GATEWAY: Keys = Keys {
     known: &[
         "listen",
+        "store",
+        "nats",
         "session_ttl",
         "keep_alive",
         "drain_timeout",
@@ -97,6 +99,8 @@ fn subagents(
 fn read_gateway(value: Value<'_>, config: &mut Config) -> Result<()> {
     let gateway = value.section(&[&GATEWAY])?;
     gateway.set("listen", &mut config.listen, |value| value.parse(parse_listen))?;
+    gateway.set("nats", &mut config.nats, Login::read)?;
+    gateway.set("store", &mut config.store, |value| value.parse(parse_store).map(Some))?;
     gateway.set("session_ttl", &mut config.session_ttl, Value::duration)?;
     gateway.set("keep_alive", &mut config.keep_alive, Value::duration)?;
     if let Some(name) = gateway.get("background_agent") {
@@ -130,4 +134,14 @@ pub fn parse_listen(text: &str) -> Result<SocketAddr, &'static str> {
     let port = text.strip_prefix("localhost:").unwrap_or(text).parse();
     let loopback = port.map(|port: u16| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
     loopback.or(text.parse()).or(Err("expected an IP address and port, such as 127.0.0.1:18080"))
+}
+
+/// The path of the URL, if it has one, tells this store from others on the same cluster.
+pub fn parse_store(text: &str) -> Result<NatsConfig, &'static str> {
+    let store = NatsConfig::parse(text)?;
+    let name = store.store_name();
+    if name.len() > 40 || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
+        return Err("the name after the port is at most 40 letters, digits, `-` and `_`");
+    }
+    Ok(store)
 }

@@ -5,6 +5,7 @@ mod credentials;
 mod file;
 mod keys;
 mod limits;
+mod nats;
 mod reader;
 mod routes;
 mod vystak;
@@ -23,9 +24,10 @@ use crate::turn::AgentName;
 
 pub use agent::{AgentConfig, AgentFlag, History, OnDisconnect, Origin};
 pub use credentials::{Credentials, OAuth};
-pub use file::parse_listen;
+pub use file::{parse_listen, parse_store};
 pub use keys::{KeyConfig, Rate};
 pub use limits::Limits;
+pub use nats::{Login, NatsConfig};
 
 /// Files that `serve` looks for when it is given no flags.
 const DEFAULT_FILES: [&str; 2] = ["vystak.yaml", "vystak.yml"];
@@ -36,6 +38,10 @@ pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub listen: SocketAddr,
+    /// `None` for the embedded store.
+    pub store: Option<NatsConfig>,
+    /// For every NATS connection that has no settings of its own.
+    pub nats: Login,
     pub session_ttl: Duration,
     pub keep_alive: Duration,
     pub drain_timeout: Duration,
@@ -61,6 +67,8 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             listen: (Ipv4Addr::LOCALHOST, 18080).into(),
+            store: None,
+            nats: Login::default(),
             session_ttl: Duration::from_secs(30 * 24 * 3600),
             keep_alive: Duration::from_secs(15),
             drain_timeout: Duration::from_secs(25),

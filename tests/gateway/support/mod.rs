@@ -1,6 +1,7 @@
 mod agent;
 mod client;
 mod front;
+mod nats;
 mod process;
 
 use std::time::Duration;
@@ -8,6 +9,7 @@ use std::time::Duration;
 pub use agent::{Agent, Call, Kind};
 pub use client::{Chat, Reply, assistant, system, user};
 pub use front::Front;
+pub use nats::Nats;
 pub use process::Gateway;
 
 /// A scripted A2A 1.0 agent, and a gateway that serves it as `a`, with more settings for it.

@@ -1,0 +1,44 @@
+//! Connects to NATS. Once connected, the client reconnects by itself.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use async_nats::{Client, ConnectOptions, ServerAddr};
+
+use crate::config::{Login, NatsConfig};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// A server that has missed a few pings is left for another.
+const PING_EVERY: Duration = Duration::from_secs(2);
+const SLOWEST_RECONNECT: Duration = Duration::from_secs(1);
+
+pub async fn connect(config: &NatsConfig) -> Result<Client> {
+    let Login { user, token, nkey, creds_file, ca_file, identity } = config.credentials();
+    let mut options = ConnectOptions::new()
+        .name("vystak-gateway")
+        .connection_timeout(CONNECT_TIMEOUT)
+        .ping_interval(PING_EVERY)
+        .reconnect_delay_callback(|tries| {
+            SLOWEST_RECONNECT.min(Duration::from_millis(100 * tries.saturating_sub(1) as u64))
+        });
+    if let Some((user, password)) = user {
+        options = options.user_and_password(user, password);
+    }
+    if let Some(token) = token {
+        options = options.token(token);
+    }
+    if let Some(seed) = nkey {
+        options = options.nkey(seed);
+    }
+    if let Some(path) = creds_file {
+        options = options.credentials_file(path).await.context("its `creds_file` is wrong")?;
+    }
+    if let Some(path) = ca_file {
+        options = options.add_root_certificates(path).require_tls(true);
+    }
+    if let Some((certificate, key)) = identity {
+        options = options.add_client_certificate(certificate, key).require_tls(true);
+    }
+    let servers = config.servers.iter().cloned().map(ServerAddr::from_url);
+    Ok(options.connect(servers.collect::<Result<Vec<_>, _>>()?).await?)
+}

@@ -1,0 +1,87 @@
+//! A real `nats-server` with JetStream, as a child process. Tests that use it are `#[ignore]`d.
+
+use std::net::TcpStream;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use tempfile::TempDir;
+use tokio::net::TcpSocket;
+
+pub struct Nats {
+    pub url: String,
+    dir: TempDir,
+    child: Option<Child>,
+    port: Port,
+}
+
+/// Bound but not listening, which keeps it from other tests and still lets the server have it.
+struct Port(TcpSocket);
+
+impl Port {
+    fn new() -> Self {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.set_reuseaddr(true).unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        Self(socket)
+    }
+
+    fn address(&self) -> std::net::SocketAddr {
+        self.0.local_addr().unwrap()
+    }
+}
+
+impl Nats {
+    /// `settings` are further lines of its configuration file.
+    pub fn start(settings: &str) -> Self {
+        let (dir, port) = (tempfile::tempdir().unwrap(), Port::new());
+        let jetstream = "jetstream { store_dir: data, max_file_store: 1T }";
+        let config = format!("listen: \"{}\"\n{jetstream}\n{settings}\n", port.address());
+        std::fs::write(dir.path().join("nats.conf"), config).unwrap();
+        let mut nats = Self { url: format!("nats://{}", port.address()), dir, child: None, port };
+        nats.up();
+        nats
+    }
+
+    pub fn cluster() -> [Self; 3] {
+        let ports = [(); 3].map(|()| Port::new());
+        let routes =
+            ports.each_ref().map(|port| format!("\"nats://{}\"", port.address())).join(",");
+        ports.each_ref().map(|port| {
+            let own = port.address();
+            let cluster = format!("cluster {{ name: c, listen: \"{own}\", routes: [{routes}] }}");
+            let nats = Self::start(&format!("server_name: n{}\n{cluster}", own.port()));
+            wait_for(port);
+            nats
+        })
+    }
+
+    /// Starts it again, on the same port and data.
+    pub fn up(&mut self) {
+        let mut command = Command::new("nats-server");
+        command.args(["-c", "nats.conf"]).current_dir(self.dir.path()).stderr(Stdio::null());
+        self.child = Some(command.spawn().unwrap());
+        wait_for(&self.port);
+    }
+
+    /// `kill -9`.
+    pub fn down(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            child.kill().unwrap();
+            child.wait().unwrap();
+        }
+    }
+}
+
+fn wait_for(port: &Port) {
+    let listens = |_| {
+        std::thread::sleep(Duration::from_millis(20));
+        TcpStream::connect(port.address()).is_ok()
+    };
+    assert!((0..1500).any(listens), "nats-server never listened");
+}
+
+impl Drop for Nats {
+    fn drop(&mut self) {
+        self.down();
+    }
+}
