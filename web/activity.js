@@ -88,9 +88,10 @@ function row(turn) {
     [agent ?? "Refused", key && el("small", {}, key)],
     [
       el("span", { class: `outcome ${kind}` }, outcome),
-      kind === "failed" && el("small", {}, error, " ", el("code", {}, turn.request_id)),
+      kind === "failed" && el("small", {}, error && `${error} · `, el("code", {}, turn.request_id)),
+      source === "fork" && el("small", {}, howFound(turn)),
     ],
-    [session && el("code", {}, session), el("small", { title: howFound(turn) }, source)],
+    [session && el("code", {}, session), el("small", {}, source)],
     [duration(turn.first_token)],
     [duration(turn.duration)],
   ];

@@ -39,7 +39,7 @@ function agentCard({ name, model, description, dialect, up, skills, subagents, r
     description && el("p", { class: "muted" }, description),
     facts([
       ["Speaks", dialect ?? "Not known until it answers"],
-      ["Skills", skills.length > 0 && tags(skills.map((skill) => skill.name))],
+      ["Skills", skills.length > 0 && tags(skills)],
       ["May call", subagents.join(", ")],
       ["Replicas", replicas.length > 0 && el("div", {}, ...replicas.map(replicaRow))],
     ]),

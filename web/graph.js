@@ -4,8 +4,8 @@ import { svg } from "./dom.js";
 
 /** @import { Agent } from "./directory.js" */
 
-const [WIDTH, HEIGHT, ACROSS, DOWN, MARGIN] = [172, 36, 256, 52, 6];
-const NAME_LENGTH = 19;
+const [WIDTH, HEIGHT, ACROSS, DOWN, MARGIN] = [172, 36, 256, 60, 6];
+const NAME_END = 9;
 
 /**
  * Callers stand left of whom they call. A cycle starts at its first agent.
@@ -33,13 +33,23 @@ function columnsOf(agents) {
  * @param {Point} to
  */
 function arrow(from, to) {
-  const [forward, back, bend] = [to.x > from.x, to.x < from.x, (ACROSS - WIDTH) / 2];
-  // Arrows that go back run lower, so that two agents who call each other have two.
-  const drop = forward ? 0 : back || to.y < from.y ? 10 : -10;
-  const [x1, x2] = [from.x + (back ? 0 : WIDTH), to.x + (forward ? -2 : WIDTH + 2)];
+  const [way, gap] = [Math.sign(to.x - from.x), ACROSS - WIDTH];
+  // Arrows that go back or up run lower, so that two agents who call each other have two.
+  const drop = way > 0 ? 0 : way < 0 || to.y < from.y ? 9 : -9;
+  const [x1, x2] = [from.x + (way < 0 ? 0 : WIDTH), to.x + (way > 0 ? -2 : WIDTH + 2)];
   const [y1, y2] = [from.y + drop, to.y + drop];
-  const d = `M${x1} ${y1}C${x1 + (back ? -bend : bend)} ${y1} ${x2 + (forward ? -bend : bend)} ${y2} ${x2} ${y2}`;
-  return svg("path", { class: "route", d, "marker-end": "url(#arrow)" });
+  /** @type {(x: number, y: number, toX: number, toY: number) => string} */
+  const curve = (x, y, toX, toY) => `C${(x + toX) / 2} ${y} ${(x + toX) / 2} ${toY} ${toX} ${toY}`;
+  let path = curve(x1, y1, x2, y2);
+  if (way === 0) {
+    const bulge = x1 + Math.min(gap - MARGIN, 14 + Math.abs(y2 - y1) / 4);
+    path = `C${bulge} ${y1} ${bulge} ${y2} ${x2} ${y2}`;
+  } else if (Math.abs(x2 - x1) > ACROSS) {
+    // It passes the columns on its way in the lane between two rows.
+    const [lane, start, end] = [from.y + DOWN / 2 + drop / 3, x1 + way * gap, x2 - way * gap];
+    path = `${curve(x1, y1, start, lane)}H${end}${curve(end, lane, x2, y2)}`;
+  }
+  return svg("path", { class: "route", d: `M${x1} ${y1}${path}`, "marker-end": "url(#arrow)" });
 }
 
 /**
@@ -47,7 +57,8 @@ function arrow(from, to) {
  * @param {Point} point
  */
 function box({ name, up }, { x, y }) {
-  const short = name.length > NAME_LENGTH ? `${name.slice(0, NAME_LENGTH - 1)}…` : name;
+  const short =
+    name.length > NAME_END * 2 + 1 ? `${name.slice(0, NAME_END)}…${name.slice(-NAME_END)}` : name;
   return svg(
     "g",
     { transform: `translate(${x} ${y})` },
@@ -66,12 +77,15 @@ export function routeGraph(agents) {
   const points = Object.create(null);
   columns.forEach((column, at) =>
     column.forEach(({ name }, row) => {
-      points[name] = { x: MARGIN + at * ACROSS, y: (row + (rows - column.length + 1) / 2) * DOWN };
+      points[name] = {
+        x: MARGIN + at * ACROSS,
+        y: (row + Math.floor((rows - column.length) / 2) + 0.5) * DOWN,
+      };
     }),
   );
   const routes = agents.flatMap(({ name, subagents }) => subagents.map((peer) => [name, peer]));
   const label = routes.map(([from, to]) => `${from} may call ${to}`).join("; ");
-  const [width, height] = [columns.length * ACROSS - (ACROSS - WIDTH) / 2, rows * DOWN];
+  const [width, height] = [columns.length * ACROSS - MARGIN * 3, rows * DOWN + MARGIN];
   const head = { id: "arrow", refX: 6, refY: 3, markerWidth: 6, markerHeight: 6, orient: "auto" };
   return svg(
     "svg",

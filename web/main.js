@@ -17,7 +17,7 @@ import { iconButton, notice } from "./widgets.js";
 
 const REFRESH_MS = 5000;
 
-const [header, body] = [el("header"), el("div", { class: "view" })];
+const [header, body] = [el("header", { tabindex: -1 }), el("div", { class: "view" })];
 const banner = el("p", { class: "banner", role: "status" });
 let leave = new AbortController();
 let blocked = false;
@@ -50,7 +50,7 @@ function show() {
     heading,
   );
   fill(body, content);
-  body.querySelector("textarea")?.focus();
+  (body.querySelector("textarea") ?? header).focus();
 }
 
 function follow() {

@@ -76,9 +76,10 @@ export function health(up) {
   return el("span", { class: `dot ${label}`, role: "img", title: label, "aria-label": label });
 }
 
-/** @param {string[]} words */
-export function tags(words) {
-  return el("span", { class: "tags" }, ...words.map((word) => el("span", {}, word)));
+/** @param {{name: string, description: string}[]} skills */
+export function tags(skills) {
+  const each = skills.map(({ name, description }) => el("span", { title: description }, name));
+  return el("span", { class: "tags" }, ...each);
 }
 
 /** @param {[string, Child][]} rows A row with no value is left out. */

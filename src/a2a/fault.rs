@@ -131,7 +131,8 @@ pub fn quoting(code: Code, what: &str, said: &str) -> Error {
         "" => format!("{what}. The gateway's log has its reason."),
         quote => format!("{what}: {quote}"),
     };
-    Error::new(code, message).with_detail(format_args!("{what}: {said}"))
+    let error = Error::new(code, message).with_detail(format_args!("{what}: {said}"));
+    Error { quote_at: u16::try_from(what.len()).ok(), ..error }
 }
 
 #[cfg(test)]

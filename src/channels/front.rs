@@ -69,6 +69,7 @@ async fn front(behind: Arc<Behind>, mut request: Request<Incoming>) -> Response 
     request.headers_mut().insert(REQUEST_ID, id.clone());
     let asks_for_work =
         request.method() == Method::POST && !request.uri().path().starts_with("/console");
+    let shown = request.headers().get(AUTHORIZATION).cloned();
     // A router is always ready.
     let Ok(mut response) = match check_origin(request.headers(), gateway) {
         Ok(false) => behind.routes.clone().call(request).await,
@@ -81,7 +82,9 @@ async fn front(behind: Arc<Behind>, mut request: Request<Incoming>) -> Response 
         tracing::info!(request_id, code, param = error.param, detail = error.detail, "refused");
         gateway.metrics.refusal(error.code);
         if asks_for_work {
-            gateway.activity.refusal(request_id.unwrap_or_default(), error.code);
+            let access = gateway.access(bearer(shown.as_ref())).ok();
+            let key = access.as_ref().and_then(Access::owner);
+            gateway.activity.refusal(request_id.unwrap_or_default(), key, error);
         }
     }
     response.headers_mut().insert(REQUEST_ID, id);
@@ -145,9 +148,11 @@ impl FromRequestParts<Arc<Gateway>> for Access {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self, Error> {
-        let header = parts.headers.get(AUTHORIZATION).map(HeaderValue::as_bytes);
-        let header = header.and_then(|header| header.split_at_checked("Bearer ".len()));
-        let bearer = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer "));
-        gateway.access(bearer.map(|(_, secret)| secret.trim_ascii()))
+        gateway.access(bearer(parts.headers.get(AUTHORIZATION)))
     }
+}
+
+fn bearer(header: Option<&HeaderValue>) -> Option<&[u8]> {
+    let (scheme, secret) = header?.as_bytes().split_at_checked("Bearer ".len())?;
+    scheme.eq_ignore_ascii_case(b"Bearer ").then(|| secret.trim_ascii())
 }

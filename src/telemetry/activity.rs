@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::Report;
-use crate::turn::{Code, Fork};
+use crate::turn::{Error, Fork, unix_millis};
 
 const TURNS: usize = 1000;
 const BUCKET_MS: u64 = 5000;
@@ -35,7 +35,7 @@ pub struct Entry {
     source: Option<&'static str>,
     fork: Option<Fork>,
     outcome: &'static str,
-    /// What the caller was told.
+    /// What the caller was told, less any words of the agent's.
     error: Option<String>,
     first_token: Option<f64>,
     duration: Option<f64>,
@@ -51,8 +51,10 @@ pub struct Bucket {
     first_token_sum: f64,
 }
 
-fn now() -> u64 {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64)
+impl Entry {
+    fn is_error(&self) -> bool {
+        !matches!(self.outcome, "ok" | "cancelled")
+    }
 }
 
 impl Activity {
@@ -60,23 +62,29 @@ impl Activity {
         let millis = |time: Duration| time.as_secs_f64() * 1000.0;
         self.add(Entry {
             request_id: report.request_id.into(),
-            ended: now(),
+            ended: unix_millis(),
             key: report.key.map(Into::into),
             agent: Some(report.agent.into()),
             session: report.session.map(|session| session.id.chars().take(SESSION_CHARS).collect()),
             source: report.session.map(|session| session.source.as_str()),
             fork: report.session.and_then(|session| session.fork),
             outcome: report.outcome,
-            error: report.end.as_ref().err().map(|error| error.message.clone()),
+            error: report.end.as_ref().err().map(|error| error.without_quote().into()),
             first_token: report.first_token.map(millis),
             duration: Some(millis(report.duration)),
         });
     }
 
-    /// A refusal's message may quote the request, so only its code is kept.
-    pub fn refusal(&self, request_id: &str, code: Code) {
-        let (request_id, outcome) = (request_id.into(), code.as_str());
-        self.add(Entry { request_id, ended: now(), outcome, ..Entry::default() });
+    /// A refusal's message may quote the request, so only the field at fault is kept.
+    pub fn refusal(&self, request_id: &str, key: Option<&str>, error: &Error) {
+        self.add(Entry {
+            request_id: request_id.into(),
+            ended: unix_millis(),
+            key: key.map(Into::into),
+            outcome: error.code.as_str(),
+            error: error.param.as_ref().map(|param| format!("`{param:.100}` is at fault")),
+            ..Entry::default()
+        });
     }
 
     fn add(&self, entry: Entry) {
@@ -88,7 +96,7 @@ impl Activity {
         }
         let bucket = &mut buckets[0];
         bucket.turns += 1;
-        bucket.errors += u64::from(!matches!(entry.outcome, "ok" | "cancelled"));
+        bucket.errors += u64::from(entry.is_error());
         bucket.first_tokens += u64::from(entry.first_token.is_some());
         bucket.first_token_sum += entry.first_token.unwrap_or_default();
         turns.truncate(TURNS - 1);
@@ -97,7 +105,7 @@ impl Activity {
 
     /// Newest first.
     pub fn latest(&self, most: usize, only_errors: bool) -> Vec<Entry> {
-        let shown = |entry: &&Entry| !only_errors || entry.outcome != "ok";
+        let shown = |entry: &&Entry| !only_errors || entry.is_error();
         self.0.lock().turns.iter().filter(shown).take(most).cloned().collect()
     }
 
@@ -109,7 +117,7 @@ impl Activity {
 
     /// Oldest first, with no gaps, up to now.
     pub fn buckets(&self) -> Vec<Bucket> {
-        let (recent, last) = (self.0.lock(), now() / BUCKET_MS);
+        let (recent, last) = (self.0.lock(), unix_millis() / BUCKET_MS);
         let bucket = |start| {
             let found = recent.buckets.iter().find(|bucket| bucket.start == start);
             found.copied().unwrap_or(Bucket { start, ..Bucket::default() })

@@ -43,6 +43,9 @@ pub struct Error {
     /// For the log only: addresses, raw bodies and causes.
     #[serde(skip)]
     pub detail: Option<String>,
+    /// Where the agent's own words start in the message. They may repeat the user's.
+    #[serde(skip)]
+    pub quote_at: Option<u16>,
     /// In seconds.
     #[serde(skip)]
     pub retry_after: Option<u32>,
@@ -53,8 +56,17 @@ pub struct Error {
 
 impl Error {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        let (param, delivered, detail, retry_after, reported) = Default::default();
-        Self { code, message: message.into(), param, delivered, detail, retry_after, reported }
+        let (param, delivered, detail, quote_at, retry_after, reported) = Default::default();
+        Self {
+            code,
+            message: message.into(),
+            param,
+            delivered,
+            detail,
+            quote_at,
+            retry_after,
+            reported,
+        }
     }
 
     pub fn invalid(param: impl Into<String>, message: impl Into<String>) -> Self {
@@ -73,6 +85,10 @@ impl Error {
     /// For when there is no telling how long it will take.
     pub fn retry_soon(self) -> Self {
         self.retry_after(Duration::ZERO)
+    }
+
+    pub fn without_quote(&self) -> &str {
+        self.quote_at.and_then(|at| self.message.get(..at.into())).unwrap_or(&self.message)
     }
 
     pub fn with_detail(self, detail: impl fmt::Display) -> Self {

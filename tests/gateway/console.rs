@@ -28,12 +28,16 @@ async fn a_key_sees_its_own_turns_and_an_admin_sees_all_without_whole_session_id
     let mut chat = Chat::of([user("earlier"), assistant("never said")]);
     chat.headers = vec![("authorization", "Bearer a".into()), ("x-request-id", "r1".into())];
     let reply = chat.say(&gateway, "secret").await;
+    let echo = r#"raw data: {"error": {"code": -32603, "message": "no secret"}}"#;
+    let failed = chat.say(&gateway, &format!("{echo}\n\n")).await;
+    failed.assert_error(502, "agent_failed", "no secret");
     let get = async |path, key| Reply::of(gateway.get(path).bearer_auth(key)).await;
-    assert_eq!(get("/console/turns/r1", "a").await.json()["fork"], "unknown");
+    assert_eq!(get("/console/turns/r1", "a").await.json()["error"], "The agent failed");
     assert_eq!(get("/console/turns/r1", "b").await.body, "null");
     get("/console/activity", "a").await.assert_error(403, "route_denied", "admin");
     get("/console/agents", "none").await.assert_error(401, "invalid_api_key", "not valid");
     let all = get("/console/activity", "ops").await;
-    assert_eq!(all.json()["turns"][0]["session"], reply.session()[..8]);
+    let first = &all.json()["turns"][1];
+    assert!(first["session"] == reply.session()[..8] && first["fork"] == "unknown", "{first}");
     assert!(!all.body.contains("secret") && !all.body.contains(reply.session()));
 }

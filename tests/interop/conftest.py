@@ -78,7 +78,9 @@ def gateway(folder, config):
     """Serves the configuration, and gives the gateway's address."""
     (folder / "gateway.json").write_text(json.dumps(config))
     place = ["--config", folder / "gateway.json", "--data-dir", folder, "--listen", "127.0.0.1:0"]
-    with running([os.environ["GATEWAY_BINARY"], "serve", *place], stdout=subprocess.PIPE) as process:
+    with running(
+        [os.environ["GATEWAY_BINARY"], "serve", *place], stdout=subprocess.PIPE
+    ) as process:
         yield process.stdout.readline().split()[-1]
 
 

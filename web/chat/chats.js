@@ -40,13 +40,17 @@ export function titleOf({ messages: [first] }) {
   return (first.text.trim() || file).slice(0, TITLE_LENGTH);
 }
 
-/** Fires `change` when the list has changed, and `fault` when the browser refuses to keep it. */
+/**
+ * Fires `change` when the list has changed, a chat's id when its messages have, and `fault` when
+ * the browser refuses to keep them.
+ */
 class Chats extends EventTarget {
   /** @type {Chat[]} Newest first. */
   all = [];
   fault = "";
   /** @type {IDBDatabase | undefined} */
   #database;
+  #tabs = new BroadcastChannel(TABLE);
 
   async load() {
     const opening = indexedDB.open("vystak-gateway");
@@ -54,6 +58,7 @@ class Chats extends EventTarget {
     this.#database = await this.#result(opening);
     const reading = this.#database?.transaction(TABLE).objectStore(TABLE).getAll();
     this.all = (reading && (await this.#result(reading))) ?? [];
+    this.#tabs.onmessage = ({ data }) => this.#takeOver(data);
     this.all.sort((a, b) => b.updated - a.updated);
     for (const message of this.all.flatMap((chat) => chat.messages)) {
       if (message.role === "assistant" && message.state === "running") message.state = "stopped";
@@ -64,6 +69,7 @@ class Chats extends EventTarget {
   save(chat) {
     chat.updated = Date.now();
     this.#write([chat, ...this.all.filter((other) => other !== chat)], (table) => table.put(chat));
+    this.#tabs.postMessage(chat);
   }
 
   /** @param {Chat} chat */
@@ -72,6 +78,16 @@ class Chats extends EventTarget {
       this.all.filter((other) => other !== chat),
       (table) => table.delete(chat.id),
     );
+    this.#tabs.postMessage({ ...chat, messages: [] });
+  }
+
+  /** @param {Chat} saved From another tab. With no messages, it was deleted there. */
+  #takeOver(saved) {
+    const chat = Object.assign(this.all.find(({ id }) => id === saved.id) ?? saved, saved);
+    this.all = [chat, ...this.all.filter((other) => other !== chat)];
+    this.all = this.all.filter(({ messages }) => messages.length);
+    this.dispatchEvent(new Event("change"));
+    this.dispatchEvent(new Event(chat.id));
   }
 
   /**

@@ -4,9 +4,9 @@ import { el, fill } from "../dom.js";
 import { iconButton } from "../widgets.js";
 import { fileChip, messageField } from "./question.js";
 
-/** @import { Attachment, Question } from "./chats.js" */
+/** @import { Attachment, Chat, Question } from "./chats.js" */
 
-/** As base64, this fits into the gateway's default `limits.body`. */
+/** Every turn sends a chat's files again. As base64, this fits the default `limits.body`. */
 const MOST_MEGABYTES = 20;
 
 /** @type {Map<string, Question>} What was typed and not sent, by chat. */
@@ -14,12 +14,14 @@ const drafts = new Map();
 
 /**
  * @param {File} file
+ * @param {Attachment[]} others
  * @returns {Promise<Attachment>}
  */
-function read(file) {
+function read(file, others) {
+  const bytes = others.reduce((sum, { url }) => sum + (url.length * 3) / 4, file.size);
   return new Promise((resolve, reject) => {
     if (file.size === 0) throw new Error("it is empty");
-    if (file.size > MOST_MEGABYTES * 1e6) throw new Error(`it is over ${MOST_MEGABYTES} MB`);
+    if (bytes > MOST_MEGABYTES * 1e6) throw new Error(`a chat holds ${MOST_MEGABYTES} MB of files`);
     const reader = new FileReader();
     reader.onload = () => resolve({ name: file.name, url: String(reader.result) });
     reader.onerror = () => reject(reader.error);
@@ -28,11 +30,12 @@ function read(file) {
 }
 
 /**
- * @param {string} place Whose draft it shows.
+ * @param {Chat} chat
  * @param {(question: Question) => void} send
  * @param {() => void} stop
  */
-export function composerView(place, send, stop) {
+export function composerView(chat, send, stop) {
+  const place = chat.messages.length ? chat.id : "new";
   const draft = drafts.get(place) ?? { role: "user", text: "", files: [] };
   drafts.set(place, draft);
   const field = messageField("Message", draft.text);
@@ -57,7 +60,10 @@ export function composerView(place, send, stop) {
   async function attach(files) {
     fault.textContent = "";
     for (const file of [...(files ?? [])]) {
-      await read(file).then(
+      const others = [...chat.messages, draft].flatMap((each) =>
+        "files" in each ? each.files : [],
+      );
+      await read(file, others).then(
         (attachment) => showFiles([...draft.files, attachment]),
         (error) => fault.append(`${file.name} cannot be attached: ${error.message}. `),
       );
@@ -67,7 +73,9 @@ export function composerView(place, send, stop) {
   /** @param {DragEvent | ClipboardEvent} event */
   function takeFiles(event) {
     const data = "dataTransfer" in event ? event.dataTransfer : event.clipboardData;
-    if (!data?.types.includes("Files")) return;
+    // Copied cells and paragraphs come with a picture of themselves.
+    const isText = event.type === "paste" && data?.types.includes("text/plain");
+    if (isText || !data?.types.includes("Files")) return;
     event.preventDefault();
     attach(data.files);
   }
@@ -96,7 +104,6 @@ export function composerView(place, send, stop) {
     fault,
     el("div", { class: "line" }, attachButton, field, sendButton, stopButton, chooser),
   );
-  field.addEventListener("keydown", ({ key }) => key === "Escape" && stop());
   showFiles(draft.files);
 
   /** @param {boolean} running */

@@ -29,13 +29,7 @@ export function pickAgent(current, choose) {
     return el(
       "button",
       { class: "plain", "aria-current": model === current && "true", onclick },
-      el(
-        "span",
-        { class: "row" },
-        health(up),
-        el("strong", {}, name),
-        tags(skills.map((skill) => skill.name)),
-      ),
+      el("span", { class: "row" }, health(up), el("strong", {}, name), tags(skills)),
       el("span", { class: "muted clamp" }, up ? description : "It is unreachable at the moment."),
     );
   }

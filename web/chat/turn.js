@@ -8,8 +8,6 @@ import { chats, newId } from "./chats.js";
 
 export const CHAT_ROUTE = "v1/chat/completions";
 
-/** Fires an event named by the chat's id whenever its last answer has changed. */
-export const turns = new EventTarget();
 /** @type {Map<Chat, AbortController>} */
 const running = new Map();
 
@@ -74,7 +72,7 @@ export async function startTurn(chat) {
     facts: { requestId: newId() },
   };
   const [controller, start, { facts }] = [new AbortController(), performance.now(), answer];
-  const changed = () => turns.dispatchEvent(new Event(chat.id));
+  const changed = () => chats.dispatchEvent(new Event(chat.id));
   const save = () => chats.all.includes(chat) && chats.save(chat);
   chat.messages.push(answer);
   running.set(chat, controller);

@@ -8,7 +8,7 @@ import { chats, newId } from "./chats.js";
 import { composerView } from "./composer.js";
 import { pickAgent } from "./picker.js";
 import { questionView } from "./question.js";
-import { isRunning, startTurn, stop, turns } from "./turn.js";
+import { isRunning, startTurn, stop } from "./turn.js";
 
 /** @import { Answer, Chat, Question } from "./chats.js" */
 /** @import { Agent } from "../directory.js" */
@@ -60,7 +60,7 @@ export function chatView(place, signal) {
   const chat = chats.all.find(({ id }) => id === place.id) ?? newChat(place.agent);
   const log = el("div", { class: "log", role: "log", "aria-label": "Messages" });
   const scroller = el("div", { class: "scroller" }, log);
-  const composer = composerView(chat.messages.length ? chat.id : "new", send, () => stop(chat));
+  const composer = composerView(chat, send, () => stop(chat));
   const onclick = () => pickAgent(chat.model, choose);
   const picker = el("button", { class: "plain picker", title: "Choose an agent", onclick });
   /** @type {Map<Question | Answer, {element: Element, update?: () => void}>} */
@@ -141,7 +141,10 @@ export function chatView(place, signal) {
   growth.observe(log);
   signal.addEventListener("abort", () => growth.disconnect());
   directory.addEventListener("change", draw, { signal });
-  turns.addEventListener(chat.id, drawMessages, { signal });
+  chats.addEventListener(chat.id, drawMessages, { signal });
+  /** @param {KeyboardEvent} event */
+  const onEscape = ({ key }) => key === "Escape" && !document.querySelector("dialog") && stop(chat);
+  document.addEventListener("keydown", onEscape, { signal });
   draw();
   drawMessages();
   return [picker, el("div", { class: "chat" }, scroller, composer.element)];

@@ -4,7 +4,10 @@ use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use ammonia::{Builder, UrlRelative};
-use pulldown_cmark::{Event, Options, Parser, Tag, html};
+use linkify::{LinkFinder, LinkKind};
+use pulldown_cmark::{
+    CowStr, Event, LinkType, Options, Parser, Tag, TagEnd, TextMergeStream, html,
+};
 
 /// An HTML parser takes time that grows with the square of the depth.
 const DEEPEST: usize = 40;
@@ -41,39 +44,77 @@ pub fn to_html(text: &str) -> String {
     SANITISER.clean(&page.replace("<th style=\"text-align: ", "<th align=\"")).to_string()
 }
 
-/// HTML becomes text, and a remote image a link to it.
+/// HTML becomes text, a remote image a link to it, and a bare URL a link.
 fn harmless_events(text: &str) -> Option<Vec<Event<'_>>> {
-    let (mut events, mut open) = (Vec::new(), Vec::new());
+    let options = Options::ENABLE_TABLES
+        | Options::ENABLE_STRIKETHROUGH
+        | Options::ENABLE_TASKLISTS
+        | Options::ENABLE_FOOTNOTES;
+    let parsed = Parser::new_ext(text, options).map(|event| match event {
+        Event::Html(html) | Event::InlineHtml(html) => Event::Text(html),
+        Event::TaskListMarker(done) => Event::Text(if done { "☑ " } else { "☐ " }.into()),
+        Event::SoftBreak => Event::HardBreak,
+        event => event,
+    });
+    // The ends that are owed; `None` for a tag that was left out.
+    let (mut events, mut open) = (Vec::new(), Vec::<Option<TagEnd>>::new());
     let mut room = text.len() * GROWTH + ALWAYS_FITS;
-    for event in Parser::new_ext(text, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH) {
-        let (event, label) = match event {
-            Event::Html(html) | Event::InlineHtml(html) => (Event::Text(html), None),
-            Event::Start(Tag::HtmlBlock) => (Event::Start(Tag::Paragraph), None),
-            Event::Start(Tag::Image { link_type, dest_url, title, id })
-                if !dest_url.starts_with("data:image/") =>
-            {
-                (Event::Start(Tag::Link { link_type, dest_url, title, id }), Some("Image: "))
+    for event in TextMergeStream::new(parsed) {
+        let inside = |end| open.contains(&Some(end));
+        match event {
+            Event::Start(tag) => {
+                room = room.checked_sub(least_bytes(&tag)).filter(|_| open.len() < DEEPEST)?;
+                let (tag, label) = harmless_tag(tag, inside(TagEnd::Link));
+                open.push(tag.as_ref().map(Tag::to_end));
+                events.extend(tag.map(Event::Start).into_iter().chain(label));
             }
-            Event::End(_) => (Event::End(open.pop()?), None),
-            Event::SoftBreak => (Event::HardBreak, None),
-            event => (event, None),
-        };
-        if let Event::Start(tag) = &event {
-            open.push(tag.to_end());
-            room = room.checked_sub(match tag {
-                Tag::Link { dest_url, title, .. } | Tag::Image { dest_url, title, .. } => {
-                    dest_url.len() + title.len()
-                }
-                _ => "<td></td>".len(),
-            })?;
+            Event::End(_) => events.extend(open.pop()?.map(Event::End)),
+            Event::Text(text)
+                if ![TagEnd::Link, TagEnd::Image, TagEnd::CodeBlock]
+                    .map(inside)
+                    .contains(&true) =>
+            {
+                events.extend(with_links(&text));
+            }
+            event => events.push(event),
         }
-        if open.len() > DEEPEST {
-            return None;
-        }
-        events.push(event);
-        events.extend(label.map(|label| Event::Text(label.into())));
     }
     Some(events)
+}
+
+fn harmless_tag(tag: Tag<'_>, in_link: bool) -> (Option<Tag<'_>>, Option<Event<'_>>) {
+    match tag {
+        Tag::HtmlBlock => (Some(Tag::Paragraph), None),
+        Tag::Image { link_type, dest_url, title, id } if !dest_url.starts_with("data:image/") => {
+            let link = (!in_link).then_some(Tag::Link { link_type, dest_url, title, id });
+            (link, Some(Event::Text("Image: ".into())))
+        }
+        tag => (Some(tag), None),
+    }
+}
+
+fn least_bytes(tag: &Tag<'_>) -> usize {
+    match tag {
+        Tag::Link { dest_url, title, .. } | Tag::Image { dest_url, title, .. } => {
+            dest_url.len() + title.len()
+        }
+        _ => "<td></td>".len(),
+    }
+}
+
+fn with_links(text: &str) -> Vec<Event<'static>> {
+    let mut events = Vec::new();
+    for span in LinkFinder::new().kinds(&[LinkKind::Url]).spans(text) {
+        let text = CowStr::from(span.as_str().to_owned());
+        if span.kind().is_none() {
+            events.push(Event::Text(text));
+            continue;
+        }
+        let (link_type, title, id) = (LinkType::Autolink, "".into(), "".into());
+        let link = Tag::Link { link_type, dest_url: text.clone(), title, id };
+        events.extend([Event::Start(link), Event::Text(text), Event::End(TagEnd::Link)]);
+    }
+    events
 }
 
 #[cfg(test)]
@@ -88,6 +129,8 @@ mod tests {
             ("a <b onclick=go()>", "<p>a &lt;b onclick=go()&gt;</p>\n".into()),
             ("[a](javascript:go())", link("", "a")),
             ("[a](JaVa&#115;cript:go())", link("", "a")),
+            ("https://e.test/a_b", link(" href=\"https://e.test/a_b\"", "https://e.test/a_b")),
+            ("[![a](http://e.test/x)](http://e.test)", link(" href=\"http://e.test\"", "Image: a")),
             ("[a](/console/activity)", link("", "a")),
             ("[a](data:text/html,x)", link("", "a")),
             (

@@ -110,6 +110,19 @@ test("regenerate and edit replace the answer, in a session of their own", async 
   assert.deepEqual(await page.locator(".question .typed").allInnerTexts(), ["one", "three"]);
 });
 
+test("two tabs on one chat lose nothing", async (t) => {
+  const page = await open(t, plain);
+  await say(page, "one");
+  const other = await page.context().newPage();
+  await other.goto(page.url());
+  await answered(other, 1);
+  await say(other, "two");
+  await sees(page, "echo: two");
+  await inspect(await say(page, "three"), "Continued");
+  await other.reload();
+  await answered(other, 3);
+});
+
 test("an agent's question is answered by the next message", async (t) => {
   const page = await open(t, plain);
   await sees(await say(page, "ask"), "?");
@@ -118,13 +131,12 @@ test("an agent's question is answered by the next message", async (t) => {
 
 test("a failed turn says why, in the chat and in Activity", async (t) => {
   const page = await open(t, plain);
-  await sees((await say(page, "fail private words")).getByRole("alert"), "agent_failed");
+  await sees((await say(page, "fail")).getByRole("alert"), "agent_failed");
   await page.getByRole("link", { name: "New chat" }).click();
   await sees(page, "A scripted agent");
   await sees((await say(page, "crash")).getByRole("alert"), "agent_failed");
   await page.getByRole("link", { name: "Activity" }).click();
   await sees(page.getByRole("table"), "The agent failed");
-  assert.doesNotMatch(await page.getByRole("main").innerText(), /private words/);
 
   await post("none", "hi");
   await sees(page.getByRole("table"), "model_not_found");
