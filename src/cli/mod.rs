@@ -15,7 +15,7 @@ use clap::builder::FalseyValueParser;
 use clap::{Args, Parser, Subcommand};
 use tokio::runtime::Builder;
 
-use crate::config::{Config, Flags, parse_listen};
+use crate::config::{Config, Flags, NatsConfig, parse_listen, parse_store};
 use crate::telemetry::{Log, LogFormat};
 
 /// A gateway between OpenAI clients and A2A agents. With no command, it runs the demo.
@@ -77,6 +77,9 @@ struct Place {
     /// Where sessions are stored [default: in your data directory]
     #[arg(long, value_name = "DIR", env = "VYSTAK_GATEWAY_DATA_DIR")]
     data_dir: Option<PathBuf>,
+    /// Store sessions in NATS JetStream, where gateways can share them
+    #[arg(long, value_name = "URL", env = "VYSTAK_GATEWAY_STORE", hide_env_values = true)]
+    store: Option<String>,
     /// Listen beyond loopback with no API keys, so that anyone who can connect may use the agents
     #[arg(long, env = "VYSTAK_GATEWAY_ALLOW_ANONYMOUS", value_parser = FalseyValueParser::new())]
     allow_anonymous: bool,
@@ -138,14 +141,21 @@ impl Source {
             agents: agents.collect::<Result<_>>()?,
             listen: self.place.listen,
         };
-        Config::load(&flags, &|name| std::env::var(name).ok()).map(|config| self.place.over(config))
+        Config::load(&flags, &|name| std::env::var(name).ok())
+            .and_then(|config| self.place.over(config))
     }
 }
 
 impl Place {
-    fn over(&self, config: Config) -> Config {
-        let allow_anonymous = self.allow_anonymous || config.allow_anonymous;
-        Config { listen: self.listen.unwrap_or(config.listen), allow_anonymous, ..config }
+    fn over(&self, mut config: Config) -> Result<Config> {
+        config.allow_anonymous |= self.allow_anonymous;
+        config.listen = self.listen.unwrap_or(config.listen);
+        // Not parsed by clap, whose errors would repeat a password.
+        let flagged = self.store.as_deref().filter(|url| !url.is_empty()).map(parse_store);
+        let flagged = flagged.transpose().map_err(|why| anyhow::anyhow!("--store: {why}"))?;
+        let login = config.nats.clone();
+        config.store = flagged.or(config.store).map(|store| NatsConfig { login, ..store });
+        Ok(config)
     }
 }
 

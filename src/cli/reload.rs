@@ -34,10 +34,11 @@ pub async fn follow(gateway: &Gateway, source: Option<Source>, hangup: &mut Sign
 
 fn apply(gateway: &Gateway, mut config: Config, start: &Config) -> Result<(), String> {
     if config.listen != start.listen
+        || config.store != start.store
         || config.limits.fixed_at_start() != start.limits.fixed_at_start()
     {
         tracing::warn!(
-            "`listen` and the limits on connections and the store change only at a restart"
+            "`listen`, `store`, and the limits on connections and the store need a restart"
         );
     }
     // What counts is the address that the gateway is really on.

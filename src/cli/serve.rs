@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde_json::json;
 
 use super::signals::Signals;
@@ -28,7 +28,7 @@ async fn serve(place: Place, source: Option<Source>, traces: Traces) -> Result<(
     let (mut stop, mut hangup) = (Signals::stop()?, Signals::reload()?);
     let (config, folder, question) = match &source {
         Some(source) => (source.load()?, "serve", "Hello"),
-        None => (place.over(demo::start()?), "demo", demo::FIRST_QUESTION),
+        None => (place.over(demo::start()?)?, "demo", demo::FIRST_QUESTION),
     };
     config.check_exposure()?;
     warn_about(&config);
@@ -38,12 +38,12 @@ async fn serve(place: Place, source: Option<Source>, traces: Traces) -> Result<(
     let listener = server::bind(config.listen)
         .with_context(|| format!("cannot listen on {} (--listen sets another)", config.listen))?;
     let own_dir = || Some(dirs::data_local_dir()?.join("vystak-gateway").join(folder));
-    let data_dir = place
-        .data_dir
-        .or_else(own_dir)
-        .context("this user has no data directory; pass --data-dir")?;
     let (limits, connections) = (config.limits, Counter::default());
-    let store = Store::open(&data_dir, limits.store as u64).await?;
+    let store = match (config.store.clone(), place.data_dir.or_else(own_dir)) {
+        (Some(nats), _) => Store::connect(nats, limits.store as u64).await,
+        (None, Some(dir)) => Store::open(&dir, limits.store as u64).await?,
+        (None, None) => bail!("this user has no data directory; pass --data-dir"),
+    };
     let gateway = Gateway::new(config, store, traces)?;
     // A closed standard output is no reason to stop serving.
     let _ = std::io::stdout()

@@ -15,9 +15,10 @@ use uuid::Uuid;
 use super::Gateway;
 use super::access::{Admitted, Tell, hand_over};
 use super::life::Running;
+use super::relay::{Ask, Found};
 use crate::digest::Digest;
-use crate::store::{Expect, Keep, Key, Rank};
-use crate::turn::{Error, Reply};
+use crate::store::{Bucket, Expect, Keep, Key, Rank};
+use crate::turn::{Error, Reply, THIS_GATEWAY};
 
 /// How long an ended turn waits for a retry. The SDKs wait at most this long between attempts.
 const WINDOW: Duration = Duration::from_secs(120);
@@ -31,8 +32,6 @@ pub struct Attempts {
     /// For each request, its turns by ticket.
     by_request: Mutex<HashMap<Digest, HashMap<Uuid, Attempt>>>,
     room: Semaphore,
-    /// Marks the stored notes of this run of the gateway.
-    process: Uuid,
 }
 
 struct Attempt {
@@ -53,14 +52,19 @@ impl Attempt {
 
 impl Attempts {
     pub fn new() -> Self {
-        Self {
-            by_request: Mutex::default(),
-            room: Semaphore::new(HELD_BYTES),
-            process: Uuid::new_v4(),
-        }
+        Self { by_request: Mutex::default(), room: Semaphore::new(HELD_BYTES) }
     }
 
-    fn take_over(&self, request: Digest, number: u32) -> Option<Reply> {
+    pub async fn take_over(&self, request: Digest, number: u32) -> Option<Reply> {
+        let taken = self.take(request, number);
+        if taken.is_some() || !self.by_request.lock().contains_key(&request) {
+            return taken;
+        }
+        sleep(NOTICE).await;
+        self.take(request, number)
+    }
+
+    fn take(&self, request: Digest, number: u32) -> Option<Reply> {
         let mut by_request = self.by_request.lock();
         let earlier = by_request.get_mut(&request)?.values_mut().filter(|earlier| {
             earlier.number < number && earlier.running.feed.is_abandoned() && earlier.awaits_retry()
@@ -99,7 +103,7 @@ impl Gateway {
         number: u32,
         request: Digest,
     ) {
-        let key = Key::new("attempt", &[&request.bytes()]);
+        let key = Key::new("attempt", &[&request.bytes()]).within(Bucket::Turns);
         let lasts =
             admitted.as_ref().ok().map(|(job, _)| job.listing.agent.config.timeout + WINDOW);
         let earlier = self.first_or_retried(key, lasts, number, request).await;
@@ -129,7 +133,7 @@ impl Gateway {
     }
 
     /// `None` if this attempt is no retry of a turn. If it is admitted, a note that `lasts` as long
-    /// as a retry may come shows a later process that it ran.
+    /// as a retry may come shows other gateways, and later ones, where it ran.
     async fn first_or_retried(
         &self,
         key: Key,
@@ -137,23 +141,21 @@ impl Gateway {
         number: u32,
         request: Digest,
     ) -> Result<Option<Reply>, Error> {
-        let attempts = &self.attempts;
         if number > 0 {
-            let mut taken = attempts.take_over(request, number);
-            if taken.is_none() && attempts.by_request.lock().contains_key(&request) {
-                sleep(NOTICE).await;
-                taken = attempts.take_over(request, number);
+            if let Some(taken) = self.attempts.take_over(request, number).await {
+                return Ok(Some(taken));
             }
-            if taken.is_some() {
-                return Ok(taken);
-            }
-            if self.store.get::<Uuid>(key).await?.0.is_some_and(|by| by != attempts.process) {
-                return Err(Error::cut_off());
+            if let Some(by) = self.store.get(key).await?.0.filter(|by| *by != *THIS_GATEWAY) {
+                match self.ask(by, Ask::TakeOver { request, number }).await? {
+                    Found::Turn(taken) => return Ok(Some(taken)),
+                    Found::Gone => return Err(Error::cut_off()),
+                    Found::Nothing => {}
+                }
             }
         }
         if let Some(ttl) = lasts {
             let keep = Keep { ttl, rank: Rank::Guard };
-            self.store.put(key, &attempts.process, keep, Expect::Anything).await?;
+            self.store.put(key, &*THIS_GATEWAY, keep, Expect::Anything).await?;
         }
         Ok(None)
     }

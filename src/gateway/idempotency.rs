@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Gateway;
 use super::access::{Admitted, Tell, hand_over};
 use crate::digest::Digest;
-use crate::store::{Expect, Keep, Key, Rank};
+use crate::store::{Bucket, Expect, Keep, Key, Rank};
 use crate::turn::{Code, Ended, Error, Reply, Ticket};
 
 const KEEP: Keep = Keep { ttl: Duration::from_secs(24 * 3600), rank: Rank::Guard };
@@ -28,7 +28,7 @@ impl Gateway {
         key: Digest,
         request: Digest,
     ) {
-        let key = Key::new("idempotency", &[&key.bytes()]);
+        let key = Key::new("idempotency", &[&key.bytes()]).within(Bucket::Results);
         let ticket = admitted.as_ref().ok().map(|(job, _)| job.turn.ticket);
         let earlier = self.first_or_earlier(key, request, ticket).await;
         let Some(mut job) = hand_over(admitted, earlier, tell) else { return };
@@ -75,10 +75,10 @@ impl Gateway {
             if let Some(Ended { session, result, .. }) = first.ended {
                 return Ok(Some(Reply::ended(first.ticket, session, result)));
             }
-            if let Some(reply) = self.join(first.ticket.id) {
+            if let Some(reply) = self.join(first.ticket).await? {
                 return Ok(Some(reply));
             }
-            // It may have ended just now. If it is missing twice, an earlier process ran it.
+            // It may have ended just now. If it is missing twice, its gateway has stopped.
             if missing.replace(first.ticket) == Some(first.ticket) {
                 return Err(Error::cut_off());
             }

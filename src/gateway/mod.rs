@@ -5,6 +5,7 @@ mod access;
 mod attempts;
 mod idempotency;
 mod life;
+mod relay;
 mod run;
 
 use std::collections::HashMap;
@@ -24,7 +25,7 @@ use crate::counter::Counter;
 use crate::session::Sessions;
 use crate::store::Store;
 use crate::telemetry::{Activity, Metrics, Traces};
-use crate::turn::{Code, Error, Reply};
+use crate::turn::{Code, Error};
 use attempts::Attempts;
 use life::Running;
 
@@ -69,7 +70,7 @@ impl Setup {
 
 impl Gateway {
     pub fn new(config: Config, store: Store, traces: Traces) -> anyhow::Result<Arc<Self>> {
-        Ok(Arc::new(Self {
+        let gateway = Arc::new(Self {
             setup: RwLock::new(Setup::new(config, None)?),
             sessions: Sessions::new(store.clone()),
             store,
@@ -83,7 +84,11 @@ impl Gateway {
             running: Mutex::default(),
             draining: AtomicBool::new(false),
             stop: CancellationToken::new(),
-        }))
+        });
+        if let Some(store) = gateway.store.shared() {
+            tokio::spawn(relay::serve(Arc::downgrade(&gateway), store.clone()));
+        }
+        Ok(gateway)
     }
 
     pub fn setup(&self) -> Arc<Setup> {
@@ -121,17 +126,5 @@ impl Gateway {
         }
         self.stop.cancel();
         let _ = timeout(WIND_UP, idle()).await;
-    }
-
-    /// Another reader for a detached turn, if it is still running.
-    pub fn join(&self, turn: Uuid) -> Option<Reply> {
-        self.running.lock().get(&turn).map(|running| running.feed.join())
-    }
-
-    /// Cancels a detached turn, and waits until that is recorded.
-    pub async fn cancel(&self, turn: Uuid) {
-        let Some(running) = self.running.lock().get(&turn).cloned() else { return };
-        running.cancel.notify_one();
-        let _ = running.feed.join().completed().await;
     }
 }

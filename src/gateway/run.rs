@@ -36,6 +36,7 @@ impl Job {
             let request = Request {
                 owner: access.owner(),
                 agent: &agent.id,
+                timeout: agent.config.timeout,
                 replay: agent.replays().await,
                 hint: &turn.session,
                 end_user: turn.end_user.as_deref(),

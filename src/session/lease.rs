@@ -106,9 +106,9 @@ impl<'a> Lease<'a> {
         let own = self.record.thread(self.turn.agent).filter(|own| own.replica == replica);
         let known = own.and_then(|own| own.context_id.clone());
         let context_id = self.adopt(context_id.or(known.clone())).await?.or(known);
-        self.record(Some(answer), Thread { replica, context_id, paused, ..Thread::default() })
-            .await
-            .map(drop)
+        let thread = Thread { replica, context_id, paused, ..Thread::default() };
+        self.record(Some(answer), thread).await?.release().await;
+        Ok(())
     }
 
     /// Records a turn that may have reached the agent, and went wrong. The lock keeps the
@@ -125,6 +125,7 @@ impl<'a> Lease<'a> {
             // If a caller has named the session meanwhile, the claim no longer matters.
             self.sessions.store.put(Session::key(&self.id), &record, keep, self.expect).await?;
         }
+        self.lock.release().await;
         Ok(())
     }
 

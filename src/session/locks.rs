@@ -1,17 +1,28 @@
-//! Lets the turns of one session at one agent run one at a time, in order of arrival.
+//! Lets the turns of one session at one agent run one at a time, and at each gateway in
+//! order of arrival.
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Mutex as Queue, OwnedMutexGuard};
 
 use crate::digest::Digest;
+use crate::store::{Bucket, JetStream, Key, Lease};
+use crate::turn::Error;
+
+const FIRST_POLL: Duration = Duration::from_millis(10);
+const SLOWEST_POLL: Duration = Duration::from_millis(250);
+/// A turn that has timed out keeps its lock while its agent is being stopped.
+const WIND_UP: Duration = Duration::from_secs(60);
 
 type Queues = Arc<Mutex<HashMap<Digest, Arc<Queue<()>>>>>;
 
-#[derive(Default)]
-pub struct Locks(Queues);
+pub struct Locks {
+    queues: Queues,
+    shared: Option<Arc<JetStream>>,
+}
 
 /// A place in one queue. The last to leave removes the queue.
 pub struct Lock {
@@ -19,25 +30,58 @@ pub struct Lock {
     key: Digest,
     queue: Option<Arc<Queue<()>>>,
     guard: Option<OwnedMutexGuard<()>>,
+    /// Keeps other gateways out.
+    lease: Option<Box<Lease>>,
 }
 
 impl Locks {
-    pub async fn lock(&self, session: &str, agent: &str) -> Lock {
-        let (mut lock, queue) = self.join(session, agent);
-        lock.guard = Some(queue.lock_owned().await);
-        lock
+    pub fn new(shared: Option<Arc<JetStream>>) -> Self {
+        Self { queues: Queues::default(), shared }
     }
 
-    pub fn try_lock(&self, session: &str, agent: &str) -> Option<Lock> {
+    /// `timeout` is the longest that the turn may take.
+    pub async fn lock(&self, session: &str, agent: &str, timeout: Duration) -> Result<Lock, Error> {
         let (mut lock, queue) = self.join(session, agent);
-        lock.guard = Some(queue.try_lock_owned().ok()?);
-        Some(lock)
+        lock.guard = Some(queue.lock_owned().await);
+        let mut pause = FIRST_POLL;
+        while !self.lease(&mut lock, timeout).await? {
+            Box::pin(tokio::time::sleep(pause)).await;
+            pause = SLOWEST_POLL.min(pause * 2);
+        }
+        Ok(lock)
+    }
+
+    pub async fn try_lock(
+        &self,
+        session: &str,
+        agent: &str,
+        timeout: Duration,
+    ) -> Result<Option<Lock>, Error> {
+        let (mut lock, queue) = self.join(session, agent);
+        lock.guard = queue.try_lock_owned().ok();
+        Ok((lock.guard.is_some() && self.lease(&mut lock, timeout).await?).then_some(lock))
+    }
+
+    async fn lease(&self, lock: &mut Lock, timeout: Duration) -> Result<bool, Error> {
+        let Some(store) = &self.shared else { return Ok(true) };
+        let key = Key::new("lock", &[&lock.key.bytes()]).within(Bucket::Turns);
+        lock.lease = Box::pin(store.lease(key, timeout + WIND_UP)).await?.map(Box::new);
+        Ok(lock.lease.is_some())
     }
 
     fn join(&self, session: &str, agent: &str) -> (Lock, Arc<Queue<()>>) {
-        let key = Digest::of([session, agent]);
-        let queue = self.0.lock().entry(key).or_default().clone();
-        (Lock { queues: self.0.clone(), key, queue: Some(queue.clone()), guard: None }, queue)
+        let (key, queues) = (Digest::of([session, agent]), self.queues.clone());
+        let queue = queues.lock().entry(key).or_default().clone();
+        (Lock { queues, key, queue: Some(queue.clone()), guard: None, lease: None }, queue)
+    }
+}
+
+impl Lock {
+    /// As dropping it, but on return every gateway finds it free.
+    pub async fn release(mut self) {
+        if let Some(lease) = self.lease.take() {
+            Box::pin(lease.release()).await;
+        }
     }
 }
 
@@ -59,14 +103,14 @@ mod tests {
 
     #[tokio::test]
     async fn a_lock_excludes_only_its_own_session_and_agent_and_leaves_nothing_behind() {
-        let locks = Locks::default();
-        let held = locks.lock("s", "a").await;
-        assert!(locks.try_lock("s", "a").is_none());
-        assert!(locks.try_lock("s", "b").is_some());
-        let mut waiting = Box::pin(locks.lock("s", "a"));
+        let locks = Locks::new(None);
+        let held = locks.lock("s", "a", WIND_UP).await;
+        assert!(locks.try_lock("s", "a", WIND_UP).await.unwrap().is_none());
+        assert!(locks.try_lock("s", "b", WIND_UP).await.unwrap().is_some());
+        let mut waiting = Box::pin(locks.lock("s", "a", WIND_UP));
         assert!((&mut waiting).now_or_never().is_none());
         drop(held);
         drop(waiting);
-        assert!(locks.0.lock().is_empty());
+        assert!(locks.queues.lock().is_empty());
     }
 }

@@ -29,7 +29,7 @@ pub struct Sessions {
 
 impl Sessions {
     pub fn new(store: Store) -> Self {
-        Self { store, locks: Locks::default() }
+        Self { locks: Locks::new(store.shared().cloned()), store }
     }
 }
 

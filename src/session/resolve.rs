@@ -19,6 +19,7 @@ pub struct Request<'a> {
     pub owner: Option<&'a str>,
     pub ttl: Duration,
     pub agent: &'a str,
+    pub timeout: Duration,
     /// The agent remembers nothing, so every turn brings the transcript.
     pub replay: bool,
     pub hint: &'a SessionHint,
@@ -32,6 +33,7 @@ pub struct Asking<'a> {
     pub prefix: String,
     pub ttl: Duration,
     pub agent: &'a str,
+    pub timeout: Duration,
     pub replay: bool,
     pub hint: &'a SessionHint,
     /// Chat ids and transcripts are looked up within this.
@@ -48,11 +50,11 @@ impl Sessions {
         request: Request<'a>,
         found: impl Fn(SessionRef),
     ) -> Result<(Lease<'a>, Briefing), Error> {
-        let Request { owner, ttl, agent, replay, hint, end_user, messages } = request;
+        let Request { owner, ttl, agent, timeout, replay, hint, end_user, messages } = request;
         let prefix = owner.map(|owner| format!("{owner}:")).unwrap_or_default();
         let scope = Digest::of([&prefix, end_user.unwrap_or_default()]);
         let transcript = Transcript::new(messages);
-        let asking = Asking { prefix, ttl, agent, replay, hint, scope, transcript };
+        let asking = Asking { prefix, ttl, agent, timeout, replay, hint, scope, transcript };
         let full = |id: &str| format!("{}{id}", asking.prefix);
         let place = match hint {
             SessionHint::Named(id) | SessionHint::Stored(id)
@@ -98,7 +100,7 @@ impl Sessions {
         source: Source,
         asking: &Asking<'_>,
     ) -> Result<Place, Error> {
-        let lock = self.locks.lock(&id, asking.agent).await;
+        let lock = self.locks.lock(&id, asking.agent, asking.timeout).await?;
         let (record, expect) = self.store.get::<Session>(Session::key(&id)).await?;
         let mut record = Session { named: true, ..record.unwrap_or_default() };
         let Transcript { digests, answered, .. } = &asking.transcript;
@@ -210,7 +212,7 @@ impl Sessions {
         if record.unsettled || !matches(&mut record) {
             return Ok(Err(if record.unsettled { Fork::Unsettled } else { Fork::Diverged }));
         }
-        let Some(lock) = self.locks.try_lock(&id, asking.agent) else {
+        let Some(lock) = self.locks.try_lock(&id, asking.agent, asking.timeout).await? else {
             return Ok(Err(Fork::Unsettled));
         };
         record.unsettled = true;
@@ -236,7 +238,7 @@ impl Sessions {
         self.mark(window_key(asking.scope, &history), &id, keep(asking.ttl, 1)).await?;
         let named = *asking.hint != SessionHint::None;
         Ok(Place {
-            lock: self.locks.lock(&id, asking.agent).await,
+            lock: self.locks.lock(&id, asking.agent, asking.timeout).await?,
             id,
             source: if fork.is_some() { Source::Fork } else { Source::New },
             fork,

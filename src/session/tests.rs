@@ -95,6 +95,7 @@ impl World {
             owner: None,
             ttl: Duration::from_secs(3600),
             agent: AGENTS[chat.agent],
+            timeout: Duration::from_secs(60),
             replay: false,
             hint: &hint,
             end_user: Some(&user),

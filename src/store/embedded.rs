@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use parking_lot::RwLock;
@@ -12,8 +12,8 @@ use tokio::task::{spawn_blocking, yield_now};
 
 use super::directory::sync_journals;
 use super::tables::Tables;
-use super::{Expect, Keep, Key, Revision, unavailable};
-use crate::turn::Error;
+use super::{Expect, Id, Keep, Revision, unavailable};
+use crate::turn::{Error, unix_millis};
 
 /// Requests that may wait their turn; further callers wait to join the queue.
 const QUEUE: usize = 4096;
@@ -22,22 +22,16 @@ const SWEEP_EVERY: Duration = Duration::from_secs(1);
 const SYNC_EVERY: Duration = Duration::from_millis(250);
 const REOPEN_EVERY: Duration = Duration::from_secs(2);
 
-pub enum Request {
-    Get(Key),
-    Put(Key, Vec<u8>, Keep, Expect),
-    Delete(Key),
-    Sweep,
-}
-
-/// The record that was read; or, with no value, the revision of a write or sweep that was done.
-pub type Found = Option<(Vec<u8>, Revision)>;
-type Asked = (Request, oneshot::Sender<Result<Found, Error>>);
-type Batch = (Vec<Request>, oneshot::Sender<Vec<Result<Found, Error>>>);
+/// Work for the store's thread, at a time in Unix milliseconds. What it returns is told the
+/// result of the commit.
+type Work = Box<dyn FnOnce(Result<&mut Tables, Error>, u64) -> Done + Send>;
+type Done = Box<dyn FnOnce(Result<(), Error>) + Send>;
+type Batch = (Vec<Work>, oneshot::Sender<(Vec<Done>, Result<(), Error>)>);
 type Fault = Arc<RwLock<Option<Error>>>;
 
 #[derive(Clone)]
 pub struct Embedded {
-    requests: mpsc::Sender<Asked>,
+    requests: mpsc::Sender<Work>,
     fault: Fault,
 }
 
@@ -54,7 +48,7 @@ impl Embedded {
         // A thread of its own: the runtime's pool can fill up with stalled name lookups.
         let (batches, waiting) = std::sync::mpsc::channel::<Batch>();
         std::thread::Builder::new().name("store".into()).spawn(move || {
-            waiting.into_iter().try_for_each(|(requests, done)| done.send(disk.run(requests)))
+            waiting.into_iter().try_for_each(|(work, done)| done.send(disk.run(work)).ok())
         })?;
         tokio::spawn(serve(batches, queue));
         let (dir, open) = (dir.to_owned(), store.requests.downgrade());
@@ -73,38 +67,58 @@ impl Embedded {
         self.fault.read().clone().map_or(Ok(()), Err)
     }
 
-    pub async fn ask(&self, request: Request) -> Result<Found, Error> {
-        ask(&self.requests, request).await
+    pub async fn get(&self, id: Id) -> Result<Option<(Vec<u8>, Revision)>, Error> {
+        ask(&self.requests, move |tables, now| tables.get(id, now)).await
+    }
+
+    pub async fn put(
+        &self,
+        id: Id,
+        value: Vec<u8>,
+        keep: Keep,
+        expect: Expect,
+    ) -> Result<Option<Revision>, Error> {
+        ask(&self.requests, move |tables, now| tables.put(id, value, keep, expect, now)).await
+    }
+
+    pub async fn delete(&self, id: Id) -> Result<(), Error> {
+        ask(&self.requests, move |tables, _| tables.delete(id)).await
     }
 }
 
-async fn ask(requests: &mpsc::Sender<Asked>, request: Request) -> Result<Found, Error> {
+/// Runs `work` on the store's thread, and returns once that is committed.
+async fn ask<T: Send + 'static>(
+    requests: &mpsc::Sender<Work>,
+    work: impl FnOnce(&mut Tables, u64) -> anyhow::Result<T> + Send + 'static,
+) -> Result<T, Error> {
     let (answer, answered) = oneshot::channel();
-    requests.send((request, answer)).await.map_err(unavailable)?;
+    let work: Work = Box::new(|tables, now| {
+        let result = tables.and_then(|tables| work(tables, now).map_err(unavailable));
+        // Its caller may have left.
+        Box::new(|committed| drop(answer.send(committed.and(result))))
+    });
+    requests.send(work).await.map_err(unavailable)?;
     answered.await.map_err(unavailable)?
 }
 
-async fn sweep_while_open(requests: mpsc::WeakSender<Asked>) {
+async fn sweep_while_open(requests: mpsc::WeakSender<Work>) {
     while let Some(requests) = requests.upgrade() {
-        while let Ok(Some(_)) = ask(&requests, Request::Sweep).await {}
+        while let Ok(true) = ask(&requests, Tables::sweep).await {}
         drop(requests);
         tokio::time::sleep(SWEEP_EVERY).await;
     }
 }
 
-/// Hands the thread one batch at a time.
-async fn serve(batches: std::sync::mpsc::Sender<Batch>, mut queue: mpsc::Receiver<Asked>) {
+/// Hands the thread one batch at a time. Callers are woken from here, not one by one from there.
+async fn serve(batches: std::sync::mpsc::Sender<Batch>, mut queue: mpsc::Receiver<Work>) {
     while let Some(first) = queue.recv().await {
         // Turns that are ready to run may be about to ask too.
         yield_now().await;
         let ready = std::iter::from_fn(|| queue.try_recv().ok()).take(REQUESTS_PER_COMMIT);
-        let (requests, answers): (Vec<_>, Vec<_>) = [first].into_iter().chain(ready).unzip();
         let (done, results) = oneshot::channel();
-        let (Ok(()), Ok(results)) = (batches.send((requests, done)), results.await) else { return };
-        for (answer, result) in answers.into_iter().zip(results) {
-            // Its caller may have left.
-            let _ = answer.send(result);
-        }
+        let sent = batches.send(([first].into_iter().chain(ready).collect(), done));
+        let (Ok(()), Ok((callers, committed))) = (sent, results.await) else { return };
+        callers.into_iter().for_each(|tell| tell(committed.clone()));
     }
 }
 
@@ -118,25 +132,21 @@ struct Disk {
 }
 
 impl Disk {
-    fn run(&mut self, requests: Vec<Request>) -> Vec<Result<Found, Error>> {
+    fn run(&mut self, batch: Vec<Work>) -> (Vec<Done>, Result<(), Error>) {
         self.recover();
-        let count = requests.len();
-        let tables = match &mut self.tables {
-            Ok(tables) => tables,
-            Err((error, _)) => return vec![Err(error.clone()); count],
-        };
-        let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64);
-        let results =
-            requests.into_iter().map(|request| apply(tables, request, now).map_err(unavailable));
-        let results = results.collect();
-        let Err(error) = tables.commit().map_err(unavailable) else { return results };
-        tracing::error!(
-            detail = error.detail,
-            "the store cannot be written; turns are refused until it can"
-        );
-        *self.fault.write() = Some(error.clone());
-        self.tables = Err((error.clone(), Instant::now()));
-        vec![Err(error); count]
+        let now = unix_millis();
+        let run = |work: Work| work(self.tables.as_mut().map_err(|(error, _)| error.clone()), now);
+        (batch.into_iter().map(run).collect(), self.commit())
+    }
+
+    fn commit(&mut self) -> Result<(), Error> {
+        let Ok(tables) = &mut self.tables else { return Ok(()) };
+        tables.commit().map_err(unavailable).inspect_err(|error| {
+            let detail = &error.detail;
+            tracing::error!(detail, "the store cannot be written; turns are refused until it can");
+            *self.fault.write() = Some(error.clone());
+            self.tables = Err((error.clone(), Instant::now()));
+        })
     }
 
     fn recover(&mut self) {
@@ -153,16 +163,4 @@ impl Disk {
             Err(_) => *tried = Instant::now(),
         }
     }
-}
-
-fn apply(tables: &mut Tables, request: Request, now: u64) -> anyhow::Result<Found> {
-    let done = |revision| (Vec::new(), revision);
-    Ok(match request {
-        Request::Get(key) => tables.get(key, now)?,
-        Request::Put(key, value, keep, expect) => {
-            tables.put(key, value, keep, expect, now)?.map(done)
-        }
-        Request::Delete(key) => tables.delete(key).map(|()| None)?,
-        Request::Sweep => tables.sweep(now)?.then(|| done(Revision(0))),
-    })
 }

@@ -2,25 +2,54 @@
 
 mod directory;
 mod embedded;
+mod jetstream;
 mod tables;
 
+#[cfg(test)]
+mod tests;
+
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::config::NatsConfig;
 use crate::digest::Digest;
 use crate::turn::{Code, Error};
-use embedded::{Embedded, Request};
+use embedded::Embedded;
+
+pub use jetstream::{Caller, JetStream, Lease};
 
 /// A digest of a record's kind and names, so that keys have one size and hold no text.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Key([u8; 16]);
+type Id = [u8; 16];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Key {
+    id: Id,
+    bucket: Bucket,
+}
+
+/// NATS expires records by the bucket, so those with like lifetimes are kept together.
+#[derive(Clone, Copy, Debug)]
+pub enum Bucket {
+    /// As long as `session_ttl`.
+    Sessions,
+    /// About a day.
+    Results,
+    /// About as long as a turn.
+    Turns,
+}
 
 impl Key {
     pub fn new(kind: &str, names: &[&[u8]]) -> Self {
-        Self(Digest::of([kind.as_bytes()].iter().chain(names)).bytes())
+        let id = Digest::of([kind.as_bytes()].iter().chain(names)).bytes();
+        Self { id, bucket: Bucket::Sessions }
+    }
+
+    pub fn within(self, bucket: Bucket) -> Self {
+        Self { bucket, ..self }
     }
 }
 
@@ -36,7 +65,7 @@ pub enum Expect {
     Revision(Revision),
 }
 
-/// A full store drops records in this order, and within a rank those nearest to their expiry.
+/// A full embedded store drops records in this order, and within a rank those nearest to their expiry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rank {
     Low = 0,
@@ -53,24 +82,48 @@ pub struct Keep {
 
 /// A cheap handle. A write that has returned survives `kill -9`.
 #[derive(Clone)]
-pub struct Store(Embedded);
+pub struct Store(Engine);
+
+#[derive(Clone)]
+enum Engine {
+    Embedded(Embedded),
+    Shared(Arc<JetStream>),
+}
 
 impl Store {
     /// Opens or creates the store in `dir`, holding at most `capacity` bytes of records.
     pub async fn open(dir: &Path, capacity: u64) -> anyhow::Result<Self> {
-        Embedded::open(dir, capacity).await.map(Self)
+        Ok(Self(Engine::Embedded(Embedded::open(dir, capacity).await?)))
     }
 
-    /// An error from the last write that failed, until the store has been opened again.
+    /// The same in NATS. [`Self::health`] says whether that could be reached.
+    pub async fn connect(config: NatsConfig, capacity: u64) -> Self {
+        Self(Engine::Shared(JetStream::open(config, capacity).await))
+    }
+
+    /// Set if other gateways may be using it too.
+    pub fn shared(&self) -> Option<&Arc<JetStream>> {
+        match &self.0 {
+            Engine::Embedded(_) => None,
+            Engine::Shared(store) => Some(store),
+        }
+    }
+
+    /// Why it cannot be written at the moment.
     pub fn health(&self) -> Result<(), Error> {
-        self.0.health()
+        match &self.0 {
+            Engine::Embedded(store) => store.health(),
+            Engine::Shared(store) => store.health(),
+        }
     }
 
     /// The record, with the condition under which a write replaces just what was read.
     pub async fn get<T: DeserializeOwned>(&self, key: Key) -> Result<(Option<T>, Expect), Error> {
-        let Some((bytes, revision)) = self.0.ask(Request::Get(key)).await? else {
-            return Ok((None, Expect::Absent));
+        let found = match &self.0 {
+            Engine::Embedded(store) => store.get(key.id).await,
+            Engine::Shared(store) => Box::pin(store.get(key)).await,
         };
+        let Some((bytes, revision)) = found? else { return Ok((None, Expect::Absent)) };
         let value = rmp_serde::from_slice(&bytes).map_err(unavailable)?;
         Ok((Some(value), Expect::Revision(revision)))
     }
@@ -86,12 +139,17 @@ impl Store {
         // Named fields let a later release add to a record without a migration.
         let mut bytes = Vec::with_capacity(256);
         rmp_serde::encode::write_named(&mut bytes, value).map_err(unavailable)?;
-        let done = self.0.ask(Request::Put(key, bytes, keep, expect)).await?;
-        Ok(done.map(|(_, revision)| revision))
+        match &self.0 {
+            Engine::Embedded(store) => store.put(key.id, bytes, keep, expect).await,
+            Engine::Shared(store) => Box::pin(store.put(key, &bytes, keep.ttl, expect)).await,
+        }
     }
 
     pub async fn delete(&self, key: Key) -> Result<(), Error> {
-        self.0.ask(Request::Delete(key)).await.map(drop)
+        match &self.0 {
+            Engine::Embedded(store) => store.delete(key.id).await,
+            Engine::Shared(store) => Box::pin(store.delete(key)).await,
+        }
     }
 }
 

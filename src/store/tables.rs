@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use fjall::{Database, Keyspace, KeyspaceCreateOptions};
 
-use super::{Expect, Keep, Key, Rank, Revision, directory};
+use super::{Expect, Id, Keep, Key, Rank, Revision, directory};
 
 const HEADER: usize = 17;
 /// What a record costs beside its value: its key, header and entry in `order`.
@@ -99,7 +99,7 @@ pub struct Tables {
     db: Database,
     records: Keyspace,
     order: Keyspace,
-    changes: HashMap<Key, Change>,
+    changes: HashMap<Id, Change>,
     /// For each rank, `order` is empty before this place. Scans skip the tombstones there.
     floors: [Place; 3],
     capacity: u64,
@@ -141,18 +141,18 @@ impl Tables {
     /// Shows that there is room to write, with a record that has expired already.
     pub fn proven(mut self) -> Result<Self> {
         let keep = Keep { ttl: Duration::ZERO, rank: Rank::Low };
-        self.put(Key::new("proof", &[]), vec![0; PROOF_BYTES], keep, Expect::Anything, 0)?;
+        self.put(Key::new("proof", &[]).id, vec![0; PROOF_BYTES], keep, Expect::Anything, 0)?;
         self.commit().map(|()| self)
     }
 
-    pub fn get(&self, key: Key, now: u64) -> Result<Option<(Vec<u8>, Revision)>> {
+    pub fn get(&self, key: Id, now: u64) -> Result<Option<(Vec<u8>, Revision)>> {
         let record = self.read(key)?.filter(|record| record.is_live(now));
         Ok(record.map(|record| (record.value, record.revision)))
     }
 
     pub fn put(
         &mut self,
-        key: Key,
+        key: Id,
         value: Vec<u8>,
         keep: Keep,
         expect: Expect,
@@ -172,7 +172,7 @@ impl Tables {
         Ok(Some(revision))
     }
 
-    pub fn delete(&mut self, key: Key) -> Result<()> {
+    pub fn delete(&mut self, key: Id) -> Result<()> {
         if let Some(old) = self.read(key)? {
             self.stage(key, Some(old), None);
         }
@@ -198,15 +198,15 @@ impl Tables {
         Ok(())
     }
 
-    fn read(&self, key: Key) -> Result<Option<Record>> {
+    fn read(&self, key: Id) -> Result<Option<Record>> {
         if let Some(change) = self.changes.get(&key) {
             return Ok(change.record.clone());
         }
-        let bytes = self.records.get(key.0)?;
+        let bytes = self.records.get(key)?;
         bytes.map(|bytes| Record::parse(&bytes).context("a record is cut short")).transpose()
     }
 
-    fn stage(&mut self, key: Key, old: Option<Record>, new: Option<Record>) {
+    fn stage(&mut self, key: Id, old: Option<Record>, new: Option<Record>) {
         if let Some(old) = &old {
             self.sizes[old.rank()] = self.sizes[old.rank()].saturating_sub(old.size());
         }
@@ -227,7 +227,7 @@ impl Tables {
             }
             let entry = entry.key()?;
             let (place, key) = entry.split_first_chunk().context("an index entry is cut short")?;
-            let key = Key(key.try_into()?);
+            let key = key.try_into()?;
             self.floors[rank as usize] = *place;
             let old = self.read(key)?.context("an index entry has no record")?;
             self.stage(key, Some(old), None);
@@ -243,7 +243,7 @@ impl Tables {
         }
         let mut batch = self.db.batch();
         for (key, Change { stored_at, record }) in self.changes.drain() {
-            let entry = |place: Place| [&place[..], &key.0].concat();
+            let entry = |place: Place| [&place[..], &key].concat();
             // One batch must not both remove and insert a key.
             let new_place = record.as_ref().map(|record| record.place);
             if let Some(place) = stored_at.filter(|place| Some(*place) != new_place) {
@@ -254,9 +254,9 @@ impl Tables {
                     let floor = &mut self.floors[record.rank()];
                     *floor = record.place.min(*floor);
                     batch.insert(&self.order, entry(record.place), []);
-                    batch.insert(&self.records, key.0, record.to_bytes());
+                    batch.insert(&self.records, key, record.to_bytes());
                 }
-                None => batch.remove(&self.records, key.0),
+                None => batch.remove(&self.records, key),
             }
         }
         // A keyspace of its own would never fill up, and so would hold on to every journal.

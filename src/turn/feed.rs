@@ -235,6 +235,12 @@ impl Reply {
         log.end.clone()?.err().filter(|_| log.len() == 0)
     }
 
+    /// Whether a read would hand over a piece or the ending.
+    pub fn has_more(&self) -> bool {
+        let log = self.log.borrow();
+        log.has_more(&self.cursor) || log.end.is_some()
+    }
+
     /// How many pieces the next read hands over.
     pub fn unread_pieces(&self) -> usize {
         self.log.borrow().next_pieces(&self.cursor)

@@ -15,6 +15,8 @@ pub use log::{Completed, Event, Text};
 pub use message::{File, FileSource, Message, Part, Role};
 pub use name::{AgentName, DEFAULT_NAMESPACE};
 
+use std::sync::LazyLock;
+
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -62,16 +64,26 @@ pub struct Ticket {
     pub id: Uuid,
     /// In Unix seconds.
     pub created: u64,
+    /// The gateway that runs it.
+    #[serde(default)]
+    pub gateway: Uuid,
 }
+
+/// This run of the process, among those that have used its store.
+pub static THIS_GATEWAY: LazyLock<Uuid> = LazyLock::new(Uuid::new_v4);
 
 impl Ticket {
     pub fn new() -> Self {
-        Self { id: Uuid::new_v4(), created: unix_now() }
+        Self { id: Uuid::new_v4(), created: unix_now(), gateway: *THIS_GATEWAY }
     }
 }
 
 pub fn unix_now() -> u64 {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs())
+    unix_millis() / 1000
+}
+
+pub fn unix_millis() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64)
 }
 
 /// How the caller takes the answer.

@@ -11,6 +11,7 @@ mod demo;
 mod failures;
 #[cfg(target_os = "linux")]
 mod faults;
+mod fleet;
 mod keys;
 mod lifecycle;
 mod limits;

@@ -2,8 +2,8 @@ use super::*;
 
 const KEEP: Keep = Keep { ttl: Duration::from_millis(100), rank: Rank::Normal };
 
-fn key(n: u64) -> Key {
-    Key::new("test", &[&n.to_be_bytes()])
+fn key(n: u64) -> Id {
+    Key::new("test", &[&n.to_be_bytes()]).id
 }
 
 fn held(tables: &Tables, keys: u64) -> Vec<u64> {

@@ -31,11 +31,13 @@ impl Port {
 }
 
 impl Nats {
-    /// `settings` are further lines of its configuration file.
+    /// Its name is `n` and its port. `settings` are further lines of its configuration file.
     pub fn start(settings: &str) -> Self {
         let (dir, port) = (tempfile::tempdir().unwrap(), Port::new());
         let jetstream = "jetstream { store_dir: data, max_file_store: 1T }";
-        let config = format!("listen: \"{}\"\n{jetstream}\n{settings}\n", port.address());
+        let (address, name) = (port.address(), port.address().port());
+        let config =
+            format!("server_name: n{name}\nlisten: \"{address}\"\n{jetstream}\n{settings}\n");
         std::fs::write(dir.path().join("nats.conf"), config).unwrap();
         let mut nats = Self { url: format!("nats://{}", port.address()), dir, child: None, port };
         nats.up();
@@ -49,7 +51,7 @@ impl Nats {
         ports.each_ref().map(|port| {
             let own = port.address();
             let cluster = format!("cluster {{ name: c, listen: \"{own}\", routes: [{routes}] }}");
-            let nats = Self::start(&format!("server_name: n{}\n{cluster}", own.port()));
+            let nats = Self::start(&cluster);
             wait_for(port);
             nats
         })

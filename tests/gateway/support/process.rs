@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
 
-use super::{Reply, eventually};
+use super::{Nats, Reply, eventually};
 
 pub struct Gateway {
     pub url: String,
@@ -16,6 +16,7 @@ pub struct Gateway {
     pub http: reqwest::Client,
     child: Child,
     command: Command,
+    _store: Option<Nats>,
 }
 
 impl Gateway {
@@ -35,10 +36,13 @@ impl Gateway {
 
     pub fn start_in(dir: TempDir, args: &[&str], env: &[(&str, &str)]) -> Self {
         let mut command = Self::command(dir.path());
+        // With this set, the tests run on the shared store.
+        let store = std::env::var_os("TEST_ON_NATS").map(|_| Nats::start(""));
+        command.envs(store.iter().map(|nats| ("VYSTAK_GATEWAY_STORE", &nats.url)));
         command.args(args).envs(env.iter().copied());
         let (child, url, banner) = spawn(dir.path(), &mut command);
         let http = reqwest::Client::builder().no_proxy().build().unwrap();
-        Self { url, banner, dir, http, child, command }
+        Self { url, banner, dir, http, child, command, _store: store }
     }
 
     /// The binary, set to run in `dir` on a free port.
@@ -49,10 +53,15 @@ impl Gateway {
         command
     }
 
-    /// `kill -9`, then a start on the same data.
-    pub fn crash_and_restart(&mut self) {
+    /// `kill -9`.
+    pub fn crash(&mut self) {
         self.child.kill().unwrap();
         self.child.wait().unwrap();
+    }
+
+    /// `kill -9`, then a start on the same data.
+    pub fn crash_and_restart(&mut self) {
+        self.crash();
         (self.child, self.url, self.banner) = spawn(self.dir.path(), &mut self.command);
     }
 

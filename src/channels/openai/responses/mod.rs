@@ -76,17 +76,18 @@ async fn retrieve(access: Access, Params(id, query): Params<String, Retrieve>) -
 /// The stored object, brought up to date if its turn has not ended.
 async fn current(access: &Access, id: &str) -> Answer {
     let shelf = Shelf::of(access);
-    // Joined first: a turn is recorded before it stops running, so one of the two has it.
-    let running = stored::uuid_in(id).and_then(|turn| access.gateway.join(turn));
     let StoredResponse { mut object, ticket, .. } = shelf.response(id).await?;
+    if object["status"] != object::IN_PROGRESS {
+        return Ok(Json(object));
+    }
+    if let Some(reply) = access.gateway.join(ticket).await? {
+        object["output"] = object::output(ticket, &reply.so_far(), object::IN_PROGRESS).into();
+        return Ok(Json(object));
+    }
+    // A turn is recorded before it stops running, unless its gateway stops first.
+    object = shelf.response(id).await?.object;
     if object["status"] == object::IN_PROGRESS {
-        match running {
-            Some(reply) => {
-                object["output"] =
-                    object::output(ticket, &reply.so_far(), object::IN_PROGRESS).into()
-            }
-            None => object::fail(&mut object, &Error::cut_off()),
-        }
+        object::fail(&mut object, &Error::cut_off());
     }
     Ok(Json(object))
 }
@@ -97,14 +98,17 @@ async fn cancel(access: Access, Params(id, _): Params<String>) -> Answer {
         let message = "Only a response made with `background: true` can be cancelled.";
         return Err(Error::new(Code::InvalidRequest, message));
     }
-    access.gateway.cancel(stored.ticket.id).await;
+    access.gateway.cancel(stored.ticket).await?;
     current(&access, &id).await
 }
 
 async fn delete(access: Access, Params(id, _): Params<String>) -> Answer {
     let shelf = Shelf::of(&access);
+    let StoredResponse { object, ticket, .. } = shelf.response(&id).await?;
     // A turn that is still running would store it again.
-    access.gateway.cancel(shelf.response(&id).await?.ticket.id).await;
+    if object["status"] == object::IN_PROGRESS {
+        access.gateway.cancel(ticket).await?;
+    }
     shelf.delete(&id).await?;
     Ok(Json(json!({"id": id, "object": "response.deleted", "deleted": true})))
 }

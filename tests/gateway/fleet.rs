@@ -1,0 +1,221 @@
+//! Several gateways on one store in NATS.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+
+use futures_util::future::join_all;
+use serde_json::json;
+
+use crate::support::*;
+
+async fn fleet<const N: usize>(store: &str) -> (Agent, [Gateway; N]) {
+    let agent = Agent::start(Kind::default()).await;
+    let gateways = [(); N].map(|()| Gateway::serve(&config(&format!("store: '{store}'"), &agent)));
+    for gateway in &gateways {
+        ready_is(gateway, 200).await;
+    }
+    (agent, gateways)
+}
+
+async fn ready_is(gateway: &Gateway, status: u16) {
+    eventually("/ready changes", async || Reply::of(gateway.get("/ready")).await.status == status)
+        .await;
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn conversations_alternate_between_gateways_and_of_two_racing_ones_one_forks() {
+    let nats = Nats::start("");
+    let (agent, gateways) = fleet::<3>(&nats.url).await;
+    let converse = async |(n, mut chat): (usize, Chat)| {
+        let first = chat.say(&gateways[n % 3], &format!("chat {n}")).await;
+        for turn in 1..7 {
+            let reply = chat.say(&gateways[(n + turn) % 3], "more").await;
+            assert_eq!((reply.text(), reply.session()), ("echo: more".into(), first.session()));
+        }
+        chat
+    };
+    let kinds = [Chat::default(), Chat::with("x-chat-id", "c"), Chat::with("x-session-id", "s")];
+    let chats = kinds.into_iter().chain(vec![Chat::default(); 20]);
+    let chats = join_all(chats.enumerate().map(converse)).await;
+    assert!(agent.calls().iter().all(|call| call.texts().len() == 1));
+
+    for chat in &chats[3..] {
+        let (mut left, mut right) = (chat.clone(), chat.clone());
+        let replies =
+            tokio::join!(left.say(&gateways[0], "left"), right.say(&gateways[1], "right"));
+        let sources = HashSet::from([replies.0.source(), replies.1.source()]);
+        assert_eq!(sources, HashSet::from(["transcript", "fork"]));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_repeat_at_another_gateway_reads_the_first_turn() {
+    let nats = Nats::start("");
+    let (agent, [one, two]) = fleet(&nats.url).await;
+    let keyed = |key: &str| Chat::with("idempotency-key", key);
+    for n in 0..20 {
+        let (mut left, mut right) = (keyed(&n.to_string()), keyed(&n.to_string()));
+        let (left, right) = tokio::join!(left.say(&one, "hi"), right.say(&two, "hi"));
+        assert_eq!((left.text(), left.json()), ("echo: hi".into(), right.json()));
+    }
+    assert_eq!(agent.calls().len(), 20);
+
+    // Both are open while the turn runs, and its first caller has left.
+    drop(keyed("held").open(&one, "hold").await);
+    let repeat = keyed("held").open(&two, "hold").await;
+    drop(Chat::with("x-stainless-retry-count", "0").open(&one, "hold on").await);
+    let retry = Chat::with("x-stainless-retry-count", "1").open(&two, "hold on").await;
+    (0..2).for_each(|_| agent.release());
+    for response in [repeat, retry] {
+        assert_eq!(Reply::read(response).await.text(), "wait done");
+    }
+
+    let large = "é".repeat(1_500_000);
+    let (mut left, mut right) = (keyed("large"), keyed("large"));
+    let replies = tokio::join!(left.say(&one, &large), right.say(&two, &large));
+    for reply in [replies.0, replies.1, keyed("large").say(&two, &large).await] {
+        assert!(reply.text() == format!("echo: {large}"));
+    }
+    assert_eq!((agent.calls().len(), agent.cancels()), (23, 0));
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_background_response_is_read_and_cancelled_at_any_gateway() {
+    let nats = Nats::start("");
+    let (agent, [one, two]) = fleet(&nats.url).await;
+    let id = one.respond(json!({"input": "hold", "background": true})).await.json()["id"].clone();
+    let path = format!("/v1/responses/{}", id.as_str().unwrap());
+    agent.wait_for_calls(1).await;
+    assert_eq!(Reply::of(two.get(&path)).await.json()["status"], "in_progress");
+    let cancelled = Reply::of(two.post(&format!("{path}/cancel"), &json!({}))).await;
+    assert_eq!(cancelled.json()["status"], "cancelled");
+    eventually("the task is cancelled", async || agent.cancels() == 1).await;
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_session_waits_for_its_turn_at_another_gateway_until_that_one_dies() {
+    let nats = Nats::start("");
+    let (agent, [mut one, two]) = fleet(&nats.url).await;
+    let named = || Chat::with("x-session-id", "s");
+    let mut held = named();
+    held.headers.push(("idempotency-key", "k".into()));
+    let _open = held.clone().open(&one, "hold").await;
+    let mut next = named();
+    let (next, ()) = tokio::join!(next.say(&two, "next"), async {
+        eventually("the turn waits", async || two.metric("open_turns").await == Some(1.0)).await;
+        assert_eq!(two.ask("a", "other", false).await.text(), "echo: other");
+        assert_eq!(agent.calls().len(), 2);
+        one.crash();
+    });
+    assert_eq!(next.text(), "echo: next");
+    Reply::read(held.open(&two, "hold").await).await.assert_error(502, "agent_failed", "stopped");
+    assert_eq!(agent.calls().len(), 3);
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn without_its_store_a_gateway_refuses_turns_and_then_recovers() {
+    let mut nats = Nats::start("authorization { token: \"p@ss\" }");
+    let (agent, [gateway]) = fleet(&nats.url.replace("//", "//p%40ss@")).await;
+    let mut chat = Chat::default();
+    let first = chat.say(&gateway, "one").await;
+    nats.down();
+    ready_is(&gateway, 503).await;
+    chat.say(&gateway, "two").await.assert_error(503, "store_unavailable", "NATS");
+    assert_eq!(agent.calls().len(), 1);
+
+    let late =
+        Gateway::serve(&config(&format!("store: '{}', nats: {{token: p@ss}}", nats.url), &agent));
+    ready_is(&late, 503).await;
+    nats.up();
+    for gateway in [&gateway, &late] {
+        ready_is(gateway, 200).await;
+    }
+    assert_eq!(chat.send(&gateway).await.session(), first.session());
+    assert_eq!(chat.say(&late, "three").await.session(), first.session());
+
+    let wrong = Gateway::serve(&config(
+        &format!("store: '{}'", nats.url.replace("//", "//secret@")),
+        &agent,
+    ));
+    wrong.logs("authorization violation").await;
+    assert!(!wrong.log().contains("secret"));
+}
+
+/// Two-turn chats, each turn at the next gateway, until `stop`. Only a turn that may have begun
+/// and then failed excuses a fork.
+async fn load(urls: &[String], n: usize, turns: &AtomicUsize, stop: &AtomicBool) -> Vec<Chat> {
+    let http = reqwest::Client::builder().no_proxy().build().unwrap();
+    let (mut answered, mut chat, mut session) = (Vec::new(), Chat::default(), None);
+    for turn in (n..).take_while(|_| !stop.load(SeqCst)) {
+        chat.messages.push(user(&format!("{n} says {turn}")));
+        let body = json!({"model": "a", "messages": chat.messages}).to_string();
+        let request = http.post(format!("{}/v1/chat/completions", urls[turn % urls.len()]));
+        let reply = match request.body(body).send().await {
+            Ok(response) if response.status() == 200 => Reply::read(response).await,
+            failed => {
+                chat.messages.pop();
+                session.take_if(|_| !failed.is_err_and(|error| error.is_connect()));
+                tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+                continue;
+            }
+        };
+        turns.fetch_add(1, SeqCst);
+        assert_eq!(session.get_or_insert(reply.session().to_owned()), reply.session());
+        chat.messages.push(assistant(&reply.text()));
+        if chat.messages.len() == 4 {
+            chat.extra = json!({"session": session.take()});
+            answered.push(std::mem::take(&mut chat));
+        }
+    }
+    answered
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn killing_a_gateway_and_then_a_node_under_load_loses_no_answered_conversation() {
+    let mut nodes = Nats::cluster();
+    let urls = nodes.each_ref().map(|node| node.url.clone()).join(",");
+    let (agent, mut gateways) = fleet::<3>(&urls).await;
+    let addresses = gateways.each_ref().map(|gateway| gateway.url.clone());
+    let (turns, stop) = (AtomicUsize::new(0), AtomicBool::new(false));
+    let more_turns = async || {
+        let before = turns.load(SeqCst);
+        eventually("turns are answered", async || turns.load(SeqCst) > before + 100).await;
+    };
+    let client = async_nats::connect(&nodes[0].url).await.unwrap();
+    let (context, mut leader) = (async_nats::jetstream::new(client), None);
+    eventually("the sessions have a leader", async || {
+        let sessions = context.get_stream("KV_vystak_sessions").await.ok();
+        leader = sessions.and_then(|sessions| sessions.cached_info().cluster.clone()?.leader);
+        leader.is_some()
+    })
+    .await;
+    let leader = leader.unwrap();
+    let (chats, ()) =
+        tokio::join!(join_all((0..8).map(|n| load(&addresses, n, &turns, &stop))), async {
+            more_turns().await;
+            gateways[2].crash();
+            more_turns().await;
+            nodes.iter_mut().find(|node| node.url.ends_with(&leader[1..])).unwrap().down();
+            more_turns().await;
+            stop.store(true, SeqCst);
+        });
+
+    let mut chats = chats.concat();
+    assert!(chats.len() > 30, "{}", chats.len());
+    for (n, chat) in chats.iter_mut().enumerate() {
+        ready_is(&gateways[n % 2], 200).await;
+        let reply = chat.say(&gateways[n % 2], &format!("last {n}")).await;
+        assert_eq!(
+            (reply.source(), &json!(reply.session())),
+            ("transcript", &chat.extra["session"])
+        );
+    }
+    let said: HashSet<_> = agent.calls().iter().map(|call| call.texts().concat()).collect();
+    assert_eq!(said.len(), agent.calls().len());
+}
