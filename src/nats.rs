@@ -13,8 +13,12 @@ const PING_EVERY: Duration = Duration::from_secs(2);
 const SLOWEST_RECONNECT: Duration = Duration::from_secs(1);
 
 pub async fn connect(config: &NatsConfig) -> Result<Client> {
+    connect_with(config, ConnectOptions::new()).await
+}
+
+pub async fn connect_with(config: &NatsConfig, options: ConnectOptions) -> Result<Client> {
     let Login { user, token, nkey, creds_file, ca_file, identity } = config.credentials();
-    let mut options = ConnectOptions::new()
+    let mut options = options
         .name("vystak-gateway")
         .connection_timeout(CONNECT_TIMEOUT)
         .ping_interval(PING_EVERY)

@@ -34,6 +34,7 @@ struct Node<'a> {
     message_id: Option<Str<'a>>,
     parts: Option<Vec<WirePart<'a>>>,
     r#type: Option<Str<'a>>,
+    text: Option<&'a RawValue>,
     data: Option<Box<Value>>,
 }
 
@@ -90,6 +91,7 @@ impl<'a> Visitor<'a> for Fill<'_, 'a> {
                 "messageId" => node.message_id = map.next_value()?,
                 "parts" => node.parts = map.next_value()?,
                 "type" => node.r#type = map.next_value()?,
+                "text" => node.text = map.next_value()?,
                 "data" => node.data = map.next_value()?,
                 _ => _ = map.next_value::<IgnoredAny>()?,
             }
@@ -99,12 +101,44 @@ impl<'a> Visitor<'a> for Fill<'_, 'a> {
 }
 
 pub fn decode(json: &str) -> Result<Update<'_>, serde_json::Error> {
-    let (mut node, mut reader) = (Node::default(), serde_json::Deserializer::from_str(json));
-    match Fill(&mut node, 0).deserialize(&mut reader).and_then(|_| reader.end()) {
+    let mut node = Node::default();
+    match node.fill(json) {
         Ok(()) => Ok(node.into_update()),
         Err(error) if error.is_data() && is_foreign(json) => Ok(Update::default()),
         Err(error) => Err(error),
     }
+}
+
+/// Also reads what Vystak sends only over NATS: an answer as bare events, and a `whole` reply
+/// that names no state.
+pub fn decode_from_bus(json: &str, whole: bool) -> Result<Update<'_>, serde_json::Error> {
+    let mut node = Node::default();
+    if node.fill(json).is_err() {
+        return decode(json);
+    }
+    let text: Option<Str<'_>> = match given(&node.r#type) {
+        Some("token" | "final" | "status") if node.status.is_none() => {
+            node.text.map(|raw| serde_json::from_str(raw.get())).transpose()?
+        }
+        _ => {
+            if let Some(status) = node.status.as_mut().filter(|_| whole) {
+                status.state.get_or_insert(Str("completed".into()));
+            }
+            return Ok(node.into_update());
+        }
+    };
+    let field = |key| Some(Str(node.data.as_ref()?.get(key)?.as_str()?.to_owned().into()));
+    let last = node.r#final == Some(true) || given(&node.r#type) == Some("final");
+    if !last && given(&node.r#type) == Some("status") {
+        let body = text.map_or(Body::Unknown, |text| Body::Note(text.0.into_owned()));
+        return Ok(Update { body, ..Update::default() });
+    }
+    let state = last.then(|| field("state").unwrap_or(Str("completed".into())));
+    let parts = text.map(|text| vec![WirePart::of_text(text)]);
+    let message = Some(Box::new(Message { role: None, message_id: None, parts, metadata: None }));
+    node.task_id = field("task_id");
+    node.status = Some(Status { state, message, timestamp: None });
+    Ok(node.into_update())
 }
 
 /// An event of some other kind, such as a heartbeat, that happens to use one of our field names.
@@ -127,6 +161,11 @@ fn is_foreign(json: &str) -> bool {
 }
 
 impl<'a> Node<'a> {
+    fn fill(&mut self, json: &'a str) -> Result<(), serde_json::Error> {
+        let mut reader = serde_json::Deserializer::from_str(json);
+        Fill(self, 0).deserialize(&mut reader).and_then(|_| reader.end())
+    }
+
     fn into_update(self) -> Update<'a> {
         if let Some(error) = &self.error {
             return Update { body: Body::Fault(Fault::from_json(error)), ..Update::default() };

@@ -17,7 +17,7 @@ mod tests;
 
 pub use answer::{Answer, Step};
 pub use card::{Card, Skill};
-pub use decode::decode;
+pub use decode::{decode, decode_from_bus};
 pub use fault::{Fault, Refusal};
 pub use parts::{PartsOut, WirePart};
 pub use request::{Dialect, Interface, Mode, Outgoing, Request};

@@ -43,7 +43,12 @@ struct OldFile {
     mime_type: Option<Box<str>>,
 }
 
-impl WirePart<'_> {
+impl<'a> WirePart<'a> {
+    pub fn of_text(text: Str<'a>) -> Self {
+        let (data, metadata, file, raw, url, filename, media_type) = Default::default();
+        Self { text: Some(text), data, metadata, file, raw, url, filename, media_type }
+    }
+
     /// The file or data in this part.
     pub fn into_attachment(self) -> Option<Part> {
         let (bytes, url, name, media_type) = match self.file {

@@ -49,6 +49,8 @@ pub enum Mode {
     /// crashed task `working` for ever, and reports the crash only to a call that waits.
     Poll,
     Wait,
+    /// Waits, and asks for a reply without the task's history, which may not fit a NATS message.
+    Brief,
 }
 
 pub struct Outgoing<'a> {
@@ -66,6 +68,8 @@ pub struct Request {
     pub path: Vec<String>,
     /// `None` for a GET.
     pub body: Option<Vec<u8>>,
+    /// It asks for a stream.
+    pub streams: bool,
 }
 
 /// One way to talk to an agent.
@@ -124,6 +128,10 @@ impl Interface<'_> {
             (Dialect::V03, Mode::Poll | Mode::Wait) => {
                 Some(json!({"blocking": true, "acceptedOutputModes": []}))
             }
+            // Servers take a length of 0 for no limit.
+            (Dialect::V03, Mode::Brief) => {
+                Some(json!({"blocking": true, "acceptedOutputModes": [], "historyLength": 1}))
+            }
             _ => None,
         };
         let params = SendParams {
@@ -142,7 +150,8 @@ impl Interface<'_> {
             configuration,
             metadata: message.metadata,
         };
-        match (dialect, mode == Mode::Stream) {
+        let streams = mode == Mode::Stream;
+        let request = match (dialect, streams) {
             (Dialect::V1Rest, true) => self.rest(&["message:stream"], Some(to_json(params))),
             (Dialect::V1Rest, false) => self.rest(&["message:send"], Some(to_json(params))),
             (Dialect::V1, true) => self.rpc("SendStreamingMessage", params),
@@ -151,7 +160,8 @@ impl Interface<'_> {
             (Dialect::V03, false) => self.rpc("message/send", params),
             (Dialect::V01, true) => self.rpc("tasks/sendSubscribe", params),
             (Dialect::V01, false) => self.rpc("tasks/send", params),
-        }
+        };
+        Request { streams, ..request }
     }
 
     pub fn get_task(self, id: &str) -> Request {
@@ -188,12 +198,12 @@ impl Interface<'_> {
 
     fn rpc(self, method: &str, params: impl Serialize) -> Request {
         let body = to_json(Envelope { jsonrpc: "2.0", id: "1", method, params });
-        Request { dialect: self.dialect, path: Vec::new(), body: Some(body) }
+        Request { dialect: self.dialect, path: Vec::new(), body: Some(body), streams: false }
     }
 
     fn rest(self, path: &[&str], body: Option<Vec<u8>>) -> Request {
         let path = self.tenant.iter().chain(path).map(|&segment| segment.to_owned()).collect();
-        Request { dialect: self.dialect, path, body }
+        Request { dialect: self.dialect, path, body, streams: false }
     }
 }
 

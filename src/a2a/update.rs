@@ -59,7 +59,7 @@ pub enum State {
 #[derive(Debug, Deserialize)]
 pub struct Status<'a> {
     #[serde(borrow)]
-    state: Option<Str<'a>>,
+    pub(super) state: Option<Str<'a>>,
     pub message: Option<Box<Message<'a>>>,
     /// Compared, never parsed.
     pub timestamp: Option<&'a RawValue>,

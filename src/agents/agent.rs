@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::remote::{Http, Remote};
+use super::remote::{Remote, Transport};
 use crate::a2a::{Card, Skill};
 use crate::config::{AgentConfig, History, Limits};
 use crate::digest::Digest;
@@ -22,13 +22,15 @@ impl Agent {
         limits: Limits,
         shared: &reqwest::Client,
     ) -> anyhow::Result<Self> {
-        let http = Arc::new(Http::new(config, limits, shared)?);
+        let transport = Arc::new(Transport::new(config, limits, shared)?);
         let config = Arc::new(config.clone());
         let replica =
-            |url: &url::Url| Arc::new(Remote::new(config.clone(), url.clone(), http.clone()));
+            |url: &url::Url| Arc::new(Remote::new(config.clone(), url.clone(), transport.clone()));
+        // The URLs of a bus are servers of one cluster, which picks the replica itself.
+        let count = if transport.bus().is_some() { 1 } else { config.urls.len() };
         Ok(Self {
             id: config.name.to_string(),
-            replicas: config.urls.iter().map(replica).collect(),
+            replicas: config.urls.iter().take(count).map(replica).collect(),
             config,
         })
     }
@@ -71,7 +73,8 @@ impl Agent {
                 return profile.forgets();
             }
         }
-        false
+        // It may be back by the time that it is called.
+        self.replicas.iter().filter_map(|replica| replica.last_profile()).any(|last| last.forgets())
     }
 
     /// Runs one turn, at the session's `own` replica if that takes a connection, else at the next.

@@ -56,12 +56,15 @@ async fn contact(remote: &Remote, offline: bool) -> Result<Vec<String>, String> 
     })?;
     let card = profile.card.as_deref();
     let dialect = match profile.dialect {
+        Dialect::V01 if remote.is_on_bus() => "NATS events".into(),
+        _ if remote.is_on_bus() => "NATS single reply".into(),
         // Only a message would tell 0.1 from 0.3.
         Dialect::V03 if card.is_none_or(|card| !card.has_version()) => "A2A 0.3 or earlier".into(),
         dialect if profile.vystak => format!("{dialect} (Vystak)"),
         dialect => dialect.to_string(),
     };
-    let streaming = card.map_or("unknown", |card| if card.streams() { "yes" } else { "no" });
+    let streams = card.map(|card| card.streams()).or(remote.is_on_bus().then_some(profile.streams));
+    let streaming = streams.map_or("unknown", |streams| if streams { "yes" } else { "no" });
     let skills = card.iter().flat_map(|card| card.skills());
     let skills: Vec<_> = skills.map(|skill| skill.id).collect();
     let skills = if card.is_some() {

@@ -6,15 +6,18 @@ use std::time::Duration;
 use anyhow::Result;
 use url::Url;
 
-use super::Credentials;
+use super::nats::{is_server, parse_subject};
 use super::reader::{Keys, Section, Value};
-use super::vystak::{self, Platform};
+use super::vystak::{self, Platform, Transport};
+use super::{Credentials, Env, Login, NatsConfig};
 use crate::turn::{AgentName, DEFAULT_NAMESPACE, WorkingText};
 
 pub(super) const KEYS: Keys = Keys {
     known: &[
         "name",
         "url",
+        "subject",
+        "nats",
         "platform",
         "port",
         "headers",
@@ -35,8 +38,11 @@ pub(super) const KEYS: Keys = Keys {
 #[derive(Clone, Debug, PartialEq)]
 pub struct AgentConfig {
     pub name: AgentName,
-    /// One for each replica.
+    /// One for each replica, or the servers of one NATS cluster.
     pub urls: Vec<Url>,
+    /// On NATS. If not set, it is derived from the name.
+    pub subject: Option<String>,
+    pub nats: Option<Login>,
     /// Where its card is, if a route table says so.
     pub card_path: Option<String>,
     pub origin: Origin,
@@ -77,6 +83,8 @@ impl AgentConfig {
         Self {
             name,
             urls,
+            subject: None,
+            nats: None,
             card_path: None,
             origin: Origin::User,
             credentials: Credentials::default(),
@@ -88,23 +96,70 @@ impl AgentConfig {
         }
     }
 
+    /// The NATS cluster that it is on, if it is on one.
+    pub fn cluster(&self) -> Option<NatsConfig> {
+        let login = self.nats.clone().unwrap_or_default();
+        self.urls.iter().any(is_server).then(|| NatsConfig { servers: self.urls.clone(), login })
+    }
+
+    /// Its cluster and its subject there.
+    pub fn bus(&self) -> Result<Option<(NatsConfig, String)>, String> {
+        let Some(cluster) = self.cluster() else { return Ok(None) };
+        if !self.urls.iter().all(is_server) {
+            return Err(format!(
+                "'{}' has both HTTP and NATS URLs; keep one kind",
+                self.name.short
+            ));
+        }
+        let derived = || vystak::subject(vystak::SUBJECT_PREFIX, &self.name);
+        Ok(Some((cluster, self.subject.clone().map_or_else(derived, Ok)?)))
+    }
+
+    fn read_bus(&mut self, section: &Section<'_>, transport: Option<&Transport>) -> Result<()> {
+        let (unused, why) = match self.cluster() {
+            Some(_) => (&["headers", "oauth", "ca_file"][..], "not used on NATS; see `nats`"),
+            None => (&["subject", "nats"][..], "only used on NATS"),
+        };
+        for value in unused.iter().filter_map(|key| section.get(key)) {
+            value.warn(why);
+        }
+        self.nats = section.get("nats").map(Login::read).transpose()?;
+        self.subject = match (section.get("subject"), transport) {
+            (Some(subject), _) => Some(subject.parse(parse_subject)?),
+            (_, Some(Transport::Nats { prefix })) => {
+                Some(vystak::subject(prefix, &self.name).map_err(|why| section.whole.error(why))?)
+            }
+            _ => None,
+        };
+        self.bus().map(drop).map_err(|why| section.whole.error(why))
+    }
+
     /// Gives only the name of an agent that cannot be served, and warns of it.
     pub(super) fn read(
         section: &Section<'_>,
         top: &Section<'_>,
         flags: &[AgentFlag],
+        env: Env<'_>,
     ) -> Result<Result<Self, AgentName>> {
         let platform = Platform::of(section, top)?;
         let namespace = platform.as_ref().map_or(DEFAULT_NAMESPACE, |platform| &platform.namespace);
         let name = section.require("name")?.parse(|short| AgentName::new(short, namespace))?;
         let flagged = AgentFlag::urls(flags, &name);
-        let (urls, origin) = match (flagged.is_empty(), section.get("url"), platform) {
+        let transport = platform.as_ref().map(|platform| &platform.transport);
+        let (urls, origin) = match (flagged.is_empty(), section.get("url"), transport) {
             (false, _, _) => (flagged, Origin::User),
             (_, Some(urls), _) => (replicas(urls)?, Origin::User),
-            (_, _, Some(platform)) => {
+            (_, _, Some(Transport::Nats { .. })) => {
+                let servers = vystak::nats_servers(env).map_err(|why| section.whole.error(why))?;
+                (servers, Origin::VystakPlatform)
+            }
+            (_, _, Some(transport)) => {
                 let port = section.get("port").map(|port| port.parse(u16::from_str)).transpose()?;
-                if platform.other_transport {
-                    section.whole.warn(vystak::over_http(&name));
+                if matches!(transport, Transport::Other) {
+                    let short = &name.short;
+                    section.whole.warn(format_args!(
+                        "only HTTP and NATS are spoken, so '{short}' is called on its HTTP port"
+                    ));
                 }
                 let url = vystak::address(&name, port).map_err(|why| section.whole.error(why))?;
                 (vec![url], Origin::VystakPlatform)
@@ -123,6 +178,7 @@ impl AgentConfig {
         };
         let mut agent =
             Self { origin, credentials: Credentials::read(section)?, ..Self::new(name, urls) };
+        agent.read_bus(section, transport)?;
         section.set("timeout", &mut agent.timeout, Value::duration)?;
         section.set("history", &mut agent.history, |value| {
             value.one_of(&[("agent", History::Agent), ("replay", History::Replay)]).map(Some)
@@ -161,7 +217,7 @@ impl FromStr for AgentFlag {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (name, url) =
             text.split_once('=').ok_or("expected NAME=URL, such as a=http://127.0.0.1:9001")?;
-        Ok(Self { name: name.trim().to_owned(), url: parse_url(url.trim())? })
+        Ok(Self { name: name.trim().to_owned(), url: parse_address(url)? })
     }
 }
 
@@ -170,10 +226,24 @@ pub(super) fn parse_url(text: &str) -> Result<Url, &'static str> {
     url.ok_or("expected a URL that starts with http:// or https://")
 }
 
+fn parse_address(text: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(text.trim()).ok().filter(is_server).or_else(|| parse_url(text).ok());
+    url.ok_or("expected a URL that starts with http://, https://, nats:// or tls://")
+}
+
+/// Commas only part NATS servers, since an HTTP URL may hold one.
+fn parse_addresses(text: &str) -> Result<Vec<Url>, &'static str> {
+    if text.trim_start().starts_with("http") {
+        return Ok(vec![parse_address(text)?]);
+    }
+    text.split(',').map(parse_address).collect()
+}
+
 fn replicas(value: Value<'_>) -> Result<Vec<Url>> {
     let each = value.list().unwrap_or(vec![value]);
     if each.is_empty() {
         return Err(value.error("the list is empty"));
     }
-    each.into_iter().map(|url| url.parse(parse_url)).collect()
+    let urls = each.into_iter().map(|url| url.parse(parse_addresses));
+    Ok(urls.collect::<Result<Vec<_>>>()?.concat())
 }

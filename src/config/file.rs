@@ -47,7 +47,7 @@ pub fn read(path: &Path, flags: &[AgentFlag], env: Env<'_>) -> Result<Config> {
     let listed = top.list("agents")?.into_iter().map(|entry| entry.section(&[&agent::KEYS]));
     let (listed, mut served) = (listed.collect::<Result<Vec<_>>>()?, Vec::new());
     for entry in listed.iter().chain(is_agent.then_some(&top)) {
-        match AgentConfig::read(entry, &top, flags)? {
+        match AgentConfig::read(entry, &top, flags, env)? {
             Ok(agent) if config.agents.iter().any(|other| other.name == agent.name) => {
                 let message = format_args!("two agents are named '{}'", agent.name.short);
                 return Err(entry.whole.error(message));
@@ -71,6 +71,9 @@ pub fn read(path: &Path, flags: &[AgentFlag], env: Env<'_>) -> Result<Config> {
     }
     if let Some(gateway) = top.get("gateway") {
         read_gateway(gateway, &mut config)?;
+    }
+    for agent in config.agents.iter_mut().filter(|agent| agent.cluster().is_some()) {
+        agent.nats.get_or_insert_with(|| config.nats.clone());
     }
     config.warnings = reader.warnings.take();
     Ok(config)

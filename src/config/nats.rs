@@ -8,6 +8,8 @@ use url::Url;
 
 use super::reader::{Keys, Value};
 
+const SUBJECT_BYTES: usize = 256;
+
 const KEYS: Keys = Keys {
     known: &["user", "password", "token", "nkey", "creds_file", "ca_file", "cert_file", "key_file"],
     vystak: "",
@@ -38,7 +40,7 @@ impl NatsConfig {
     pub fn parse(text: &str) -> Result<Self, &'static str> {
         let server = |text: &str| {
             let url = Url::parse(text.trim()).ok();
-            url.filter(|url| matches!(url.scheme(), "nats" | "tls") && url.has_host())
+            url.filter(is_server)
                 .ok_or("expected a URL such as nats://127.0.0.1:4222, or tls:// for TLS")
         };
         let servers = text.split(',').map(server).collect::<Result<_, _>>()?;
@@ -108,6 +110,20 @@ impl Login {
             identity: file("cert_file")?.zip(file("key_file")?),
         })
     }
+}
+
+pub(super) fn is_server(url: &Url) -> bool {
+    matches!(url.scheme(), "nats" | "tls") && url.has_host()
+}
+
+/// One that can be published to. The server drops a connection that sends a very long one.
+pub(super) fn parse_subject(text: &str) -> Result<String, &'static str> {
+    let is_odd = |c: char| c.is_whitespace() || c.is_control() || "*>".contains(c);
+    if text.len() > SUBJECT_BYTES || text.contains(is_odd) || text.split('.').any(str::is_empty) {
+        return Err("expected a NATS subject: words with dots between them, with no wildcards or \
+                    white space, of at most 256 bytes");
+    }
+    Ok(text.into())
 }
 
 fn readable_file(value: Value<'_>) -> Result<PathBuf> {

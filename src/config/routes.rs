@@ -4,9 +4,10 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, bail};
 
 use super::agent::parse_url;
+use super::nats::parse_subject;
 use super::reader::{Reader, Value};
 use super::yaml::Node;
 use super::{AgentConfig, Config, Env, Origin, vystak};
@@ -15,6 +16,7 @@ use crate::turn::AgentName;
 const TABLE: &str = "VYSTAK_ROUTES_JSON";
 const TABLE_PATH: &str = "ROUTES_PATH";
 const DIRECTORY: &str = "VYSTAK_CONFIG_DIR";
+const PREFIX: &str = "VYSTAK_NATS_SUBJECT_PREFIX";
 const PORT: u16 = 8080;
 
 fn set(env: Env<'_>, name: &str) -> Option<String> {
@@ -38,7 +40,13 @@ pub fn read(env: Env<'_>, listen: Option<SocketAddr>) -> Result<Config> {
         _ => return Ok(Config::default()),
     };
     let reader = Reader::new(env);
-    let agents = reader.root(&table).entries()?.into_iter().map(route).collect::<Result<_>>()?;
+    let on_nats = match set(env, "VYSTAK_TRANSPORT_TYPE").as_deref() {
+        None | Some("http") => false,
+        Some("nats") => true,
+        Some(_) => bail!("VYSTAK_TRANSPORT_TYPE: expected http or nats"),
+    };
+    let entries = reader.root(&table).entries()?.into_iter();
+    let agents = entries.map(|entry| route(entry, on_nats, env)).collect::<Result<_>>()?;
     // Vystak's own channel has no keys, and nothing in a deployment could pass the flag.
     let mut config = Config { agents, allow_anonymous: true, ..Config::default() };
     let settings = directory.join("channel_config.json");
@@ -66,21 +74,32 @@ fn own_address(env: Env<'_>, port: Option<Value<'_>>) -> Result<SocketAddr> {
     Ok(SocketAddr::new(host, port))
 }
 
-fn route(entry: Value<'_>) -> Result<AgentConfig> {
+fn subject_prefix(env: Env<'_>) -> Result<String> {
+    let prefix = set(env, PREFIX);
+    parse_subject(prefix.as_deref().unwrap_or(vystak::SUBJECT_PREFIX))
+        .map_err(|why| anyhow!("{PREFIX}: {why}"))
+}
+
+fn route(entry: Value<'_>, on_nats: bool, env: Env<'_>) -> Result<AgentConfig> {
     let canonical =
         entry.get("canonical").map(|name| name.parse(AgentName::from_str)).transpose()?;
-    let name = match canonical {
+    let name = match &canonical {
         Some(canonical) => AgentName::new(entry.key, &canonical.namespace),
         None => entry.key.parse(),
     };
     let name = name.map_err(|why| entry.error(why))?;
     let address = entry.get("address").unwrap_or(entry);
-    let mut url = if address.text()?.contains("://") {
-        address.parse(parse_url)?
-    } else {
-        address.warn(vystak::over_http(&name));
-        vystak::address(&name, None).map_err(|why| entry.error(why))?
-    };
+    let is_subject = !(on_nats && address.is_map() || address.text()?.contains("://"));
+    if on_nats || is_subject {
+        let subject = match is_subject {
+            true => address.parse(parse_subject)?,
+            false => vystak::subject(&subject_prefix(env)?, canonical.as_ref().unwrap_or(&name))
+                .map_err(|why| entry.error(why))?,
+        };
+        let agent = AgentConfig::new(name, vystak::nats_servers(env)?);
+        return Ok(AgentConfig { subject: Some(subject), origin: Origin::VystakRoute, ..agent });
+    }
+    let mut url = address.parse(parse_url)?;
     let path = url.path().trim_end_matches('/');
     url.set_path(&format!("{}/a2a", path.strip_suffix("/a2a").unwrap_or(path)));
     let card = entry.get("card_url").map(|card| card.parse(parse_url)).transpose()?;

@@ -4,7 +4,7 @@ use proptest::test_runner::RngSeed;
 use super::*;
 
 fn env(name: &str) -> Option<String> {
-    (name != "UNSET").then(|| format!("value-of-{name}"))
+    (!["UNSET", "VYSTAK_NATS_URL"].contains(&name)).then(|| format!("value-of-{name}"))
 }
 
 fn load(bytes: impl AsRef<[u8]>, agents: &[&str]) -> Result<Config, String> {
@@ -126,10 +126,10 @@ fn a_vystak_project_gives_names_addresses_and_what_is_offered() {
     let expected = [
         "Weather_Agent http://vystak-weather-agent:8001/a2a false",
         "twin.agents.default http://vystak-twin:8000/a2a false",
-        "twin http://vystak-twin:8000/a2a true",
+        "twin nats://vystak-nats:4222 true",
     ];
     assert_eq!(config.agents.iter().map(show).collect::<Vec<_>>(), expected);
-    assert_eq!((config.listen.port(), config.warnings.len()), (8090, 3));
+    assert_eq!((config.listen.port(), config.warnings.len()), (8090, 2));
     let error = load(PROJECT, &["twin=http://h"]).unwrap_err();
     assert!(
         error.contains("ambiguous; use one of twin.agents.default, twin.agents.prod"),
@@ -182,7 +182,7 @@ fn a_route_table_is_found_in_each_of_its_places() {
             config.agents.iter().map(|agent| format!("{} {}", agent.name, agent.urls[0])).collect();
         let expected = [
             "w.agents.prod http://w:8000/a2a",
-            "bus.agents.default http://vystak-bus:8000/a2a",
+            "bus.agents.default nats://vystak-nats:4222",
             "old.agents.default http://old:8000/a2a",
         ];
         assert_eq!(
@@ -190,6 +190,60 @@ fn a_route_table_is_found_in_each_of_its_places() {
             (expected.map(String::from).into(), listen.into())
         );
     }
+}
+
+fn buses(config: &Config) -> Vec<String> {
+    let show = |(cluster, subject): (NatsConfig, _)| {
+        format!(
+            "{} {subject} {}",
+            cluster.address(),
+            cluster.credentials().token.unwrap_or_default()
+        )
+    };
+    config.agents.iter().map(|agent| show(agent.bus().unwrap().unwrap())).collect()
+}
+
+#[test]
+fn an_agent_on_nats_has_servers_a_subject_and_a_login() {
+    let file = "
+gateway: {nats: {token: usual}}
+platforms: {p: {namespace: Prod, transport: {type: nats, config: {subject_prefix: my.app}}}}
+agents:
+  - {name: Big_One, platform: p}
+  - {name: b, url: 'nats://h:1, tls://i:2', subject: x.y, nats: {token: own}}
+  - {name: c, url: ['nats://inline@h:1', 'nats://i:2']}";
+    let expected = [
+        "nats://vystak-nats:4222 my.app.prod.agents.big-one.tasks usual",
+        "nats://h:1,tls://i:2 x.y own",
+        "nats://h:1,nats://i:2 vystak.default.agents.c.tasks inline",
+        "nats://j:3 vystak.default.agents.d.tasks usual",
+    ];
+    assert_eq!(buses(&load(file, &["d=nats://j:3"]).unwrap()), expected);
+    for subject in ["a.*", "a.>", "a b", "a..b", ".a", &"a".repeat(257)] {
+        let error =
+            load(format!("agents: [{{name: a, url: 'nats://h', subject: '{subject}'}}]"), &[]);
+        assert!(error.unwrap_err().contains("expected a NATS subject"), "{subject}");
+    }
+    let mixed = load("agents: [{name: a, url: ['nats://h', 'http://h']}]", &[]);
+    assert!(mixed.unwrap_err().contains("both HTTP and NATS"));
+}
+
+#[test]
+fn a_route_table_follows_vystaks_transport_variables() {
+    let table = r#"{"a": {"address": "given.subject"}, "b": {"canonical": "bee.agents.prod"},
+        "c": "http://c:8000"}"#;
+    let variables = [
+        ("VYSTAK_ROUTES_JSON", table),
+        ("VYSTAK_TRANSPORT_TYPE", "nats"),
+        ("VYSTAK_NATS_URL", "nats://t@h:1"),
+        ("VYSTAK_NATS_SUBJECT_PREFIX", "app"),
+    ];
+    let env = |name: &str| variables.iter().find(|set| set.0 == name).map(|set| set.1.to_owned());
+    let subjects = ["given.subject", "app.prod.agents.bee.tasks", "app.default.agents.c.tasks"];
+    assert_eq!(
+        buses(&Config::load(&Flags::default(), &env).unwrap()),
+        subjects.map(|subject| format!("nats://h:1 {subject} t"))
+    );
 }
 
 #[test]

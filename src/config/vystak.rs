@@ -3,15 +3,18 @@
 use std::path::Path;
 use std::str::FromStr;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use url::Url;
 
+use super::nats::parse_subject;
 use super::reader::{Keys, Section, Value};
 use super::yaml::Node;
-use super::{Config, Env};
+use super::{Config, Env, NatsConfig};
 use crate::turn::{AgentName, DEFAULT_NAMESPACE};
 
 const AGENT_PORT: u16 = 8000;
+const NATS_URL: &str = "nats://vystak-nats:4222";
+pub const SUBJECT_PREFIX: &str = "vystak";
 const SLUG_BYTES: usize = 63;
 
 const PLATFORM: Keys = Keys {
@@ -42,8 +45,13 @@ pub fn with_base(mut root: Node, path: &Path, env: Env<'_>) -> Result<Node> {
 
 pub struct Platform {
     pub namespace: String,
-    /// Its agents are meant to be reached by something other than HTTP.
-    pub other_transport: bool,
+    pub transport: Transport,
+}
+
+pub enum Transport {
+    Http,
+    Nats { prefix: String },
+    Other,
 }
 
 impl Platform {
@@ -57,31 +65,50 @@ impl Platform {
         }
         let platform = platform.section(&[&PLATFORM])?;
         let namespace = platform.get("namespace").map(Value::text).transpose()?;
-        let transport = platform.get("transport").and_then(|transport| transport.get("type"));
+        let setting = |key| platform.get("transport")?.get(key);
+        let transport = match setting("type").map(Value::text).transpose()?.as_deref() {
+            None | Some("http") => Transport::Http,
+            Some("nats") => {
+                let prefix = setting("config").and_then(|config| config.get("subject_prefix"));
+                let prefix = prefix.map(|prefix| prefix.parse(parse_subject)).transpose()?;
+                Transport::Nats { prefix: prefix.unwrap_or_else(|| SUBJECT_PREFIX.into()) }
+            }
+            Some(_) => Transport::Other,
+        };
         Ok(Some(Self {
             namespace: namespace.unwrap_or_else(|| DEFAULT_NAMESPACE.into()),
-            other_transport: transport
-                .map(Value::text)
-                .transpose()?
-                .is_some_and(|kind| kind != "http"),
+            transport,
         }))
     }
 }
 
-/// Where Vystak runs an agent on its Docker network.
-pub fn address(name: &AgentName, port: Option<u16>) -> Result<Url, String> {
-    let lower = name.short.to_lowercase().replace(['_', ' '], "-");
+fn slug(text: &str) -> String {
+    let lower = text.to_lowercase().replace(['_', '.', ' '], "-");
     let kept = lower.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "");
     let mut slug = kept.split('-').filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
     slug.truncate(SLUG_BYTES);
-    let (slug, port) = (slug.trim_end_matches('-'), port.unwrap_or(AGENT_PORT));
+    slug.trim_end_matches('-').into()
+}
+
+/// Where Vystak runs an agent on its Docker network.
+pub fn address(name: &AgentName, port: Option<u16>) -> Result<Url, String> {
+    let (slug, port) = (slug(&name.short), port.unwrap_or(AGENT_PORT));
     let url =
         Url::parse(&format!("http://vystak-{slug}:{port}/a2a")).ok().filter(|_| !slug.is_empty());
     url.ok_or_else(|| format!("no host name can be made of '{}'; give it a `url`", name.short))
 }
 
-pub fn over_http(name: &AgentName) -> String {
-    format!("only HTTP is spoken, so '{}' is called on its HTTP port", name.short)
+/// Where Vystak has an agent listen on NATS.
+pub fn subject(prefix: &str, name: &AgentName) -> Result<String, String> {
+    let (namespace, short) = (slug(&name.namespace), slug(&name.short));
+    parse_subject(&format!("{prefix}.{namespace}.agents.{short}.tasks"))
+        .map_err(|_| format!("no NATS subject can be made of '{name}'; give it a `subject`"))
+}
+
+pub fn nats_servers(env: Env<'_>) -> Result<Vec<Url>> {
+    let url = env("VYSTAK_NATS_URL").filter(|url| !url.trim().is_empty());
+    let cluster = NatsConfig::parse(url.as_deref().unwrap_or(NATS_URL));
+    Ok(cluster.map_err(|why| anyhow!("VYSTAK_NATS_URL: {why}"))?.servers)
 }
 
 /// The chat channels say which agents are offered, and on which port.

@@ -13,9 +13,10 @@ use tokio::task::yield_now;
 use tokio::time::{Instant, timeout};
 
 use super::Remote;
+use super::bus::{FORMS, next_form};
 use super::discovery::Profile;
 use super::http::{Broken, Frames, Reply, not_a2a, status_error};
-use crate::a2a::{Answer, Dialect, Fault, Mode, Outgoing, Refusal, Step, decode};
+use crate::a2a::{Answer, Dialect, Fault, Mode, Outgoing, Refusal, Step, decode, decode_from_bus};
 use crate::turn::{Call, Code, Delivery, Error, Event, Feed, Outcome, WorkingText};
 
 /// The longest that an event waits while those right behind it are read. The first token never does.
@@ -70,6 +71,8 @@ pub async fn run(
     let start = Instant::now();
     let followed = match exchange.send(call).await {
         Ok(Read::Done) => Ok(()),
+        // A poll would go to any replica, not to the one that has the task.
+        Ok(Read::Lost(cause)) if remote.is_on_bus() => Err(cause),
         Ok(Read::Lost(cause)) => Box::pin(exchange.poll(Some(cause))).await,
         Ok(_) => Box::pin(exchange.poll(None)).await,
         Err(error) => Err(error),
@@ -91,10 +94,17 @@ pub async fn run(
 impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
     async fn send(&mut self, mut call: Box<Call>) -> Result<Read, Error> {
         call.metadata.insert("sessionId".into(), call.session_id.into());
+        if self.remote.is_on_bus() {
+            // Where Vystak's agents look for it.
+            call.metadata.extend(
+                call.trace.iter().map(|(name, value)| (name.clone(), value.as_str().into())),
+            );
+        }
         let metadata = call.metadata.into();
         let message_id = uuid::Uuid::new_v4().to_string();
         let mut context_id = Some(call.context_id.as_str());
         let mut dialects = self.profile.dialect.others();
+        let mut forms_left = FORMS.len() as u8 - 1;
         loop {
             let task_id = self.answer.resumes();
             let resuming = task_id.is_some();
@@ -106,6 +116,7 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
             let mode = match (self.profile.streams, resuming) {
                 _ if self.waited => Mode::Wait,
                 (true, _) => Mode::Stream,
+                _ if self.remote.is_on_bus() => Mode::Brief,
                 (false, false) => Mode::Poll,
                 // An immediate reply would be the task as it was, still asking.
                 (false, true) => Mode::Wait,
@@ -123,7 +134,7 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
             self.own_task = task_id.or(named_here).map(str::to_owned);
 
             self.delivery.set_sent(true);
-            let sending = self.remote.http.send(&self.profile.endpoint, request, &call.trace);
+            let sending = self.remote.transport.send(&self.profile.endpoint, request, &call.trace);
             let reply = match self.waited {
                 true => {
                     Box::pin(self.remote.watch_slow(
@@ -153,6 +164,10 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
             };
             self.delivery.set_sent(refusal.is_none());
             match refusal {
+                Some(Refusal::Dialect) if self.remote.is_on_bus() => {
+                    forms_left = forms_left.checked_sub(1).ok_or(error)?;
+                    self.try_next_form(call.first)?;
+                }
                 Some(Refusal::Dialect) => {
                     let dialect = dialects.next().ok_or(error)?;
                     self.guess().dialect = dialect;
@@ -167,6 +182,19 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
                 }
             }
         }
+    }
+
+    fn try_next_form(&mut self, first: bool) -> Result<(), Error> {
+        let profile = self.guess();
+        let remembered = !profile.forgets();
+        (profile.dialect, profile.streams) = next_form(profile);
+        // The message leaves out what the agent was thought to remember.
+        if remembered && profile.forgets() && !first && self.remote.config.history.is_none() {
+            self.remote.learn(self.profile.clone());
+            let message = "The agent has changed how it is called. No turn ran; send it again.";
+            return Err(Error::new(Code::AgentProtocolError, message).retry_soon());
+        }
+        Ok(())
     }
 
     fn guess(&mut self) -> &mut Profile {
@@ -252,7 +280,9 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
         if crate::json::has_too_many_values(json) {
             return Err(not_a2a("an event has too many JSON values"));
         }
-        let update = decode(json).map_err(|error| {
+        let update =
+            if self.remote.is_on_bus() { decode_from_bus(json, whole) } else { decode(json) };
+        let update = update.map_err(|error| {
             let why =
                 if error.is_data() { "its JSON has the wrong shape" } else { "it is not JSON" };
             not_a2a(why).with_detail(format_args!(
@@ -277,7 +307,7 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
         {
             let _ = self.delivery.task.set(id.to_owned());
         }
-        let limit = self.remote.http.limits.answer;
+        let limit = self.remote.transport.limits.answer;
         if self.feed.len().max(self.answer.held_bytes()) > limit {
             let limit = bytesize::ByteSize(limit as u64);
             let message =

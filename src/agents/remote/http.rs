@@ -37,7 +37,7 @@ fn builder() -> ClientBuilder {
 
 #[derive(Debug)]
 pub enum Broken {
-    /// No connection was made, so nothing was sent.
+    /// Nothing was sent, or nobody was there to get it.
     Unreachable(Error),
     /// The connection broke. The agent may be at work all the same.
     Cut(Error),
@@ -65,7 +65,7 @@ pub struct Http {
     headers: HeaderMap,
     tokens: Option<Tokens>,
     secrets: Vec<String>,
-    pub limits: Limits,
+    limits: Limits,
 }
 
 impl Http {
@@ -84,17 +84,13 @@ impl Http {
         })
     }
 
-    /// Agents quote the credentials that they refuse.
-    pub async fn without_secrets(&self, mut error: Error) -> Error {
+    pub async fn secrets(&self) -> Vec<String> {
         let mut secrets = match &self.tokens {
             Some(tokens) => tokens.secrets().await,
             None => Vec::new(),
         };
         secrets.extend_from_slice(&self.secrets);
-        for text in [&mut error.message].into_iter().chain(&mut error.detail) {
-            *text = secrets::hidden(text, &secrets);
-        }
-        error
+        secrets
     }
 
     async fn execute(&self, request: RequestBuilder) -> Result<Response, Broken> {
@@ -189,7 +185,7 @@ pub fn not_a2a(why: &str) -> Error {
     Error::new(Code::AgentProtocolError, format!("The agent's reply is not A2A: {why}."))
 }
 
-fn too_large(limit: usize) -> Broken {
+pub fn too_large(limit: usize) -> Broken {
     let limit = bytesize::ByteSize(limit as u64);
     let message =
         format!("The agent sent an event over the limit of {limit} (limits.agent_event).");

@@ -1,5 +1,6 @@
-//! An A2A agent at one URL, and what the gateway has learnt about how to call it.
+//! An A2A agent at one URL or NATS subject, and what the gateway has learnt about how to call it.
 
+mod bus;
 mod discovery;
 mod exchange;
 mod http;
@@ -7,6 +8,7 @@ mod oauth;
 mod pace;
 mod probe;
 mod secrets;
+mod transport;
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -21,12 +23,16 @@ use crate::digest::Digest;
 use crate::turn::{Call, Code, Delivery, Error, Feed, Outcome};
 use discovery::{Profile, discover};
 use pace::Pace;
+use transport::Way;
 
-pub use http::{Http, http_client};
+pub use http::http_client;
+pub use transport::Transport;
 
 const START_RETRIES: [Duration; 3] =
     [Duration::from_millis(500), Duration::from_secs(1), Duration::from_secs(2)];
 const REFRESH_EVERY: Duration = Duration::from_secs(60);
+/// Nothing else tells that a subject has lost its last subscriber.
+const REFRESH_ON_BUS: Duration = Duration::from_secs(10);
 const REFRESH_WHILE_DOWN: Duration = Duration::from_secs(2);
 /// If finding an agent down took longer, turns fail at once until it is found up again.
 const QUICK: Duration = Duration::from_secs(1);
@@ -39,7 +45,7 @@ pub struct Remote {
     pub id: Digest,
     url: Url,
     config: Arc<AgentConfig>,
-    http: Arc<Http>,
+    transport: Arc<Transport>,
     known: RwLock<Known>,
     /// Held while the card is fetched. It keeps the last result for those who waited for it.
     fetch: tokio::sync::Mutex<Option<(Instant, Fetched)>>,
@@ -57,10 +63,10 @@ struct Known {
 }
 
 impl Remote {
-    pub fn new(config: Arc<AgentConfig>, url: Url, http: Arc<Http>) -> Self {
-        let id = Digest::of([address(&url)]);
+    pub fn new(config: Arc<AgentConfig>, url: Url, transport: Arc<Transport>) -> Self {
+        let id = Digest::of([transport.address(&url)]);
         let (known, fetch, went_down, pace) = Default::default();
-        Self { id, url, config, http, known, fetch, went_down, pace }
+        Self { id, url, config, transport, known, fetch, went_down, pace }
     }
 
     pub fn watch(self: &Arc<Self>) {
@@ -68,16 +74,22 @@ impl Remote {
     }
 
     pub fn address(&self) -> String {
-        address(&self.url)
+        self.transport.address(&self.url)
+    }
+
+    pub fn is_on_bus(&self) -> bool {
+        self.transport.bus().is_some()
     }
 
     pub fn is_up(&self) -> bool {
         self.known.read().down.is_none()
+            && self.transport.bus().is_none_or(|bus| bus.fault().is_none())
     }
 
     /// Why it is down, if it is.
     pub fn fault(&self) -> Option<Error> {
-        self.known.read().down.as_ref().map(|(error, _)| error.clone())
+        let known = self.known.read().down.as_ref().map(|(error, _)| error.clone());
+        known.or_else(|| self.transport.bus()?.fault())
     }
 
     /// How it was last called, without asking it.
@@ -110,17 +122,20 @@ impl Remote {
         let result = exchange::run(self, profile, call, feed, delivery).await;
         let error = match result {
             Ok(outcome) => return Ok(outcome),
-            Err(error) => Box::pin(self.http.without_secrets(error)).await,
+            Err(error) => Box::pin(self.transport.without_secrets(error)).await,
         };
         self.note(&error, start);
         Err(error)
     }
 
     fn note(&self, error: &Error, start: Instant) {
+        // An agent may subscribe at any moment, so on a connected bus every turn asks.
+        let asks = self.transport.bus().is_some_and(bus::Bus::has_connected);
+        let took = if asks { Duration::ZERO } else { start.elapsed() };
         let mut known = self.known.write();
         known.doubted |= matches!(error.code, Code::AgentUnreachable | Code::AgentProtocolError);
         if error.code == Code::AgentUnreachable
-            && known.down.replace((error.clone(), start.elapsed())).is_none()
+            && known.down.replace((error.clone(), took)).is_none()
         {
             self.went_down.notify_waiters();
         }
@@ -130,7 +145,7 @@ impl Remote {
     pub async fn cancel(&self, task_id: &str) {
         let Some(profile) = self.last_profile() else { return };
         let cancel =
-            self.http.send(&profile.endpoint, profile.interface().cancel_task(task_id), &[]);
+            self.transport.send(&profile.endpoint, profile.interface().cancel_task(task_id), &[]);
         if !matches!(timeout(CANCEL_TIMEOUT, cancel).await, Ok(Ok(_))) {
             let agent = &self.config.name.short;
             tracing::warn!(agent, task_id, "the agent did not answer a cancel request");
@@ -143,7 +158,10 @@ impl Remote {
         if let Some((_, result)) = last.as_ref().filter(|(ended, _)| *ended > asked) {
             return result.clone();
         }
-        let found = discover(&self.http, &self.config, &self.url).await;
+        let found = match &self.transport.way {
+            Way::Http(http) => discover(http, &self.config, &self.url).await,
+            Way::Bus(bus) => bus.discover(&self.url, self.last_profile()).await,
+        };
         let result =
             found.map(|found| self.take_on(found)).inspect_err(|error| self.note(error, asked));
         *last = Some((Instant::now(), result.clone()));
@@ -166,30 +184,30 @@ impl Remote {
     }
 }
 
-/// Without the password or query, which may be secrets.
-fn address(url: &Url) -> String {
-    url.origin().ascii_serialization() + url.path()
-}
-
 async fn keep_card_fresh(remote: Weak<Remote>, went_down: Arc<Notify>) {
     let mut retries = START_RETRIES.iter();
     let mut reported = None;
     while let Some(remote) = remote.upgrade() {
         let result = remote.refresh().await;
         let has_card = result.as_ref().is_ok_and(|profile| profile.card.is_some());
-        let retry = retries.find(|_| !has_card);
+        let retry = retries.find(|_| !has_card && (result.is_err() || !remote.is_on_bus()));
         let state = result.map(|profile| has_card.then_some(profile.dialect));
         if retry.is_none() && reported.as_ref() != Some(&state) {
             let agent = &remote.config.name.short;
             match &state {
                 Ok(Some(dialect)) => tracing::info!(agent, "found its card: {dialect}"),
+                Ok(None) if remote.is_on_bus() => tracing::info!(agent, "found it on NATS"),
                 Ok(None) => tracing::info!(agent, "found no card; calling the URL as given"),
                 Err(error) => tracing::warn!(agent, detail = error.detail, "{error}"),
             }
             reported = Some(state);
         }
         let woken = went_down.notified();
-        let usual = if remote.is_up() { REFRESH_EVERY } else { REFRESH_WHILE_DOWN };
+        let usual = match remote.is_up() {
+            true if remote.is_on_bus() => REFRESH_ON_BUS,
+            true => REFRESH_EVERY,
+            false => REFRESH_WHILE_DOWN,
+        };
         drop(remote);
         let _ = timeout(*retry.unwrap_or(&usual), woken).await;
     }

@@ -90,7 +90,8 @@ impl Remote {
     /// Only if the context has just one.
     async fn running_task(&self, profile: &Profile, context_id: &str) -> Option<String> {
         let request = profile.interface().list_tasks(context_id);
-        let Reply::Whole(_, body) = self.http.send(&profile.endpoint, request, &[]).await.ok()?
+        let Reply::Whole(_, body) =
+            self.transport.send(&profile.endpoint, request, &[]).await.ok()?
         else {
             return None;
         };

@@ -14,6 +14,10 @@ impl Remote {
     /// How the agent is called, and the time of one round trip.
     pub async fn probe(&self) -> Result<(Profile, Duration), Error> {
         let mut profile = Profile::clone(&*self.profile().await?);
+        if let Some(bus) = self.transport.bus() {
+            let start = Instant::now();
+            return Ok((bus.discover(&self.url, None).await?, start.elapsed()));
+        }
         let mut first_refusal = None;
         for dialect in [profile.dialect].into_iter().chain(profile.dialect.others()) {
             profile.dialect = dialect;
@@ -21,7 +25,7 @@ impl Remote {
             let start = Instant::now();
             let reply = tokio::time::timeout(
                 PROBE_TIMEOUT,
-                self.http.send(&profile.endpoint, request, &[]),
+                self.transport.send(&profile.endpoint, request, &[]),
             );
             let silent = "The agent took the connection, and did not answer. Check its own log.";
             let reply = reply.await.map_err(|_| Error::new(Code::AgentTimeout, silent))?;

@@ -14,6 +14,10 @@ pub fn of(agent: &AgentConfig) -> Vec<String> {
     let headers = agent.credentials.headers.values();
     let mut secrets: Vec<_> =
         headers.map(|value| String::from_utf8_lossy(value.as_bytes()).into()).collect();
+    if let Some(login) = agent.cluster().map(|cluster| cluster.credentials()) {
+        let password = login.user.map(|(_, password)| password);
+        secrets.extend([password, login.token, login.nkey].into_iter().flatten());
+    }
     for url in &agent.urls {
         secrets.extend(url.query_pairs().map(|(_, value)| value.into()));
         if let Some(password) = url.password() {

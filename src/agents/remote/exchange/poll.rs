@@ -38,7 +38,7 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
             let request = self.profile.interface().get_task(task_id);
             let (status, body) = match timeout(
                 PATIENCE,
-                self.remote.http.send(&self.profile.endpoint, request, &[]),
+                self.remote.transport.send(&self.profile.endpoint, request, &[]),
             )
             .await
             {
