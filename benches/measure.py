@@ -93,6 +93,35 @@ def sessions(agent: Target, dir: Path) -> None:
         print(f"first answer after kill -9 and a restart: {time.perf_counter() - start:.2f} s")
 
 
+def shared(agent: Target, dir: Path) -> None:
+    """One NATS server, which shares the second core with the agent and the load."""
+    with (
+        targets.nats(dir) as nats,
+        targets.gateway(agent, dir, "--store", f"nats://127.0.0.1:{nats.port}") as on_nats,
+        targets.gateway(agent, dir) as embedded,
+    ):
+        clients.check_answer(on_nats, stream=False)
+        turns = 0
+        for connections in (16, 1):
+            runs: tuple[list[Run], list[Run]] = ([], [])
+            before = nats.cpu_seconds()
+            for _ in range(ROUNDS):
+                for target, results in zip((on_nats, embedded), runs, strict=True):
+                    results.append(wrk(target, False, connections, ROUND_SECONDS))
+            print(f"{f'connections: {connections}':<32}{'NATS':>10}{'embedded':>10}{'ratio':>8}")
+            for field in ("cpu_us", "per_second", "p50_ms", "p99_ms"):
+                row(field, median(runs[0], field), median(runs[1], field))
+            turns += (count := sum(run.requests for run in runs[0]))
+            print(f"  NATS's own CPU: {(nats.cpu_seconds() - before) / count * 1e6:.0f} us a turn")
+        files = dir.glob("jetstream/*/streams/KV_vystak_sessions/msgs/*.blk")
+        print(
+            f"{turns:,} sessions: {sum(file.stat().st_size for file in files) / turns:.0f} bytes each"
+        )
+        print(f"NATS's memory: {nats.memory_mib():.0f} MiB")
+        times = [clients.long_turn_ms(target, 22) for target in (on_nats, embedded)]
+        print(f"a turn that continues its session: {times[0]:.2f} ms, embedded {times[1]:.2f} ms")
+
+
 def soak(agent: Target, dir: Path) -> None:
     """Half of each minute is streamed. Any error ends the run."""
     with targets.gateway(agent, dir) as gateway:
@@ -104,7 +133,7 @@ def soak(agent: Target, dir: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (throughput, streams, history, sessions, soak)}
+    parts = {part.__name__: part for part in (throughput, streams, history, sessions, shared, soak)}
     parser = argparse.ArgumentParser(prog="benches/run", description=__doc__)
     parser.add_argument("parts", nargs="*", choices=[[], *parts], help="default: all")
     chosen = parser.parse_args().parts or list(parts)

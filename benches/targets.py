@@ -82,7 +82,10 @@ def pinned(core: int, *command: object, log: Path | None = None) -> Iterator[tup
     ):
         try:
             assert process.stdout
-            yield process.pid, "" if command[0] == "nginx" else process.stdout.readline()
+            yield (
+                process.pid,
+                "" if command[0] in ("nginx", "nats-server") else process.stdout.readline(),
+            )
         finally:
             process.kill()
 
@@ -94,18 +97,33 @@ def agent() -> Iterator[Target]:
 
 
 @contextmanager
-def gateway(agent: Target, dir: Path) -> Iterator[Target]:
+def gateway(agent: Target, dir: Path, *more: str) -> Iterator[Target]:
     """With its defaults: the store is on, and each turn is logged."""
-    flags = ["--agent", f"a=http://127.0.0.1:{agent.port}", "--listen", "127.0.0.1:0"]
+    flags = ["--agent", f"a=http://127.0.0.1:{agent.port}", "--listen", "127.0.0.1:0", *more]
     command = [BINARIES / "vystak-gateway", "serve", *flags, "--data-dir", dir / "data"]
     with pinned(TARGET_CORE, *command, log=dir / "gateway.log") as (pid, banner):
         yield Target(pid, int(banner.rsplit(":", 1)[1]), speaks_openai=True)
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return int(free.getsockname()[1])
+
+
+@contextmanager
+def nats(dir: Path) -> Iterator[Target]:
+    port = free_port()
+    with pinned(LOAD_CORE, "nats-server", "-js", "-sd", dir, "-a", "127.0.0.1", "-p", port) as (
+        pid,
+        _,
+    ):
+        time.sleep(1)
+        yield Target(pid, port)
+
+
 @contextmanager
 def nginx(agent: Target, dir: Path) -> Iterator[Target]:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     (dir / "nginx.conf").write_text(NGINX.format(dir=dir, agent=agent.port, port=port))
     with pinned(TARGET_CORE, "nginx", "-e", "stderr", "-c", dir / "nginx.conf") as (pid, _):
         time.sleep(0.5)

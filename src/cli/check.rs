@@ -1,12 +1,13 @@
 //! `check`: what is wrong with the configuration or an agent, and how to fix it.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::join_all;
 
 use super::printable;
 use crate::a2a::Dialect;
 use crate::agents::{Agent, Remote, http_client};
 use crate::config::Config;
+use crate::nats;
 
 const HEADINGS: [&str; 6] = ["AGENT", "ADDRESS", "DIALECT", "STREAMING", "ROUND TRIP", "SKILLS"];
 
@@ -14,6 +15,11 @@ pub async fn check(config: Config, offline: bool) -> Result<()> {
     config.check_exposure()?;
     for warning in &config.warnings {
         println!("warning: {warning}");
+    }
+    if let Some(store) = config.store.as_ref().filter(|_| !offline) {
+        let place = format!("the store at {}", store.address());
+        let client = nats::connect(store).await.with_context(|| format!("cannot reach {place}"))?;
+        ensure!(client.server_info().jetstream, "{place} has no JetStream; start it with -js");
     }
     let http = http_client()?;
     let mut replicas = Vec::new();
