@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::hosted::Hosted;
 use super::remote::{Remote, Transport};
 use crate::a2a::{Card, Skill};
 use crate::config::{AgentConfig, History, Limits};
@@ -12,7 +13,9 @@ pub struct Agent {
     pub config: Arc<AgentConfig>,
     /// The canonical name, under which its side of a session is stored.
     pub id: String,
+    /// A hosted agent has none.
     pub replicas: Vec<Arc<Remote>>,
+    pub hosted: Option<Hosted>,
 }
 
 impl Agent {
@@ -31,6 +34,7 @@ impl Agent {
         Ok(Self {
             id: config.name.to_string(),
             replicas: config.urls.iter().take(count).map(replica).collect(),
+            hosted: None,
             config,
         })
     }

@@ -1,6 +1,7 @@
 //! The directory of agents. To the core, an agent is a call in and events out.
 
 mod agent;
+mod hosted;
 mod remote;
 
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use crate::config::Config;
 use crate::turn::{AgentName, Code, Error};
 
 pub use agent::Agent;
+pub use hosted::Assignment;
 pub use remote::{Remote, http_client};
 
 /// What model names start with.
