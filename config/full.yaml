@@ -19,6 +19,7 @@ gateway:
     agent_event: 64MiB
     answer: 32MiB
     store: 2GiB
+    max_hops: 8
 
 agents:
   - name: weather-agent

@@ -11,6 +11,7 @@ import { duration, notice } from "./widgets.js";
  * @property {string} request_id
  * @property {number} ended
  * @property {string | null} key
+ * @property {string | null} caller
  * @property {string | null} agent
  * @property {string | null} session
  * @property {string | null} source
@@ -81,11 +82,11 @@ function charts(all) {
 
 /** @param {Turn} turn */
 function row(turn) {
-  const { outcome, error, agent, key, session, source } = turn;
+  const { outcome, error, agent, caller, key, session, source } = turn;
   const kind = outcome === "ok" || outcome === "cancelled" ? outcome : "failed";
   const cells = [
     [clock(turn.ended)],
-    [agent ?? "Refused", key && el("small", {}, key)],
+    [agent ?? "Refused", el("small", {}, caller ? `from ${caller}` : key)],
     [
       el("span", { class: `outcome ${kind}` }, outcome),
       kind === "failed" && el("small", {}, error && `${error} · `, el("code", {}, turn.request_id)),

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
+use super::codes::*;
 use crate::turn::{Code, Error};
 
 /// The most of an agent's own words that an error repeats, to the caller and to the log.
@@ -30,17 +31,6 @@ static INTERNAL_PLACE: LazyLock<Regex> = LazyLock::new(|| {
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("a valid pattern")
 }
-
-const INVALID_REQUEST: i64 = -32600;
-const METHOD_NOT_FOUND: i64 = -32601;
-const INVALID_PARAMS: i64 = -32602;
-const INTERNAL: i64 = -32603;
-const TASK_NOT_FOUND: i64 = -32001;
-const UNSUPPORTED_OPERATION: i64 = -32004;
-const CONTENT_TYPE_NOT_SUPPORTED: i64 = -32005;
-const INVALID_RESPONSE: i64 = -32006;
-const EXTENSION_REQUIRED: i64 = -32008;
-const VERSION_NOT_SUPPORTED: i64 = -32009;
 
 #[derive(Debug, PartialEq)]
 pub struct Fault {

@@ -22,6 +22,7 @@ fn status(code: Code) -> StatusCode {
         }
         Code::Overloaded | Code::StoreUnavailable => StatusCode::SERVICE_UNAVAILABLE,
         Code::AgentTimeout => StatusCode::GATEWAY_TIMEOUT,
+        Code::LoopDetected => StatusCode::LOOP_DETECTED,
     }
 }
 
@@ -35,7 +36,7 @@ pub fn error_json(error: &Error) -> Value {
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let mut response = (status(self.code), Json(error_json(&self))).into_response();
-        if self.delivered || self.code == Code::IdempotencyConflict {
+        if self.delivered || matches!(self.code, Code::IdempotencyConflict | Code::LoopDetected) {
             // The OpenAI SDKs would otherwise run the turn three times.
             response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
         }

@@ -20,7 +20,7 @@ use url::{Host, Url};
 
 use crate::config::Config;
 use crate::gateway::{Access, Gateway};
-use crate::turn::{Code, Error};
+use crate::turn::{Code, Error, TraceContext};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const REQUEST_ID_BYTES: usize = 128;
@@ -99,6 +99,11 @@ fn new_request_id() -> HeaderValue {
 
 pub fn request_id(headers: &HeaderMap) -> &str {
     headers.get(REQUEST_ID).and_then(|id| id.to_str().ok()).unwrap_or_default()
+}
+
+pub fn trace_context(headers: &HeaderMap) -> TraceContext {
+    let header = |name: &str| Some((name.into(), headers.get(name)?.to_str().ok()?.into()));
+    ["traceparent", "tracestate"].into_iter().filter_map(header).collect()
 }
 
 /// Whether a page has sent the request.

@@ -1,10 +1,12 @@
 //! Each channel turns its wire format into turns, and their events back into its wire format.
 
+mod a2a;
 mod body;
 mod console;
 mod errors;
 mod front;
 mod openai;
+mod respond;
 mod status;
 
 use std::sync::Arc;
@@ -16,9 +18,13 @@ use crate::gateway::Gateway;
 use crate::turn::{Code, Error};
 use front::Front;
 
+pub use a2a::server::{Refusal, Task, Tasks, serve as serve_a2a};
+
 pub fn router(gateway: &Arc<Gateway>, connections: Counter) -> Front {
-    let routes =
-        openai::routes().merge(console::routes(gateway)).merge(status::routes(connections));
+    let routes = openai::routes()
+        .merge(a2a::routes())
+        .merge(console::routes(gateway))
+        .merge(status::routes(connections));
     Front::new(
         routes.fallback(errors::no_route).method_not_allowed_fallback(errors::wrong_method),
         gateway,

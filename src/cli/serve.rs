@@ -26,9 +26,9 @@ pub fn run(place: &Place, source: Option<Source>) -> Result<()> {
 
 async fn serve(place: Place, source: Option<Source>, traces: Traces) -> Result<()> {
     let (mut stop, mut hangup) = (Signals::stop()?, Signals::reload()?);
-    let (config, folder, question) = match &source {
+    let (mut config, folder, question) = match &source {
         Some(source) => (source.load()?, "serve", "Hello"),
-        None => (place.over(demo::start()?)?, "demo", demo::FIRST_QUESTION),
+        None => (place.over(Config::default())?, "demo", demo::FIRST_QUESTION),
     };
     config.check_exposure()?;
     warn_about(&config);
@@ -37,6 +37,9 @@ async fn serve(place: Place, source: Option<Source>, traces: Traces) -> Result<(
     }
     let listener = server::bind(config.listen)
         .with_context(|| format!("cannot listen on {} (--listen sets another)", config.listen))?;
+    if source.is_none() {
+        config = place.over(demo::start(reachable(listener.local_addr()?))?)?;
+    }
     let own_dir = || Some(dirs::data_local_dir()?.join("vystak-gateway").join(folder));
     let (limits, connections) = (config.limits, Counter::default());
     let store = match (config.store.clone(), place.data_dir.or_else(own_dir)) {
@@ -76,15 +79,21 @@ fn warn_about(config: &Config) {
     }
 }
 
-fn banner(setup: &Setup, mut address: SocketAddr, question: &str) -> String {
+/// Where this machine reaches a listener.
+fn reachable(mut address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    address
+}
+
+fn banner(setup: &Setup, address: SocketAddr, question: &str) -> String {
     let mut text = format!("vystak-gateway is listening on http://{address}\n\nModels:\n");
     let mut offered = setup.directory.listings.iter().filter(|listing| listing.offered);
     for agent in offered.clone() {
         text += &format!("  {}\n", agent.model());
     }
-    if address.ip().is_unspecified() {
-        address.set_ip(Ipv4Addr::LOCALHOST.into());
-    }
+    let address = reachable(address);
     let model = offered.next().map(|agent| agent.model());
     let (model, message) = (json!(model), json!({"role": "user", "content": question}));
     let key = if setup.config.keys.is_empty() { "" } else { r#"-H "Authorization: Bearer $KEY" "# };

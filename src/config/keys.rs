@@ -11,7 +11,7 @@ use super::reader::{Keys, Value};
 use crate::turn::AgentName;
 
 const KEYS: Keys = Keys {
-    known: &["name", "key", "agents", "rate", "concurrency", "admin"],
+    known: &["name", "key", "agents", "acts_as", "rate", "concurrency", "admin"],
     vystak: "",
     strict: true,
 };
@@ -24,6 +24,8 @@ pub struct KeyConfig {
     pub digest: [u8; 32],
     /// `None` for all that are offered.
     pub agents: Option<Vec<AgentName>>,
+    /// The key is this agent, and reaches only its subagents.
+    pub acts_as: Option<AgentName>,
     pub rate: Option<Rate>,
     pub concurrency: Option<usize>,
     /// It sees every agent's metrics and addresses, and every caller's activity.
@@ -38,21 +40,23 @@ pub struct Rate {
 
 pub fn read(entry: Value<'_>, config: &Config) -> Result<KeyConfig> {
     let section = entry.section(&[&KEYS])?;
+    let resolve = |name: Value<'_>| name.parse(|name| config.resolve(name, None));
     let mut key = KeyConfig {
         name: section.require("name")?.parse(parse_name)?,
         digest: section.require("key")?.parse(parse_secret)?,
         agents: None,
+        acts_as: section.get("acts_as").map(resolve).transpose()?,
         rate: section.get("rate").map(|rate| rate.parse(parse_rate)).transpose()?,
         concurrency: section.get("concurrency").map(Value::count).transpose()?,
         admin: false,
     };
     section.set("admin", &mut key.admin, Value::flag)?;
     section.refuse_blank("agents")?;
+    section.refuse_blank("acts_as")?;
     let names = section.list("agents")?;
     if section.get("agents").is_some()
         && !names.iter().any(|name| name.text().is_ok_and(|name| name == "*"))
     {
-        let resolve = |name: Value<'_>| name.parse(|name| config.resolve(name, None));
         key.agents = Some(names.into_iter().map(resolve).collect::<Result<_>>()?);
     }
     match config.keys.iter().find(|other| other.name == key.name || other.digest == key.digest) {

@@ -18,6 +18,7 @@ const KEYS: Keys = Keys {
         "agent_event",
         "answer",
         "store",
+        "max_hops",
     ],
     vystak: "",
     strict: true,
@@ -38,6 +39,7 @@ pub struct Limits {
     pub agent_event: usize,
     pub answer: usize,
     pub store: usize,
+    pub max_hops: usize,
 }
 
 impl Default for Limits {
@@ -53,6 +55,7 @@ impl Default for Limits {
             agent_event: 64 << 20,
             answer: 32 << 20,
             store: 2 << 30,
+            max_hops: 8,
         }
     }
 }
@@ -70,6 +73,7 @@ impl Limits {
         section.set("agent_event", &mut limits.agent_event, Value::size)?;
         section.set("answer", &mut limits.answer, Value::size)?;
         section.set("store", &mut limits.store, Value::size)?;
+        section.set("max_hops", &mut limits.max_hops, Value::count)?;
         Ok(limits)
     }
 

@@ -187,7 +187,10 @@ impl<'a> Section<'a> {
     pub fn refuse_blank(&self, key: &str) -> Result<()> {
         match self.whole.pairs()?.iter().find(|pair| pair.key == key && self.get(key).is_none()) {
             Some(pair) => {
-                bail!("{}: `{key}` has no entries; remove it, or write `{key}: []`", pair.place)
+                bail!(
+                    "{}: `{key}` is empty; remove it or fill it in. An empty list is `[]`",
+                    pair.place
+                )
             }
             None => Ok(()),
         }

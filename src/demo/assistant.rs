@@ -1,10 +1,13 @@
-//! Asks the weather and time agents over A2A, and joins their answers.
+//! Asks the weather and time agents through the gateway's A2A endpoint, and joins their answers.
+
+use std::net::SocketAddr;
 
 use futures_util::future::try_join_all;
 
 use super::places::places_in;
 use super::{About, Ending, FIRST_QUESTION, Heard, Response, Rules, mentions, say, time, weather};
-use crate::agents::Agent;
+use crate::agents::{Agent, http_client};
+use crate::config::Limits;
 use crate::turn::{Call, Delivery, Error, Event, Feed, Part, Reading, Ticket};
 
 static ABOUT: About = About {
@@ -16,8 +19,16 @@ static ABOUT: About = About {
 };
 
 pub struct Assistant {
-    pub weather: Agent,
-    pub time: Agent,
+    weather: Agent,
+    time: Agent,
+}
+
+impl Assistant {
+    pub fn new(gateway: SocketAddr) -> anyhow::Result<Self> {
+        let (folder, http) = (format!("http://{gateway}/agents"), http_client()?);
+        let peer = |about: &About| Agent::new(&about.at(&folder)?, Limits::default(), &http);
+        Ok(Self { weather: peer(&weather::ABOUT)?, time: peer(&time::ABOUT)? })
+    }
 }
 
 impl Rules for Assistant {

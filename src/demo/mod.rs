@@ -5,19 +5,18 @@ mod assistant;
 mod load;
 mod notes;
 mod places;
-mod server;
+mod tasks;
 mod time;
 mod weather;
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use axum::Router;
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 
-use crate::agents::{Agent, http_client};
-use crate::config::{AgentConfig, Config, Limits};
+use crate::config::{AgentConfig, Config};
 use crate::counter::Counter;
 use crate::server::Server;
 use crate::turn::{Error, Event, Feed, Usage};
@@ -30,6 +29,13 @@ struct About {
     description: &'static str,
     skill: &'static str,
     examples: &'static [&'static str],
+}
+
+impl About {
+    fn at(&self, folder: &str) -> anyhow::Result<AgentConfig> {
+        let name = self.name.parse().map_err(anyhow::Error::msg)?;
+        Ok(AgentConfig::new(name, vec![format!("{folder}/{}", self.name).parse()?]))
+    }
 }
 
 struct Heard {
@@ -72,40 +78,31 @@ fn mentions(text: &str, words: &[&str]) -> bool {
     found.any(|found| words.iter().any(|word| word.eq_ignore_ascii_case(found)))
 }
 
-/// Starts the agents on a free port, and returns a configuration that serves them.
-pub fn start() -> anyhow::Result<Config> {
-    let limits = Limits::default();
+/// Starts the agents on a free port, and returns a configuration that serves them. The assistant
+/// calls its peers through the `gateway`.
+pub fn start(gateway: SocketAddr) -> anyhow::Result<Config> {
     let listener = crate::server::bind((Ipv4Addr::LOCALHOST, 0).into())?;
-    let origin = url::Url::parse(&format!("http://{}", listener.local_addr()?))?;
-    let config = |about: &About| -> anyhow::Result<_> {
-        Ok(AgentConfig::new(
-            about.name.parse().map_err(anyhow::Error::msg)?,
-            vec![origin.join(about.name)?],
-        ))
-    };
-    let http = http_client()?;
-    let peer = |about| Agent::new(&config(about)?, limits, &http);
+    let origin = format!("http://{}", listener.local_addr()?);
     let agents: [Arc<dyn Rules>; 5] = [
-        Arc::new(assistant::Assistant {
-            weather: peer(&weather::ABOUT)?,
-            time: peer(&time::ABOUT)?,
-        }),
+        Arc::new(assistant::Assistant::new(gateway)?),
         Arc::new(time::Time),
         Arc::new(weather::Weather),
         Arc::new(notes::Notes::default()),
         Arc::new(load::Load),
     ];
-    let (mut router, mut configs) = (Router::new(), Vec::new());
+    let mut own = Config::default();
+    // What the gateway has taken must fit, with the history that it adds.
+    own.limits.body = own.limits.agent_event;
+    let (own, mut router, mut configs) = (Arc::new(own), Router::new(), Vec::new());
     for agent in agents {
-        let config = config(agent.about())?;
-        router = router.nest(
-            config.urls[0].path(),
-            server::routes(agent, &config.urls[0], limits.agent_event),
-        );
+        let config = agent.about().at(&origin)?;
+        let url = &config.urls[0];
+        router = router.nest(url.path(), tasks::routes(agent, url, own.clone()));
         configs.push(config);
     }
     configs[0].subagents = configs[1..3].iter().map(|peer| peer.name.clone()).collect();
-    let server = Server { router, refusal: Router::new(), limits, connections: Counter::default() };
+    let (limits, connections) = (own.limits, Counter::default());
+    let server = Server { router, refusal: Router::new(), limits, connections };
     tokio::spawn(server.serve(listener, std::future::pending()));
     Ok(Config { agents: configs, ..Config::default() })
 }

@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use uuid::Uuid;
 
 use super::Gateway;
-use super::access::{Admitted, Tell, hand_over};
+use super::admit::{Admitted, Tell, hand_over};
 use super::life::Running;
 use super::relay::{Ask, Found};
 use crate::digest::Digest;
@@ -145,6 +145,7 @@ impl Gateway {
             if let Some(taken) = self.attempts.take_over(request, number).await {
                 return Ok(Some(taken));
             }
+            self.store.health()?;
             if let Some(by) = self.store.get(key).await?.0.filter(|by| *by != *THIS_GATEWAY) {
                 match self.ask(by, Ask::TakeOver { request, number }).await? {
                     Found::Turn(taken) => return Ok(Some(taken)),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Gateway;
-use super::access::{Admitted, Tell, hand_over};
+use super::admit::{Admitted, Tell, hand_over};
 use crate::digest::Digest;
 use crate::store::{Bucket, Expect, Keep, Key, Rank};
 use crate::turn::{Code, Ended, Error, Reply, Ticket};
@@ -58,6 +58,7 @@ impl Gateway {
         request: Digest,
         ticket: Option<Ticket>,
     ) -> Result<Option<Reply>, Error> {
+        self.store.health()?;
         let mut missing = None;
         loop {
             let Some(first) = self.store.get::<Record>(key).await?.0 else {

@@ -4,16 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 
 use super::Access;
+use super::hops::Hop;
 use crate::agents::Listing;
 use crate::config::OnDisconnect;
-use crate::telemetry::{Report, Span};
+use crate::telemetry::{Chain, Report, Span};
 use crate::turn::{Code, Ended, Error, Feed, OnEnd, Permit, Reply, Ticket, Turn, Usage};
 
 /// How long a turn goes on after its caller has left, so that a retry can take it over.
 const GRACE: Duration = Duration::from_secs(2);
+
+/// Deadlines are in whole milliseconds, and on another clock.
+const SLACK: Duration = Duration::from_millis(50);
 
 /// What others may hold of a turn.
 pub struct Running {
@@ -51,7 +55,8 @@ pub struct Life<'a> {
     pub access: &'a Access,
     pub listing: &'a Listing,
     pub running: &'a Running,
-    pub request_id: &'a str,
+    pub hop: Box<Hop>,
+    pub request_id: String,
     pub detached: bool,
     pub on_end: Option<OnEnd>,
     pub permit: Option<Permit>,
@@ -67,15 +72,15 @@ impl Life<'_> {
         called: bool,
     ) -> Result<T, Error> {
         let config = &self.listing.agent.config;
-        let Running { feed, cancel, started, .. } = self.running;
+        let Running { feed, cancel, .. } = self.running;
         let needs_reader =
             !self.detached && (!called || config.on_disconnect == OnDisconnect::Cancel);
         let stop = tokio::select! {
             biased;
             result = work => return result,
             () = deserted(feed, called), if needs_reader => Stop::CallerLeft,
-            () = cancel.notified(), if self.detached => Stop::Cancelled,
-            () = sleep_until(*started + config.timeout) => Stop::Timeout,
+            () = cancel.notified() => Stop::Cancelled,
+            () = sleep(self.hop.time_left()) => Stop::Timeout,
             () = self.access.gateway.stop.cancelled() => Stop::Shutdown,
         };
         self.stopped = Some(stop);
@@ -84,10 +89,14 @@ impl Life<'_> {
             Stop::CallerLeft => {
                 (Code::AgentFailed, "The turn was cancelled because its caller left.".into())
             }
-            Stop::Cancelled => (Code::AgentFailed, "The turn was cancelled.".into()),
+            Stop::Cancelled => return Err(Error::cancelled()),
             Stop::Shutdown => (
                 Code::Overloaded,
                 "The turn was cancelled because the gateway is shutting down.".into(),
+            ),
+            Stop::Timeout if self.running.started.elapsed() + SLACK < config.timeout => (
+                Code::AgentTimeout,
+                "The agent did not finish in the time that its caller's turn had left.".into(),
             ),
             Stop::Timeout if called => (
                 Code::AgentTimeout,
@@ -107,15 +116,17 @@ impl Life<'_> {
     pub async fn end(&mut self, mut end: Result<Usage, Error>) {
         let Running { feed, started, .. } = self.running;
         let session = feed.session();
+        Box::pin(self.access.leave_hop(&self.hop, end.is_err())).await;
         if let Some(on_end) = self.on_end.take() {
             let result = end.clone().map(|usage| feed.completed(usage));
-            let cancelled = self.stopped == Some(Stop::Cancelled);
-            let recorded = on_end(Ended { session: session.clone(), result, cancelled }).await;
+            let recorded = on_end(Ended { session: session.clone(), result }).await;
             let recorded = recorded.map_err(|error| Error { delivered: true, ..error });
             end = end.and_then(|usage| recorded.map(|()| usage));
         }
         let report = Report {
-            request_id: self.request_id,
+            request_id: &self.request_id,
+            chain: Chain { turn: self.hop.ticket.id, parent: self.hop.parent, root: self.hop.root },
+            caller: self.hop.caller(),
             key: self.access.owner(),
             agent: &self.listing.label,
             session: session.as_ref(),

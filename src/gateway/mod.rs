@@ -1,10 +1,12 @@
 //! The pipeline that every turn goes through, whatever its channel: admit, resolve, dispatch,
 //! record.
 
-mod access;
+mod admit;
 mod attempts;
+mod hops;
 mod idempotency;
 mod life;
+mod reach;
 mod relay;
 mod run;
 
@@ -27,9 +29,10 @@ use crate::store::Store;
 use crate::telemetry::{Activity, Metrics, Traces};
 use crate::turn::{Code, Error};
 use attempts::Attempts;
+use hops::Hops;
 use life::Running;
 
-pub use access::Access;
+pub use reach::Access;
 
 /// How long stopped turns get to tell their callers and cancel their tasks.
 const WIND_UP: Duration = Duration::from_secs(4);
@@ -47,6 +50,7 @@ pub struct Gateway {
     traces: Traces,
     sessions: Sessions,
     attempts: Attempts,
+    hops: Hops,
     /// The turns that can be found by their ticket.
     running: Mutex<HashMap<Uuid, Arc<Running>>>,
     draining: AtomicBool,
@@ -78,6 +82,7 @@ impl Gateway {
             metrics: Metrics::new(),
             activity: Activity::default(),
             attempts: Attempts::new(),
+            hops: Hops::default(),
             open_turns: Counter::default(),
             open_streams: Counter::default(),
             jobs: Counter::default(),

@@ -13,7 +13,8 @@ use super::Gateway;
 use crate::digest::Digest;
 use crate::store::{Caller, JetStream};
 use crate::turn::{
-    Error, Event, Feed, Reading, Reply, SessionRef, THIS_GATEWAY, Text, Ticket, Usage,
+    Attachments, Error, Event, Feed, Part, Reading, Reply, SessionRef, THIS_GATEWAY, Text, Ticket,
+    Usage,
 };
 
 /// How long a request for more waits for some, and how long its reader may then take to ask again.
@@ -22,6 +23,9 @@ const WAIT_FOR_READER: Duration = Duration::from_secs(3);
 /// How long a gateway that is alive may be out of reach.
 const WAIT_FOR_GATEWAY: Duration = Duration::from_secs(15);
 const BETWEEN_TRIES: Duration = Duration::from_millis(250);
+
+/// What a piece takes beside its text.
+const PIECE_BYTES: usize = 16;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Ask {
@@ -37,14 +41,22 @@ pub enum Found {
     Gone,
 }
 
+#[derive(Clone, Copy, Serialize, Deserialize)]
+enum Kind {
+    Answer,
+    Progress,
+    /// The JSON of the parts that are kept apart from the text.
+    Attachments,
+}
+
 #[derive(Serialize, Deserialize)]
 struct Batch {
     ticket: Ticket,
     /// Where to ask for more.
     address: Uuid,
     session: Option<SessionRef>,
-    /// Each with whether it is answer or progress.
-    pieces: Vec<(bool, String)>,
+    pieces: Vec<(Kind, String)>,
+    asks: bool,
     end: Option<Result<Usage, Error>>,
 }
 
@@ -114,20 +126,25 @@ pub async fn serve(gateway: Weak<Gateway>, store: Arc<JetStream>) -> Result<(), 
 async fn relay(store: &JetStream, mut reply: Reply, mut caller: Caller) -> Result<(), Error> {
     let (address, room) = (Uuid::new_v4(), store.message_room());
     let mut requests = store.listen::<()>(address).await?;
-    let mut unsent = VecDeque::new();
+    let (mut unsent, mut end) = (VecDeque::new(), None);
     loop {
-        let mut end = None;
         while end.is_none() && reply.has_more() {
             end = reply.read(|text| match text {
-                Text::Answer(text) => unsent.push_back((true, text.to_owned())),
-                Text::Progress(text) => unsent.push_back((false, text.to_owned())),
+                Text::Answer(text) => unsent.push_back((Kind::Answer, text.to_owned())),
+                Text::Progress(text) => unsent.push_back((Kind::Progress, text.to_owned())),
             });
+            if end.is_some() {
+                unsent.push_back((
+                    Kind::Attachments,
+                    serde_json::json!(reply.so_far().attachments).to_string(),
+                ));
+            }
         }
         let pieces = take(&mut unsent, room);
         let (ticket, session) = (reply.ticket(), reply.session());
-        let end = end.filter(|_| unsent.is_empty());
-        let last = end.is_some();
-        caller.answer(&Some(Batch { ticket, address, session, pieces, end })).await;
+        let end = end.take_if(|_| unsent.is_empty());
+        let (last, asks) = (end.is_some(), reply.asks());
+        caller.answer(&Some(Batch { ticket, address, session, pieces, asks, end })).await;
         if last {
             return Ok(());
         }
@@ -142,41 +159,58 @@ async fn relay(store: &JetStream, mut reply: Reply, mut caller: Caller) -> Resul
 }
 
 /// The first pieces, as far as they fit into `room` bytes.
-fn take(unsent: &mut VecDeque<(bool, String)>, mut room: usize) -> Vec<(bool, String)> {
+fn take(unsent: &mut VecDeque<(Kind, String)>, mut room: usize) -> Vec<(Kind, String)> {
     let mut pieces = Vec::new();
     while room > 0
-        && let Some((is_answer, mut text)) = unsent.pop_front()
+        && let Some((kind, mut text)) = unsent.pop_front()
     {
         let rest = text.split_off(text.ceil_char_boundary(room));
         if !rest.is_empty() {
-            unsent.push_front((is_answer, rest));
+            unsent.push_front((kind, rest));
         }
-        room = room.saturating_sub(text.len() + size_of::<u64>());
-        pieces.push((is_answer, text));
+        room = room.saturating_sub(text.len() + PIECE_BYTES);
+        pieces.push((kind, text));
     }
     pieces
 }
 
 /// A batch that is lost cannot be asked for again, so the feed is then dropped, which is an error.
 fn follow(store: Arc<JetStream>, first: Batch) -> Reply {
-    let (feed, reply) = Feed::new(first.ticket, Reading { live: true, json: false });
-    let mut next = apply(&feed, first);
+    let (feed, reply) =
+        Feed::new(first.ticket, Reading { live: true, attachments: Attachments::Parts });
+    let mut attachments = String::new();
+    let mut next = apply(&feed, &mut attachments, first);
     tokio::spawn(async move {
         while let Some(address) = next.filter(|_| !feed.is_abandoned()) {
-            next = store.call(address, &()).await.ok().and_then(|batch| apply(&feed, batch));
+            next = store
+                .call(address, &())
+                .await
+                .ok()
+                .and_then(|batch| apply(&feed, &mut attachments, batch));
         }
     });
     reply
 }
 
 /// Returns where to ask for more, if there will be more.
-fn apply(feed: &Feed, Batch { address, session, pieces, end, .. }: Batch) -> Option<Uuid> {
-    if let Some(session) = session {
+fn apply(feed: &Feed, attachments: &mut String, batch: Batch) -> Option<Uuid> {
+    if let Some(session) = batch.session {
         feed.set_session(session);
     }
-    for (is_answer, text) in &pieces {
-        feed.add(if *is_answer { Event::Answer(text) } else { Event::Progress(text) });
+    if batch.asks {
+        feed.set_asking();
+    }
+    for (kind, text) in &batch.pieces {
+        match kind {
+            Kind::Answer => feed.add(Event::Answer(text)),
+            Kind::Progress => feed.add(Event::Progress(text)),
+            Kind::Attachments => attachments.push_str(text),
+        }
     }
     feed.flush();
-    end.map(|end| feed.end(end)).is_none().then_some(address)
+    let Some(end) = batch.end else { return Some(batch.address) };
+    let parts: Vec<Part> = serde_json::from_str(attachments).ok()?;
+    parts.iter().for_each(|part| feed.add(Event::Attachment(part)));
+    feed.end(end);
+    None
 }

@@ -1,15 +1,22 @@
-//! The steps of one turn: find its session, call its agent, record how it went.
+//! The steps of one turn: find its parent and its session, call its agent, record how it went.
 
 use std::mem::take;
 use std::pin::pin;
 use std::time::Duration;
 
+use futures_util::future::Either;
+use serde_json::{Map, Value};
 use tokio::time::timeout;
 
-use super::access::Job;
+use super::Access;
+use super::admit::Job;
+use super::hops::Hop;
 use super::life::Life;
-use crate::session::Request;
-use crate::turn::{Call, Delivery, Error, Message, Usage};
+use crate::agents::{Assignment, Listing};
+use crate::session::{Briefing, Lease, Request};
+use crate::turn::{
+    Call, Delivery, Error, Feed, Lineage, Message, Outcome, Role, SessionHint, Turn, Usage,
+};
 
 /// How long a stopped turn waits to learn the id that it needs to cancel the agent's task.
 const WAIT_FOR_TASK_ID: Duration = Duration::from_secs(30);
@@ -18,56 +25,30 @@ impl Job {
     /// An open stream holds this future, so large values stay in boxes and are not moved into it.
     pub async fn run(mut self: Box<Self>) {
         let Self { access, listing, turn, running, permit, .. } = &mut *self;
-        let (agent, feed) = (&*listing.agent, &running.feed);
+        let (access, agent, feed) = (&*access, &*listing.agent, &running.feed);
         let (span, trace) = access.gateway.traces.start(&listing.label, take(&mut turn.trace));
         let mut life = Life {
+            hop: Box::new(Hop::first(access, listing, turn)),
             access,
             listing,
             running,
-            request_id: &turn.request_id,
+            request_id: take(&mut turn.request_id),
             detached: turn.detached,
             on_end: turn.on_end.take(),
             permit: permit.take(),
             span,
             stopped: None,
         };
+        turn.trace = trace;
         let input_bytes = turn.messages.iter().map(Message::text_len).sum();
-        let opening = async {
-            let request = Request {
-                owner: access.owner(),
-                agent: &agent.id,
-                timeout: agent.config.timeout,
-                replay: agent.replays().await,
-                hint: &turn.session,
-                end_user: turn.end_user.as_deref(),
-                ttl: access.setup.config.session_ttl,
-                messages: take(&mut turn.messages),
-            };
-            access
-                .gateway
-                .sessions
-                .open(request, |session| feed.set_session(session))
-                .await
-                .map(|(lease, briefing)| (Box::new(lease), Box::new(briefing)))
-        };
-        let (lease, mut briefing) = match life.unless_stopped(Box::pin(opening), false).await {
+        let (lease, briefing) = match Box::pin(open(&mut life, listing, turn)).await {
             Ok(opened) => opened,
             Err(error) => return life.end(Err(error)).await,
         };
 
-        let metadata = &mut turn.metadata;
-        metadata.extend(turn.end_user.iter().map(|user| ("user_id".into(), user.as_str().into())));
-        let (session_id, own_replica) = (briefing.session_id.clone(), briefing.replica());
-        let call_for = |replica, last| {
-            Box::new(Call {
-                live: turn.reading.live,
-                metadata: metadata.clone(),
-                trace: trace.clone(),
-                ..briefing.call(replica, last)
-            })
-        };
+        describe(&life.hop, &mut turn.metadata);
         let delivery = Delivery::default();
-        let mut call = pin!(agent.call(&session_id, own_replica, call_for, feed, &delivery));
+        let mut call = pin!(dispatch(access, listing, turn, briefing, feed, &delivery));
         let error = match life.unless_stopped(&mut call, true).await {
             Ok(outcome) => {
                 let answer = feed.whole_answer();
@@ -89,7 +70,7 @@ impl Job {
                 tracing::error!(detail = fault.detail, "a failed turn could not be recorded");
             }
             life.end(Err(error)).await;
-            if delivered && life.stopped.is_some() {
+            if delivered && life.stopped.is_some() && !agent.replicas.is_empty() {
                 let named = async {
                     tokio::select! { _ = call => {}, _ = delivery.task.wait() => {} }
                 };
@@ -99,4 +80,94 @@ impl Job {
         })
         .await;
     }
+}
+
+/// Returns once the turn has its session at its agent.
+async fn open<'a, 'l: 'a>(
+    life: &mut Life<'l>,
+    listing: &'a Listing,
+    turn: &mut Turn,
+) -> Result<(Box<Lease<'a>>, Box<Briefing>), Error> {
+    let (access, agent, feed) = (life.access, &listing.agent, &life.running.feed);
+    access.find_parent(&mut life.hop, turn).await?;
+    let hint = match take(&mut turn.session) {
+        _ if life.hop.parent.is_some() => SessionHint::Inherited(life.hop.session.clone()),
+        SessionHint::Named(id) if turn.lineage != Lineage::Client => SessionHint::Peer(id),
+        hint => hint,
+    };
+    let opening = pin!(async {
+        let request = Request {
+            owner: access.owner(),
+            agent: &agent.id,
+            timeout: agent.config.timeout,
+            replay: agent.replays().await,
+            hint,
+            end_user: turn.end_user.as_deref(),
+            ttl: access.setup.config.session_ttl,
+            messages: take(&mut turn.messages),
+        };
+        access.gateway.sessions.open(request, |session| feed.set_session(session)).await
+    });
+    let (lease, briefing) = life.unless_stopped(opening, false).await?;
+    life.hop.session.clone_from(&briefing.session_id);
+    match access.enter_hop(&mut life.hop, listing).await {
+        Ok(()) => Ok((Box::new(lease), Box::new(briefing))),
+        Err(error) => lease.give_back().await.and(Err(error)),
+    }
+}
+
+/// What the gateway vouches for replaces whatever the caller has put there.
+fn describe(hop: &Hop, metadata: &mut Map<String, Value>) {
+    metadata.insert("hop_count".into(), (hop.trace.len() - 1).into());
+    metadata.insert("trace".into(), hop.trace.clone().into());
+    for (name, value) in [("from", hop.caller()), ("user_id", hop.end_user.as_deref())] {
+        match value {
+            Some(value) => metadata.insert(name.into(), value.into()),
+            None => metadata.shift_remove(name),
+        };
+    }
+}
+
+fn dispatch<'a>(
+    access: &'a Access,
+    listing: &'a Listing,
+    turn: &'a Turn,
+    mut briefing: Box<Briefing>,
+    feed: &'a Feed,
+    delivery: &'a Delivery,
+) -> impl Future<Output = Result<Outcome, Error>> + 'a {
+    let (agent, session) = (&listing.agent, briefing.session_id.clone());
+    let Some(hosted) = &agent.hosted else {
+        let own_replica = briefing.replica();
+        let call_for = move |replica, last| {
+            Box::new(Call {
+                live: turn.reading.live,
+                metadata: turn.metadata.clone(),
+                trace: turn.trace.clone(),
+                ..briefing.call(replica, last)
+            })
+        };
+        return Either::Left(async move {
+            agent.call(&session, own_replica, call_for, feed, delivery).await
+        });
+    };
+    Either::Right(Box::pin(async move {
+        let access = &access.as_agent(listing);
+        let ask = |peer: &Listing, text| {
+            let call = Turn {
+                trace: turn.trace.clone(),
+                session: SessionHint::Named(session.clone()),
+                lineage: Lineage::Peer { last_hop: None, names_session: true },
+                ..Turn::new(peer.name().to_string(), vec![Message::text(Role::User, text)])
+            };
+            access.answer_to(call)
+        };
+        let assignment = Assignment {
+            messages: briefing.into_transcript(),
+            parameters: turn.metadata.get("openai").unwrap_or(&Value::Null),
+            peers: access.visible().cloned().collect(),
+            ask: &ask,
+        };
+        hosted.run(assignment, feed, delivery).await
+    }))
 }

@@ -31,6 +31,13 @@ impl Briefing {
         self.thread.as_ref().map(|thread| thread.replica)
     }
 
+    /// All of it as messages, for an agent that takes those.
+    pub fn into_transcript(self) -> Vec<Message> {
+        let system = (!self.system.is_empty()).then(|| Message::text(Role::System, self.system));
+        let carry_on = self.new.is_empty().then(|| Message::text(Role::User, CARRY_ON));
+        system.into_iter().chain(self.past).chain(self.new).chain(carry_on).collect()
+    }
+
     /// The call for a replica. The `last` one takes the messages, which saves copying their files.
     pub fn call(&mut self, replica: Digest, last: bool) -> Call {
         let thread = self.thread.as_ref().filter(|thread| thread.replica == replica);

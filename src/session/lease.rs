@@ -31,11 +31,13 @@ pub struct Place {
 pub struct Lease<'a> {
     sessions: &'a Sessions,
     id: String,
+    key: Key,
     record: Session,
     expect: Expect,
     claimed: bool,
     throwaway: bool,
-    scope: Digest,
+    /// Where its transcript is looked up, if anywhere.
+    scope: Option<Digest>,
     turn: Said<'a>,
     ttl: Duration,
     lock: Lock,
@@ -59,7 +61,9 @@ impl<'a> Lease<'a> {
         asking: Asking<'a>,
         place: Place,
     ) -> (Self, Briefing) {
-        let Asking { ttl, agent, replay, hint, scope, transcript, .. } = asking;
+        let (key, scope) =
+            (asking.key(&place.id), (!asking.is_between_agents()).then_some(asking.scope));
+        let Asking { ttl, agent, replay, hint, transcript, .. } = asking;
         let Place { id, mut record, expect, earlier, claimed, lock, .. } = place;
         let last = transcript.messages.last();
         let carried_on = last.filter(|_| transcript.is_continuation());
@@ -93,9 +97,9 @@ impl<'a> Lease<'a> {
         };
         let digests = transcript.digests[earlier..].to_vec();
         let turn = Said { agent, digests, system, cores, kept, carried_on };
-        let throwaway = *hint == SessionHint::Throwaway;
+        let throwaway = hint == SessionHint::Throwaway;
         (
-            Self { sessions, id, record, expect, claimed, throwaway, scope, turn, ttl, lock },
+            Self { sessions, id, key, record, expect, claimed, throwaway, scope, turn, ttl, lock },
             briefing,
         )
     }
@@ -123,7 +127,7 @@ impl<'a> Lease<'a> {
             let record = Session { unsettled: false, ..self.record };
             let keep = keep(self.ttl, record.turns);
             // If a caller has named the session meanwhile, the claim no longer matters.
-            self.sessions.store.put(Session::key(&self.id), &record, keep, self.expect).await?;
+            self.sessions.store.put(self.key, &record, keep, self.expect).await?;
         }
         self.lock.release().await;
         Ok(())
@@ -151,11 +155,10 @@ impl<'a> Lease<'a> {
     }
 
     async fn record(self, answer: Option<String>, thread: Thread) -> Result<Lock, Error> {
-        let Self { sessions, id, mut record, mut expect, scope, turn, ttl, lock, .. } = self;
+        let Self { sessions, id, key, mut record, mut expect, scope, turn, ttl, lock, .. } = self;
         if self.throwaway {
             return Ok(lock);
         }
-        let key = Session::key(&id);
         let answer = answer.map(|answer| match &turn.carried_on {
             Some(start) => Message::text(Role::Assistant, format!("{start}{answer}")),
             None => Message::text(Role::Assistant, answer),
@@ -163,11 +166,17 @@ impl<'a> Lease<'a> {
         loop {
             turn.add_to(&mut record, answer.as_ref(), thread.clone());
             let keep = keep(ttl, record.turns);
-            let whole = (!record.named).then(|| whole_key(scope, record.system, &record.history));
+            let whole = scope
+                .filter(|_| !record.named)
+                .map(|scope| whole_key(scope, record.system, &record.history));
             let (stored, (), ()) = tokio::try_join!(
                 sessions.store.put(key, &record, keep, expect),
                 sessions.mark(whole, &id, keep),
-                sessions.mark(window_key(scope, &record.history), &id, keep),
+                sessions.mark(
+                    scope.and_then(|scope| window_key(scope, &record.history)),
+                    &id,
+                    keep
+                ),
             )?;
             if stored.is_some() {
                 return Ok(lock);

@@ -20,6 +20,9 @@ use std::time::Duration;
 use crate::store::{Keep, Rank, Store};
 use locks::Locks;
 
+pub use briefing::Briefing;
+pub use lease::Lease;
+pub use record::own_context_id;
 pub use resolve::Request;
 
 pub struct Sessions {

@@ -7,23 +7,23 @@ use super::briefing::Briefing;
 use super::chat::{Chat, Seat};
 use super::index::window_key;
 use super::lease::{Lease, Place};
-use super::record::Session;
+use super::record::{Session, own_context_id};
 use super::transcript::Transcript;
 use super::{Sessions, keep};
 use crate::digest::Digest;
-use crate::store::Expect;
+use crate::store::{Expect, Key};
 use crate::turn::{Error, Fork, Message, SessionHint, SessionRef, Source};
 
-pub struct Request<'a> {
+pub struct Request<'a, 'r> {
     /// The name of the caller's key. Two owners' sessions never meet.
-    pub owner: Option<&'a str>,
+    pub owner: Option<&'r str>,
     pub ttl: Duration,
     pub agent: &'a str,
     pub timeout: Duration,
     /// The agent remembers nothing, so every turn brings the transcript.
     pub replay: bool,
-    pub hint: &'a SessionHint,
-    pub end_user: Option<&'a str>,
+    pub hint: SessionHint,
+    pub end_user: Option<&'r str>,
     pub messages: Vec<Message>,
 }
 
@@ -35,10 +35,24 @@ pub struct Asking<'a> {
     pub agent: &'a str,
     pub timeout: Duration,
     pub replay: bool,
-    pub hint: &'a SessionHint,
+    pub hint: SessionHint,
     /// Chat ids and transcripts are looked up within this.
     pub scope: Digest,
     pub transcript: Transcript,
+}
+
+impl Asking<'_> {
+    /// Where the turn is recorded. Calls between agents stay out of the session's own record.
+    pub fn key(&self, id: &str) -> Key {
+        match self.is_between_agents() {
+            true => Key::new("peer", &[own_context_id(id).as_bytes(), self.agent.as_bytes()]),
+            false => Session::key(id),
+        }
+    }
+
+    pub fn is_between_agents(&self) -> bool {
+        matches!(self.hint, SessionHint::Peer(_) | SessionHint::Inherited(_))
+    }
 }
 
 type Claim = Result<Place, Fork>;
@@ -47,17 +61,23 @@ impl Sessions {
     /// Finds the turn's session and tells `found`, then waits until it is this turn's go.
     pub async fn open<'a>(
         &'a self,
-        request: Request<'a>,
+        request: Request<'a, '_>,
         found: impl Fn(SessionRef),
     ) -> Result<(Lease<'a>, Briefing), Error> {
         let Request { owner, ttl, agent, timeout, replay, hint, end_user, messages } = request;
+        let owner = owner.filter(|_| !matches!(hint, SessionHint::Inherited(_)));
         let prefix = owner.map(|owner| format!("{owner}:")).unwrap_or_default();
         let scope = Digest::of([&prefix, end_user.unwrap_or_default()]);
         let transcript = Transcript::new(messages);
         let asking = Asking { prefix, ttl, agent, timeout, replay, hint, scope, transcript };
         let full = |id: &str| format!("{}{id}", asking.prefix);
+        let hint = &asking.hint;
         let place = match hint {
-            SessionHint::Named(id) | SessionHint::Stored(id)
+            SessionHint::Inherited(id) => {
+                found(SessionRef { id: id.clone(), source: Source::Named, turn: 0, fork: None });
+                self.wait_for(id.clone(), Source::Named, &asking).await?
+            }
+            SessionHint::Named(id) | SessionHint::Peer(id) | SessionHint::Stored(id)
                 if self.name(&full(id), ttl).await? =>
             {
                 let stored = matches!(hint, SessionHint::Stored(_));
@@ -65,7 +85,7 @@ impl Sessions {
                 found(SessionRef { id: id.clone(), source, turn: 0, fork: None });
                 self.wait_for(full(id), source, &asking).await?
             }
-            SessionHint::Named(_) | SessionHint::Stored(_) => {
+            SessionHint::Named(_) | SessionHint::Peer(_) | SessionHint::Stored(_) => {
                 self.start(&asking, Some(Fork::Contested)).await?
             }
             SessionHint::After(reply) => self.after(&full(&reply.id), reply.turn, &asking).await?,
@@ -101,7 +121,7 @@ impl Sessions {
         asking: &Asking<'_>,
     ) -> Result<Place, Error> {
         let lock = self.locks.lock(&id, asking.agent, asking.timeout).await?;
-        let (record, expect) = self.store.get::<Session>(Session::key(&id)).await?;
+        let (record, expect) = self.store.get::<Session>(asking.key(&id)).await?;
         let mut record = Session { named: true, ..record.unwrap_or_default() };
         let Transcript { digests, answered, .. } = &asking.transcript;
         // Of several messages after the last answer, the session may have had some already.
@@ -236,7 +256,7 @@ impl Sessions {
         let earlier = if fork.is_some() { asking.transcript.before_newest() } else { 0 };
         let history = asking.transcript.digests[..earlier].to_vec();
         self.mark(window_key(asking.scope, &history), &id, keep(asking.ttl, 1)).await?;
-        let named = *asking.hint != SessionHint::None;
+        let named = asking.hint != SessionHint::None;
         Ok(Place {
             lock: self.locks.lock(&id, asking.agent, asking.timeout).await?,
             id,

@@ -97,7 +97,7 @@ impl World {
             agent: AGENTS[chat.agent],
             timeout: Duration::from_secs(60),
             replay: false,
-            hint: &hint,
+            hint: hint.clone(),
             end_user: Some(&user),
             messages,
         };

@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::Report;
+use super::{Chain, Report};
 use crate::turn::{Error, Fork, unix_millis};
 
 const TURNS: usize = 1000;
@@ -28,7 +28,10 @@ struct Recent {
 #[derive(Clone, Default, Serialize)]
 pub struct Entry {
     request_id: String,
+    #[serde(flatten)]
+    chain: Chain,
     ended: u64,
+    caller: Option<String>,
     key: Option<String>,
     agent: Option<String>,
     session: Option<String>,
@@ -63,6 +66,8 @@ impl Activity {
         self.add(Entry {
             request_id: report.request_id.into(),
             ended: unix_millis(),
+            chain: report.chain,
+            caller: report.caller.map(Into::into),
             key: report.key.map(Into::into),
             agent: Some(report.agent.into()),
             session: report.session.map(|session| session.id.chars().take(SESSION_CHARS).collect()),
@@ -109,10 +114,28 @@ impl Activity {
         self.0.lock().turns.iter().filter(shown).take(most).cloned().collect()
     }
 
-    /// The turn of one of a key's own requests.
-    pub fn of_request(&self, key: Option<&str>, request_id: &str) -> Option<Entry> {
+    /// The turn of one of a key's own requests, then the calls that it has led to. Of an agent
+    /// that the key does not `see`, only the outcome and the times are left.
+    pub fn of_request(
+        &self,
+        key: Option<&str>,
+        request_id: &str,
+        sees: impl Fn(&str) -> bool,
+    ) -> Vec<Entry> {
+        let turns = &self.0.lock().turns;
         let own = |entry: &&Entry| entry.request_id == request_id && entry.key.as_deref() == key;
-        self.0.lock().turns.iter().find(own).cloned()
+        let Some(first) = turns.iter().find(|entry| own(entry) && entry.agent.is_some()) else {
+            return Vec::new();
+        };
+        let hops = turns
+            .iter()
+            .filter(|hop| hop.chain.root == first.chain.turn && hop.chain.parent.is_some());
+        let shown = hops.map(|hop| {
+            let Entry { chain, ended, outcome, first_token, duration, .. } = *hop;
+            let agent = hop.agent.clone().filter(|agent| sees(agent));
+            Entry { chain, ended, agent, outcome, first_token, duration, ..Entry::default() }
+        });
+        [first.clone()].into_iter().chain(shown).collect()
     }
 
     /// Oldest first, with no gaps, up to now.

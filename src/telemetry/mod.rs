@@ -7,6 +7,9 @@ mod traces;
 
 use std::time::Duration;
 
+use serde::Serialize;
+use uuid::Uuid;
+
 use crate::turn::{Error, SessionRef, Usage};
 
 pub use activity::Activity;
@@ -17,6 +20,9 @@ pub use traces::{Span, Traces};
 /// How one turn went.
 pub struct Report<'a> {
     pub request_id: &'a str,
+    pub chain: Chain,
+    /// The agent that called it.
+    pub caller: Option<&'a str>,
     pub key: Option<&'a str>,
     pub agent: &'a str,
     pub session: Option<&'a SessionRef>,
@@ -27,6 +33,14 @@ pub struct Report<'a> {
     pub duration: Duration,
 }
 
+/// A turn's place among those that one request has led to.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Chain {
+    pub turn: Uuid,
+    pub parent: Option<Uuid>,
+    pub root: Uuid,
+}
+
 impl Report<'_> {
     pub fn log(&self) {
         let millis = |time: Duration| time.as_millis() as u64;
@@ -34,6 +48,7 @@ impl Report<'_> {
         tracing::info!(
             request_id = self.request_id,
             key = self.key,
+            caller = self.caller,
             agent = self.agent,
             session = self.session.map(|session| &*session.id),
             source = self.session.map(|session| session.source.as_str()),

@@ -24,6 +24,7 @@ pub enum Code {
     Overloaded,
     StoreUnavailable,
     AgentTimeout,
+    LoopDetected,
 }
 
 impl Code {
@@ -40,6 +41,9 @@ pub struct Error {
     pub param: Option<String>,
     /// The agent may have got the message, so sending it again could run it twice.
     pub delivered: bool,
+    /// The turn was cancelled by its ticket.
+    #[serde(default)]
+    pub cancelled: bool,
     /// For the log only: addresses, raw bodies and causes.
     #[serde(skip)]
     pub detail: Option<String>,
@@ -56,12 +60,14 @@ pub struct Error {
 
 impl Error {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        let (param, delivered, detail, quote_at, retry_after, reported) = Default::default();
+        let (param, delivered, cancelled, detail, quote_at, retry_after, reported) =
+            Default::default();
         Self {
             code,
             message: message.into(),
             param,
             delivered,
+            cancelled,
             detail,
             quote_at,
             retry_after,
@@ -76,6 +82,10 @@ impl Error {
     pub fn cut_off() -> Self {
         let message = "The gateway stopped before the turn ended. The agent may have acted on it.";
         Self { delivered: true, ..Self::new(Code::AgentFailed, message) }
+    }
+
+    pub fn cancelled() -> Self {
+        Self { cancelled: true, ..Self::new(Code::AgentFailed, "The turn was cancelled.") }
     }
 
     pub fn retry_after(self, wait: Duration) -> Self {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use tokio::sync::{Notify, watch};
 
 use super::log::{Cursor, Log};
-use super::{Completed, Error, Event, Reading, SessionRef, Text, Ticket, Usage};
+use super::{Attachments, Completed, Error, Event, Reading, SessionRef, Text, Ticket, Usage};
 
 /// How many bytes the writer may run ahead of a live reader.
 const READ_AHEAD: usize = 64 * 1024;
@@ -34,7 +34,7 @@ pub struct Feed {
 
 impl Feed {
     pub fn new(ticket: Ticket, reading: Reading) -> (Self, Reply) {
-        let (log, receiver) = watch::channel(Log::new(reading.json));
+        let (log, receiver) = watch::channel(Log::new(reading.attachments));
         let (bytes_read, joined, collected, session_awaited, moved) = Default::default();
         let shared =
             Arc::new(Shared { ticket, bytes_read, joined, collected, session_awaited, moved });
@@ -62,6 +62,14 @@ impl Feed {
         self.log.send_if_modified(|log| {
             log.session = Some(session);
             self.shared.session_awaited.load(Relaxed)
+        });
+    }
+
+    /// Marks the answer as a question.
+    pub fn set_asking(&self) {
+        self.log.send_if_modified(|log| {
+            log.asks = true;
+            false
         });
     }
 
@@ -94,12 +102,12 @@ impl Feed {
     }
 
     fn unread(&self) -> usize {
-        self.len().saturating_sub(self.shared.bytes_read.load(Relaxed))
+        self.log.borrow().len().saturating_sub(self.shared.bytes_read.load(Relaxed))
     }
 
-    /// Bytes of answer and progress so far.
+    /// Bytes of output so far.
     pub fn len(&self) -> usize {
-        self.log.borrow().len()
+        self.log.borrow().size()
     }
 
     /// There is an answer, and no progress.
@@ -188,14 +196,16 @@ impl Reply {
         session: Option<SessionRef>,
         end: Result<Completed, Error>,
     ) -> Self {
-        let (feed, reply) = Feed::new(ticket, Reading::default());
-        feed.log.send_modify(|log| log.session = session);
-        feed.end(end.map(|Completed { before, answer, after, usage }| {
-            [Event::Progress(&before), Event::Answer(&answer), Event::Progress(&after)]
-                .into_iter()
-                .for_each(|event| feed.push(event));
+        let (feed, reply) =
+            Feed::new(ticket, Reading { live: false, attachments: Attachments::Parts });
+        feed.end(end.map(|Completed { before, answer, after, usage, asks, attachments }| {
+            let texts = [Event::Progress(&before), Event::Answer(&answer), Event::Progress(&after)];
+            let events = texts.into_iter().chain(attachments.iter().map(Event::Attachment));
+            events.for_each(|event| feed.add(event));
+            feed.log.send_modify(|log| log.asks = asks);
             usage
         }));
+        feed.log.send_modify(|log| log.session = session);
         reply
     }
 
@@ -227,6 +237,14 @@ impl Reply {
     pub async fn ready(&mut self) {
         // The writer always ends the log before it goes.
         let _ = self.log.wait_for(|log| log.has_more(&self.cursor) || log.end.is_some()).await;
+    }
+
+    pub fn ending(&self) -> Option<Result<Usage, Error>> {
+        self.log.borrow().end.clone()
+    }
+
+    pub fn asks(&self) -> bool {
+        self.log.borrow().asks
     }
 
     /// The error of a turn that failed before it said anything.
@@ -279,7 +297,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_slow_reader_holds_the_writer_back_until_it_reads_or_leaves() {
-        let (feed, mut reply) = Feed::new(Ticket::new(), Reading { live: true, json: false });
+        let (feed, mut reply) =
+            Feed::new(Ticket::new(), Reading { live: true, ..Reading::default() });
         let flood = "x".repeat(READ_AHEAD + 1);
         feed.push(Event::Answer(&flood));
         assert!(feed.room().now_or_never().is_none());
@@ -301,15 +320,18 @@ mod tests {
     #[test]
     fn data_is_bare_only_if_json_was_asked_for_and_it_stands_alone() {
         let data = Part::Data(serde_json::json!([]));
-        let answer = |json, events: &[Event<'_>]| {
-            let (feed, _reply) = Feed::new(Ticket::new(), Reading { live: true, json });
+        let answer = |attachments, events: &[Event<'_>]| {
+            let (feed, _reply) = Feed::new(Ticket::new(), Reading { live: true, attachments });
             events.iter().for_each(|event| feed.push(*event));
             feed.whole_answer()
         };
         let (data, fenced) = (Event::Attachment(&data), "```json\n[]\n```");
-        assert_eq!(answer(true, &[data, Event::Progress("done")]), "[]");
-        assert_eq!(answer(false, &[data]), fenced);
-        assert_eq!(answer(true, &[data, Event::Answer("ok")]), format!("{fenced}\n\nok"));
-        assert_eq!(answer(true, &[data, data]), format!("{fenced}\n\n{fenced}"));
+        assert_eq!(answer(Attachments::Json, &[data, Event::Progress("done")]), "[]");
+        assert_eq!(answer(Attachments::Markdown, &[data]), fenced);
+        assert_eq!(
+            answer(Attachments::Json, &[data, Event::Answer("ok")]),
+            format!("{fenced}\n\nok")
+        );
+        assert_eq!(answer(Attachments::Json, &[data, data]), format!("{fenced}\n\n{fenced}"));
     }
 }

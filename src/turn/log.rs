@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Part, SessionRef, Usage, markdown};
+use super::{Attachments, Error, Part, SessionRef, Usage, markdown};
 
 /// The most pieces that one read hands over, which bounds a channel's write buffer.
 const PIECES_PER_READ: usize = 256;
@@ -35,6 +35,12 @@ pub struct Completed {
     pub answer: String,
     pub after: String,
     pub usage: Usage,
+    /// The answer is a question, and the agent waits for the next turn.
+    #[serde(default)]
+    pub asks: bool,
+    /// Only with [`Attachments::Parts`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Part>,
 }
 
 /// Where a piece ends, in the string that it belongs to.
@@ -57,22 +63,30 @@ pub struct Log {
     pub answer: String,
     pub end: Option<Result<Usage, Error>>,
     pub first_text: Option<Instant>,
+    pub asks: bool,
     progress: String,
     progress_before_answer: usize,
     pieces: Vec<Piece>,
     after_attachment: bool,
-    wants_json: bool,
+    form: Attachments,
+    attachments: Vec<Part>,
+    attachment_bytes: usize,
     /// Data that will be the bare answer, if nothing joins it.
     lone_data: Option<Box<Part>>,
 }
 
 impl Log {
-    pub fn new(wants_json: bool) -> Self {
-        Self { wants_json, ..Self::default() }
+    pub fn new(form: Attachments) -> Self {
+        Self { form, ..Self::default() }
     }
 
     pub fn len(&self) -> usize {
         self.answer.len() + self.progress.len()
+    }
+
+    /// With what is kept apart from the text.
+    pub fn size(&self) -> usize {
+        self.len() + self.attachment_bytes
     }
 
     pub fn add(&mut self, event: Event<'_>) {
@@ -87,9 +101,15 @@ impl Log {
                 }
             }
             Event::Attachment(data @ Part::Data(_))
-                if self.wants_json && self.answer.is_empty() && self.lone_data.is_none() =>
+                if self.form == Attachments::Json
+                    && self.answer.is_empty()
+                    && self.lone_data.is_none() =>
             {
                 self.lone_data = Some(Box::new(data.clone()));
+            }
+            Event::Attachment(part) if self.form == Attachments::Parts => {
+                self.attachment_bytes += part.content().len() + size_of::<Part>();
+                self.attachments.push(part.clone());
             }
             Event::Attachment(part) => self.add_answer(&markdown::render(part), true),
             Event::Answer(text) => self.add_answer(text, false),
@@ -141,7 +161,14 @@ impl Log {
 
     pub fn completed(&self, usage: Usage) -> Completed {
         let (before, after) = self.progress.split_at(self.progress_before_answer);
-        Completed { before: before.into(), answer: self.answer.clone(), after: after.into(), usage }
+        Completed {
+            before: before.into(),
+            answer: self.answer.clone(),
+            after: after.into(),
+            usage,
+            asks: self.asks,
+            attachments: self.attachments.clone(),
+        }
     }
 }
 

@@ -31,6 +31,7 @@ pub struct Turn {
     pub trace: TraceContext,
     pub agent: String,
     pub session: SessionHint,
+    pub lineage: Lineage,
     pub end_user: Option<String>,
     /// The conversation as the caller sent it, oldest first.
     pub messages: Vec<Message>,
@@ -43,19 +44,49 @@ pub struct Turn {
     pub on_end: Option<OnEnd>,
 }
 
+impl Turn {
+    /// A client's first turn, which is read whole.
+    pub fn new(agent: String, messages: Vec<Message>) -> Self {
+        Self {
+            ticket: Ticket::new(),
+            request_id: String::new(),
+            trace: Vec::new(),
+            agent,
+            session: SessionHint::None,
+            lineage: Lineage::Client,
+            end_user: None,
+            messages,
+            metadata: Map::new(),
+            reading: Reading::default(),
+            repeat: Repeat::Unknown,
+            detached: false,
+            on_end: None,
+        }
+    }
+}
+
+/// How a turn came in, which says where its parent may be.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Lineage {
+    Client,
+    /// As agents call agents. The fields are hints, for when there are no keys.
+    Peer {
+        last_hop: Option<String>,
+        names_session: bool,
+    },
+}
+
 /// The W3C `traceparent` and `tracestate`, by name, where there are any.
 pub type TraceContext = Vec<(String, String)>;
 
 /// A channel's own record of a turn. It is made before any reader learns that the turn has
 /// ended, also if none is left, and its failure is the turn's.
-pub type OnEnd = Box<dyn FnOnce(Ended) -> BoxFuture<'static, Result<(), Error>> + Send>;
+pub type OnEnd = Box<dyn FnOnce(Ended) -> BoxFuture<'static, Result<(), Error>> + Send + Sync>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Ended {
     pub session: Option<SessionRef>,
     pub result: Result<Completed, Error>,
-    /// It was cancelled by its ticket.
-    pub cancelled: bool,
 }
 
 /// Identifies a turn.
@@ -91,8 +122,18 @@ pub fn unix_millis() -> u64 {
 pub struct Reading {
     /// As it comes, so nothing can be taken back.
     pub live: bool,
-    /// As JSON, so a lone data part is the answer as it is.
-    pub json: bool,
+    pub attachments: Attachments,
+}
+
+/// What becomes of the files and data in an answer.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Attachments {
+    #[default]
+    Markdown,
+    /// The same, but a lone data part is the answer as it is.
+    Json,
+    /// They stay apart from the text.
+    Parts,
 }
 
 /// How to tell that a request has been made before. `request` is a digest of all of it.
@@ -119,6 +160,10 @@ pub enum SessionHint {
     None,
     /// A session id that the caller owns.
     Named(String),
+    /// The same, from an A2A caller, for whom each agent has a history of its own.
+    Peer(String),
+    /// That, for the whole id of a parent's session.
+    Inherited(String),
     /// The session of a conversation that the gateway stores for the caller.
     Stored(String),
     /// The session of an earlier reply. It forks unless that reply was its latest.
@@ -127,6 +172,17 @@ pub enum SessionHint {
     Chat(String),
     /// A new session that is never recorded.
     Throwaway,
+}
+
+impl SessionHint {
+    /// The id goes back in a header. `param` is where it came from.
+    pub fn named(id: String, param: &str, most_bytes: usize) -> Result<Self, Error> {
+        if id.len() > most_bytes || id.contains(char::is_control) {
+            let message = format!("A session id is one line of at most {most_bytes} bytes.");
+            return Err(Error::invalid(param, message));
+        }
+        Ok(Self::Named(id))
+    }
 }
 
 /// The session that answers a turn, and how it was found.

@@ -32,8 +32,8 @@ async fn a_key_sees_its_own_turns_and_an_admin_sees_all_without_whole_session_id
     let failed = chat.say(&gateway, &format!("{echo}\n\n")).await;
     failed.assert_error(502, "agent_failed", "no secret");
     let get = async |path, key| Reply::of(gateway.get(path).bearer_auth(key)).await;
-    assert_eq!(get("/console/turns/r1", "a").await.json()["error"], "The agent failed");
-    assert_eq!(get("/console/turns/r1", "b").await.body, "null");
+    assert_eq!(get("/console/turns/r1", "a").await.json()[0]["error"], "The agent failed");
+    assert_eq!(get("/console/turns/r1", "b").await.body, "[]");
     get("/console/activity", "a").await.assert_error(403, "route_denied", "admin");
     get("/console/agents", "none").await.assert_error(401, "invalid_api_key", "not valid");
     let all = get("/console/activity", "ops").await;

@@ -146,6 +146,27 @@ async fn without_its_store_a_gateway_refuses_turns_and_then_recovers() {
     assert!(!wrong.log().contains("secret"));
 }
 
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_lost_bucket_comes_back_and_one_without_limits_keeps_none() {
+    let nats = Nats::start("");
+    let (_agent, [gateway]) = fleet(&nats.url).await;
+    gateway.ask("a", "hi", false).await.text();
+    let context = async_nats::jetstream::new(async_nats::connect(&nats.url).await.unwrap());
+    let found = async || {
+        Some(context.get_stream("KV_vystak_sessions").await.ok()?.cached_info().config.clone())
+    };
+    let mut config = found().await.unwrap();
+    context.delete_stream(&config.name).await.unwrap();
+    eventually("it is back", async || found().await.as_ref() == Some(&config)).await;
+
+    (config.max_bytes, config.max_age) = (-1, std::time::Duration::ZERO);
+    context.update_stream(&config).await.unwrap();
+    let (_agent, [later]) = fleet(&nats.url).await;
+    later.ask("a", "hi", false).await.text();
+    assert_eq!(found().await, Some(config));
+}
+
 /// Two-turn chats, each turn at the next gateway, until `stop`. Only a turn that may have begun
 /// and then failed excuses a fork.
 async fn load(urls: &[String], n: usize, turns: &AtomicUsize, stop: &AtomicBool) -> Vec<Chat> {

@@ -9,10 +9,12 @@ mod commands;
 mod console;
 mod credentials;
 mod demo;
+mod endpoint;
 mod failures;
 #[cfg(target_os = "linux")]
 mod faults;
 mod fleet;
+mod hops;
 mod keys;
 mod lifecycle;
 mod limits;

@@ -22,6 +22,7 @@
  * @property {string | null} [dialect]
  * @property {number} [firstToken]
  * @property {number} [total]
+ * @property {import("./hops.js").Hop[]} [hops] The turn itself, then the calls that it led to.
  */
 /** @typedef {{id: string, model: string, updated: number, messages: (Question | Answer)[]}} Chat */
 

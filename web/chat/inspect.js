@@ -4,6 +4,7 @@ import { storedKey } from "../api.js";
 import { el } from "../dom.js";
 import { howFound } from "../sessions.js";
 import { copyButton, duration, facts } from "../widgets.js";
+import { hopTree } from "./hops.js";
 import { CHAT_ROUTE, requestFor } from "./turn.js";
 
 /** @import { Answer, Chat } from "./chats.js" */
@@ -31,7 +32,7 @@ function asCurl(chat, answer) {
  * @param {Answer} answer
  */
 export function inspection(chat, answer) {
-  const { session, dialect, firstToken, total, requestId } = answer.facts;
+  const { session, dialect, firstToken, total, requestId, hops = [] } = answer.facts;
   return [
     facts([
       ["Session", session && el("code", {}, session)],
@@ -41,6 +42,7 @@ export function inspection(chat, answer) {
       ["Total", duration(total)],
       ["Request", el("code", {}, requestId)],
     ]),
+    hops.length > 1 && hopTree(hops),
     copyButton("Copy as curl", () => asCurl(chat, answer), true),
   ];
 }

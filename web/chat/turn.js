@@ -103,9 +103,10 @@ export async function startTurn(chat) {
   save();
   changed();
 
-  const lookUp = ask(`turns/${facts.requestId}`).catch(() => null);
-  const [turn] = await Promise.all([lookUp, directory.refresh()]);
-  facts.fork = turn?.fork;
+  const lookUp = ask(`turns/${facts.requestId}`).catch(() => []);
+  const [hops] = await Promise.all([lookUp, directory.refresh()]);
+  facts.fork = hops[0]?.fork;
+  facts.hops = hops;
   facts.dialect = directory.find(answer.model)?.dialect;
   save();
   changed();

@@ -80,6 +80,9 @@ pub async fn run(
     let Exchange { answer, waited, .. } = exchange;
     let needed_stream = answer.had_working_text();
     let outcome = followed.map(|()| answer.finish());
+    if outcome.as_ref().is_ok_and(|outcome| outcome.paused.is_some()) {
+        feed.set_asking();
+    }
     // The last tokens do not wait for the turn to be recorded.
     feed.flush();
     let plain = outcome.is_ok() && !needed_stream && feed.is_plain_answer();

@@ -72,9 +72,10 @@ async fn activity(access: Access, uri: Uri) -> Result<Json<Value>, Error> {
     })))
 }
 
-/// `null` if this gateway has no such turn in memory.
+/// Empty if this gateway has no such turn in memory.
 async fn turn(access: Access, Path(request_id): Path<String>) -> Json<Value> {
-    Json(json!(access.gateway.activity.of_request(access.owner(), &request_id)))
+    let sees = |agent: &str| access.is_admin() || access.visible().any(|each| each.label == agent);
+    Json(json!(access.gateway.activity.of_request(access.owner(), &request_id, sees)))
 }
 
 async fn render(access: Access, request: Request) -> Result<Json<Value>, Error> {

@@ -6,9 +6,9 @@ use serde_json::{Map, Value};
 use super::chores::{self, Chore};
 use super::{identity, messages};
 use crate::channels::body::{self, Fields};
-use crate::channels::front::request_id;
+use crate::channels::front::{request_id, trace_context};
 use crate::gateway::Access;
-use crate::turn::{Error, Message, Reading, Reply, SessionHint, Ticket, Turn};
+use crate::turn::{Attachments, Error, Message, Reading, Reply, SessionHint, Turn};
 
 /// These reach the agent under `metadata.openai`, as they were sent.
 const PASSED_ON: [&str; 16] = [
@@ -54,24 +54,17 @@ impl Ask {
         let parameters = Value::Object(parameters);
         let format = parameters["response_format"]["type"].as_str();
         let users = [&fields.value("safety_identifier")?, &fields.value("user")?];
-        let header =
-            |name: &str| Some((name.into(), head.headers.get(name)?.to_str().ok()?.into()));
+        let json = format.is_some_and(|format| format.starts_with("json"));
+        let attachments = if json { Attachments::Json } else { Attachments::Markdown };
+        let agent = fields.require("model")?;
         let mut turn = Turn {
-            ticket: Ticket::new(),
             request_id: request_id(&head.headers).to_owned(),
-            trace: ["traceparent", "tracestate"].into_iter().filter_map(header).collect(),
-            agent: fields.require("model")?,
+            trace: trace_context(&head.headers),
             session: identity::session_hint(&head.headers, &parameters["metadata"])?,
             end_user: identity::end_user(&head.headers, users)?,
-            messages: Vec::new(),
-            metadata: Map::new(),
-            reading: Reading {
-                live: fields.flag("stream")?,
-                json: format.is_some_and(|format| format.starts_with("json")),
-            },
+            reading: Reading { live: fields.flag("stream")?, attachments },
             repeat: identity::repeat(&head, &body)?,
-            detached: false,
-            on_end: None,
+            ..Turn::new(agent, Vec::new())
         };
         if parameters.as_object().is_some_and(|given| !given.is_empty()) {
             turn.metadata.insert("openai".into(), parameters);
@@ -97,7 +90,8 @@ impl Ask {
         if let Some(chore) = chore {
             turn.session = SessionHint::Throwaway;
             if access.background_agent().is_none() {
-                let answer = chore.answer(&turn.messages, turn.reading.json);
+                let answer =
+                    chore.answer(&turn.messages, turn.reading.attachments == Attachments::Json);
                 return access.answer_directly(turn, answer).await;
             }
         }

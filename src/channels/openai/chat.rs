@@ -11,9 +11,9 @@ use serde_json::Value;
 
 use super::ask::Ask;
 use super::messages;
-use super::respond::{self, Frames};
 use crate::channels::body::Fields;
 use crate::channels::errors::error_json;
+use crate::channels::respond::{self, Frames};
 use crate::gateway::Access;
 use crate::json;
 use crate::turn::{Completed, Error, Message, Reply, Role, Text, Ticket, Usage};
@@ -100,7 +100,7 @@ impl Head {
 
     fn completion(
         &self,
-        Completed { before, answer, after, usage }: Completed,
+        Completed { before, answer, after, usage, .. }: Completed,
     ) -> impl IntoResponse + use<> {
         let mut out = Vec::with_capacity(answer.len() + 512);
         self.write(&mut out, false);

@@ -22,12 +22,7 @@ pub fn session_hint(headers: &HeaderMap, metadata: &Value) -> Result<SessionHint
             from_headers(headers, CHAT_HEADERS)?.map_or(SessionHint::None, SessionHint::Chat)
         );
     };
-    // The id goes back in a header.
-    if id.len() > SESSION_ID_BYTES || id.contains(char::is_control) {
-        let message = format!("A session id is one line of at most {SESSION_ID_BYTES} bytes.");
-        return Err(Error::invalid(param, message));
-    }
-    Ok(SessionHint::Named(id))
+    SessionHint::named(id, param, SESSION_ID_BYTES)
 }
 
 /// `fields` are the body's `safety_identifier` and `user`.

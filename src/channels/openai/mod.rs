@@ -6,7 +6,6 @@ mod chores;
 mod identity;
 mod messages;
 mod models;
-mod respond;
 mod responses;
 
 use std::sync::Arc;

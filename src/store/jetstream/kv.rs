@@ -16,7 +16,7 @@ use uuid::Uuid;
 
 use super::{patiently, unreachable};
 use crate::store::{Expect, Revision};
-use crate::turn::{Error, unix_millis};
+use crate::turn::{Code, Error, unix_millis};
 
 const FORMAT: &str = "vystak-gateway format 1";
 const HEAD_BYTES: usize = 28;
@@ -101,15 +101,16 @@ async fn provide(context: &Context, name: &str, bytes: u64, age: Duration) -> an
         found.description == wanted.description,
         "the bucket {name} is not in {FORMAT}; upgrade the gateway, or name another store"
     );
+    // NATS writes "no limit" as -1 bytes and as an age of 0.
     let grown = stream::Config {
-        max_bytes: found.max_bytes.max(wanted.max_bytes),
-        max_age: found.max_age.max(age),
+        max_bytes: if found.max_bytes < 0 { -1 } else { found.max_bytes.max(wanted.max_bytes) },
+        max_age: if found.max_age.is_zero() { found.max_age } else { found.max_age.max(age) },
         ..found.clone()
     };
     if grown != *found {
         context.update_stream(&grown).await?;
     }
-    Ok(grown.max_age.as_secs())
+    Ok(grown.max_age.max(age).as_secs())
 }
 
 impl Kv {
@@ -153,6 +154,10 @@ impl Kv {
         ttl: Duration,
         expect: Expect,
     ) -> Result<Option<Revision>, Error> {
+        if value.len() as u64 > self.capacity / 4 {
+            let message = "This is too large to store: it would push out others (limits.store).";
+            return Err(Error::new(Code::RequestTooLarge, message));
+        }
         if (ttl + SLACK).as_secs() > self.max_age.load(Relaxed) {
             patiently(|| self.keep_for(ttl + SLACK)).await?;
         }

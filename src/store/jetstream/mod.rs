@@ -27,6 +27,8 @@ pub use peers::Caller;
 const BEAT_EVERY: Duration = Duration::from_secs(1);
 /// A gateway whose heartbeat is this old counts as dead, and its leases are free.
 const DEAD_AFTER: Duration = Duration::from_secs(5);
+/// The buckets are checked at every this many beats, in case NATS has lost them.
+const BEATS_PER_CHECK: u64 = 5;
 const ONE_TRY: Duration = Duration::from_secs(2);
 /// How long a request is tried again. A cluster needs up to about 10 s to elect a leader.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -52,7 +54,7 @@ impl JetStream {
     pub async fn open(config: NatsConfig, capacity: u64) -> Arc<Self> {
         let health = RwLock::new(Ok(Instant::now()));
         let store = Arc::new(Self { config, capacity, link: SetOnce::new(), health });
-        store.beat().await;
+        store.beat(0).await;
         tokio::spawn(keep_beating(Arc::downgrade(&store)));
         store
     }
@@ -108,12 +110,11 @@ impl JetStream {
         Ok(Link { client, buckets })
     }
 
-    async fn write_heartbeat(&self) -> anyhow::Result<()> {
-        let failing = self.health.read().is_err();
+    async fn write_heartbeat(&self, count: u64) -> anyhow::Result<()> {
+        let checks = count.is_multiple_of(BEATS_PER_CHECK) || self.health.read().is_err();
         match self.link.get() {
             None => drop(self.link.set(self.connect().await?)),
-            // NATS may have come back without its data.
-            Some(link) if failing => {
+            Some(link) if checks => {
                 for bucket in &link.buckets {
                     bucket.ensure().await?;
                 }
@@ -125,8 +126,9 @@ impl JetStream {
         Ok(())
     }
 
-    async fn beat(&self) {
-        let written = self.write_heartbeat().await.map_err(|why| unreachable(format!("{why:#}")));
+    async fn beat(&self, count: u64) {
+        let written =
+            self.write_heartbeat(count).await.map_err(|why| unreachable(format!("{why:#}")));
         let (mut health, store) = (self.health.write(), self.config.address());
         match (written, &*health) {
             (Ok(()), Ok(_)) => {}
@@ -146,10 +148,10 @@ impl JetStream {
 }
 
 async fn keep_beating(store: Weak<JetStream>) {
-    loop {
+    for count in 1.. {
         sleep(BEAT_EVERY).await;
         let Some(store) = store.upgrade() else { return };
-        store.beat().await;
+        store.beat(count).await;
     }
 }
 

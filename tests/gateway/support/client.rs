@@ -18,6 +18,12 @@ pub fn system(text: &str) -> Value {
     json!({"role": "system", "content": text})
 }
 
+/// The parameters of an A2A 1.0 message.
+pub fn a2a_message(text: &str, metadata: Value) -> Value {
+    let message = json!({"messageId": "m", "role": "ROLE_USER", "parts": [{"text": text}]});
+    json!({"message": message, "metadata": metadata})
+}
+
 #[derive(Debug)]
 pub struct Reply {
     pub status: u16,
@@ -78,6 +84,21 @@ impl Reply {
         self.field("content")
     }
 
+    /// The task of an A2A reply that went well.
+    #[track_caller]
+    pub fn task(&self) -> Value {
+        let result = &self.json()["result"];
+        assert!(result.is_object(), "{}", self.body);
+        result.get("task").unwrap_or(result).clone()
+    }
+
+    #[track_caller]
+    pub fn assert_refusal(&self, code: &str, words: &str) {
+        let error = self.error();
+        assert_eq!((self.status, &error["data"]["code"]), (200, &json!(code)), "{}", self.body);
+        assert!(error["message"].as_str().unwrap().contains(words), "{error}");
+    }
+
     pub fn error(&self) -> Value {
         self.frames().last().map_or(Value::Null, |frame| frame["error"].clone())
     }
@@ -108,6 +129,12 @@ impl Gateway {
     pub async fn respond(&self, mut body: Value) -> Reply {
         body["model"] = json!("a");
         Reply::of(self.post("/v1/responses", &body)).await
+    }
+
+    /// A JSON-RPC request to an agent's A2A endpoint.
+    pub fn rpc(&self, agent: &str, method: &str, params: Value) -> RequestBuilder {
+        let body = json!({"jsonrpc": "2.0", "id": 7, "method": method, "params": params});
+        self.post(&format!("/agents/{agent}/a2a"), &body)
     }
 
     /// One turn of a new conversation.

@@ -7,7 +7,7 @@ mod process;
 use std::time::Duration;
 
 pub use agent::{Agent, Call, Kind};
-pub use client::{Chat, Reply, assistant, system, user};
+pub use client::{Chat, Reply, a2a_message, assistant, system, user};
 pub use front::Front;
 pub use nats::Nats;
 pub use process::Gateway;

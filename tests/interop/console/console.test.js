@@ -110,6 +110,15 @@ test("regenerate and edit replace the answer, in a session of their own", async 
   assert.deepEqual(await page.locator(".question .typed").allInnerTexts(), ["one", "three"]);
 });
 
+test("a turn's hops show as a tree", async (t) => {
+  const answer = await say(await open(t, demo), "weather and time in Tokyo?");
+  await inspect(answer, "New");
+  const calls = answer.getByRole("list", { name: "Hops" }).locator("li li");
+  await calls.first().waitFor();
+  const names = (await calls.allInnerTexts()).map((text) => text.match(/^(\S+)\s+[\d.]+ m?s$/)[1]);
+  assert.deepEqual(names.sort(), ["time-agent", "weather-agent"]);
+});
+
 test("two tabs on one chat lose nothing", async (t) => {
   const page = await open(t, plain);
   await say(page, "one");

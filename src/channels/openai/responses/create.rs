@@ -10,7 +10,7 @@ use super::stored::{Shelf, StoredResponse, not_found, weight};
 use super::{current, items, object};
 use crate::channels::body::Fields;
 use crate::channels::openai::ask::Ask;
-use crate::channels::openai::respond;
+use crate::channels::respond;
 use crate::gateway::Access;
 use crate::store::Expect;
 use crate::turn::{Code, Ended, Error, Message, Role, SessionHint};
@@ -143,7 +143,7 @@ impl Record {
         let object = &mut self.response.object;
         match &ended.result {
             Ok(completed) => object::complete(object, self.response.ticket, completed),
-            Err(_) if ended.cancelled => object["status"] = "cancelled".into(),
+            Err(error) if error.cancelled => object["status"] = "cancelled".into(),
             Err(error) => object::fail(object, error),
         }
         let reached_agent = ended.result.as_ref().map_or_else(|error| error.delivered, |_| true);

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::object::{self, COMPLETED, IN_PROGRESS, Slot};
 use crate::channels::errors::error_json;
-use crate::channels::openai::respond::Frames;
+use crate::channels::respond::Frames;
 use crate::json;
 use crate::turn::{Completed, Error, Reply, Text, Ticket, Usage};
 

@@ -16,6 +16,8 @@ const FRAME_BYTES: usize = 256;
 
 /// Writes the frames of one API straight into the body's buffer.
 pub trait Frames: Send + 'static {
+    /// Before each write to the client.
+    fn begin_write(&mut self, _out: &mut Vec<u8>, _reply: &Reply) {}
     fn text(&mut self, out: &mut Vec<u8>, text: Text<'_>);
     fn keep_alive(&mut self, out: &mut Vec<u8>);
     fn end(&mut self, out: &mut Vec<u8>, end: Result<Usage, Error>, reply: &Reply);
@@ -57,6 +59,7 @@ pub async fn stream(
                 let _ = timeout(keep_alive, reply.ready()).await;
             }
             let mut out = Vec::with_capacity(reply.unread_pieces().max(1) * FRAME_BYTES);
+            frames.begin_write(&mut out, &reply);
             let end = reply.read(|text| frames.text(&mut out, text));
             let goes_on = end.is_none();
             match end {

@@ -1,28 +1,20 @@
-//! The gateway as one caller may use it. Every turn is admitted here.
+//! Every turn is admitted here.
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
 use super::life::Running;
-use super::{Gateway, Setup};
-use crate::agents::{self, Listing};
-use crate::auth::Key;
+use super::{Access, Gateway};
+use crate::agents::Listing;
 use crate::counter::Slot;
 use crate::digest::Digest;
 use crate::turn::{
     Code, Completed, Ended, Error, Message, Permit, Repeat, Reply, SessionHint, SessionRef, Source,
     Turn, Usage,
 };
-
-#[derive(Clone)]
-pub struct Access {
-    pub gateway: Arc<Gateway>,
-    pub setup: Arc<Setup>,
-    /// `None` if no keys are configured.
-    pub key: Option<Arc<Key>>,
-}
 
 /// A turn that has been admitted.
 pub struct Job {
@@ -69,38 +61,7 @@ impl Drop for Presence {
     }
 }
 
-impl Gateway {
-    pub fn access(self: &Arc<Self>, secret: Option<&[u8]>) -> Result<Access, Error> {
-        let setup = self.setup();
-        Ok(Access { gateway: self.clone(), key: setup.keys.identify(secret)?, setup })
-    }
-}
-
 impl Access {
-    /// The key's name. Whatever is stored for a caller is stored under it.
-    pub fn owner(&self) -> Option<&str> {
-        self.key.as_ref().map(|key| &*key.config.name)
-    }
-
-    /// It may see addresses, every agent, and other callers' activity.
-    pub fn is_admin(&self) -> bool {
-        self.key.as_ref().is_none_or(|key| key.config.admin)
-    }
-
-    pub fn visible(&self) -> impl Iterator<Item = &Listing> + Clone {
-        let allowed =
-            |listing: &Listing| self.key.as_ref().is_none_or(|key| key.may_use(listing.name()));
-        self.setup
-            .directory
-            .listings
-            .iter()
-            .filter(move |listing| listing.offered && allowed(listing))
-    }
-
-    pub fn find(&self, model: &str) -> Result<&Listing, Error> {
-        agents::find(model, self.setup.config.default_agent.as_ref(), self.visible())
-    }
-
     /// Starts a turn, or joins the one that this request repeats. The turn runs in a task of its
     /// own, so it is wound up properly if its caller leaves.
     pub async fn start(&self, mut turn: Turn) -> Result<Reply, Error> {
@@ -111,7 +72,8 @@ impl Access {
             return Err(Error::new(Code::RequestTooLarge, message));
         }
         let repeat = std::mem::take(&mut turn.repeat);
-        let findable = turn.detached || matches!(repeat, Repeat::Key { .. });
+        let findable =
+            turn.detached || self.acts_as().is_some() || matches!(repeat, Repeat::Key { .. });
         let admitted = self.admit(listing, turn, findable);
         let own = |bytes: &[u8]| Digest::of([self.owner().unwrap_or_default().as_bytes(), bytes]);
         let (gateway, (tell, told)) = (self.gateway.clone(), oneshot::channel());
@@ -133,6 +95,11 @@ impl Access {
         told.await.map_err(|_| Error::cut_off())?
     }
 
+    /// Boxed, because a turn may run further turns.
+    pub(super) fn answer_to(&self, turn: Turn) -> BoxFuture<'_, Result<String, Error>> {
+        Box::pin(async { Ok(self.start(turn).await?.completed().await?.answer) })
+    }
+
     /// Ends a turn with an answer that its channel has made, and that no agent is asked for.
     pub async fn answer_directly(&self, turn: Turn, answer: String) -> Result<Reply, Error> {
         self.find(&turn.agent)?;
@@ -148,7 +115,7 @@ impl Access {
             turn: 1,
             fork: None,
         });
-        let ended = Ended { session, result, cancelled: false };
+        let ended = Ended { session, result };
         if let Some(on_end) = turn.on_end {
             on_end(ended.clone()).await?;
         }
@@ -158,13 +125,6 @@ impl Access {
     /// Counts a request that stores something, but runs no turn, against the key's rate.
     pub fn charge(&self) -> Result<(), Error> {
         self.key.as_ref().map_or(Ok(()), |key| key.charge())
-    }
-
-    /// The agent for a chat UI's chores, offered over chat or not, if the key may use it.
-    pub fn background_agent(&self) -> Option<&Listing> {
-        let name = self.setup.config.background_agent.as_ref()?;
-        let allowed = self.key.as_ref().is_none_or(|key| key.may_use(name));
-        self.setup.directory.listings.iter().find(|listing| allowed && listing.name() == name)
     }
 
     fn listing_for(&self, turn: &Turn) -> Result<&Listing, Error> {

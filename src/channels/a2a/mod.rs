@@ -1,0 +1,80 @@
+//! Every agent as an A2A server, and each caller's table of routes to them.
+
+pub mod server;
+mod tasks;
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::Path;
+use axum::http::HeaderMap;
+use axum::response::Response;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde_json::{Value, json};
+use url::Url;
+
+use crate::a2a;
+use crate::agents::Listing;
+use crate::gateway::{Access, Gateway};
+use crate::turn::Error;
+use tasks::AgentTasks;
+
+pub fn routes() -> Router<Arc<Gateway>> {
+    Router::new()
+        .route("/agents/{name}/a2a", post(call))
+        .route("/agents/{name}/.well-known/agent-card.json", get(card))
+        .route("/agents/{name}/.well-known/agent.json", get(card))
+        .route("/v1/routes", get(route_table))
+}
+
+async fn call(
+    access: Access,
+    Path(agent): Path<String>,
+    headers: HeaderMap,
+    body: Body,
+) -> Response {
+    let tasks = AgentTasks { access: access.beyond_chat(), agent, headers };
+    server::serve(&tasks, body, &tasks.access.setup.config).await
+}
+
+async fn card(
+    access: Access,
+    Path(name): Path<String>,
+    headers: HeaderMap,
+) -> Result<Json<Value>, Error> {
+    let access = access.beyond_chat();
+    let Listing { label, agent, .. } = access.find(&name)?;
+    let description = agent.description().unwrap_or(format!("The agent {label}."));
+    let url = address(&headers, &name)? + "/a2a";
+    Ok(Json(a2a::card(label, &description, &agent.skills(), &url, access.key.is_some())))
+}
+
+/// In the shape of Vystak's `VYSTAK_ROUTES_JSON`, by the shortest names that the caller can use.
+async fn route_table(access: Access, headers: HeaderMap) -> Result<Json<Value>, Error> {
+    let access = access.beyond_chat();
+    let route = |listing: &Listing| {
+        let canonical = listing.name();
+        let is_clear = access.find(&canonical.short).is_ok_and(|found| found.name() == canonical);
+        let name = if is_clear { canonical.short.clone() } else { canonical.to_string() };
+        let address = address(&headers, &name)?;
+        let route = json!({
+            "canonical": canonical.to_string(),
+            "address": format!("{address}/a2a"),
+            "card_url": format!("{address}/.well-known/agent.json"),
+        });
+        Ok((name, route))
+    };
+    access.visible().map(route).collect::<Result<_, _>>().map(Json)
+}
+
+/// Where the caller reaches an agent. The headers only shape the reply to whoever sent them.
+fn address(headers: &HeaderMap, name: &str) -> Result<String, Error> {
+    let header = |name| Some(headers.get(name)?.to_str().ok()?.split(',').next()?.trim());
+    let scheme = header("x-forwarded-proto").unwrap_or("http");
+    let host = header("x-forwarded-host").or(header("host")).unwrap_or_default();
+    let prefix = header("x-forwarded-prefix").unwrap_or_default().trim_end_matches('/');
+    let url = Url::parse(&format!("{scheme}://{host}{prefix}/agents/{name}"));
+    url.map(String::from)
+        .map_err(|why| Error::invalid("Host", format!("The Host header is wrong: {why}.")))
+}

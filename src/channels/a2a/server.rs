@@ -1,0 +1,191 @@
+//! An A2A server over anything that can run tasks: the gateway, or a demo agent.
+
+use axum::Json;
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use crate::a2a::{Incoming, Method, Served, codes};
+use crate::channels::body::{self, Fields};
+use crate::channels::respond::{self, Frames};
+use crate::config::Config;
+use crate::turn::{Code, Completed, Error, Reply, Text, Usage};
+
+pub struct Task {
+    pub id: String,
+    pub context_id: String,
+    /// Its latest turn, running or ended.
+    pub reply: Reply,
+}
+
+pub trait Tasks {
+    /// Starts a task, or resumes one that has asked a question.
+    async fn start(&self, message: Incoming, live: bool) -> Result<Task, Refusal>;
+    async fn find(&self, id: &str) -> Result<Task, Refusal>;
+    /// Returns once a task that was running, or asking, has ended.
+    async fn cancel(&self, task: Task) -> Result<(), Refusal>;
+}
+
+/// An error, with its JSON-RPC code.
+pub struct Refusal(i64, Box<Error>);
+
+impl Refusal {
+    fn new(code: i64, message: impl Into<String>) -> Self {
+        Self(code, Box::new(Error::new(Code::InvalidRequest, message)))
+    }
+
+    pub fn no_such_task() -> Self {
+        Error::new(Code::NotFound, "There is no such task. It may have expired.").into()
+    }
+
+    pub fn not_asking() -> Self {
+        let message = "That task is not waiting for an answer. Leave out `taskId`.";
+        Self::new(codes::UNSUPPORTED_OPERATION, message)
+    }
+
+    /// Clients and proxies know what to do with a 401 or a 429, so those stay as they are.
+    pub fn into_response(self, id: &Value) -> Response {
+        let Self(code, error) = self;
+        if matches!(error.code, Code::InvalidApiKey | Code::RateLimitExceeded) {
+            return error.into_response();
+        }
+        let fault = json!({"code": code, "message": error.message, "data": {"code": error.code}});
+        let mut response =
+            Json(json!({"jsonrpc": "2.0", "id": id, "error": fault})).into_response();
+        response.extensions_mut().insert(*error);
+        response
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        let code = match error.code {
+            Code::InvalidRequest | Code::RequestTooLarge => codes::INVALID_PARAMS,
+            Code::NotFound => codes::TASK_NOT_FOUND,
+            _ => codes::SERVER_ERROR,
+        };
+        Self(code, Box::new(error))
+    }
+}
+
+pub async fn serve(tasks: &impl Tasks, body: Body, config: &Config) -> Response {
+    let request = match body::read(body, config.limits).await.and_then(|body| Fields::parse(&body))
+    {
+        Ok(request) => request,
+        Err(error) => return Refusal(codes::PARSE_ERROR, error.into()).into_response(&Value::Null),
+    };
+    let id = request.value("id").unwrap_or_default();
+    answer(tasks, request, &id, config).await.unwrap_or_else(|refusal| refusal.into_response(&id))
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object")]
+struct TaskParams {
+    id: String,
+}
+
+async fn answer(
+    tasks: &impl Tasks,
+    request: Fields,
+    id: &Value,
+    config: &Config,
+) -> Result<Response, Refusal> {
+    let name: String =
+        request.require("method").map_err(|error| Refusal(codes::INVALID_REQUEST, error.into()))?;
+    let (method, dialect) = Method::named(&name).ok_or_else(|| {
+        let message =
+            format!("'{name:.100}' is not served. Send, stream, get, subscribe and cancel are.");
+        Refusal::new(codes::METHOD_NOT_FOUND, message)
+    })?;
+    let task = match method {
+        Method::Send | Method::Stream => {
+            let message = Incoming::parse(request.require::<Box<RawValue>>("params")?.get())?;
+            drop(request);
+            let waits = message.waits && method == Method::Send;
+            let mut task = tasks.start(message, method == Method::Stream).await?;
+            if waits {
+                let _ = task.reply.completed().await;
+            }
+            task
+        }
+        Method::Get | Method::Subscribe | Method::Cancel => {
+            let TaskParams { id } = request.require("params")?;
+            let task = tasks.find(&id).await?;
+            let is_over = task.reply.ending().is_some() && !task.reply.asks();
+            match method {
+                Method::Cancel if is_over => {
+                    return Err(Refusal::new(codes::TASK_NOT_CANCELABLE, "The task has ended."));
+                }
+                Method::Cancel => {
+                    tasks.cancel(task).await?;
+                    tasks.find(&id).await?
+                }
+                _ => task,
+            }
+        }
+    };
+    let (served, reply) =
+        (Served { dialect, id: task.id, context_id: task.context_id }, task.reply);
+    let result = match method {
+        Method::Stream | Method::Subscribe => {
+            let events =
+                Events { served, id: id.clone(), opened: false, append: false, asks: false };
+            return Ok(respond::stream(reply, events, config.keep_alive, true).await);
+        }
+        Method::Send => Served::task_event,
+        Method::Get | Method::Cancel => Served::task,
+    };
+    // Read in this order, an ending never comes with only a part of the answer.
+    let end = reply.ending();
+    let result = result(&served, &reply.so_far(), &end);
+    Ok(Json(json!({"jsonrpc": "2.0", "id": id, "result": result})).into_response())
+}
+
+struct Events {
+    served: Served,
+    id: Value,
+    opened: bool,
+    append: bool,
+    asks: bool,
+}
+
+impl Events {
+    fn write(&self, out: &mut Vec<u8>, result: &Value) {
+        out.extend(
+            format!("data: {{\"jsonrpc\":\"2.0\",\"id\":{},\"result\":{result}}}\n\n", self.id)
+                .bytes(),
+        );
+    }
+}
+
+impl Frames for Events {
+    fn begin_write(&mut self, out: &mut Vec<u8>, reply: &Reply) {
+        self.asks = reply.asks();
+        if !std::mem::replace(&mut self.opened, true) {
+            self.write(out, &self.served.task_event(&Completed::default(), &None));
+        }
+    }
+
+    fn text(&mut self, out: &mut Vec<u8>, text: Text<'_>) {
+        let event = match text {
+            Text::Answer(_) if self.asks => return,
+            Text::Answer(text) => {
+                self.served.answer_event(text, std::mem::replace(&mut self.append, true))
+            }
+            Text::Progress(text) => self.served.progress_event(text),
+        };
+        self.write(out, &event);
+    }
+
+    fn keep_alive(&mut self, out: &mut Vec<u8>) {
+        out.extend(b": ping\n\n");
+    }
+
+    fn end(&mut self, out: &mut Vec<u8>, end: Result<Usage, Error>, reply: &Reply) {
+        for event in self.served.last_events(&reply.so_far(), &Some(end)) {
+            self.write(out, &event);
+        }
+    }
+}

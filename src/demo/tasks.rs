@@ -1,0 +1,150 @@
+//! Serves one demo agent over A2A, with its tasks in memory.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::{Ending, Heard, Rules, say};
+use crate::a2a::{self, Incoming, Skill};
+use crate::channels::{Refusal, Task, Tasks, serve_a2a};
+use crate::config::Config;
+use crate::turn::{Error, Event, Feed, Part, Reading, SessionRef, Source, Ticket, Usage};
+
+/// How many ended tasks can still be fetched or resumed.
+const ENDED_TASKS: usize = 1000;
+
+#[derive(Clone)]
+struct Demo {
+    rules: Arc<dyn Rules>,
+    turns: Arc<Mutex<Turns>>,
+}
+
+#[derive(Default)]
+struct Turns {
+    /// Each task's latest.
+    by_task: HashMap<String, Arc<Turn>>,
+    ended: VecDeque<Arc<Turn>>,
+}
+
+struct Turn {
+    task_id: String,
+    context_id: String,
+    feed: Feed,
+    cancel: Notify,
+}
+
+pub fn routes(rules: Arc<dyn Rules>, url: &url::Url, config: Arc<Config>) -> Router {
+    let about = rules.about();
+    let skill = Skill {
+        id: about.skill.into(),
+        name: about.skill.into(),
+        description: about.description.into(),
+        examples: about.examples.iter().map(|&example| example.into()).collect(),
+    };
+    let card = a2a::card(about.name, about.description, &[skill], url.as_str(), false);
+    let demo = Demo { rules, turns: Arc::default() };
+    Router::new()
+        .route("/.well-known/agent-card.json", get(Json(card)))
+        .route("/", post(async move |body: Body| serve_a2a(&demo, body, &config).await))
+}
+
+impl Demo {
+    fn turn(&self, task_id: &str) -> Result<Arc<Turn>, Refusal> {
+        self.turns.lock().by_task.get(task_id).cloned().ok_or_else(Refusal::no_such_task)
+    }
+
+    fn begin(&self, task_id: String, context_id: String, live: bool) -> Arc<Turn> {
+        let (feed, _) = Feed::new(Ticket::new(), Reading { live, ..Reading::default() });
+        feed.set_session(SessionRef {
+            id: context_id.clone(),
+            source: Source::Named,
+            turn: 0,
+            fork: None,
+        });
+        let turn = Arc::new(Turn { task_id, context_id, feed, cancel: Notify::new() });
+        self.turns.lock().by_task.insert(turn.task_id.clone(), turn.clone());
+        turn
+    }
+
+    async fn work(self, turn: Arc<Turn>, heard: Heard) {
+        let feed = &turn.feed;
+        let ending = tokio::select! {
+            () = turn.cancel.notified() => Err(Error::cancelled()),
+            ending = self.rules.respond(&heard, feed) => ending,
+        };
+        let usage = ending.map(|ending| match ending.unwrap_or_else(|| self.help(feed)) {
+            Ending::Answered => Usage::default(),
+            Ending::Counted(usage) => usage,
+            Ending::Asks(question) => {
+                feed.set_asking();
+                feed.push(Event::Answer(question));
+                Usage::default()
+            }
+        });
+        self.end(turn, usage);
+    }
+
+    fn end(&self, turn: Arc<Turn>, end: Result<Usage, Error>) {
+        turn.feed.end(end);
+        let mut turns = self.turns.lock();
+        turns.ended.push_back(turn);
+        if turns.ended.len() > ENDED_TASKS
+            && let Some(oldest) = turns.ended.pop_front()
+            && turns.by_task.get(&oldest.task_id).is_some_and(|latest| Arc::ptr_eq(latest, &oldest))
+        {
+            turns.by_task.remove(&oldest.task_id);
+        }
+    }
+
+    fn help(&self, out: &Feed) -> Ending {
+        let about = self.rules.about();
+        say(out, &format!("{} Try \"{}\".", about.description, about.examples.join("\" or \"")))
+    }
+}
+
+impl Turn {
+    fn task(&self) -> Task {
+        Task {
+            id: self.task_id.clone(),
+            context_id: self.context_id.clone(),
+            reply: self.feed.join(),
+        }
+    }
+}
+
+impl Tasks for Demo {
+    async fn start(&self, message: Incoming, live: bool) -> Result<Task, Refusal> {
+        let new_id = || uuid::Uuid::new_v4().to_string();
+        let (id, context_id) = match message.task_id {
+            None => (new_id(), message.context_id.unwrap_or_else(new_id)),
+            Some(id) => match self.find(&id).await? {
+                task if task.reply.asks() => (id, task.context_id),
+                _ => return Err(Refusal::not_asking()),
+            },
+        };
+        let mut leading: Vec<_> =
+            message.parts.iter().filter_map(Part::as_text).map(String::from).collect();
+        let (text, metadata) = (leading.pop().unwrap_or_default(), message.metadata.into());
+        let turn = self.begin(id, context_id.clone(), live);
+        let task = turn.task();
+        tokio::spawn(self.clone().work(turn, Heard { text, leading, context_id, metadata }));
+        Ok(task)
+    }
+
+    async fn find(&self, id: &str) -> Result<Task, Refusal> {
+        Ok(self.turn(id)?.task())
+    }
+
+    async fn cancel(&self, mut task: Task) -> Result<(), Refusal> {
+        self.turn(&task.id)?.cancel.notify_one();
+        if task.reply.completed().await.is_ok_and(|said| said.asks) {
+            self.end(self.begin(task.id, task.context_id, false), Err(Error::cancelled()));
+        }
+        Ok(())
+    }
+}

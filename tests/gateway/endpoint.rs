@@ -1,0 +1,150 @@
+//! Every agent as an A2A server. The real SDKs' clients are in `tests/interop/`.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn in_context(text: &str, context: &str) -> Value {
+    let mut params = a2a_message(text, json!({}));
+    params["message"]["contextId"] = json!(context);
+    params
+}
+
+#[tokio::test]
+async fn a_gateway_is_an_agent_to_another_gateway() {
+    let (agent, inner) = pair_with("keys: [{name: k, key: k}]").await;
+    let url = format!("{}/agents/a", inner.url);
+    let outer = Gateway::serve(&format!(
+        "agents: [{{name: a, url: '{url}', headers: {{Authorization: Bearer k}}}}]"
+    ));
+    for stream in [true, false] {
+        let mut chat = Chat { stream, ..Chat::default() };
+        let first = chat.say(&outer, "think").await;
+        assert_eq!(
+            (first.text(), first.field("reasoning_content").contains("before")),
+            ("thought".into(), true)
+        );
+        assert_eq!(chat.say(&outer, "ask").await.text(), "Which city?");
+        assert_eq!(chat.say(&outer, "Oslo").await.text(), "answer: Oslo");
+        assert_eq!(agent.last().session(), format!("k:{}", first.session()));
+        assert_eq!(chat.say(&outer, "data").await.text(), "```json\n{\n  \"n\": 1\n}\n```");
+        chat.say(&outer, "fail").await.assert_error(502, "agent_failed", "on purpose");
+    }
+    assert!(agent.calls().iter().all(|call| !call.headers.contains_key("authorization")));
+}
+
+#[tokio::test]
+async fn a_task_belongs_to_its_key_and_outlives_its_connection_and_the_gateway() {
+    let (agent, mut gateway) =
+        pair_with("keys: [{name: k, key: k}, {name: other, key: other}]").await;
+    let call = async |gateway: &Gateway, key, method, params| {
+        Reply::of(gateway.rpc("a", method, params).bearer_auth(key)).await
+    };
+    let mut params = in_context("hold", "c");
+    params["configuration"] = json!({"returnImmediately": true});
+    let id = json!({"id": call(&gateway, "k", "SendMessage", params.clone()).await.task()["id"]});
+    for method in ["GetTask", "CancelTask", "SubscribeToTask"] {
+        assert_eq!(call(&gateway, "other", method, id.clone()).await.error()["code"], -32001);
+    }
+    agent.release();
+    let followed = call(&gateway, "k", "tasks/resubscribe", id.clone()).await.frames();
+    assert_eq!(followed.last().unwrap()["result"]["status"]["state"], "completed");
+
+    let cut = json!({"id": call(&gateway, "k", "SendMessage", params).await.task()["id"]});
+    agent.wait_for_calls(2).await;
+    gateway.crash_and_restart();
+    let task = call(&gateway, "k", "GetTask", id.clone()).await.task();
+    assert_eq!(
+        (&task["contextId"], &task["artifacts"][0]["parts"]),
+        (&json!("c"), &json!([{"text": "wait done"}]))
+    );
+    assert_eq!(call(&gateway, "k", "CancelTask", id).await.error()["code"], -32002);
+    assert_eq!(
+        call(&gateway, "k", "GetTask", cut).await.task()["status"]["state"],
+        "TASK_STATE_FAILED"
+    );
+}
+
+#[tokio::test]
+async fn a_question_takes_one_answer() {
+    let (agent, gateway) = pair("").await;
+    let send = async |params| Reply::of(gateway.rpc("a", "SendMessage", params)).await;
+    let asked = send(in_context("ask", "c")).await.task();
+    assert_eq!(
+        (&asked["status"]["message"]["parts"][0]["text"], &asked["artifacts"]),
+        (&json!("Which city?"), &json!([]))
+    );
+    let answer = |context| {
+        let mut params = in_context("Oslo", context);
+        params["message"]["taskId"] = asked["id"].clone();
+        params
+    };
+    send(answer("wrong")).await.assert_refusal("invalid_request", "contextId");
+    let replies = tokio::join!(send(answer("c")), send(answer("c")));
+    let mut codes = [replies.0, replies.1].map(|reply| reply.error()["code"].as_i64());
+    codes.sort();
+    assert_eq!((codes, agent.calls().len()), ([None, Some(-32004)], 2));
+
+    let id = json!({"id": send(in_context("ask", "d")).await.task()["id"]});
+    let cancelled = Reply::of(gateway.rpc("a", "tasks/cancel", id)).await.task();
+    assert_eq!(cancelled["status"]["state"], "canceled");
+}
+
+#[tokio::test]
+async fn refusals_are_json_rpc_errors_but_for_keys_and_rates() {
+    let (agent, gateway) = pair_with("keys: [{name: k, key: k, rate: 1/day}]").await;
+    let send = async |agent, method, params| {
+        Reply::of(gateway.rpc(agent, method, params).bearer_auth("k")).await
+    };
+    let hi = || a2a_message("hi", json!({}));
+    let cases = [
+        ("a", "tasks/send", hi(), -32601, "not served"),
+        ("a", "SendMessage", json!({"message": {}}), -32602, "parts"),
+        ("a", "SendMessage", a2a_message(" ", json!({})), -32602, "empty"),
+        ("a", "SendMessage", in_context("hi", "two\nlines"), -32602, "one line"),
+        ("a", "GetTask", json!({}), -32602, "id"),
+        ("none", "SendStreamingMessage", hi(), -32000, "does not exist"),
+    ];
+    for (agent, method, params, code, words) in cases {
+        let reply = send(agent, method, params).await.json();
+        assert_eq!((&reply["id"], &reply["error"]["code"]), (&json!(7), &json!(code)), "{reply}");
+        assert!(reply["error"]["message"].as_str().unwrap().contains(words), "{reply}");
+    }
+    assert!(agent.calls().is_empty());
+    assert_eq!(Reply::of(gateway.rpc("a", "SendMessage", hi())).await.status, 401);
+    send("a", "SendMessage", hi()).await.task();
+    assert_eq!(send("a", "SendMessage", hi()).await.status, 429);
+}
+
+#[tokio::test]
+async fn cards_and_routes_point_at_the_gateway_and_names_resolve_in_the_callers_namespace() {
+    let agent = Agent::start(Kind::default()).await;
+    let at = |name, space, more| {
+        format!(
+            "- {{name: {name}, url: '{}', platform: {{namespace: {space}}}, {more}}}\n",
+            agent.url
+        )
+    };
+    let agents =
+        [at("a", "x", "subagents: [b, b.agents.y]"), at("b", "x", ""), at("b", "y", "")].concat();
+    let gateway = Gateway::serve(&format!(
+        "gateway: {{keys: [{{name: k, key: k, acts_as: a}}]}}\nagents:\n{agents}"
+    ));
+    let get = async |path: &str| Reply::of(gateway.get(path).bearer_auth("k")).await;
+    let routes = get("/v1/routes").await.json();
+    assert_eq!(routes.as_object().unwrap().keys().collect::<Vec<_>>(), ["b", "b.agents.y"]);
+    assert_eq!(routes["b"]["canonical"], "b.agents.x");
+    for route in routes.as_object().unwrap().values() {
+        let path = route["card_url"].as_str().unwrap().strip_prefix(&gateway.url).unwrap();
+        let card = get(path).await.json();
+        assert_eq!(
+            (&card["url"], &card["supportedInterfaces"][0]["url"]),
+            (&route["address"], &route["address"])
+        );
+        assert_eq!(
+            get(&path.replace("agent.json", "agent-card.json")).await.json()["name"],
+            card["name"]
+        );
+    }
+    get("/agents/a/.well-known/agent.json").await.assert_error(403, "route_denied", "subagents");
+}
