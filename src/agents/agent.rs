@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use anyhow::{Context, anyhow};
+
 use super::hosted::Hosted;
 use super::remote::{Remote, Transport};
 use crate::a2a::{Card, Skill};
@@ -25,6 +27,8 @@ impl Agent {
         limits: Limits,
         shared: &reqwest::Client,
     ) -> anyhow::Result<Self> {
+        let hosted = config.hosted.as_ref().map(|own| Hosted::new(config, own, limits, shared));
+        let hosted = hosted.transpose().with_context(|| config.name.short.clone())?;
         let transport = Arc::new(Transport::new(config, limits, shared)?);
         let config = Arc::new(config.clone());
         let replica =
@@ -34,18 +38,28 @@ impl Agent {
         Ok(Self {
             id: config.name.to_string(),
             replicas: config.urls.iter().take(count).map(replica).collect(),
-            hosted: None,
+            hosted,
             config,
         })
     }
 
-    /// Fetches the cards in the background, for as long as the agent exists.
-    pub fn watched(self) -> Self {
+    /// Starts a hosted agent's MCP servers. Cards are fetched in the background, for as long as
+    /// the agent exists.
+    pub async fn started(self) -> anyhow::Result<Self> {
         self.replicas.iter().for_each(Remote::watch);
-        self
+        if let Some(hosted) = &self.hosted {
+            hosted.start().await.map_err(|Error { message, detail, .. }| {
+                let detail = detail.map(|detail| format!(" ({detail})")).unwrap_or_default();
+                anyhow!("{}: {message}{detail}", self.config.name.short)
+            })?;
+        }
+        Ok(self)
     }
 
     pub fn description(&self) -> Option<String> {
+        if let Some(hosted) = &self.hosted {
+            return hosted.description();
+        }
         let mut profiles = self.replicas.iter().filter_map(|replica| replica.last_profile());
         profiles.find_map(|profile| profile.public_description().map(str::to_owned))
     }
@@ -55,20 +69,28 @@ impl Agent {
     }
 
     pub fn skills(&self) -> Vec<Skill> {
-        self.card().map(|card| card.skills()).unwrap_or_default()
+        let hosted = self.hosted.as_ref().map(Hosted::skills);
+        hosted.or_else(|| Some(self.card()?.skills())).unwrap_or_default()
     }
 
     /// How it is called, in words.
     pub fn dialect(&self) -> Option<String> {
+        if let Some(hosted) = &self.hosted {
+            return Some(hosted.dialect());
+        }
         self.replicas.iter().find_map(|replica| Some(replica.last_profile()?.dialect.to_string()))
     }
 
     pub fn is_up(&self) -> bool {
-        self.replicas.iter().any(|replica| replica.is_up())
+        self.hosted.as_ref().is_some_and(Hosted::is_up)
+            || self.replicas.iter().any(|replica| replica.is_up())
     }
 
     /// Whether every turn must bring the transcript.
     pub async fn replays(&self) -> bool {
+        if self.hosted.is_some() {
+            return true;
+        }
         if let Some(history) = self.config.history {
             return history == History::Replay;
         }

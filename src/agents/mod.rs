@@ -6,11 +6,13 @@ mod remote;
 
 use std::sync::Arc;
 
+use futures_util::future::try_join_all;
+
 use crate::config::Config;
 use crate::turn::{AgentName, Code, Error};
 
 pub use agent::Agent;
-pub use hosted::Assignment;
+pub use hosted::{Assignment, Hosted};
 pub use remote::{Remote, http_client};
 
 /// What model names start with.
@@ -44,20 +46,32 @@ pub struct Directory {
 }
 
 impl Directory {
-    /// Returns at once; cards are fetched in the background. An agent of `old` whose own settings
-    /// are unchanged is kept, with its card, its token and its health.
-    pub fn new(config: &Config, old: Option<&Self>) -> anyhow::Result<Self> {
+    /// Waits only for MCP servers; cards are fetched in the background. An agent of `old` whose
+    /// own settings are unchanged is kept, with its card, its token, its servers and its health.
+    pub async fn new(config: &Config, old: Option<&Self>) -> anyhow::Result<Self> {
         let http = old.map_or_else(http_client, |old| Ok(old.http.clone()))?;
         let sizes = [config.limits.agent_event, config.limits.answer];
         let old = old.filter(|old| old.sizes == sizes).map_or(&[][..], |old| &old.listings);
-        let listings = config.agents.iter().map(|settings| {
-            let agent = match old.iter().find(|old| *old.agent.config == *settings) {
-                Some(old) => old.agent.clone(),
-                None => Arc::new(Agent::new(settings, config.limits, &http)?.watched()),
-            };
-            Ok(Listing { label: config.label(settings), offered: config.offers(settings), agent })
-        });
-        Ok(Self { listings: listings.collect::<anyhow::Result<_>>()?, http, sizes })
+        let mut listings = Vec::new();
+        for settings in &config.agents {
+            listings.push(async {
+                let agent = match old.iter().find(|old| *old.agent.config == *settings) {
+                    Some(old) => old.agent.clone(),
+                    None => Arc::new(Agent::new(settings, config.limits, &http)?.started().await?),
+                };
+                let (label, offered) = (config.label(settings), config.offers(settings));
+                anyhow::Ok(Listing { label, offered, agent })
+            });
+        }
+        Ok(Self { listings: try_join_all(listings).await?, http, sizes })
+    }
+
+    /// Ends the processes that its agents started.
+    pub fn stop(&self) {
+        self.listings
+            .iter()
+            .filter_map(|listing| listing.agent.hosted.as_ref())
+            .for_each(Hosted::stop);
     }
 }
 

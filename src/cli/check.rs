@@ -1,13 +1,17 @@
 //! `check`: what is wrong with the configuration or an agent, and how to fix it.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail, ensure};
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 
 use super::printable;
 use crate::a2a::Dialect;
-use crate::agents::{Agent, Remote, http_client};
+use crate::agents::{Agent, Hosted, Remote, http_client};
 use crate::config::Config;
 use crate::nats;
+use crate::turn::Error;
 
 const HEADINGS: [&str; 6] = ["AGENT", "ADDRESS", "DIALECT", "STREAMING", "ROUND TRIP", "SKILLS"];
 
@@ -22,21 +26,29 @@ pub async fn check(config: Config, offline: bool) -> Result<()> {
         ensure!(client.server_info().jetstream, "{place} has no JetStream; start it with -js");
     }
     let http = http_client()?;
-    let mut replicas = Vec::new();
-    for agent in &config.agents {
-        let all = Agent::new(agent, config.limits, &http)?.replicas;
-        replicas.extend(all.into_iter().map(|replica| (config.label(agent), replica)));
+    let agents = config.agents.iter().map(|agent| Agent::new(agent, config.limits, &http));
+    let agents = agents.collect::<Result<Vec<_>>>()?;
+    let (mut places, mut findings) = (Vec::new(), Vec::new());
+    for agent in &agents {
+        for replica in &agent.replicas {
+            places.push((config.label(&agent.config), replica.address()));
+            findings.push(contact(replica, offline).boxed());
+        }
+        if let Some(hosted) = &agent.hosted {
+            places.push((config.label(&agent.config), hosted.address()));
+            findings.push(try_out(hosted, offline).boxed());
+        }
     }
-    let findings = join_all(replicas.iter().map(|(_, replica)| contact(replica, offline))).await;
+    let findings = join_all(findings).await;
     let headings = HEADINGS.iter().take(if offline { 2 } else { HEADINGS.len() });
     let mut rows = vec![headings.map(|heading| heading.to_string()).collect::<Vec<_>>()];
     let mut faults = Vec::new();
-    for ((label, replica), finding) in replicas.iter().zip(findings) {
+    for ((label, address), finding) in places.iter().zip(findings) {
         let cells = finding.unwrap_or_else(|fault| {
             faults.push(format!("{label}: {fault}"));
             vec!["FAILED".into()]
         });
-        rows.push([vec![label.clone(), replica.address()], cells].concat());
+        rows.push([vec![label.clone(), address.clone()], cells].concat());
     }
     print_table(&rows);
     for fault in &faults {
@@ -47,7 +59,7 @@ pub async fn check(config: Config, offline: bool) -> Result<()> {
             "\nThe configuration is valid{}.",
             if offline { "" } else { ", and every agent answers" }
         ),
-        count => bail!("{count} of {} addresses cannot be used", replicas.len()),
+        count => bail!("{count} of {} addresses cannot be used", places.len()),
     }
     Ok(())
 }
@@ -56,10 +68,7 @@ async fn contact(remote: &Remote, offline: bool) -> Result<Vec<String>, String> 
     if offline {
         return Ok(Vec::new());
     }
-    let (profile, round_trip) = remote.probe().await.map_err(|error| match &error.detail {
-        Some(detail) => format!("{error}\n  ({})", detail.trim()),
-        None => error.message,
-    })?;
+    let (profile, round_trip) = remote.probe().await.map_err(explain)?;
     let card = profile.card.as_deref();
     let dialect = match profile.dialect {
         Dialect::V01 if remote.is_on_bus() => "NATS events".into(),
@@ -78,12 +87,27 @@ async fn contact(remote: &Remote, offline: bool) -> Result<Vec<String>, String> 
     } else {
         "(no card)".into()
     };
-    Ok(vec![
-        dialect,
-        streaming.into(),
-        format!("{:.1} ms", round_trip.as_secs_f64() * 1000.0),
-        skills,
-    ])
+    Ok(vec![dialect, streaming.into(), millis(round_trip), skills])
+}
+
+async fn try_out(hosted: &Hosted, offline: bool) -> Result<Vec<String>, String> {
+    if offline {
+        return Ok(Vec::new());
+    }
+    let round_trip = hosted.probe().await.map_err(explain)?;
+    let skills: Vec<_> = hosted.skills().into_iter().map(|skill| skill.id).collect();
+    Ok(vec![hosted.dialect(), "yes".into(), millis(round_trip), skills.join(", ")])
+}
+
+fn explain(error: Error) -> String {
+    match &error.detail {
+        Some(detail) => format!("{error}\n  ({})", detail.trim()),
+        None => error.message,
+    }
+}
+
+fn millis(time: Duration) -> String {
+    format!("{:.1} ms", time.as_secs_f64() * 1000.0)
 }
 
 fn print_table(rows: &[Vec<String>]) {

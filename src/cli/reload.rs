@@ -23,7 +23,7 @@ pub async fn follow(gateway: &Gateway, source: Option<Source>, hangup: &mut Sign
         let read = read.map_err(|error| format!("{error:#}"));
         if asked || read == last && read != handled {
             handled = read.clone();
-            match read.clone().and_then(|config| apply(gateway, config, &start)) {
+            match async { apply(gateway, read.clone()?, &start).await }.await {
                 Ok(()) => tracing::info!("the configuration was reloaded"),
                 Err(error) => tracing::error!(error, "the old configuration stays"),
             }
@@ -32,7 +32,7 @@ pub async fn follow(gateway: &Gateway, source: Option<Source>, hangup: &mut Sign
     }
 }
 
-fn apply(gateway: &Gateway, mut config: Config, start: &Config) -> Result<(), String> {
+async fn apply(gateway: &Gateway, mut config: Config, start: &Config) -> Result<(), String> {
     if config.listen != start.listen
         || config.store != start.store
         || config.limits.fixed_at_start() != start.limits.fixed_at_start()
@@ -48,5 +48,5 @@ fn apply(gateway: &Gateway, mut config: Config, start: &Config) -> Result<(), St
         tracing::warn!("there are no API keys any more, so no caller needs one");
     }
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    gateway.reload(config).map_err(|error| format!("{error:#}"))
+    gateway.reload(config).await.map_err(|error| format!("{error:#}"))
 }

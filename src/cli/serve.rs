@@ -47,7 +47,7 @@ async fn serve(place: Place, source: Option<Source>, traces: Traces) -> Result<(
         (None, Some(dir)) => Store::open(&dir, limits.store as u64).await?,
         (None, None) => bail!("this user has no data directory; pass --data-dir"),
     };
-    let gateway = Gateway::new(config, store, traces)?;
+    let gateway = Gateway::new(config, store, traces).await?;
     // A closed standard output is no reason to stop serving.
     let _ = std::io::stdout()
         .write_all(banner(&gateway.setup(), listener.local_addr()?, question).as_bytes());

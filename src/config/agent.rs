@@ -9,7 +9,7 @@ use url::Url;
 use super::nats::{is_server, parse_subject};
 use super::reader::{Keys, Section, Value};
 use super::vystak::{self, Platform, Transport};
-use super::{Credentials, Env, Login, NatsConfig};
+use super::{Credentials, Env, HostedConfig, Login, NatsConfig};
 use crate::turn::{AgentName, DEFAULT_NAMESPACE, WorkingText};
 
 pub(super) const KEYS: Keys = Keys {
@@ -28,10 +28,17 @@ pub(super) const KEYS: Keys = Keys {
         "on_disconnect",
         "timeout",
         "subagents",
+        "model",
+        "default_model",
+        "instructions",
+        "description",
+        "skills",
+        "mcp_servers",
+        "max_steps",
+        "max_history",
     ],
-    vystak: "instructions model default_model models framework skills mcp_servers \
-             sessions memory services resources secrets workspace guardrails compaction heartbeat \
-             schedules",
+    vystak: "models framework sessions memory services resources secrets workspace guardrails \
+             compaction heartbeat schedules",
     strict: false,
 };
 
@@ -54,6 +61,8 @@ pub struct AgentConfig {
     pub timeout: Duration,
     /// The agents that it may call.
     pub subagents: Vec<AgentName>,
+    /// Set if it runs in the gateway. It then has no `urls`.
+    pub hosted: Option<HostedConfig>,
 }
 
 /// Where an agent's address comes from.
@@ -93,6 +102,7 @@ impl AgentConfig {
             on_disconnect: OnDisconnect::Cancel,
             timeout: Duration::from_secs(600),
             subagents: Vec::new(),
+            hosted: None,
         }
     }
 
@@ -134,18 +144,18 @@ impl AgentConfig {
         self.bus().map(drop).map_err(|why| section.whole.error(why))
     }
 
-    /// Gives only the name of an agent that cannot be served, and warns of it.
     pub(super) fn read(
         section: &Section<'_>,
         top: &Section<'_>,
         flags: &[AgentFlag],
         env: Env<'_>,
-    ) -> Result<Result<Self, AgentName>> {
+    ) -> Result<Self> {
         let platform = Platform::of(section, top)?;
         let namespace = platform.as_ref().map_or(DEFAULT_NAMESPACE, |platform| &platform.namespace);
         let name = section.require("name")?.parse(|short| AgentName::new(short, namespace))?;
         let flagged = AgentFlag::urls(flags, &name);
         let transport = platform.as_ref().map(|platform| &platform.transport);
+        let mut hosted = None;
         let (urls, origin) = match (flagged.is_empty(), section.get("url"), transport) {
             (false, _, _) => (flagged, Origin::User),
             (_, Some(urls), _) => (replicas(urls)?, Origin::User),
@@ -165,19 +175,19 @@ impl AgentConfig {
                 (vec![url], Origin::VystakPlatform)
             }
             _ => {
-                let short = &name.short;
-                let fix = format!(
-                    "'{short}' has no `url`; add one, or pass --agent {short}=URL with --config"
-                );
-                if section.get("model").or(section.get("default_model")).is_none() {
-                    return Err(section.whole.error(fix));
+                hosted = HostedConfig::read(section, top, env)?;
+                if hosted.is_none() {
+                    let short = &name.short;
+                    return Err(section.whole.error(format_args!(
+                        "'{short}' has no `url`; add one, or pass --agent {short}=URL with \
+                         --config, or give it a `model`"
+                    )));
                 }
-                section.whole.warn(format_args!("{fix}. It is not served"));
-                return Ok(Err(name));
+                (Vec::new(), Origin::User)
             }
         };
-        let mut agent =
-            Self { origin, credentials: Credentials::read(section)?, ..Self::new(name, urls) };
+        let credentials = Credentials::read(section)?;
+        let mut agent = Self { origin, credentials, hosted, ..Self::new(name, urls) };
         agent.read_bus(section, transport)?;
         section.set("timeout", &mut agent.timeout, Value::duration)?;
         section.set("history", &mut agent.history, |value| {
@@ -190,7 +200,7 @@ impl AgentConfig {
         section.set("on_disconnect", &mut agent.on_disconnect, |value| {
             value.one_of(&[("cancel", OnDisconnect::Cancel), ("finish", OnDisconnect::Finish)])
         })?;
-        Ok(Ok(agent))
+        Ok(agent)
     }
 }
 

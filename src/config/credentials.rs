@@ -50,7 +50,7 @@ impl Credentials {
     }
 }
 
-fn headers(value: Value<'_>) -> Result<HeaderMap> {
+pub(super) fn headers(value: Value<'_>) -> Result<HeaderMap> {
     let header = |entry: Value<'_>| {
         let name = HeaderName::from_str(entry.key).map_err(|why| entry.error(why))?;
         let mut value = entry.parse(|text| HeaderValue::from_bytes(text.as_bytes()))?;

@@ -12,8 +12,8 @@ use super::{AgentConfig, AgentFlag, Config, Env, Limits, Login, NatsConfig, agen
 use crate::turn::AgentName;
 
 const TOP: Keys = Keys {
-    known: &["gateway", "agents", "platforms", "channels"],
-    vystak: "providers models services secrets vault volumes",
+    known: &["gateway", "agents", "platforms", "channels", "providers", "models"],
+    vystak: "services secrets vault volumes",
     strict: false,
 };
 const GATEWAY: Keys = Keys {
@@ -43,29 +43,23 @@ pub fn read(path: &Path, flags: &[AgentFlag], env: Env<'_>) -> Result<Config> {
         root.get("name").is_some() && root.get("agents").or(root.get("channels")).is_none();
     let top = root.section(if is_agent { &[&TOP, &agent::KEYS] } else { &[&TOP] })?;
     let mut config = Config::default();
-    let mut left_out = Vec::new();
     let listed = top.list("agents")?.into_iter().map(|entry| entry.section(&[&agent::KEYS]));
-    let (listed, mut served) = (listed.collect::<Result<Vec<_>>>()?, Vec::new());
-    for entry in listed.iter().chain(is_agent.then_some(&top)) {
-        match AgentConfig::read(entry, &top, flags, env)? {
-            Ok(agent) if config.agents.iter().any(|other| other.name == agent.name) => {
-                let message = format_args!("two agents are named '{}'", agent.name.short);
-                return Err(entry.whole.error(message));
-            }
-            Ok(agent) => {
-                config.agents.push(agent);
-                served.push(entry);
-            }
-            Err(name) => left_out.push(name),
+    let listed = listed.collect::<Result<Vec<_>>>()?;
+    let entries = listed.iter().chain(is_agent.then_some(&top));
+    for entry in entries.clone() {
+        let agent = AgentConfig::read(entry, &top, flags, env)?;
+        if config.agents.iter().any(|other| other.name == agent.name) {
+            let message = format_args!("two agents are named '{}'", agent.name.short);
+            return Err(entry.whole.error(message));
         }
+        config.agents.push(agent);
     }
     let in_file = config.agents.len();
     config.add_flagged(flags)?;
-    for (at, entry) in served.into_iter().enumerate() {
-        config.agents[at].subagents =
-            subagents(entry, &config.agents[at].name, &config, &left_out)?;
+    for (at, entry) in entries.enumerate() {
+        config.agents[at].subagents = subagents(entry, &config.agents[at].name, &config)?;
     }
-    vystak::read_channels(&top, &left_out, &mut config)?;
+    vystak::read_channels(&top, &mut config)?;
     if let Some(offered) = &mut config.offered {
         offered.extend(config.agents[in_file..].iter().map(|flagged| flagged.name.clone()));
     }
@@ -79,18 +73,12 @@ pub fn read(path: &Path, flags: &[AgentFlag], env: Env<'_>) -> Result<Config> {
     Ok(config)
 }
 
-fn subagents(
-    entry: &Section<'_>,
-    own: &AgentName,
-    config: &Config,
-    left_out: &[AgentName],
-) -> Result<Vec<AgentName>> {
+fn subagents(entry: &Section<'_>, own: &AgentName, config: &Config) -> Result<Vec<AgentName>> {
     let mut names = Vec::new();
     for value in entry.list("subagents")? {
         names.extend(value.parse(|text| match config.resolve(text, Some(&own.namespace)) {
             _ if text == "*" => Ok(config.agents.iter().map(|agent| agent.name.clone()).collect()),
             Ok(name) if name == *own => Err("an agent cannot be its own subagent".into()),
-            Err(_) if left_out.iter().any(|name| name.answers_to(text)) => Ok(Vec::new()),
             found => found.map(|name| vec![name]),
         })?);
     }

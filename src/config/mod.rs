@@ -3,8 +3,10 @@
 mod agent;
 mod credentials;
 mod file;
+mod hosted;
 mod keys;
 mod limits;
+mod model;
 mod nats;
 mod reader;
 mod routes;
@@ -25,8 +27,10 @@ use crate::turn::AgentName;
 pub use agent::{AgentConfig, AgentFlag, History, OnDisconnect, Origin};
 pub use credentials::{Credentials, OAuth};
 pub use file::{parse_listen, parse_store};
+pub use hosted::{HostedConfig, McpConfig, McpTransport, SkillConfig};
 pub use keys::{KeyConfig, Rate};
 pub use limits::Limits;
+pub use model::{Api, ModelConfig};
 pub use nats::{Login, NatsConfig};
 
 /// Files that `serve` looks for when it is given no flags.

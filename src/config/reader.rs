@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
+use serde_json::Value as Json;
 
 use super::Env;
 use super::yaml::{Node, Pair, Tree};
@@ -56,10 +57,38 @@ impl<'a> Value<'a> {
         self.entries().ok()?.into_iter().find(|value| value.key == key)
     }
 
+    /// A map as it is, or the entry of a top-level map that this names.
+    pub fn or_named_in(self, top: &Section<'a>, map: &str) -> Result<Self> {
+        if self.is_map() {
+            return Ok(self);
+        }
+        let named = |name: &str| top.get(map)?.get(name);
+        self.parse(|name| named(name).ok_or(format!("'{name}' is not in `{map}`")))
+    }
+
     /// The text, with `${VAR}` expanded.
     pub fn text(self) -> Result<String> {
+        expand(self.literal()?, self.reader.env).map_err(|why| self.error(why))
+    }
+
+    /// Text that reads as a number, `true` or `false` is one.
+    pub fn json(self) -> Result<Json> {
         match &self.node.tree {
-            Tree::Scalar(text) => expand(text, self.reader.env).map_err(|why| self.error(why)),
+            Tree::Null => Ok(Json::Null),
+            Tree::List(_) => self.list()?.into_iter().map(Self::json).collect(),
+            Tree::Map(_) => {
+                self.entries()?.into_iter().map(|entry| Ok((entry.key, entry.json()?))).collect()
+            }
+            _ => self.text().map(|text| match text.parse() {
+                Ok(plain @ (Json::Number(_) | Json::Bool(_))) => plain,
+                _ => text.into(),
+            }),
+        }
+    }
+
+    pub fn literal(self) -> Result<&'a str> {
+        match &self.node.tree {
+            Tree::Scalar(text) => Ok(text),
             Tree::OddNumber => {
                 Err(self.error("YAML reads this as a number and changes it; put it in quotes"))
             }
@@ -111,6 +140,11 @@ impl<'a> Value<'a> {
     /// A relative path starts at the folder of the file that it stands in.
     pub fn path(self) -> Result<PathBuf> {
         Ok(self.node.place.file().with_file_name(self.text()?))
+    }
+
+    /// The folder of the file that it stands in.
+    pub fn folder(self) -> PathBuf {
+        self.node.place.file().with_file_name(".")
     }
 
     pub fn list(self) -> Result<Vec<Self>> {
@@ -239,7 +273,8 @@ fn expand(mut text: &str, env: Env<'_>) -> Result<String, String> {
             Some((name, default)) => {
                 env(name).filter(|set| !set.is_empty()).or(Some(default.into()))
             }
-            None => env(inside),
+            // Vystak writes a variable of an MCP server as `${secret.NAME}`.
+            None => env(inside.strip_prefix("secret.").unwrap_or(inside)),
         };
         expanded +=
             &value.ok_or_else(|| format!("the environment variable {inside} is not set"))?;

@@ -111,7 +111,7 @@ agents:
   - {name: Weather_Agent, platform: local, default_model: m, framework: f, port: 8001}
   - {name: twin, platform: local}
   - {name: twin, platform: bus}
-  - {name: hosted, model: m}
+  - {name: hosted, model: {provider: {type: openai}, model_name: m}}
 channels:
   - {name: slack, type: slack, agents: [Weather_Agent]}
   - {name: chat, type: chat, platform: bus, agents: [twin, hosted], config: {port: 8090}}
@@ -121,15 +121,17 @@ channels:
 fn a_vystak_project_gives_names_addresses_and_what_is_offered() {
     let config = load(PROJECT, &[]).unwrap();
     let show = |agent: &AgentConfig| {
-        format!("{} {} {}", config.label(agent), agent.urls[0], config.offers(agent))
+        let address = agent.urls.first().map_or("here", |url| url.as_str());
+        format!("{} {address} {}", config.label(agent), config.offers(agent))
     };
     let expected = [
         "Weather_Agent http://vystak-weather-agent:8001/a2a false",
         "twin.agents.default http://vystak-twin:8000/a2a false",
         "twin nats://vystak-nats:4222 true",
+        "hosted here true",
     ];
     assert_eq!(config.agents.iter().map(show).collect::<Vec<_>>(), expected);
-    assert_eq!((config.listen.port(), config.warnings.len()), (8090, 2));
+    assert_eq!((config.listen.port(), config.warnings.len()), (8090, 1));
     let error = load(PROJECT, &["twin=http://h"]).unwrap_err();
     assert!(
         error.contains("ambiguous; use one of twin.agents.default, twin.agents.prod"),

@@ -57,13 +57,8 @@ pub enum Transport {
 impl Platform {
     /// The platform that an agent or a channel names, or spells out.
     pub fn of(entry: &Section<'_>, top: &Section<'_>) -> Result<Option<Self>> {
-        let Some(mut platform) = entry.get("platform") else { return Ok(None) };
-        if !platform.is_map() {
-            let named = |name: &str| top.get("platforms")?.get(name);
-            platform = platform
-                .parse(|name| named(name).ok_or(format!("'{name}' is not in `platforms`")))?;
-        }
-        let platform = platform.section(&[&PLATFORM])?;
+        let Some(platform) = entry.get("platform") else { return Ok(None) };
+        let platform = platform.or_named_in(top, "platforms")?.section(&[&PLATFORM])?;
         let namespace = platform.get("namespace").map(Value::text).transpose()?;
         let setting = |key| platform.get("transport")?.get(key);
         let transport = match setting("type").map(Value::text).transpose()?.as_deref() {
@@ -112,7 +107,7 @@ pub fn nats_servers(env: Env<'_>) -> Result<Vec<Url>> {
 }
 
 /// The chat channels say which agents are offered, and on which port.
-pub fn read_channels(top: &Section<'_>, left_out: &[AgentName], config: &mut Config) -> Result<()> {
+pub fn read_channels(top: &Section<'_>, config: &mut Config) -> Result<()> {
     let mut offered: Option<Vec<AgentName>> = None;
     for entry in top.list("channels")? {
         let kind = entry.get("type").ok_or_else(|| entry.error("`type` is missing"))?;
@@ -123,12 +118,7 @@ pub fn read_channels(top: &Section<'_>, left_out: &[AgentName], config: &mut Con
         let channel = entry.section(&[&CHAT_CHANNEL])?;
         let platform = Platform::of(&channel, top)?;
         let namespace = platform.as_ref().map(|platform| platform.namespace.as_str());
-        let resolve = |value: Value<'_>| {
-            value.parse(|text| match left_out.iter().find(|name| name.answers_to(text)) {
-                Some(name) => config.resolve(text, namespace).or(Ok(name.clone())),
-                None => config.resolve(text, namespace),
-            })
-        };
+        let resolve = |value: Value<'_>| value.parse(|text| config.resolve(text, namespace));
         let names: Vec<_> = match channel.get("agents") {
             Some(names) => names.list()?.into_iter().map(resolve).collect::<Result<_>>()?,
             None => config.agents.iter().map(|agent| agent.name.clone()).collect(),

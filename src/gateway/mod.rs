@@ -65,17 +65,17 @@ pub struct Setup {
 }
 
 impl Setup {
-    fn new(config: Config, old: Option<&Self>) -> anyhow::Result<Arc<Self>> {
-        let directory = Directory::new(&config, old.map(|old| &old.directory))?;
+    async fn new(config: Config, old: Option<&Self>) -> anyhow::Result<Arc<Self>> {
+        let directory = Directory::new(&config, old.map(|old| &old.directory)).await?;
         let keys = Keys::new(&config.keys, old.map_or(&Keys::default(), |old| &old.keys));
         Ok(Arc::new(Self { config, directory, keys }))
     }
 }
 
 impl Gateway {
-    pub fn new(config: Config, store: Store, traces: Traces) -> anyhow::Result<Arc<Self>> {
+    pub async fn new(config: Config, store: Store, traces: Traces) -> anyhow::Result<Arc<Self>> {
         let gateway = Arc::new(Self {
-            setup: RwLock::new(Setup::new(config, None)?),
+            setup: RwLock::new(Setup::new(config, None).await?),
             sessions: Sessions::new(store.clone()),
             store,
             traces,
@@ -101,8 +101,8 @@ impl Gateway {
     }
 
     /// Open turns go on with the agents that they started with.
-    pub fn reload(&self, config: Config) -> anyhow::Result<()> {
-        let setup = Setup::new(config, Some(&self.setup()))?;
+    pub async fn reload(&self, config: Config) -> anyhow::Result<()> {
+        let setup = Setup::new(config, Some(&self.setup())).await?;
         *self.setup.write() = setup;
         Ok(())
     }
@@ -131,5 +131,6 @@ impl Gateway {
         }
         self.stop.cancel();
         let _ = timeout(WIND_UP, idle()).await;
+        self.setup().directory.stop();
     }
 }

@@ -1,10 +1,25 @@
 //! Agents that run in the gateway: a model, its instructions and its tools.
 
-use futures_util::future::BoxFuture;
+mod anthropic;
+mod mcp;
+mod model;
+mod openai;
+mod prompt;
+mod step;
+mod tools;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, join_all, try_join_all};
 use serde_json::Value;
 
 use super::Listing;
-use crate::turn::{Code, Delivery, Error, Feed, Message, Outcome};
+use crate::a2a::Skill;
+use crate::config::{AgentConfig, HostedConfig, Limits};
+use crate::turn::{AgentName, Code, Delivery, Error, Event, Feed, Message, Outcome, Usage};
+use model::Model;
+use tools::Toolbox;
 
 /// A turn as a hosted agent gets it.
 pub struct Assignment<'a> {
@@ -20,16 +35,139 @@ pub struct Assignment<'a> {
 /// Runs a turn at a peer, in the same session, and gives its answer.
 pub type Ask<'a> = dyn Fn(&Listing, String) -> BoxFuture<'a, Result<String, Error>> + Sync + 'a;
 
-pub struct Hosted {}
+pub struct Hosted {
+    config: HostedConfig,
+    subagents: Vec<AgentName>,
+    model: Model,
+    servers: Vec<mcp::Server>,
+    up: AtomicBool,
+}
 
 impl Hosted {
+    /// Contacts nothing, so it finds only the faults that no MCP server could mend.
+    pub fn new(
+        agent: &AgentConfig,
+        config: &HostedConfig,
+        limits: Limits,
+        http: &reqwest::Client,
+    ) -> Result<Self, Error> {
+        let skills = if config.mcp_servers.is_empty() { &config.skills[..] } else { &[] };
+        tools::check(&agent.subagents, &[], skills)?;
+        Ok(Self {
+            config: config.clone(),
+            subagents: agent.subagents.clone(),
+            model: Model::new(&config.model, limits, http),
+            servers: config.mcp_servers.iter().map(|each| mcp::Server::new(each, http)).collect(),
+            up: AtomicBool::new(true),
+        })
+    }
+
+    /// Connects to the MCP servers and checks their tools.
+    pub async fn start(&self) -> Result<(), Error> {
+        self.offers().await.map(drop)
+    }
+
+    /// Ends the MCP servers that it started.
+    pub fn stop(&self) {
+        self.servers.iter().for_each(mcp::Server::stop);
+    }
+
+    /// Tries the tools and the provider without running a turn, and gives the round trip.
+    pub async fn probe(&self) -> Result<Duration, Error> {
+        self.start().await?;
+        self.model.probe().await
+    }
+
+    pub fn address(&self) -> String {
+        self.model.address()
+    }
+
+    pub fn description(&self) -> Option<String> {
+        self.config.description.clone()
+    }
+
+    pub fn skills(&self) -> Vec<Skill> {
+        let skills = self.config.skills.iter().map(|skill| Skill {
+            id: skill.name.clone(),
+            name: skill.name.clone(),
+            description: skill.description.clone(),
+            examples: Vec::new(),
+        });
+        skills.collect()
+    }
+
+    pub fn dialect(&self) -> String {
+        format!("Hosted ({})", self.model.format.name())
+    }
+
+    /// Its last turn reached the model and the MCP servers.
+    pub fn is_up(&self) -> bool {
+        self.up.load(Relaxed)
+    }
+
     /// Dropping the future stops the turn.
     pub async fn run(
         &self,
-        _assignment: Assignment<'_>,
-        _feed: &Feed,
-        _delivery: &Delivery,
+        assignment: Assignment<'_>,
+        feed: &Feed,
+        delivery: &Delivery,
     ) -> Result<Outcome, Error> {
-        Err(Error::new(Code::AgentFailed, "Hosted agents are not built yet."))
+        let result = self.converse(assignment, feed, delivery).await;
+        let lost = result.as_ref().is_err_and(|error| error.code == Code::AgentUnreachable);
+        self.up.store(!lost, Relaxed);
+        result.map(|usage| Outcome { usage, ..Outcome::default() })
     }
+
+    async fn converse(
+        &self,
+        assignment: Assignment<'_>,
+        feed: &Feed,
+        delivery: &Delivery,
+    ) -> Result<Option<Usage>, Error> {
+        let Assignment { messages, parameters, peers, ask } = assignment;
+        let prompt = prompt::write(&self.config, messages)?;
+        let toolbox = Toolbox { peers, ask, offers: self.offers().await? };
+        let mut request = self.model.request(prompt, toolbox.describe(), parameters);
+        let (mut usage, mut spoke) = (Some(Usage::default()), false);
+        for number in 1..=self.config.max_steps {
+            delivery.set_sent(true);
+            // Until the model has said something, nothing can have happened.
+            let response = self.model.send(&request).await;
+            let response = response.inspect_err(|_| delivery.set_sent(number > 1))?;
+            let step = self.model.read(response, feed, spoke).await?;
+            spoke |= !step.text.is_empty();
+            usage = usage.zip(step.usage).map(|(sum, more)| Usage {
+                input_tokens: sum.input_tokens.saturating_add(more.input_tokens),
+                output_tokens: sum.output_tokens.saturating_add(more.output_tokens),
+            });
+            if step.calls.is_empty() {
+                return Ok(usage);
+            }
+            // No tool runs whose result the model would never see.
+            if number < self.config.max_steps {
+                if step.thought {
+                    feed.push(Event::Progress("\n"));
+                }
+                let results = join_all(step.calls.iter().map(|call| toolbox.run(call, feed))).await;
+                request.messages.extend(self.model.format.follow_up(step, results));
+            }
+        }
+        let steps = self.config.max_steps;
+        Err(failed(format!("The agent had no answer after {steps} steps (`max_steps`).")))
+    }
+
+    /// Asked anew for each turn, since a server may have been restarted with other tools.
+    async fn offers(&self) -> Result<Vec<mcp::Offer<'_>>, Error> {
+        let offers = try_join_all(self.servers.iter().map(mcp::Server::offer)).await?;
+        tools::check(&self.subagents, &offers, &self.config.skills)?;
+        Ok(offers)
+    }
+}
+
+fn failed(message: impl Into<String>) -> Error {
+    Error::new(Code::AgentFailed, message)
+}
+
+fn cut(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
 }

@@ -7,7 +7,7 @@ mod http;
 mod oauth;
 mod pace;
 mod probe;
-mod secrets;
+pub mod secrets;
 mod transport;
 
 use std::sync::{Arc, Weak};

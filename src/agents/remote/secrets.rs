@@ -1,6 +1,8 @@
 //! Keeps an agent's credentials out of the errors in which it quotes them.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use reqwest::header::HeaderMap;
+use url::Url;
 
 use crate::config::AgentConfig;
 
@@ -11,21 +13,24 @@ const START: usize = 12;
 
 /// Those that the configuration holds.
 pub fn of(agent: &AgentConfig) -> Vec<String> {
-    let headers = agent.credentials.headers.values();
-    let mut secrets: Vec<_> =
-        headers.map(|value| String::from_utf8_lossy(value.as_bytes()).into()).collect();
+    let mut secrets = in_headers(&agent.credentials.headers);
     if let Some(login) = agent.cluster().map(|cluster| cluster.credentials()) {
         let password = login.user.map(|(_, password)| password);
         secrets.extend([password, login.token, login.nkey].into_iter().flatten());
     }
-    for url in &agent.urls {
-        secrets.extend(url.query_pairs().map(|(_, value)| value.into()));
-        if let Some(password) = url.password() {
-            secrets.extend([
-                BASE64_STANDARD.encode(format!("{}:{password}", url.username())),
-                password.into(),
-            ]);
-        }
+    secrets.extend(agent.urls.iter().flat_map(in_url));
+    secrets
+}
+
+pub fn in_headers(headers: &HeaderMap) -> Vec<String> {
+    headers.values().map(|value| String::from_utf8_lossy(value.as_bytes()).into()).collect()
+}
+
+pub fn in_url(url: &Url) -> Vec<String> {
+    let mut secrets: Vec<_> = url.query_pairs().map(|(_, value)| value.into()).collect();
+    if let Some(password) = url.password() {
+        let basic = BASE64_STANDARD.encode(format!("{}:{password}", url.username()));
+        secrets.extend([basic, password.into()]);
     }
     secrets
 }

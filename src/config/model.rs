@@ -1,0 +1,74 @@
+//! A hosted agent's model, and the provider that serves it.
+
+use anyhow::Result;
+use reqwest::header::HeaderValue;
+use serde_json::Map;
+use url::Url;
+
+use super::Env;
+use super::agent::parse_url;
+use super::reader::{Keys, Section, Value};
+
+const MODEL: Keys =
+    Keys { known: &["provider", "model_name", "parameters"], vystak: "name", strict: true };
+const PROVIDER: Keys =
+    Keys { known: &["type", "base_url", "api_key", "config"], vystak: "name", strict: true };
+/// Vystak projects put the provider's address among the parameters.
+const ADDRESS_PARAMETERS: [&str; 2] = ["base_url", "anthropic_api_url"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Api {
+    Anthropic,
+    OpenAi,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct ModelConfig {
+    pub api: Api,
+    pub base_url: Url,
+    pub api_key: Option<String>,
+    pub name: String,
+    /// Further fields of every request.
+    pub parameters: Map<String, serde_json::Value>,
+}
+
+impl std::fmt::Debug for ModelConfig {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+impl ModelConfig {
+    pub(super) fn read(value: Value<'_>, top: &Section<'_>, env: Env<'_>) -> Result<Self> {
+        let model = value.or_named_in(top, "models")?.section(&[&MODEL])?;
+        let provider = model.require("provider")?.or_named_in(top, "providers")?;
+        let provider = provider.section(&[&PROVIDER])?;
+        let setting = |key| provider.get(key).or_else(|| provider.get("config")?.get(key));
+        let (api, public_url, variable) = provider.require("type")?.one_of(&[
+            ("anthropic", (Api::Anthropic, "https://api.anthropic.com", "ANTHROPIC_API_KEY")),
+            ("openai", (Api::OpenAi, "https://api.openai.com/v1", "OPENAI_API_KEY")),
+        ])?;
+        let (mut address, mut parameters) = (setting("base_url"), Map::new());
+        for entry in model.get("parameters").map_or(Ok(Vec::new()), Value::entries)? {
+            if ADDRESS_PARAMETERS.contains(&entry.key) {
+                address = Some(entry);
+            } else {
+                parameters.insert(entry.key.into(), entry.json()?);
+            }
+        }
+        let api_key = setting("api_key").map(Value::text).transpose()?.or_else(|| env(variable));
+        let api_key = api_key.map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
+        if api_key.as_deref().is_some_and(|key| HeaderValue::from_str(key).is_err()) {
+            return Err(provider.whole.error("the API key has characters that no header can hold"));
+        }
+        let base_url = match address {
+            Some(address) => address.parse(parse_url)?,
+            None if api_key.is_some() => public_url.parse()?,
+            None => {
+                let fix = format_args!("there is no API key; set {variable}, or add `api_key`");
+                return Err(provider.whole.error(fix));
+            }
+        };
+        Ok(Self { api, base_url, api_key, name: model.require("model_name")?.text()?, parameters })
+    }
+}
