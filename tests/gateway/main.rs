@@ -15,6 +15,7 @@ mod failures;
 mod faults;
 mod fleet;
 mod hops;
+mod hosted;
 mod keys;
 mod lifecycle;
 mod limits;

@@ -1,6 +1,7 @@
 mod agent;
 mod client;
 mod front;
+pub mod model;
 mod nats;
 mod process;
 

@@ -1,0 +1,20 @@
+# A coordinator that runs in the gateway, and two specialists that run elsewhere.
+# It needs ANTHROPIC_API_KEY. docs/hosted.md has the other providers, and tools from MCP servers.
+providers:
+  anthropic: {type: anthropic}
+
+models:
+  sonnet: {provider: anthropic, model_name: claude-sonnet-4-20250514}
+
+agents:
+  - name: assistant-agent
+    description: Answers questions about the weather and the time.
+    model: sonnet
+    instructions: Delegate weather and time questions, and join the answers.
+    subagents: [weather-agent, time-agent]
+
+  - name: weather-agent
+    url: http://127.0.0.1:9001
+
+  - name: time-agent
+    url: http://127.0.0.1:9002
