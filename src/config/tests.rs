@@ -74,7 +74,7 @@ fn faults_are_named_with_their_place() {
         ),
         ("gateway: {limits: {body: lots}}\n", "body: expected a size above zero"),
         ("agents: []\n", "duplicate"),
-        ("gateway:\n  keys:\n  # - {name: k, key: k}\n", "g.yaml:5:3: `keys` has no entries"),
+        ("gateway:\n  keys:\n  # - {name: k, key: k}\n", "g.yaml:5:3: `keys` is empty"),
     ];
     for (addition, message) in cases {
         let error = load(format!("{AGENT}{addition}"), &[]).unwrap_err();
