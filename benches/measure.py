@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import json
 import os
 import resource
 import statistics
@@ -10,6 +11,7 @@ import time
 from pathlib import Path
 
 import clients
+import mail
 import targets
 from clients import Run, wrk
 from targets import Target
@@ -18,6 +20,7 @@ ROUNDS, ROUND_SECONDS = 3, 3
 STREAMS = 8000
 SESSIONS = 1_000_000
 SOAK_MINUTES = 10
+BACKLOGS = (10_000, 1_000_000)
 
 
 def median(runs: list[Run], field: str) -> float:
@@ -122,6 +125,32 @@ def shared(agent: Target, dir: Path) -> None:
         print(f"a turn that continues its session: {times[0]:.2f} ms, embedded {times[1]:.2f} ms")
 
 
+def messages(agent: Target, dir: Path) -> None:
+    """Sends, then receives and acknowledges as many, behind a short and a long backlog."""
+    config = {
+        "gateway": {"limits": {"mailbox": 2 * BACKLOGS[-1]}},
+        "agents": [{"name": "box", "mailbox": "queue"}],
+    }
+    (dir / "gateway.json").write_text(json.dumps(config))
+    flags = ["--config", str(dir / "gateway.json")]
+    with targets.gateway(agent, dir, *flags) as gateway:
+        for backlog in BACKLOGS:
+            while mail.depth(gateway) < backlog:
+                mail.send(gateway, 1 if backlog < 100_000 else 5)
+            print(f"from {mail.depth(gateway):,} queued, {gateway.memory_mib():.0f} MiB")
+            rounds = [mail.send_and_take(gateway) for _ in range(5)]
+            for name, runs in zip(
+                ("sent", "received and acknowledged"), zip(*rounds, strict=True), strict=True
+            ):
+                rate, cpu = (median(list(runs), field) for field in ("per_second", "cpu_us"))
+                print(f"  {name}: {rate:,.0f} a second, {cpu:.0f} us of CPU each")
+    start = time.perf_counter()
+    with targets.gateway(agent, dir, *flags) as restarted:
+        print(
+            f"{mail.depth(restarted):,} are there {time.perf_counter() - start:.1f} s after kill -9"
+        )
+
+
 def soak(agent: Target, dir: Path) -> None:
     """Half of each minute is streamed. Any error ends the run."""
     with targets.gateway(agent, dir) as gateway:
@@ -133,7 +162,10 @@ def soak(agent: Target, dir: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (throughput, streams, history, sessions, shared, soak)}
+    parts = {
+        part.__name__: part
+        for part in (throughput, streams, history, sessions, shared, messages, soak)
+    }
     parser = argparse.ArgumentParser(prog="benches/run", description=__doc__)
     parser.add_argument("parts", nargs="*", choices=[[], *parts], help="default: all")
     chosen = parser.parse_args().parts or list(parts)

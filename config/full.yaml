@@ -20,6 +20,9 @@ gateway:
     answer: 32MiB
     store: 2GiB
     max_hops: 8
+    message_body: 1MiB
+    mailbox: 100000
+    deliveries: 5
 
 agents:
   - name: weather-agent

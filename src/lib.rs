@@ -5,6 +5,7 @@
 mod a2a;
 mod agents;
 mod auth;
+mod broker;
 mod channels;
 mod cli;
 mod config;

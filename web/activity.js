@@ -3,6 +3,7 @@
 import { ApiError, ask } from "./api.js";
 import { el, fill, svg } from "./dom.js";
 import { askForKey } from "./key.js";
+import { mailboxTable } from "./mailboxes.js";
 import { howFound } from "./sessions.js";
 import { duration, notice } from "./widgets.js";
 
@@ -111,23 +112,25 @@ function table(turns) {
 export function activityView(signal) {
   const [figures, list] = [el("div", { class: "charts" }), el("div", { class: "panel turns" })];
   const [period, onlyErrors] = [el("p", { class: "muted" }), el("input", { type: "checkbox" })];
+  const mail = el("div", { class: "panel mailboxes" });
   const filter = el(
     "div",
     { class: "row apart" },
     el("h2", {}, "Latest turns"),
     el("label", {}, onlyErrors, " Only errors"),
   );
-  const page = el("div", { class: "page" }, period, figures, filter, list);
+  const page = el("div", { class: "page" }, period, figures, mail, filter, list);
   const view = el("div", { class: "scroller" }, page);
   let shown = "";
 
   async function refresh() {
     try {
-      const { turns, buckets, open_turns } = await ask(
+      const { turns, buckets, mailboxes, open_turns } = await ask(
         onlyErrors.checked ? "activity?errors" : "activity",
       );
       period.textContent = `This gateway, over the last five minutes. Turns open now: ${open_turns}.`;
       fill(figures, ...charts(buckets));
+      fill(mail, mailboxTable(mailboxes));
       // Drawing equal rows again would undo the user's selection.
       if (shown !== (shown = JSON.stringify(turns))) fill(list, table(turns));
       if (!page.isConnected) fill(view, page);

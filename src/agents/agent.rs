@@ -1,6 +1,7 @@
 //! One agent, and which of its replicas gets a turn.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{Context, anyhow};
 
@@ -9,15 +10,20 @@ use super::remote::{Remote, Transport};
 use crate::a2a::{Card, Skill};
 use crate::config::{AgentConfig, History, Limits};
 use crate::digest::Digest;
-use crate::turn::{Call, Code, Delivery, Error, Feed, Outcome};
+use crate::turn::{Call, Code, Delivery, Error, Feed, Outcome, unix_now};
+
+/// A mailbox agent counts as up for this many seconds after it has asked for messages.
+const LISTENS_FOR: u64 = 90;
 
 pub struct Agent {
     pub config: Arc<AgentConfig>,
     /// The canonical name, under which its side of a session is stored.
     pub id: String,
-    /// A hosted agent has none.
+    /// A hosted agent has none, nor has a mailbox.
     pub replicas: Vec<Arc<Remote>>,
     pub hosted: Option<Hosted>,
+    /// When it last asked for its messages here, in Unix seconds.
+    polled: AtomicU64,
 }
 
 impl Agent {
@@ -39,6 +45,7 @@ impl Agent {
             id: config.name.to_string(),
             replicas: config.urls.iter().take(count).map(replica).collect(),
             hosted,
+            polled: AtomicU64::new(0),
             config,
         })
     }
@@ -78,11 +85,29 @@ impl Agent {
         if let Some(hosted) = &self.hosted {
             return Some(hosted.dialect());
         }
+        if self.config.mailbox.is_some() {
+            return Some("Mailbox".into());
+        }
         self.replicas.iter().find_map(|replica| Some(replica.last_profile()?.dialect.to_string()))
     }
 
+    /// Those of the configuration, and the ids of its skills.
+    pub fn capabilities(&self) -> Vec<String> {
+        self.config
+            .capabilities
+            .iter()
+            .cloned()
+            .chain(self.skills().into_iter().map(|skill| skill.id))
+            .collect()
+    }
+
+    pub fn note_poll(&self) {
+        self.polled.store(unix_now(), Relaxed);
+    }
+
     pub fn is_up(&self) -> bool {
-        self.hosted.as_ref().is_some_and(Hosted::is_up)
+        self.polled.load(Relaxed) + LISTENS_FOR > unix_now()
+            || self.hosted.as_ref().is_some_and(Hosted::is_up)
             || self.replicas.iter().any(|replica| replica.is_up())
     }
 

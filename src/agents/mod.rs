@@ -17,6 +17,12 @@ pub use remote::{Remote, http_client};
 
 /// What model names start with.
 const MODEL_PREFIX: &str = "vystak/";
+pub const CAPABILITY_PREFIX: &str = "cap.";
+
+/// The capability that a model name asks for, if it asks for one.
+pub fn capability_in(model: &str) -> Option<&str> {
+    model.strip_prefix(MODEL_PREFIX).unwrap_or(model).strip_prefix(CAPABILITY_PREFIX)
+}
 
 /// An agent, as the configuration of the moment presents it.
 #[derive(Clone)]
@@ -31,6 +37,10 @@ pub struct Listing {
 impl Listing {
     pub fn model(&self) -> String {
         format!("{MODEL_PREFIX}{}", self.label)
+    }
+
+    pub fn address(&self) -> String {
+        self.name().address()
     }
 
     pub fn name(&self) -> &AgentName {

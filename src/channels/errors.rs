@@ -13,7 +13,7 @@ fn status(code: Code) -> StatusCode {
         Code::InvalidRequest | Code::AgentRejected => StatusCode::BAD_REQUEST,
         Code::InvalidApiKey => StatusCode::UNAUTHORIZED,
         Code::RouteDenied => StatusCode::FORBIDDEN,
-        Code::RateLimitExceeded => StatusCode::TOO_MANY_REQUESTS,
+        Code::RateLimitExceeded | Code::MailboxFull => StatusCode::TOO_MANY_REQUESTS,
         Code::ModelNotFound | Code::NotFound => StatusCode::NOT_FOUND,
         Code::IdempotencyConflict => StatusCode::CONFLICT,
         Code::RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,

@@ -5,7 +5,9 @@ mod body;
 mod console;
 mod errors;
 mod front;
+mod messages;
 mod openai;
+mod params;
 mod respond;
 mod status;
 
@@ -23,6 +25,7 @@ pub use a2a::server::{Refusal, Task, Tasks, serve as serve_a2a};
 pub fn router(gateway: &Arc<Gateway>, connections: Counter) -> Front {
     let routes = openai::routes()
         .merge(a2a::routes())
+        .merge(messages::routes())
         .merge(console::routes(gateway))
         .merge(status::routes(connections));
     Front::new(

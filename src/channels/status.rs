@@ -21,7 +21,7 @@ pub fn routes(connections: Counter) -> Router<Arc<Gateway>> {
     Router::new()
         .route("/health", get(health))
         .route("/ready", get(ready))
-        .route("/metrics", get(async move |access| metrics(&access, &connections)))
+        .route("/metrics", get(async move |access| metrics(&access, &connections).await))
 }
 
 async fn health(access: Result<Access, Error>) -> Json<Value> {
@@ -36,7 +36,7 @@ async fn ready(State(gateway): State<Arc<Gateway>>) -> Result<Json<Value>, Error
     Ok(Json(json!({"status": "ready"})))
 }
 
-fn metrics(access: &Access, connections: &Counter) -> Response {
+async fn metrics(access: &Access, connections: &Counter) -> Response {
     let gateway = &access.gateway;
     let health = |listing: &Listing| {
         (
@@ -45,6 +45,7 @@ fn metrics(access: &Access, connections: &Counter) -> Response {
         )
     };
     let now = Now {
+        mailboxes: access.mailboxes().await,
         open_turns: gateway.open_turns.get(),
         open_streams: gateway.open_streams.get(),
         open_connections: connections.get(),

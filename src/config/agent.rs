@@ -28,6 +28,9 @@ pub(super) const KEYS: Keys = Keys {
         "on_disconnect",
         "timeout",
         "subagents",
+        "mailbox",
+        "capabilities",
+        "accept_from",
         "model",
         "default_model",
         "instructions",
@@ -61,6 +64,11 @@ pub struct AgentConfig {
     pub timeout: Duration,
     /// The agents that it may call.
     pub subagents: Vec<AgentName>,
+    /// Set if it fetches its own work. It then has no `urls`.
+    pub mailbox: Option<Mailbox>,
+    pub capabilities: Vec<String>,
+    /// The addresses of the agents and keys that may reach it; `None` for all.
+    pub accept_from: Option<Vec<String>>,
     /// Set if it runs in the gateway. It then has no `urls`.
     pub hosted: Option<HostedConfig>,
 }
@@ -87,6 +95,14 @@ pub enum OnDisconnect {
     Finish,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mailbox {
+    /// One replica gets each message.
+    Queue,
+    /// Each named consumer does.
+    Topic,
+}
+
 impl AgentConfig {
     pub fn new(name: AgentName, urls: Vec<Url>) -> Self {
         Self {
@@ -102,6 +118,9 @@ impl AgentConfig {
             on_disconnect: OnDisconnect::Cancel,
             timeout: Duration::from_secs(600),
             subagents: Vec::new(),
+            mailbox: None,
+            capabilities: Vec::new(),
+            accept_from: None,
             hosted: None,
         }
     }
@@ -156,8 +175,16 @@ impl AgentConfig {
         let flagged = AgentFlag::urls(flags, &name);
         let transport = platform.as_ref().map(|platform| &platform.transport);
         let mut hosted = None;
+        let mailbox = section.get("mailbox").filter(|_| flagged.is_empty());
+        if let Some((mailbox, _)) = mailbox.zip(section.get("url")) {
+            return Err(mailbox.error("an agent has a `url` or a `mailbox`, not both"));
+        }
+        let mailbox = mailbox
+            .map(|kind| kind.one_of(&[("queue", Mailbox::Queue), ("topic", Mailbox::Topic)]))
+            .transpose()?;
         let (urls, origin) = match (flagged.is_empty(), section.get("url"), transport) {
             (false, _, _) => (flagged, Origin::User),
+            _ if mailbox.is_some() => (Vec::new(), Origin::User),
             (_, Some(urls), _) => (replicas(urls)?, Origin::User),
             (_, _, Some(Transport::Nats { .. })) => {
                 let servers = vystak::nats_servers(env).map_err(|why| section.whole.error(why))?;
@@ -180,15 +207,17 @@ impl AgentConfig {
                     let short = &name.short;
                     return Err(section.whole.error(format_args!(
                         "'{short}' has no `url`; add one, or pass --agent {short}=URL with \
-                         --config, or give it a `model`"
+                         --config, or give it a `model` or a `mailbox`"
                     )));
                 }
                 (Vec::new(), Origin::User)
             }
         };
         let credentials = Credentials::read(section)?;
-        let mut agent = Self { origin, credentials, hosted, ..Self::new(name, urls) };
+        let mut agent = Self { origin, credentials, mailbox, hosted, ..Self::new(name, urls) };
         agent.read_bus(section, transport)?;
+        agent.capabilities =
+            section.list("capabilities")?.into_iter().map(Value::text).collect::<Result<_>>()?;
         section.set("timeout", &mut agent.timeout, Value::duration)?;
         section.set("history", &mut agent.history, |value| {
             value.one_of(&[("agent", History::Agent), ("replay", History::Replay)]).map(Some)

@@ -56,15 +56,17 @@ pub fn read(path: &Path, flags: &[AgentFlag], env: Env<'_>) -> Result<Config> {
     }
     let in_file = config.agents.len();
     config.add_flagged(flags)?;
-    for (at, entry) in entries.enumerate() {
-        config.agents[at].subagents = subagents(entry, &config.agents[at].name, &config)?;
-    }
     vystak::read_channels(&top, &mut config)?;
     if let Some(offered) = &mut config.offered {
         offered.extend(config.agents[in_file..].iter().map(|flagged| flagged.name.clone()));
     }
     if let Some(gateway) = top.get("gateway") {
         read_gateway(gateway, &mut config)?;
+    }
+    for (at, entry) in entries.enumerate() {
+        let own = config.agents[at].name.clone();
+        config.agents[at].subagents = subagents(entry, &own, &config)?;
+        config.agents[at].accept_from = accept_from(entry, &own, &config)?;
     }
     for agent in config.agents.iter_mut().filter(|agent| agent.cluster().is_some()) {
         agent.nats.get_or_insert_with(|| config.nats.clone());
@@ -85,6 +87,27 @@ fn subagents(entry: &Section<'_>, own: &AgentName, config: &Config) -> Result<Ve
     let mut seen = HashSet::from([own.clone()]);
     names.retain(|name| seen.insert(name.clone()));
     Ok(names)
+}
+
+fn accept_from(
+    entry: &Section<'_>,
+    own: &AgentName,
+    config: &Config,
+) -> Result<Option<Vec<String>>> {
+    entry.refuse_blank("accept_from")?;
+    let mut addresses = Vec::new();
+    for value in entry.list("accept_from")? {
+        addresses.extend(value.parse(|name| {
+            let agent = config.resolve(name, Some(&own.namespace)).map(|agent| agent.address());
+            match config.keys.iter().any(|key| key.name == name) {
+                true => Ok(agent.into_iter().chain([format!("key:{name}")]).collect()),
+                false => {
+                    agent.map(|agent| vec![agent]).map_err(|why| why + ", and no key has that name")
+                }
+            }
+        })?);
+    }
+    Ok(entry.get("accept_from").map(|_| addresses))
 }
 
 fn read_gateway(value: Value<'_>, config: &mut Config) -> Result<()> {

@@ -19,6 +19,9 @@ const KEYS: Keys = Keys {
         "answer",
         "store",
         "max_hops",
+        "message_body",
+        "mailbox",
+        "deliveries",
     ],
     vystak: "",
     strict: true,
@@ -40,6 +43,9 @@ pub struct Limits {
     pub answer: usize,
     pub store: usize,
     pub max_hops: usize,
+    pub message_body: usize,
+    pub mailbox: usize,
+    pub deliveries: usize,
 }
 
 impl Default for Limits {
@@ -56,6 +62,9 @@ impl Default for Limits {
             answer: 32 << 20,
             store: 2 << 30,
             max_hops: 8,
+            message_body: 1 << 20,
+            mailbox: 100_000,
+            deliveries: 5,
         }
     }
 }
@@ -74,6 +83,9 @@ impl Limits {
         section.set("answer", &mut limits.answer, Value::size)?;
         section.set("store", &mut limits.store, Value::size)?;
         section.set("max_hops", &mut limits.max_hops, Value::count)?;
+        section.set("message_body", &mut limits.message_body, Value::size)?;
+        section.set("mailbox", &mut limits.mailbox, Value::count)?;
+        section.set("deliveries", &mut limits.deliveries, Value::count)?;
         Ok(limits)
     }
 

@@ -24,7 +24,7 @@ use anyhow::{Result, anyhow, bail};
 
 use crate::turn::AgentName;
 
-pub use agent::{AgentConfig, AgentFlag, History, OnDisconnect, Origin};
+pub use agent::{AgentConfig, AgentFlag, History, Mailbox, OnDisconnect, Origin};
 pub use credentials::{Credentials, OAuth};
 pub use file::{parse_listen, parse_store};
 pub use hosted::{HostedConfig, McpConfig, McpTransport, SkillConfig};

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::life::Running;
 use super::{Access, Gateway};
-use crate::agents::Listing;
+use crate::agents::{Listing, capability_in};
 use crate::counter::Slot;
 use crate::digest::Digest;
 use crate::turn::{
@@ -61,10 +61,25 @@ impl Drop for Presence {
     }
 }
 
+impl Gateway {
+    pub(super) fn run_for_broker(
+        self: &Arc<Self>,
+        listing: Listing,
+        turn: Turn,
+    ) -> Result<Reply, Error> {
+        let (job, reply) = Access::of_broker(self).admit(listing, turn, false)?;
+        tokio::spawn(Box::pin(job.run()));
+        Ok(reply)
+    }
+}
+
 impl Access {
     /// Starts a turn, or joins the one that this request repeats. The turn runs in a task of its
     /// own, so it is wound up properly if its caller leaves.
     pub async fn start(&self, mut turn: Turn) -> Result<Reply, Error> {
+        if let Some(capability) = capability_in(&turn.agent) {
+            Box::pin(self.choose_capable(&capability.to_owned(), &mut turn)).await?;
+        }
         let listing = self.listing_for(&turn)?.clone();
         let most = self.setup.config.limits.messages;
         if turn.messages.len() > most {
@@ -125,6 +140,20 @@ impl Access {
     /// Counts a request that stores something, but runs no turn, against the key's rate.
     pub fn charge(&self) -> Result<(), Error> {
         self.key.as_ref().map_or(Ok(()), |key| key.charge())
+    }
+
+    /// A conversation stays with the agent that it has had.
+    async fn choose_capable(&self, capability: &str, turn: &mut Turn) -> Result<(), Error> {
+        // Calls between agents leave no trace in the session, so their id alone decides.
+        let seed = match &turn.session {
+            SessionHint::Named(id) => id.clone(),
+            _ => turn.ticket.id.to_string(),
+        };
+        let Ok(capable) = self.capable(capability, &seed) else { return Ok(()) };
+        let had = self.gateway.sessions.agents_of(self.owner(), turn).await?;
+        let own = had.into_iter().find(|had| capable.iter().any(|each| each.agent.id == *had));
+        turn.agent = own.unwrap_or_else(|| capable[0].agent.id.clone());
+        Ok(())
     }
 
     fn listing_for(&self, turn: &Turn) -> Result<&Listing, Error> {

@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use super::Access;
 use crate::agents::Listing;
+use crate::broker::Letter;
 use crate::session::own_context_id;
 use crate::store::{Bucket, Keep, Key, Rank};
 use crate::turn::{Code, Error, Lineage, SessionHint, Ticket, Turn, unix_millis};
@@ -44,17 +45,45 @@ pub struct Hops(Mutex<HashMap<String, Vec<Hop>>>);
 impl Hop {
     /// A turn with no parent. A key that is an agent stands at the head of its chain.
     pub fn first(access: &Access, listing: &Listing, turn: &Turn) -> Self {
-        let agents = access.acts_as().into_iter().chain([listing]);
+        let (mut trace, deadline) = match &turn.lineage {
+            Lineage::Message { trace, deadline } => (trace.clone(), *deadline),
+            _ => (access.acts_as().map(|own| own.label.clone()).into_iter().collect(), u64::MAX),
+        };
+        if trace.last() != Some(&listing.label) {
+            trace.push(listing.label.clone());
+        }
         Self {
             ticket: turn.ticket,
             session: String::new(),
-            trace: agents.map(|agent| agent.label.clone()).collect(),
-            deadline: unix_millis() + listing.agent.config.timeout.as_millis() as u64,
+            trace,
+            deadline: deadline.min(unix_millis() + listing.agent.config.timeout.as_millis() as u64),
             end_user: turn.end_user.clone(),
             parent: None,
             root: turn.ticket.id,
             stops_with: None,
             running: false,
+        }
+    }
+
+    /// A message that its receiver is working on, as the parent of what that then sends.
+    pub fn of_letter(
+        Letter { envelope, end_user, .. }: &Letter,
+        receiver: Option<&Listing>,
+    ) -> Self {
+        let mut trace = envelope.trace.clone();
+        trace.extend(
+            receiver.map(|own| own.label.clone()).filter(|own| envelope.trace.last() != Some(own)),
+        );
+        Self {
+            ticket: Ticket { id: envelope.id, ..Ticket::new() },
+            session: envelope.session_id.clone(),
+            trace,
+            deadline: envelope.expires_at,
+            end_user: end_user.clone(),
+            parent: None,
+            root: envelope.id,
+            stops_with: None,
+            running: true,
         }
     }
 
@@ -121,10 +150,16 @@ impl Access {
         if self.acts_as().is_none() && (self.key.is_some() || turn.lineage == Lineage::Client) {
             return Ok(());
         }
-        let first = hop.clone();
+        let (first, mut lease) = (hop.clone(), None);
+        if let Some(own) = self.acts_as().filter(|own| own.agent.config.mailbox.is_some()) {
+            let letter = Box::pin(self.gateway.broker.leased_in(&own.address(), session)).await?;
+            lease = letter.map(|letter| Hop::of_letter(&letter, Some(own)));
+        }
         self.change_hops(session, |open| {
             *hop = first.clone();
-            let Some((parent, guessed)) = self.parent_among(open, hop, &turn.lineage) else {
+            let parent = self.parent_among(open, hop, &turn.lineage);
+            let Some((parent, guessed)) = parent.or(lease.as_ref().map(|lease| (lease, false)))
+            else {
                 return Ok(false);
             };
             *hop = first.under(parent, guessed);
@@ -138,6 +173,19 @@ impl Access {
             Ok(true)
         })
         .await
+    }
+
+    /// The caller's running turn in a session.
+    pub(super) async fn own_turn(&self, session: Option<&str>) -> Result<Option<Hop>, Error> {
+        let (Some((session, own)), mut found) = (session.zip(self.acts_as()), None) else {
+            return Ok(None);
+        };
+        self.change_hops(session, |open| {
+            found = open.iter().find(|hop| hop.running && hop.agent() == own.label).cloned();
+            Ok(false)
+        })
+        .await?;
+        Ok(found)
     }
 
     /// Lets the calls that the turn's agent makes find it.

@@ -6,6 +6,7 @@ mod attempts;
 mod hops;
 mod idempotency;
 mod life;
+mod mail;
 mod reach;
 mod relay;
 mod run;
@@ -22,6 +23,7 @@ use uuid::Uuid;
 
 use crate::agents::Directory;
 use crate::auth::Keys;
+use crate::broker::Broker;
 use crate::config::Config;
 use crate::counter::Counter;
 use crate::session::Sessions;
@@ -32,6 +34,7 @@ use attempts::Attempts;
 use hops::Hops;
 use life::Running;
 
+pub use mail::{Correspondent, Draft, Wish};
 pub use reach::Access;
 
 /// How long stopped turns get to tell their callers and cancel their tasks.
@@ -40,6 +43,7 @@ const DRAIN_POLL: Duration = Duration::from_millis(20);
 
 pub struct Gateway {
     pub store: Store,
+    pub broker: Broker,
     pub metrics: Metrics,
     pub activity: Activity,
     pub open_turns: Counter,
@@ -77,6 +81,7 @@ impl Gateway {
         let gateway = Arc::new(Self {
             setup: RwLock::new(Setup::new(config, None).await?),
             sessions: Sessions::new(store.clone()),
+            broker: Broker::new(store.clone()),
             store,
             traces,
             metrics: Metrics::new(),
@@ -93,6 +98,7 @@ impl Gateway {
         if let Some(store) = gateway.store.shared() {
             tokio::spawn(relay::serve(Arc::downgrade(&gateway), store.clone()));
         }
+        tokio::spawn(mail::keep_working(gateway.clone()));
         Ok(gateway)
     }
 

@@ -1,10 +1,14 @@
 //! Who a caller is, and which agents it may reach.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+
+use uuid::Uuid;
 
 use super::{Gateway, Setup};
 use crate::agents::{self, Listing};
 use crate::auth::Key;
+use crate::digest::Digest;
 use crate::turn::{AgentName, Code, Error};
 
 /// The gateway as one caller may use it.
@@ -36,6 +40,17 @@ impl Setup {
 }
 
 impl Access {
+    /// For turns whose right to reach their agent was checked when they were sent as messages.
+    pub(super) fn of_broker(gateway: &Arc<Gateway>) -> Self {
+        Self {
+            gateway: gateway.clone(),
+            setup: gateway.setup(),
+            key: None,
+            agent: None,
+            chats: false,
+        }
+    }
+
     /// For the routes by which agents call agents.
     pub fn beyond_chat(self) -> Self {
         Self { chats: false, ..self }
@@ -61,7 +76,18 @@ impl Access {
     }
 
     pub fn visible(&self) -> impl Iterator<Item = &Listing> + Clone {
+        self.routed().filter(|listing| self.is_accepted_by(listing))
+    }
+
+    fn routed(&self) -> impl Iterator<Item = &Listing> + Clone {
         self.setup.directory.listings.iter().filter(|listing| self.reaches(listing))
+    }
+
+    fn is_accepted_by(&self, listing: &Listing) -> bool {
+        let Some(accepted) = &listing.agent.config.accept_from else { return true };
+        let own =
+            [self.acts_as().map(Listing::address), self.owner().map(|key| format!("key:{key}"))];
+        own == [None, None] || own.iter().flatten().any(|own| accepted.contains(own))
     }
 
     fn reaches(&self, listing: &Listing) -> bool {
@@ -74,13 +100,46 @@ impl Access {
             }
     }
 
+    /// For a capability, it is any agent that has it.
     pub fn find(&self, model: &str) -> Result<&Listing, Error> {
-        let Some(caller) = self.acts_as() else {
-            return agents::find(model, self.setup.config.default_agent.as_ref(), self.visible());
+        let listing = match (self.find_routed(model), agents::capability_in(model)) {
+            (Err(_), Some(capability)) => self.capable(capability, &Uuid::new_v4().to_string())?[0],
+            (found, _) => found?,
         };
-        let near = self.visible().filter(|peer| peer.name().namespace == caller.name().namespace);
+        if !self.is_accepted_by(listing) {
+            let message = format!("{} does not have you in its `accept_from`.", listing.label);
+            return Err(Error::new(Code::RouteDenied, message));
+        }
+        Ok(listing)
+    }
+
+    /// At least one. Those that are up come first, in an order that depends only on `seed`.
+    pub(super) fn capable(&self, capability: &str, seed: &str) -> Result<Vec<&Listing>, Error> {
+        let has =
+            |listing: &&Listing| listing.agent.capabilities().iter().any(|own| own == capability);
+        let mut capable: Vec<_> = self.visible().filter(has).collect();
+        capable.sort_by_cached_key(|each| {
+            (!each.agent.is_up(), Digest::of([seed, &each.agent.id]).bytes())
+        });
+        if capable.is_empty() {
+            let known: BTreeSet<_> =
+                self.visible().flat_map(|each| each.agent.capabilities()).collect();
+            let known = Vec::from_iter(known).join(", ");
+            let message = format!(
+                "No agent that you may use can do '{capability:.200}'. They can do: [{known}]."
+            );
+            return Err(Error { code: Code::ModelNotFound, ..Error::invalid("model", message) });
+        }
+        Ok(capable)
+    }
+
+    fn find_routed(&self, model: &str) -> Result<&Listing, Error> {
+        let Some(caller) = self.acts_as() else {
+            return agents::find(model, self.setup.config.default_agent.as_ref(), self.routed());
+        };
+        let near = self.routed().filter(|peer| peer.name().namespace == caller.name().namespace);
         let found =
-            agents::find(model, None, near).or_else(|_| agents::find(model, None, self.visible()));
+            agents::find(model, None, near).or_else(|_| agents::find(model, None, self.routed()));
         found.map_err(|error| {
             if error.code != Code::ModelNotFound {
                 return error;

@@ -4,6 +4,7 @@ use std::mem::take;
 use std::pin::pin;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::Either;
 use serde_json::{Map, Value};
 use tokio::time::timeout;
@@ -12,7 +13,9 @@ use super::Access;
 use super::admit::Job;
 use super::hops::Hop;
 use super::life::Life;
-use crate::agents::{Assignment, Listing};
+use super::mail::ask_mailbox;
+use crate::agents::{Assignment, Hosted, Listing};
+use crate::digest::Digest;
 use crate::session::{Briefing, Lease, Request};
 use crate::turn::{
     Call, Delivery, Error, Feed, Lineage, Message, Outcome, Role, SessionHint, Turn, Usage,
@@ -47,8 +50,10 @@ impl Job {
         };
 
         describe(&life.hop, &mut turn.metadata);
-        let delivery = Delivery::default();
-        let mut call = pin!(dispatch(access, listing, turn, briefing, feed, &delivery));
+        let (delivery, for_mailbox) =
+            (Delivery::default(), agent.config.mailbox.map(|_| life.hop.clone()));
+        let mut call =
+            pin!(dispatch(access, listing, turn, for_mailbox, briefing, feed, &delivery));
         let error = match life.unless_stopped(&mut call, true).await {
             Ok(outcome) => {
                 let answer = feed.whole_answer();
@@ -132,42 +137,56 @@ fn dispatch<'a>(
     access: &'a Access,
     listing: &'a Listing,
     turn: &'a Turn,
+    for_mailbox: Option<Box<Hop>>,
     mut briefing: Box<Briefing>,
     feed: &'a Feed,
     delivery: &'a Delivery,
 ) -> impl Future<Output = Result<Outcome, Error>> + 'a {
-    let (agent, session) = (&listing.agent, briefing.session_id.clone());
-    let Some(hosted) = &agent.hosted else {
-        let own_replica = briefing.replica();
-        let call_for = move |replica, last| {
-            Box::new(Call {
-                live: turn.reading.live,
-                metadata: turn.metadata.clone(),
-                trace: turn.trace.clone(),
-                ..briefing.call(replica, last)
-            })
-        };
-        return Either::Left(async move {
-            agent.call(&session, own_replica, call_for, feed, delivery).await
-        });
+    let agent = &listing.agent;
+    if let Some(hosted) = &agent.hosted {
+        return Either::Right(
+            ask_hosted(access.as_agent(listing), hosted, turn, briefing, feed, delivery).boxed(),
+        );
+    }
+    if let Some(hop) = for_mailbox {
+        let parts = briefing.call(Digest::default(), true).parts;
+        return Either::Right(ask_mailbox(access, listing, hop, parts, feed, delivery).boxed());
+    }
+    let (session, own_replica) = (briefing.session_id.clone(), briefing.replica());
+    let call_for = move |replica, last| {
+        Box::new(Call {
+            live: turn.reading.live,
+            metadata: turn.metadata.clone(),
+            trace: turn.trace.clone(),
+            ..briefing.call(replica, last)
+        })
     };
-    Either::Right(Box::pin(async move {
-        let access = &access.as_agent(listing);
-        let ask = |peer: &Listing, text| {
-            let call = Turn {
-                trace: turn.trace.clone(),
-                session: SessionHint::Named(session.clone()),
-                lineage: Lineage::Peer { last_hop: None, names_session: true },
-                ..Turn::new(peer.name().to_string(), vec![Message::text(Role::User, text)])
-            };
-            access.answer_to(call)
-        };
-        let assignment = Assignment {
-            messages: briefing.into_transcript(),
-            parameters: turn.metadata.get("openai").unwrap_or(&Value::Null),
-            peers: access.visible().cloned().collect(),
-            ask: &ask,
-        };
-        hosted.run(assignment, feed, delivery).await
-    }))
+    Either::Left(async move { agent.call(&session, own_replica, call_for, feed, delivery).await })
+}
+
+/// `access` is the agent's own.
+async fn ask_hosted(
+    access: Access,
+    hosted: &Hosted,
+    turn: &Turn,
+    briefing: Box<Briefing>,
+    feed: &Feed,
+    delivery: &Delivery,
+) -> Result<Outcome, Error> {
+    let session = briefing.session_id.clone();
+    let ask = |peer: &Listing, text| {
+        access.answer_to(Turn {
+            trace: turn.trace.clone(),
+            session: SessionHint::Named(session.clone()),
+            lineage: Lineage::Peer { last_hop: None, names_session: true },
+            ..Turn::new(peer.name().to_string(), vec![Message::text(Role::User, text)])
+        })
+    };
+    let assignment = Assignment {
+        messages: briefing.into_transcript(),
+        parameters: turn.metadata.get("openai").unwrap_or(&Value::Null),
+        peers: access.visible().cloned().collect(),
+        ask: &ask,
+    };
+    hosted.run(assignment, feed, delivery).await
 }

@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use super::briefing::{Briefing, for_keeping, trim_kept};
 use super::index::{whole_key, window_key};
-use super::locks::Lock;
 use super::record::{Session, Thread, own_context_id};
 use super::resolve::Asking;
 use super::transcript::{cores, digest};
 use super::{Sessions, keep};
 use crate::digest::Digest;
-use crate::store::{Expect, Key};
+use crate::store::{Expect, Key, Lock};
 use crate::turn::{Error, Fork, Message, Outcome, Role, SessionHint, Source};
 
 /// Where a turn has landed.

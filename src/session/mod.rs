@@ -3,11 +3,11 @@
 //! Every decision rests on a compare-and-set of one record. When in doubt, a turn forks: it gets
 //! a new session and brings its own history along. `docs/sessions.md` has the rules.
 
+mod affinity;
 mod briefing;
 mod chat;
 mod index;
 mod lease;
-mod locks;
 mod record;
 mod resolve;
 mod transcript;
@@ -17,22 +17,22 @@ mod tests;
 
 use std::time::Duration;
 
-use crate::store::{Keep, Rank, Store};
-use locks::Locks;
+use crate::store::{Keep, Locks, Rank, Store};
 
 pub use briefing::Briefing;
 pub use lease::Lease;
 pub use record::own_context_id;
-pub use resolve::Request;
+pub use resolve::{Request, prefix};
 
 pub struct Sessions {
     store: Store,
+    /// The turns of one session at one agent run one at a time.
     locks: Locks,
 }
 
 impl Sessions {
     pub fn new(store: Store) -> Self {
-        Self { locks: Locks::new(store.shared().cloned()), store }
+        Self { locks: Locks::new(&store), store }
     }
 }
 

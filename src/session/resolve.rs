@@ -41,6 +41,15 @@ pub struct Asking<'a> {
     pub transcript: Transcript,
 }
 
+/// What an owner's session ids start with.
+pub fn prefix(owner: Option<&str>) -> String {
+    owner.map(|owner| format!("{owner}:")).unwrap_or_default()
+}
+
+pub fn scope(prefix: &str, end_user: Option<&str>) -> Digest {
+    Digest::of([prefix, end_user.unwrap_or_default()])
+}
+
 impl Asking<'_> {
     /// Where the turn is recorded. Calls between agents stay out of the session's own record.
     pub fn key(&self, id: &str) -> Key {
@@ -66,8 +75,8 @@ impl Sessions {
     ) -> Result<(Lease<'a>, Briefing), Error> {
         let Request { owner, ttl, agent, timeout, replay, hint, end_user, messages } = request;
         let owner = owner.filter(|_| !matches!(hint, SessionHint::Inherited(_)));
-        let prefix = owner.map(|owner| format!("{owner}:")).unwrap_or_default();
-        let scope = Digest::of([&prefix, end_user.unwrap_or_default()]);
+        let prefix = prefix(owner);
+        let scope = scope(&prefix, end_user);
         let transcript = Transcript::new(messages);
         let asking = Asking { prefix, ttl, agent, timeout, replay, hint, scope, transcript };
         let full = |id: &str| format!("{}{id}", asking.prefix);
@@ -120,7 +129,7 @@ impl Sessions {
         source: Source,
         asking: &Asking<'_>,
     ) -> Result<Place, Error> {
-        let lock = self.locks.lock(&id, asking.agent, asking.timeout).await?;
+        let lock = self.locks.lock([&id, asking.agent], asking.timeout).await?;
         let (record, expect) = self.store.get::<Session>(asking.key(&id)).await?;
         let mut record = Session { named: true, ..record.unwrap_or_default() };
         let Transcript { digests, answered, .. } = &asking.transcript;
@@ -232,7 +241,7 @@ impl Sessions {
         if record.unsettled || !matches(&mut record) {
             return Ok(Err(if record.unsettled { Fork::Unsettled } else { Fork::Diverged }));
         }
-        let Some(lock) = self.locks.try_lock(&id, asking.agent, asking.timeout).await? else {
+        let Some(lock) = self.locks.try_lock([&id, asking.agent], asking.timeout).await? else {
             return Ok(Err(Fork::Unsettled));
         };
         record.unsettled = true;
@@ -258,7 +267,7 @@ impl Sessions {
         self.mark(window_key(asking.scope, &history), &id, keep(asking.ttl, 1)).await?;
         let named = asking.hint != SessionHint::None;
         Ok(Place {
-            lock: self.locks.lock(&id, asking.agent, asking.timeout).await?,
+            lock: self.locks.lock([&id, asking.agent], asking.timeout).await?,
             id,
             source: if fork.is_some() { Source::Fork } else { Source::New },
             fork,

@@ -9,10 +9,12 @@ use anyhow::Context;
 use parking_lot::RwLock;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{spawn_blocking, yield_now};
+use uuid::Uuid;
 
+use super::backlog::{Backlog, Queued};
 use super::directory::sync_journals;
 use super::tables::Tables;
-use super::{Expect, Id, Keep, Revision, unavailable};
+use super::{Entry, Expect, Id, Keep, Revision, unavailable};
 use crate::turn::{Error, unix_millis};
 
 /// Requests that may wait their turn; further callers wait to join the queue.
@@ -33,16 +35,24 @@ type Fault = Arc<RwLock<Option<Error>>>;
 pub struct Embedded {
     requests: mpsc::Sender<Work>,
     fault: Fault,
+    pub backlog: Arc<Backlog>,
 }
 
 impl Embedded {
     pub async fn open(dir: &Path, capacity: u64) -> anyhow::Result<Self> {
         let path = dir.to_owned();
-        let tables = spawn_blocking(move || Tables::open(&path, capacity))
+        let open = move || {
+            let (tables, backlog) = (Tables::open(&path, capacity)?, Backlog::default());
+            tables
+                .entries()
+                .try_for_each(|entry| entry.map(|(at, queued)| backlog.add(at, queued)))?;
+            anyhow::Ok((tables, Arc::new(backlog)))
+        };
+        let (tables, backlog) = spawn_blocking(open)
             .await?
             .with_context(|| format!("cannot open the data directory {}", dir.display()))?;
         let (requests, queue) = mpsc::channel(QUEUE);
-        let store = Self { requests, fault: Fault::default() };
+        let store = Self { requests, fault: Fault::default(), backlog };
         let fault = store.fault.clone();
         let mut disk = Disk { tables: Ok(tables), dir: dir.to_owned(), capacity, fault };
         // A thread of its own: the runtime's pool can fill up with stalled name lookups.
@@ -83,6 +93,40 @@ impl Embedded {
 
     pub async fn delete(&self, id: Id) -> Result<(), Error> {
         ask(&self.requests, move |tables, _| tables.delete(id)).await
+    }
+
+    /// The backlog changes on the store's thread, so a queue's count is exact and its order holds.
+    pub async fn push(
+        &self,
+        queue: Id,
+        item: Uuid,
+        due: u64,
+        most: u64,
+    ) -> Result<Option<Entry>, Error> {
+        let backlog = self.backlog.clone();
+        ask(&self.requests, move |tables, pushed| {
+            Ok((backlog.depth(queue).entries < most).then(|| {
+                let queued = Queued { queue, item, pushed, due };
+                let sequence = tables.push(queued);
+                backlog.add(sequence, queued);
+                Entry { item, sequence, receipt: None }
+            }))
+        })
+        .await
+    }
+
+    pub async fn remove(&self, sequence: u64) -> Result<(), Error> {
+        let backlog = self.backlog.clone();
+        ask(&self.requests, move |tables, _| {
+            tables.remove_entry(sequence);
+            backlog.remove(sequence);
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn has_room(&self) -> Result<bool, Error> {
+        ask(&self.requests, |tables, _| Ok(tables.has_room())).await
     }
 }
 

@@ -1,8 +1,11 @@
-//! Expiring key-values with compare-and-set. The store does not know what the values mean.
+//! Expiring key-values with compare-and-set, and queues. The store does not know what the values mean.
 
+mod backlog;
 mod directory;
 mod embedded;
 mod jetstream;
+mod locks;
+mod queue;
 mod tables;
 
 #[cfg(test)]
@@ -20,7 +23,9 @@ use crate::digest::Digest;
 use crate::turn::{Code, Error};
 use embedded::Embedded;
 
-pub use jetstream::{Caller, JetStream, Lease};
+pub use jetstream::{Caller, JetStream};
+pub use locks::{Lock, Locks};
+pub use queue::{Depth, Entry};
 
 /// A digest of a record's kind and names, so that keys have one size and hold no text.
 type Id = [u8; 16];
@@ -40,6 +45,8 @@ pub enum Bucket {
     Results,
     /// About as long as a turn.
     Turns,
+    /// A few weeks at most. Nothing is dropped to make room.
+    Messages,
 }
 
 impl Key {
@@ -72,6 +79,8 @@ pub enum Rank {
     Normal = 1,
     /// What keeps a turn from running twice. It is short-lived, and must not go early.
     Guard = 2,
+    /// Never dropped, and not counted against the others. See [`Store::has_room`].
+    Kept = 3,
 }
 
 #[derive(Clone, Copy, Debug)]

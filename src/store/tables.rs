@@ -4,7 +4,8 @@
 //! |---|---|---|
 //! | `records` | key | rank (1 byte), deadline (8), revision (8), value |
 //! | `order` | rank, deadline, key | empty |
-//! | `order` | `totals` | bytes held in each rank and the last revision, 8 bytes each |
+//! | `order` | `totals` | bytes held in the first three ranks, the last revision, bytes kept; 8 bytes each |
+//! | `order` | `q`, sequence number (8) | a queue's entry, in MessagePack |
 
 use std::collections::HashMap;
 use std::ops::Bound;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use fjall::{Database, Keyspace, KeyspaceCreateOptions};
 
+use super::backlog::Queued;
 use super::{Expect, Id, Keep, Key, Rank, Revision, directory};
 
 const HEADER: usize = 17;
@@ -24,6 +26,8 @@ const REMOVALS_PER_STEP: usize = 512;
 /// The tenths of a full store that each rank may keep. Without a share for `Low`, no new
 /// conversation would get to its second turn.
 const SHARES: [(Rank, u64); 3] = [(Rank::Low, 1), (Rank::Normal, 4), (Rank::Guard, 5)];
+const RANKS: [Rank; 4] = [Rank::Low, Rank::Normal, Rank::Guard, Rank::Kept];
+const QUEUED: &[u8] = b"q";
 /// Small enough that fjall does not compress it away.
 const PROOF_BYTES: usize = 4000;
 #[cfg(target_os = "linux")]
@@ -60,7 +64,7 @@ impl Record {
     }
 
     fn rank(&self) -> usize {
-        usize::from(self.place[0]).min(Rank::Guard as usize)
+        usize::from(self.place[0]).min(Rank::Kept as usize)
     }
 
     fn is_live(&self, now: u64) -> bool {
@@ -100,11 +104,13 @@ pub struct Tables {
     records: Keyspace,
     order: Keyspace,
     changes: HashMap<Id, Change>,
+    /// Entries that wait for the commit, or with `None` their removal.
+    queue_changes: HashMap<u64, Option<Queued>>,
     /// For each rank, `order` is empty before this place. Scans skip the tombstones there.
-    floors: [Place; 3],
+    floors: [Place; 4],
     capacity: u64,
     /// Bytes held, by rank.
-    sizes: [u64; 3],
+    sizes: [u64; 4],
     revision: u64,
 }
 
@@ -122,16 +128,16 @@ impl Tables {
         };
         let options = || KeyspaceCreateOptions::default().max_memtable_size(MEMTABLE_BYTES);
         let order = db.keyspace("order", options)?;
-        let [sizes @ .., revision] = match order.get("totals")? {
-            Some(totals) => <[_; 4]>::try_from(totals.as_chunks().0)?.map(u64::from_be_bytes),
-            None => [0; 4],
-        };
+        let totals = order.get("totals")?.unwrap_or_default();
+        let total = |at| totals.as_chunks().0.get(at).copied().map_or(0, u64::from_be_bytes);
+        let (sizes, revision) = ([0, 1, 2, 4].map(total), total(3));
         Ok(Self {
             records: db.keyspace("records", options)?,
             order,
             db,
             changes: HashMap::new(),
-            floors: SHARES.map(|(rank, _)| place(rank, 0)),
+            queue_changes: HashMap::new(),
+            floors: RANKS.map(|rank| place(rank, 0)),
             capacity,
             sizes,
             revision,
@@ -179,19 +185,42 @@ impl Tables {
         Ok(())
     }
 
+    pub fn has_room(&self) -> bool {
+        self.sizes[Rank::Kept as usize] < self.capacity
+    }
+
+    /// Returns the entry's sequence number.
+    pub fn push(&mut self, queued: Queued) -> u64 {
+        self.revision += 1;
+        self.queue_changes.insert(self.revision, Some(queued));
+        self.revision
+    }
+
+    pub fn remove_entry(&mut self, sequence: u64) {
+        self.queue_changes.insert(sequence, None);
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = Result<(u64, Queued)>> {
+        self.order.prefix(QUEUED).map(|entry| {
+            let (key, value) = entry.into_inner()?;
+            Ok((
+                u64::from_be_bytes(key[QUEUED.len()..].try_into()?),
+                rmp_serde::from_slice(&value)?,
+            ))
+        })
+    }
+
     /// Removes some expired records, and says whether it found any.
     pub fn sweep(&mut self, now: u64) -> Result<bool> {
         self.write_changes()?;
-        SHARES
-            .iter()
-            .try_fold(false, |found, (rank, _)| Ok(self.remove_first(*rank, now, 0)? || found))
+        RANKS.iter().try_fold(false, |found, rank| Ok(self.remove_first(*rank, now, 0)? || found))
     }
 
     /// Writes the changes, then makes room if the store is over its capacity.
     pub fn commit(&mut self) -> Result<()> {
         self.write_changes()?;
         for (rank, tenths) in SHARES {
-            let others = self.sizes.iter().sum::<u64>() - self.sizes[rank as usize];
+            let others = self.sizes[..SHARES.len()].iter().sum::<u64>() - self.sizes[rank as usize];
             let room = self.capacity.saturating_sub(others).max(self.capacity / 10 * tenths);
             while self.sizes[rank as usize] > room && self.remove_first(rank, u64::MAX, room)? {}
         }
@@ -238,7 +267,7 @@ impl Tables {
     }
 
     fn write_changes(&mut self) -> Result<()> {
-        if self.changes.is_empty() {
+        if self.changes.is_empty() && self.queue_changes.is_empty() {
             return Ok(());
         }
         let mut batch = self.db.batch();
@@ -259,9 +288,16 @@ impl Tables {
                 None => batch.remove(&self.records, key),
             }
         }
+        for (sequence, queued) in self.queue_changes.drain() {
+            let key = [QUEUED, &sequence.to_be_bytes()].concat();
+            match queued {
+                Some(queued) => batch.insert(&self.order, key, rmp_serde::to_vec(&queued)?),
+                None => batch.remove(&self.order, key),
+            }
+        }
         // A keyspace of its own would never fill up, and so would hold on to every journal.
-        let totals =
-            [self.sizes[0], self.sizes[1], self.sizes[2], self.revision].map(u64::to_be_bytes);
+        let [low, normal, guard, kept] = self.sizes;
+        let totals = [low, normal, guard, self.revision, kept].map(u64::to_be_bytes);
         batch.insert(&self.order, "totals", totals.as_flattened());
         Ok(batch.commit()?)
     }

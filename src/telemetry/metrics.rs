@@ -33,6 +33,16 @@ pub struct Now {
     pub open_connections: usize,
     /// For each agent, whether each replica is up.
     pub agents: Vec<(String, Vec<bool>)>,
+    pub mailboxes: Vec<MailboxNow>,
+}
+
+#[derive(serde::Serialize)]
+pub struct MailboxNow {
+    pub address: String,
+    /// Its messages that have not ended, and the age of the oldest in seconds.
+    pub depth: u64,
+    pub age: u64,
+    pub dead: u64,
 }
 
 impl Metrics {
@@ -92,6 +102,20 @@ impl Metrics {
             }
         }
         gauges.register("agent_up", "Whether a replica took its last connection", up);
+        let mut of_mailboxes = |name, help, value: fn(&MailboxNow) -> u64| {
+            let family = Family::<Labels<1>, Gauge>::default();
+            for mailbox in &now.mailboxes {
+                // A key's name is any text, and a label is written as it is.
+                let address = mailbox.address.replace('\\', "\\\\").replace('"', "\\\"");
+                family.get_or_create(&[("mailbox", address)]).set(value(mailbox) as i64);
+            }
+            gauges.register(name, help, family);
+        };
+        of_mailboxes("mailbox_depth", "Messages that are queued or leased", |mailbox| {
+            mailbox.depth
+        });
+        of_mailboxes("mailbox_age_seconds", "The age of the oldest of them", |mailbox| mailbox.age);
+        of_mailboxes("mailbox_dead", "Messages that were given up", |mailbox| mailbox.dead);
         let mut text = String::new();
         // Writing to a string cannot fail.
         let _ =

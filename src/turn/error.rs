@@ -18,6 +18,7 @@ pub enum Code {
     IdempotencyConflict,
     RequestTooLarge,
     RateLimitExceeded,
+    MailboxFull,
     AgentUnreachable,
     AgentFailed,
     AgentProtocolError,

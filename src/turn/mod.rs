@@ -74,6 +74,11 @@ pub enum Lineage {
         last_hop: Option<String>,
         names_session: bool,
     },
+    /// From the broker, which has counted its hops. The deadline is in Unix milliseconds.
+    Message {
+        trace: Vec<String>,
+        deadline: u64,
+    },
 }
 
 /// The W3C `traceparent` and `tracestate`, by name, where there are any.

@@ -23,6 +23,14 @@ impl AgentName {
         Err("a name or namespace is made of letters, digits, spaces, `-` and `_`")
     }
 
+    /// That of its mailbox. It does not change when another agent gets the same short name.
+    pub fn address(&self) -> String {
+        match self.namespace.as_str() {
+            DEFAULT_NAMESPACE => format!("agent:{}", self.short),
+            _ => format!("agent:{self}"),
+        }
+    }
+
     /// Whether `text` is this name, short or canonical.
     pub fn answers_to(&self, text: &str) -> bool {
         text == self.short || text.split_once(JOINT) == Some((&self.short, &self.namespace))

@@ -19,6 +19,7 @@ mod hosted;
 mod keys;
 mod lifecycle;
 mod limits;
+mod messages;
 mod odd_input;
 mod parameters;
 mod repeats;

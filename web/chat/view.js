@@ -46,7 +46,12 @@ function welcome(agent, send) {
   return notice(
     agent.name,
     agent.description ?? "Send it a message to begin.",
-    !agent.up && el("p", { class: "fault box" }, agent.replicas[0]?.fault),
+    !agent.up &&
+      el(
+        "p",
+        { class: "fault box" },
+        agent.replicas[0]?.fault ?? "It has not been heard from lately.",
+      ),
     el("div", { class: "examples" }, ...examples.map(example)),
   );
 }

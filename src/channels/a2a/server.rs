@@ -48,7 +48,7 @@ impl Refusal {
     /// Clients and proxies know what to do with a 401 or a 429, so those stay as they are.
     pub fn into_response(self, id: &Value) -> Response {
         let Self(code, error) = self;
-        if matches!(error.code, Code::InvalidApiKey | Code::RateLimitExceeded) {
+        if matches!(error.code, Code::InvalidApiKey | Code::RateLimitExceeded | Code::MailboxFull) {
             return error.into_response();
         }
         let fault = json!({"code": code, "message": error.message, "data": {"code": error.code}});

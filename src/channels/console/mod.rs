@@ -69,6 +69,7 @@ async fn activity(access: Access, uri: Uri) -> Result<Json<Value>, Error> {
         "open_turns": access.gateway.open_turns.get(),
         "turns": activity.latest(ACTIVITY_ROWS, uri.query() == Some("errors")),
         "buckets": activity.buckets(),
+        "mailboxes": access.mailboxes().await,
     })))
 }
 

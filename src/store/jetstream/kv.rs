@@ -8,27 +8,24 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Context as _, ensure};
 use async_nats::jetstream::kv::{self, Entry, Operation, UpdateErrorKind};
 use async_nats::jetstream::{Context, stream};
 use bytes::{Buf, BufMut, Bytes};
 use uuid::Uuid;
 
-use super::{patiently, unreachable};
+use super::{patiently, streams, unreachable};
 use crate::store::{Expect, Revision};
 use crate::turn::{Code, Error, unix_millis};
 
-const FORMAT: &str = "vystak-gateway format 1";
 const HEAD_BYTES: usize = 28;
 const LARGEST_CHUNK: usize = 512 << 10;
 /// NATS keeps a record this much longer than its deadline, so that its chunks last too.
 const SLACK: Duration = Duration::from_secs(120);
-const CLUSTER_REPLICAS: usize = 3;
 
 pub struct Kv {
     context: Context,
     kv: kv::Store,
-    capacity: u64,
+    capacity: Option<u64>,
     /// In seconds. It grows with the longest-lived record, and never shrinks.
     max_age: AtomicU64,
 }
@@ -81,40 +78,30 @@ impl Slot {
 /// Creates the bucket, or makes it as large and as long-lived as this. Returns its `max_age`.
 ///
 /// The client's own call fails on NATS 2.9, and would let a lagging replica answer reads.
-async fn provide(context: &Context, name: &str, bytes: u64, age: Duration) -> anyhow::Result<u64> {
-    let in_cluster = context.client().server_info().cluster.is_some();
+async fn provide(
+    context: &Context,
+    name: &str,
+    bytes: Option<u64>,
+    age: Duration,
+) -> anyhow::Result<u64> {
     let wanted = stream::Config {
         name: format!("KV_{name}"),
-        description: Some(FORMAT.into()),
         subjects: vec![format!("$KV.{name}.>")],
         max_messages_per_subject: 1,
-        max_bytes: i64::try_from(bytes)?,
+        max_bytes: bytes.map_or(Ok(-1), i64::try_from)?,
         max_age: age,
-        num_replicas: if in_cluster { CLUSTER_REPLICAS } else { 1 },
         ..stream::Config::default()
     };
-    let stream = context.get_or_create_stream(&wanted).await.with_context(|| {
-        format!("cannot open the bucket {name}; it needs JetStream, with room for `limits.store`")
-    })?;
-    let found = &stream.cached_info().config;
-    ensure!(
-        found.description == wanted.description,
-        "the bucket {name} is not in {FORMAT}; upgrade the gateway, or name another store"
-    );
-    // NATS writes "no limit" as -1 bytes and as an age of 0.
-    let grown = stream::Config {
-        max_bytes: if found.max_bytes < 0 { -1 } else { found.max_bytes.max(wanted.max_bytes) },
-        max_age: if found.max_age.is_zero() { found.max_age } else { found.max_age.max(age) },
-        ..found.clone()
-    };
-    if grown != *found {
-        context.update_stream(&grown).await?;
-    }
-    Ok(grown.max_age.max(age).as_secs())
+    let found = streams::provide(context, wanted).await?.cached_info().config.max_age;
+    Ok(found.max(age).as_secs())
 }
 
 impl Kv {
-    pub async fn open(context: &Context, name: String, capacity: u64) -> anyhow::Result<Self> {
+    pub async fn open(
+        context: &Context,
+        name: String,
+        capacity: Option<u64>,
+    ) -> anyhow::Result<Self> {
         let max_age = provide(context, &name, capacity, SLACK * 2).await?.into();
         let kv = context.get_key_value(name).await?;
         Ok(Self { context: context.clone(), kv, capacity, max_age })
@@ -154,7 +141,7 @@ impl Kv {
         ttl: Duration,
         expect: Expect,
     ) -> Result<Option<Revision>, Error> {
-        if value.len() as u64 > self.capacity / 4 {
+        if self.capacity.is_some_and(|capacity| value.len() as u64 > capacity / 4) {
             let message = "This is too large to store: it would push out others (limits.store).";
             return Err(Error::new(Code::RequestTooLarge, message));
         }
@@ -201,7 +188,7 @@ impl Kv {
             Err(error) if error.kind() != UpdateErrorKind::WrongLastRevision => Err(error),
             _ => Ok(()),
         };
-        patiently(|| erase()).await
+        patiently(erase).await
     }
 
     async fn slot(&self, name: &str) -> Result<Slot, Error> {

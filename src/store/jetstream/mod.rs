@@ -2,7 +2,10 @@
 
 mod kv;
 mod lease;
+mod overdue;
 mod peers;
+mod queues;
+mod streams;
 
 use std::fmt::Display;
 use std::sync::{Arc, Weak};
@@ -20,6 +23,7 @@ use super::{Bucket, Expect, Key, Revision};
 use crate::config::NatsConfig;
 use crate::turn::{Code, Error, THIS_GATEWAY};
 use kv::Kv;
+use queues::Queues;
 
 pub use lease::Lease;
 pub use peers::Caller;
@@ -34,7 +38,8 @@ const ONE_TRY: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(15);
 const BETWEEN_TRIES: Duration = Duration::from_millis(200);
 /// Each bucket's name, and its tenths of `limits.store`. In the order of [`Bucket`].
-const BUCKETS: [(&str, u64); 3] = [("sessions", 5), ("results", 4), ("turns", 1)];
+const BUCKETS: [(&str, Option<u64>); 4] =
+    [("sessions", Some(5)), ("results", Some(4)), ("turns", Some(1)), ("messages", None)];
 
 pub struct JetStream {
     config: NatsConfig,
@@ -47,6 +52,7 @@ pub struct JetStream {
 struct Link {
     client: Client,
     buckets: Vec<Kv>,
+    queues: Queues,
 }
 
 impl JetStream {
@@ -95,6 +101,10 @@ impl JetStream {
         self.link.get().ok_or_else(|| unreachable("NATS has not been reached yet"))
     }
 
+    pub(super) fn queues(&self) -> Result<&Queues, Error> {
+        Ok(&self.link()?.queues)
+    }
+
     fn kv(&self, key: Key) -> Result<&Kv, Error> {
         Ok(&self.link()?.buckets[key.bucket as usize])
     }
@@ -105,9 +115,15 @@ impl JetStream {
         let mut buckets = Vec::new();
         for (name, tenths) in BUCKETS {
             let name = format!("{}_{name}", self.config.store_name());
-            buckets.push(Kv::open(&context, name, self.capacity / 10 * tenths).await?);
+            buckets.push(
+                Kv::open(&context, name, tenths.map(|tenths| self.capacity / 10 * tenths)).await?,
+            );
         }
-        Ok(Link { client, buckets })
+        Ok(Link {
+            client,
+            buckets,
+            queues: Queues::open(&context, self.config.store_name()).await?,
+        })
     }
 
     async fn write_heartbeat(&self, count: u64) -> anyhow::Result<()> {
@@ -118,6 +134,7 @@ impl JetStream {
                 for bucket in &link.buckets {
                     bucket.ensure().await?;
                 }
+                link.queues.ensure().await?;
             }
             Some(_) => {}
         }

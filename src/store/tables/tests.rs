@@ -23,7 +23,7 @@ fn a_write_needs_what_it_expects_even_within_one_commit() {
     drop(tables);
     let tables = Tables::open(dir.path(), u64::MAX).unwrap();
     assert_eq!(tables.get(key(0), 0).unwrap().unwrap().0, [3]);
-    assert_eq!(tables.sizes, [0, 1 + OVERHEAD, 0]);
+    assert_eq!(tables.sizes, [0, 1 + OVERHEAD, 0, 0]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ mod stored;
 
 use std::sync::Arc;
 
-use axum::extract::{FromRequestParts, Path, Query};
+use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
 use axum::routing::{get, post};
 use axum::{Json, Router};
@@ -17,6 +17,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use crate::channels::params::Query;
 use crate::gateway::{Access, Gateway};
 use crate::turn::{Code, Error};
 use items::Page;
@@ -43,7 +44,7 @@ struct Params<P, Q = Nothing>(P, Q);
 #[derive(Deserialize)]
 struct Nothing {}
 
-impl<S: Send + Sync, P: DeserializeOwned + Send, Q: DeserializeOwned> FromRequestParts<S>
+impl<S: Send + Sync, P: DeserializeOwned + Send, Q: DeserializeOwned + Send> FromRequestParts<S>
     for Params<P, Q>
 {
     type Rejection = Error;
@@ -52,8 +53,7 @@ impl<S: Send + Sync, P: DeserializeOwned + Send, Q: DeserializeOwned> FromReques
         let invalid = |why: String| Error::new(Code::InvalidRequest, why);
         let path = Path::from_request_parts(parts, state).await;
         let Path(path) = path.map_err(|why| invalid(why.body_text()))?;
-        let Query(query) =
-            Query::try_from_uri(&parts.uri).map_err(|why| invalid(why.body_text()))?;
+        let Query(query) = Query::from_request_parts(parts, state).await?;
         Ok(Self(path, query))
     }
 }

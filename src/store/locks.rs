@@ -1,5 +1,4 @@
-//! Lets the turns of one session at one agent run one at a time, and at each gateway in
-//! order of arrival.
+//! Lets those who name the same thing take turns: at all gateways, and at each in order of arrival.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,8 +7,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::{Mutex as Queue, OwnedMutexGuard};
 
+use super::jetstream::{JetStream, Lease};
+use super::{Bucket, Key, Store};
 use crate::digest::Digest;
-use crate::store::{Bucket, JetStream, Key, Lease};
 use crate::turn::Error;
 
 const FIRST_POLL: Duration = Duration::from_millis(10);
@@ -35,15 +35,17 @@ pub struct Lock {
 }
 
 impl Locks {
-    pub fn new(shared: Option<Arc<JetStream>>) -> Self {
-        Self { queues: Queues::default(), shared }
+    pub fn new(store: &Store) -> Self {
+        Self { queues: Queues::default(), shared: store.shared().cloned() }
     }
 
-    /// `timeout` is the longest that the turn may take.
-    pub async fn lock(&self, session: &str, agent: &str, timeout: Duration) -> Result<Lock, Error> {
-        let (mut lock, queue) = self.join(session, agent);
-        lock.guard = Some(queue.lock_owned().await);
-        let mut pause = FIRST_POLL;
+    /// `timeout` is the longest that it may be held.
+    pub async fn lock<const N: usize>(
+        &self,
+        names: [&str; N],
+        timeout: Duration,
+    ) -> Result<Lock, Error> {
+        let (mut lock, mut pause) = (self.lock_here(names).await, FIRST_POLL);
         while !self.lease(&mut lock, timeout).await? {
             Box::pin(tokio::time::sleep(pause)).await;
             pause = SLOWEST_POLL.min(pause * 2);
@@ -51,15 +53,21 @@ impl Locks {
         Ok(lock)
     }
 
-    pub async fn try_lock(
+    pub async fn try_lock<const N: usize>(
         &self,
-        session: &str,
-        agent: &str,
+        names: [&str; N],
         timeout: Duration,
     ) -> Result<Option<Lock>, Error> {
-        let (mut lock, queue) = self.join(session, agent);
+        let (mut lock, queue) = self.join(Digest::of(names));
         lock.guard = queue.try_lock_owned().ok();
         Ok((lock.guard.is_some() && self.lease(&mut lock, timeout).await?).then_some(lock))
+    }
+
+    /// Keeps out only the rest of this gateway.
+    pub async fn lock_here<const N: usize>(&self, names: [&str; N]) -> Lock {
+        let (mut lock, queue) = self.join(Digest::of(names));
+        lock.guard = Some(queue.lock_owned().await);
+        lock
     }
 
     async fn lease(&self, lock: &mut Lock, timeout: Duration) -> Result<bool, Error> {
@@ -69,8 +77,8 @@ impl Locks {
         Ok(lock.lease.is_some())
     }
 
-    fn join(&self, session: &str, agent: &str) -> (Lock, Arc<Queue<()>>) {
-        let (key, queues) = (Digest::of([session, agent]), self.queues.clone());
+    fn join(&self, key: Digest) -> (Lock, Arc<Queue<()>>) {
+        let queues = self.queues.clone();
         let queue = queues.lock().entry(key).or_default().clone();
         (Lock { queues, key, queue: Some(queue.clone()), guard: None, lease: None }, queue)
     }
@@ -102,12 +110,12 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_lock_excludes_only_its_own_session_and_agent_and_leaves_nothing_behind() {
-        let locks = Locks::new(None);
-        let held = locks.lock("s", "a", WIND_UP).await;
-        assert!(locks.try_lock("s", "a", WIND_UP).await.unwrap().is_none());
-        assert!(locks.try_lock("s", "b", WIND_UP).await.unwrap().is_some());
-        let mut waiting = Box::pin(locks.lock("s", "a", WIND_UP));
+    async fn a_lock_excludes_only_its_own_names_and_leaves_nothing_behind() {
+        let locks = Locks { queues: Queues::default(), shared: None };
+        let held = locks.lock(["s", "a"], WIND_UP).await;
+        assert!(locks.try_lock(["s", "a"], WIND_UP).await.unwrap().is_none());
+        assert!(locks.try_lock(["s", "b"], WIND_UP).await.unwrap().is_some());
+        let mut waiting = Box::pin(locks.lock(["s", "a"], WIND_UP));
         assert!((&mut waiting).now_or_never().is_none());
         drop(held);
         drop(waiting);

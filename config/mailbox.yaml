@@ -1,0 +1,11 @@
+# An agent that fetches its work, so it needs no port. docs/messaging.md has its code.
+gateway:
+  keys:
+    - {name: webui, key: "${WEBUI_KEY}"}
+    - {name: shouter, key: "${SHOUTER_KEY}", acts_as: shouter}
+
+agents:
+  - name: shouter
+    mailbox: queue
+    capabilities: [shouting]
+    accept_from: [webui]

@@ -1,0 +1,76 @@
+//! What a message says about itself. All of it is set or checked by the gateway.
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::digest::Digest;
+use crate::turn::unix_millis;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    #[default]
+    Request,
+    /// Nobody waits for an answer to it.
+    Announcement,
+    Reply,
+    /// The gateway's reply to a request that will get no other.
+    Failure,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Envelope {
+    pub id: Uuid,
+    pub kind: Kind,
+    pub from: String,
+    pub to: String,
+    pub thread_id: Option<String>,
+    /// The thread as agents know it, so that two keys' threads never meet.
+    pub session_id: String,
+    pub correlation_id: String,
+    pub reply_to: String,
+    pub parent_id: Option<Uuid>,
+    /// The message to many that this is one receiver's copy of.
+    pub copy_of: Option<Uuid>,
+    pub hop_count: usize,
+    pub trace: Vec<String>,
+    /// In Unix milliseconds.
+    pub created_at: u64,
+    pub expires_at: u64,
+}
+
+/// The same for the same names, so that a step which is done again makes no second message.
+pub fn derived_id(id: Uuid, name: &str) -> Uuid {
+    uuid::Builder::from_random_bytes(Digest::of([id.as_bytes(), name.as_bytes()]).bytes())
+        .into_uuid()
+}
+
+impl Envelope {
+    pub fn is_reply(&self) -> bool {
+        matches!(self.kind, Kind::Reply | Kind::Failure)
+    }
+
+    /// For one of several receivers.
+    pub fn copy_for(&self, receiver: &str) -> Self {
+        Self { id: derived_id(self.id, receiver), copy_of: Some(self.id), ..self.clone() }
+    }
+
+    /// A reply goes back up the chain, so it is no hop.
+    pub(super) fn answer(&self, id: Uuid, kind: Kind, to: &str, lasts_ms: u64) -> Self {
+        let (mut trace, created_at) = (self.trace.clone(), unix_millis());
+        trace.pop();
+        Self {
+            id,
+            kind,
+            from: self.to.clone(),
+            to: to.into(),
+            reply_to: self.to.clone(),
+            parent_id: Some(self.id),
+            copy_of: None,
+            trace,
+            created_at,
+            expires_at: created_at + lasts_ms,
+            ..self.clone()
+        }
+    }
+}

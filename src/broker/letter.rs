@@ -1,0 +1,174 @@
+//! A message as it is stored, and how its state changes. Times are in Unix milliseconds.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::envelope::{Envelope, Kind, derived_id};
+use crate::store::{Entry, Keep, Rank};
+use crate::turn::{Error, unix_millis};
+
+pub const DAY_MS: u64 = 24 * 3600 * 1000;
+/// The longest that a message may wait, and how long a dead one is kept.
+pub const WEEK_MS: u64 = 7 * DAY_MS;
+const AUDIT_ENTRIES: usize = 32;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum State {
+    #[default]
+    Queued,
+    Leased,
+    Done,
+    Expired,
+    Dead,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Audit {
+    pub at: u64,
+    pub event: String,
+    /// Missing if time, or the gateway, has done it.
+    pub by: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Letter {
+    pub envelope: Envelope,
+    /// JSON, as it was sent. It is dropped once nobody can need it.
+    pub body: String,
+    /// The sender's own mailbox, for a failure. `None` if a turn waits for the reply instead.
+    pub sender: Option<String>,
+    /// Its session is that of a running turn, which did not name it.
+    pub inherits_session: bool,
+    pub end_user: Option<String>,
+    /// Set on a topic's copy.
+    pub consumer: Option<String>,
+    pub state: State,
+    pub deliveries: u32,
+    pub most_deliveries: u32,
+    /// When its lease, or the pause after a `nack`, ends. For one that has ended, when it did.
+    pub until: u64,
+    pub audit: Vec<Audit>,
+    /// The code and message for its failure reply.
+    pub(super) failure: Option<(String, String)>,
+    /// The message before it in its thread, until that is known to have ended.
+    pub(super) after: Option<Uuid>,
+    /// The next of its thread, which is hidden until this one ends.
+    pub(super) waiter: Option<Entry>,
+    pub(super) entry: Option<Entry>,
+    pub(super) dead_entry: Option<Entry>,
+    /// How often it has been requeued.
+    pub(super) life: u32,
+    #[serde(skip)]
+    pub(super) changed: bool,
+}
+
+impl Letter {
+    pub fn new(envelope: Envelope, body: String, sender: Option<String>) -> Self {
+        let by = Some(envelope.from.clone());
+        let audit = vec![Audit { at: envelope.created_at, event: "sent".into(), by }];
+        Self { envelope, body, sender, audit, ..Self::default() }
+    }
+
+    pub fn is_open(&self) -> bool {
+        matches!(self.state, State::Queued | State::Leased)
+    }
+
+    pub(super) fn is_of_turn(&self) -> bool {
+        self.sender.is_none() && !self.envelope.is_reply()
+    }
+
+    /// The mailbox, or one consumer's part of it.
+    pub(super) fn queue(&self) -> String {
+        super::queue_name(&self.envelope.to, self.consumer.as_deref())
+    }
+
+    /// A request has one reply, be that an answer or a failure. A turn takes the first of any copy.
+    pub(super) fn reply_id(&self) -> Uuid {
+        let of_turn = self.envelope.copy_of.filter(|_| self.is_of_turn());
+        derived_id(of_turn.unwrap_or(self.envelope.id), &format!("reply {}", self.life))
+    }
+
+    pub(super) fn reply(&self, kind: Kind, to: &str, body: String) -> Self {
+        let envelope = self.envelope.answer(self.reply_id(), kind, to, DAY_MS);
+        let (inherits_session, end_user) = (self.inherits_session, self.end_user.clone());
+        Self { inherits_session, end_user, ..Self::new(envelope, body, None) }
+    }
+
+    pub(super) fn note(&mut self, event: impl Into<String>, by: Option<&str>) {
+        if self.audit.len() >= AUDIT_ENTRIES {
+            self.audit.remove(1);
+        }
+        self.audit.push(Audit { at: unix_millis(), event: event.into(), by: by.map(Into::into) });
+        self.changed = true;
+    }
+
+    /// Applies what time has done to it.
+    pub(super) fn review(&mut self) {
+        let now = unix_millis();
+        if self.is_open() && now >= self.envelope.expires_at {
+            let why = match self.deliveries {
+                0 => "The message expired before anyone took it.",
+                _ => "The message expired while it was being worked on.",
+            };
+            match self.is_copied() {
+                true => self.end(State::Done, None),
+                false => self.fail(State::Expired, "expired", why),
+            }
+        } else if self.state == State::Leased && now >= self.until {
+            self.note("lease ran out", None);
+            self.release(now);
+        }
+    }
+
+    /// A topic's own message is never leased, and counts its consumers.
+    fn is_copied(&self) -> bool {
+        self.state == State::Queued && self.deliveries > 0 && self.most_deliveries == 0
+    }
+
+    pub(super) fn release(&mut self, until: u64) {
+        if self.deliveries < self.most_deliveries {
+            (self.state, self.until) = (State::Queued, until);
+            return;
+        }
+        let why = match self.deliveries {
+            1 => "The message was delivered once and got no answer. It may have been acted on."
+                .into(),
+            count => format!("The message was delivered {count} times, and never acknowledged."),
+        };
+        self.fail(State::Dead, "dead", &why);
+    }
+
+    pub(super) fn fail_with(&mut self, error: &Error) {
+        self.note(error.code.as_str(), None);
+        self.fail(State::Dead, error.code.as_str(), &error.message);
+    }
+
+    pub(super) fn fail(&mut self, state: State, code: &str, why: &str) {
+        self.failure = Some((code.into(), why.into()));
+        self.end(state, None);
+    }
+
+    pub(super) fn end(&mut self, state: State, by: Option<&str>) {
+        (self.state, self.until) = (state, unix_millis());
+        self.note(<&str>::from(state), by);
+        if state != State::Dead {
+            self.body = String::new();
+        }
+    }
+
+    /// A message that ended while it waited in its thread still leads to the one before it.
+    pub(super) fn keep(&self) -> Keep {
+        let (rank, until) = match self.state {
+            State::Queued | State::Leased => (Rank::Kept, self.envelope.expires_at + WEEK_MS),
+            _ if self.state == State::Dead || self.after.is_some() => {
+                (Rank::Kept, self.until + WEEK_MS)
+            }
+            State::Done | State::Expired | State::Dead => (Rank::Low, self.until + DAY_MS),
+        };
+        Keep { rank, ttl: Duration::from_millis(until.saturating_sub(unix_millis())) }
+    }
+}

@@ -1,0 +1,159 @@
+//! Leases messages out: each to one receiver at a time, and a thread's one after the other.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::{Instant, timeout};
+use uuid::Uuid;
+
+use super::correlation::LOOK_EVERY;
+use super::{Broker, Letter, State, key, queue_name};
+use crate::store::{Entry, Expect, Keep, Rank};
+use crate::turn::{Error, unix_millis};
+
+/// A message that waits for its thread is looked at again after this, in case nothing woke it.
+const PARKED_MS: u64 = 600_000;
+/// How long past its `wait` a request looks through messages that cannot be leased yet.
+const SEARCH_TIME: Duration = Duration::from_secs(3);
+
+/// What a receiver asks for.
+pub struct Terms<'a> {
+    pub mailbox: &'a str,
+    /// Set for a topic.
+    pub consumer: Option<&'a str>,
+    pub correlation_id: Option<&'a str>,
+    pub limit: usize,
+    pub wait: Duration,
+    pub lease: Duration,
+    /// For a message that has no lower limit of its own.
+    pub most_deliveries: u32,
+    /// The receiver may call agents, and [`Broker::leased_in`] must then find the message.
+    pub calls_agents: bool,
+}
+
+impl Broker {
+    pub async fn receive(&self, terms: &Terms<'_>) -> Result<Vec<Letter>, Error> {
+        let (queue, end) = (queue_name(terms.mailbox, terms.consumer), Instant::now() + terms.wait);
+        let mut leased = Vec::new();
+        loop {
+            let rung = self.bells.listen(terms.correlation_id.unwrap_or(terms.mailbox));
+            let behind = self.catch_up(terms).await?;
+            let wait =
+                if leased.is_empty() && !behind { end - Instant::now() } else { Duration::ZERO };
+            // Only a plain queue can be waited on.
+            let polls = terms.correlation_id.or(terms.consumer).is_some();
+            let (room, mut more) = (terms.limit - leased.len(), behind);
+            if let Some(correlation) = terms.correlation_id {
+                for entry in self.correlated(&queue, correlation).await? {
+                    if leased.len() < terms.limit {
+                        leased.extend(self.offer(&entry, terms).await?);
+                    }
+                }
+            } else {
+                let wait = if polls { Duration::ZERO } else { wait };
+                let entries = self.store.pull(key("queue", &[&queue]), room, wait).await?;
+                more |= !entries.is_empty();
+                for offered in join_all(entries.iter().map(|entry| self.offer(entry, terms))).await
+                {
+                    leased.extend(offered?);
+                }
+            }
+            let is_over = if more { Instant::now() > end + SEARCH_TIME } else { wait.is_zero() };
+            if is_over || leased.len() == terms.limit || !leased.is_empty() && !more {
+                return Ok(leased);
+            }
+            if polls && !more {
+                let _ = timeout(wait.min(LOOK_EVERY), rung).await;
+            }
+        }
+    }
+
+    /// Leases the entry's message if its turn has come, and hides or removes the entry.
+    async fn offer(&self, entry: &Entry, terms: &Terms<'_>) -> Result<Option<Letter>, Error> {
+        let mut thread_is_free = false;
+        loop {
+            let lease = |letter: &mut Letter| {
+                let is_due = letter.state == State::Queued && letter.until <= unix_millis();
+                let leases = is_due && (letter.after.is_none() || thread_is_free);
+                if leases {
+                    letter.lease(entry, terms);
+                }
+                (is_due, leases)
+            };
+            let changed = self.change(entry.item, lease).await?;
+            let Some((letter, (is_due, leased))) = changed.filter(|(letter, _)| letter.is_open())
+            else {
+                return self.discard(entry).await.map(|()| None);
+            };
+            if leased || !is_due {
+                self.store.hide(entry, letter.until).await?;
+                if leased && terms.calls_agents {
+                    self.note_lease(&letter).await?;
+                }
+                return Ok(leased.then_some(letter));
+            }
+            if self.waits_for_thread(&letter, entry, terms.correlation_id.is_none()).await? {
+                return Ok(None);
+            }
+            thread_is_free = true;
+        }
+    }
+
+    /// If an earlier message of its thread is open, an entry that was `pulled` is hidden until
+    /// that one ends.
+    async fn waits_for_thread(
+        &self,
+        letter: &Letter,
+        entry: &Entry,
+        pulled: bool,
+    ) -> Result<bool, Error> {
+        let mut earlier = letter.after;
+        while let Some(id) = earlier {
+            let Some(before) = self.letter(id).await? else { break };
+            if !before.is_open() {
+                earlier = before.after;
+                continue;
+            }
+            if !pulled {
+                return Ok(true);
+            }
+            // Hidden first, or this could undo its being woken.
+            self.store.hide(entry, unix_millis() + PARKED_MS).await?;
+            let wait = |before: &mut Letter| {
+                before.changed = true;
+                before.waiter = Some(entry.clone());
+                before.is_open()
+            };
+            if let Some((_, true)) = self.change(id, wait).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    async fn note_lease(&self, letter: &Letter) -> Result<(), Error> {
+        let envelope = &letter.envelope;
+        let ttl = Duration::from_millis(envelope.expires_at.saturating_sub(unix_millis()));
+        let (key, keep) =
+            (key("lease", &[&envelope.to, &envelope.session_id]), Keep { ttl, rank: Rank::Guard });
+        self.store.put(key, &envelope.id, keep, Expect::Anything).await.map(drop)
+    }
+
+    /// The message of a session that a mailbox's owner is working on.
+    pub async fn leased_in(&self, mailbox: &str, session: &str) -> Result<Option<Letter>, Error> {
+        let Some(id) = self.store.get::<Uuid>(key("lease", &[mailbox, session])).await?.0 else {
+            return Ok(None);
+        };
+        Ok(self.letter(id).await?.filter(|letter| letter.state == State::Leased))
+    }
+}
+
+impl Letter {
+    fn lease(&mut self, entry: &Entry, terms: &Terms<'_>) {
+        (self.state, self.until) = (State::Leased, unix_millis() + terms.lease.as_millis() as u64);
+        (self.entry, self.after) = (Some(entry.clone()), None);
+        self.deliveries += 1;
+        self.most_deliveries = if self.is_of_turn() { 1 } else { terms.most_deliveries };
+        self.note("leased", Some(&self.queue()));
+    }
+}

@@ -1,0 +1,82 @@
+//! A turn at a mailbox agent: a message that is delivered once, and the wait for its reply.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::ANONYMOUS;
+use crate::a2a::{Dialect, PartsOut};
+use crate::agents::Listing;
+use crate::broker::{Envelope, Kind, Letter, Receipt};
+use crate::gateway::hops::Hop;
+use crate::gateway::{Access, Gateway};
+use crate::turn::{Code, Delivery, Error, Event, Feed, Outcome, Part, unix_millis};
+
+/// Withdraws the message if its turn is stopped.
+struct Waiting(Option<(Arc<Gateway>, Uuid)>);
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        if let Some((gateway, id)) = self.0.take() {
+            tokio::spawn(async move { gateway.broker.withdraw(id).await });
+        }
+    }
+}
+
+pub async fn ask_mailbox(
+    access: &Access,
+    listing: &Listing,
+    hop: Box<Hop>,
+    parts: Vec<Part>,
+    feed: &Feed,
+    delivery: &Delivery,
+) -> Result<Outcome, Error> {
+    let (gateway, id) = (&access.gateway, hop.ticket.id);
+    let key = || format!("key:{}", access.owner().unwrap_or(ANONYMOUS));
+    let from = access.acts_as().map_or_else(key, Listing::address);
+    let envelope = Envelope {
+        id,
+        to: listing.address(),
+        thread_id: Some(hop.session.clone()),
+        session_id: hop.session.clone(),
+        correlation_id: id.to_string(),
+        reply_to: from.clone(),
+        from,
+        hop_count: hop.trace.len() - 1,
+        trace: hop.trace.clone(),
+        created_at: unix_millis(),
+        expires_at: hop.deadline,
+        ..Envelope::default()
+    };
+    let mut letter = Letter::new(envelope, body(parts).to_string(), None);
+    (letter.inherits_session, letter.end_user) = (true, hop.end_user.clone());
+
+    let mut waiting = Waiting(Some((gateway.clone(), id)));
+    delivery.set_sent(true);
+    let most = access.setup.config.limits.mailbox as u64;
+    let sent = gateway.broker.send(Receipt::new(letter, None), None, most).await;
+    let sent = sent.inspect_err(|error| delivery.set_sent(error.code != Code::MailboxFull))?;
+    let reply = gateway.broker.reply_for_turn(&sent.letter).await?;
+    let json: Value = serde_json::from_str(&reply.body).unwrap_or_default();
+    if reply.envelope.kind == Kind::Failure {
+        let code =
+            if json["error"]["code"] == "expired" { Code::AgentTimeout } else { Code::AgentFailed };
+        return Err(Error::new(code, json["error"]["message"].as_str().unwrap_or_default()));
+    }
+    waiting.0 = None;
+    feed.push(Event::Answer(json["text"].as_str().or(json.as_str()).unwrap_or(&reply.body)));
+    Ok(Outcome::default())
+}
+
+/// Files and data go beside the text, as A2A 1.0 writes them.
+fn body(parts: Vec<Part>) -> Value {
+    let (texts, others): (Vec<_>, Vec<_>) =
+        parts.into_iter().partition(|part| part.as_text().is_some());
+    let texts: Vec<_> = texts.iter().filter_map(Part::as_text).collect();
+    let mut body = json!({"text": texts.join("\n")});
+    if !others.is_empty() {
+        body["parts"] = json!(PartsOut(Dialect::V1, &others));
+    }
+    body
+}

@@ -1,0 +1,162 @@
+//! Turns what a caller has written into an envelope, if its key and its chain allow that.
+
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::Correspondent;
+use crate::agents::{CAPABILITY_PREFIX, Listing};
+use crate::broker::{DAY_MS, Envelope, Kind, Letter, Receipt};
+use crate::gateway::hops::{Hop, check_chain};
+use crate::session;
+use crate::turn::{Code, Error, unix_millis};
+
+/// What a sender says. Who it is, it does not say.
+pub struct Draft {
+    pub to: String,
+    /// JSON.
+    pub body: String,
+    pub thread_id: Option<String>,
+    pub correlation_id: Option<String>,
+    pub reply_to: Option<String>,
+    pub idempotency_key: Option<String>,
+    pub ttl: Option<Duration>,
+    pub parent_id: Option<Uuid>,
+    pub fanout: bool,
+}
+
+impl Correspondent {
+    pub async fn send(&self, mut draft: Draft) -> Result<Receipt, Error> {
+        let (gateway, limits) = (&self.access.gateway, self.access.setup.config.limits);
+        gateway.store.health()?;
+        self.access.charge()?;
+        let mut letter = self.first_of_chain(&mut draft)?;
+        if let Some(parent) = self.parent_letter(&draft).await? {
+            if draft.parent_id.is_some()
+                && parent.envelope.kind == Kind::Request
+                && draft.to == parent.envelope.reply_to
+            {
+                let settler = self.settler(parent.envelope.id, None);
+                let reply =
+                    gateway.broker.reply(settler, letter.body, limits.mailbox as u64).await?;
+                return Ok(Receipt::new(reply, None));
+            }
+            letter.envelope.parent_id = Some(parent.envelope.id);
+            inherit(&mut letter, &Hop::of_letter(&parent, self.agent.as_ref()));
+            let Envelope { thread_id, hop_count, .. } = parent.envelope;
+            letter.envelope.thread_id = thread_id;
+            letter.envelope.hop_count = hop_count + 1;
+            letter.inherits_session = parent.inherits_session;
+        } else if let Some(turn) = self.access.own_turn(draft.thread_id.as_deref()).await? {
+            inherit(&mut letter, &turn);
+        }
+
+        let envelope = &mut letter.envelope;
+        if envelope.hop_count > limits.max_hops {
+            let (most, chain) = (limits.max_hops, envelope.trace.join(" -> "));
+            let message = format!("This message is past {most} hops (limits.max_hops): {chain}.");
+            return Err(Error::new(Code::LoopDetected, message));
+        }
+        let receivers = self.receivers(&draft, envelope)?;
+        let copies = match receivers.as_slice() {
+            [only] if !draft.fanout && envelope.kind == Kind::Request => {
+                envelope.to = only.address();
+                envelope.trace.push(only.label.clone());
+                check_chain(&envelope.trace, limits.max_hops)?;
+                None
+            }
+            many => Some(many.iter().map(|each| (each.address(), each.label.clone())).collect()),
+        };
+        let once = draft.idempotency_key.as_deref();
+        gateway.broker.send(Receipt::new(letter, copies), once, limits.mailbox as u64).await
+    }
+
+    fn first_of_chain(&self, draft: &mut Draft) -> Result<Letter, Error> {
+        let (id, now) = (Uuid::new_v4(), unix_millis());
+        let prefix = session::prefix(self.access.owner());
+        let reply_to = match draft.reply_to.as_deref() {
+            Some(other) if other != self.mailbox => self.agent_at(other, "reply_to")?.address(),
+            _ => self.mailbox.clone(),
+        };
+        let trace: Vec<_> = self.agent.iter().map(|agent| agent.label.clone()).collect();
+        let envelope = Envelope {
+            id,
+            kind: if draft.to == "broadcast" { Kind::Announcement } else { Kind::Request },
+            from: self.address(),
+            to: draft.to.clone(),
+            session_id: prefix + draft.thread_id.as_deref().unwrap_or(&id.to_string()),
+            thread_id: draft.thread_id.clone(),
+            correlation_id: draft.correlation_id.take().unwrap_or(id.to_string()),
+            reply_to,
+            hop_count: trace.len(),
+            trace,
+            created_at: now,
+            expires_at: now + draft.ttl.map_or(DAY_MS, |ttl| ttl.as_millis() as u64),
+            ..Envelope::default()
+        };
+        Ok(Letter::new(envelope, std::mem::take(&mut draft.body), Some(self.mailbox.clone())))
+    }
+
+    /// The one that the caller names, else the one that it has leased in the session that it names.
+    async fn parent_letter(&self, draft: &Draft) -> Result<Option<Letter>, Error> {
+        let broker = &self.access.gateway.broker;
+        let Some(id) = draft.parent_id else {
+            let Some(session) = draft.thread_id.as_ref().filter(|_| self.agent.is_some()) else {
+                return Ok(None);
+            };
+            return broker.leased_in(&self.mailbox, session).await;
+        };
+        let is_own =
+            |parent: &Letter| self.access.key.is_none() || parent.envelope.to == self.mailbox;
+        let why = match broker.letter(id).await?.filter(is_own) {
+            Some(parent) if parent.envelope.expires_at > unix_millis() => return Ok(Some(parent)),
+            Some(_) => "The parent has expired, and a child cannot outlive it.",
+            None => "`parent_id` is no message that you have received.",
+        };
+        Err(Error::invalid("parent_id", why))
+    }
+
+    fn agent_at(&self, address: &str, param: &str) -> Result<&Listing, Error> {
+        let forms = "`agent:<name>`; `to` also takes `cap.<capability>` and `broadcast`";
+        let name = address.strip_prefix("agent:").filter(|name| !name.is_empty());
+        let name =
+            name.ok_or_else(|| Error::invalid(param, format!("`{param}` must be {forms}.")))?;
+        self.access.find(name).map_err(|error| Error { param: Some(param.into()), ..error })
+    }
+
+    /// A message to many passes over those who have had a part in it.
+    fn receivers(&self, draft: &Draft, envelope: &Envelope) -> Result<Vec<&Listing>, Error> {
+        let is_new = |listing: &&Listing| !envelope.trace.contains(&listing.label);
+        if envelope.kind == Kind::Announcement {
+            let mailboxes =
+                self.access.visible().filter(|each| each.agent.config.mailbox.is_some());
+            return Ok(mailboxes.filter(is_new).collect());
+        }
+        let Some(capability) = draft.to.strip_prefix(CAPABILITY_PREFIX) else {
+            if draft.fanout {
+                return Err(Error::invalid(
+                    "fanout",
+                    "`fanout` needs `to` to be `cap.<capability>`.",
+                ));
+            }
+            return Ok(vec![self.agent_at(&draft.to, "to")?]);
+        };
+        let capable = self.access.capable(capability, &envelope.session_id);
+        let mut capable = capable.map_err(|error| Error { param: Some("to".into()), ..error })?;
+        if !capable.iter().any(is_new) {
+            check_chain(&[&envelope.trace[..], &[capable[0].label.clone()]].concat(), usize::MAX)?;
+        }
+        capable.retain(is_new);
+        capable.truncate(if draft.fanout { usize::MAX } else { 1 });
+        Ok(capable)
+    }
+}
+
+fn inherit(letter: &mut Letter, parent: &Hop) {
+    let envelope = &mut letter.envelope;
+    envelope.session_id.clone_from(&parent.session);
+    envelope.trace.clone_from(&parent.trace);
+    envelope.hop_count = parent.trace.len();
+    envelope.expires_at = envelope.expires_at.min(parent.deadline);
+    (letter.inherits_session, letter.end_user) = (true, parent.end_user.clone());
+}

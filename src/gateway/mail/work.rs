@@ -1,0 +1,126 @@
+//! Runs the messages for remote and hosted agents as turns, and ends those whose time is up.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+
+use crate::agents::Listing;
+use crate::broker::{Letter, Settler, Terms};
+use crate::gateway::Gateway;
+use crate::turn::{Code, Error, Lineage, Message, Role, SessionHint, Turn};
+
+/// How many messages one gateway gives one agent at a time.
+const TURNS_PER_AGENT: usize = 16;
+const LEASE: Duration = Duration::from_secs(30);
+const PAUSE: Duration = Duration::from_secs(1);
+const SWEEP_EVERY: Duration = Duration::from_millis(500);
+
+/// Keeps a worker for each agent that does not fetch its own messages, also over reloads.
+pub async fn keep_working(gateway: Arc<Gateway>) {
+    let mut workers = HashMap::<String, JoinHandle<()>>::new();
+    loop {
+        workers.retain(|_, worker| !worker.is_finished());
+        for listing in gateway.setup().directory.listings.iter().filter(|each| runs_turns(each)) {
+            let worker = || tokio::spawn(work(gateway.clone(), listing.address()));
+            workers.entry(listing.address()).or_insert_with(worker);
+        }
+        // A store that fails says so in the log itself.
+        if gateway.store.health().is_err() || gateway.broker.sweep().await != Ok(true) {
+            sleep(SWEEP_EVERY).await;
+        }
+    }
+}
+
+fn runs_turns(listing: &Listing) -> bool {
+    listing.agent.config.mailbox.is_none()
+}
+
+async fn work(gateway: Arc<Gateway>, mailbox: String) {
+    let terms = Terms {
+        mailbox: &mailbox,
+        consumer: None,
+        correlation_id: None,
+        limit: 1,
+        wait: PAUSE,
+        lease: LEASE,
+        // If the lease runs out, its gateway has died, and the turn may have run.
+        most_deliveries: 1,
+        calls_agents: false,
+    };
+    let own = || {
+        let listings = &gateway.setup().directory.listings;
+        listings.iter().find(|each| runs_turns(each) && each.address() == mailbox).cloned()
+    };
+    let slots = Arc::new(Semaphore::new(TURNS_PER_AGENT));
+    while let (Ok(slot), Some(listing)) = (slots.clone().acquire_owned().await, own()) {
+        // Only a turn shows that a hosted agent is back.
+        if listing.agent.hosted.is_some() && !listing.agent.is_up() {
+            sleep(PAUSE).await;
+        }
+        let is_ready = (listing.agent.is_up() || listing.agent.hosted.is_some())
+            && gateway.readiness().is_ok();
+        let received = if is_ready { gateway.broker.receive(&terms).await.ok() } else { None };
+        match received.map(|mut letters| letters.pop()) {
+            Some(Some(letter)) => {
+                // A drain waits until the message is settled too.
+                let (job, gateway) = (gateway.jobs.take(usize::MAX), gateway.clone());
+                tokio::spawn(async move {
+                    if let Err(error) = deliver(&gateway, listing, letter).await {
+                        tracing::warn!(detail = error.detail, "a message was not settled: {error}");
+                    }
+                    drop((slot, job));
+                });
+            }
+            Some(None) => {}
+            None => sleep(PAUSE).await,
+        }
+    }
+}
+
+async fn deliver(gateway: &Arc<Gateway>, listing: Listing, letter: Letter) -> Result<(), Error> {
+    let (broker, is_reply) = (&gateway.broker, letter.envelope.is_reply());
+    let settler = Settler { id: letter.envelope.id, mailbox: None, delivery: None };
+    let turn = async { gateway.run_for_broker(listing, as_turn(letter))?.completed().await };
+    let keep_lease = async {
+        loop {
+            sleep(LEASE / 3).await;
+            let _ = broker.extend(settler, LEASE).await;
+        }
+    };
+    let result = tokio::select! { result = turn => result, never = keep_lease => never };
+    match result {
+        Ok(_) if is_reply => broker.ack(settler).await,
+        // The answer has no other place to go, so it passes the mailbox's limit.
+        Ok(said) => broker.reply(settler, json!({"text": said.answer}).to_string(), u64::MAX).await,
+        Err(Error {
+            delivered: false,
+            code: Code::AgentUnreachable | Code::Overloaded | Code::StoreUnavailable,
+            ..
+        }) => broker.put_back(settler, PAUSE).await,
+        Err(error) => broker.give_up(settler, &error).await,
+    }
+    .map(drop)
+}
+
+/// A body that is just text is sent as that; any other as its JSON.
+fn as_turn(Letter { envelope, body, inherits_session, end_user, .. }: Letter) -> Turn {
+    let json: Value = serde_json::from_str(&body).unwrap_or_default();
+    let only_text =
+        json.as_object().filter(|fields| fields.len() == 1).map_or(&json, |_| &json["text"]);
+    let text = only_text.as_str().map_or(body, str::to_owned);
+    let session = if inherits_session { SessionHint::Inherited } else { SessionHint::Peer };
+    let mut turn = Turn {
+        request_id: envelope.id.to_string(),
+        session: session(envelope.session_id),
+        lineage: Lineage::Message { trace: envelope.trace, deadline: envelope.expires_at },
+        end_user,
+        ..Turn::new(String::new(), vec![Message::text(Role::User, text)])
+    };
+    turn.metadata.insert("correlation_id".into(), envelope.correlation_id.into());
+    turn
+}
