@@ -117,9 +117,8 @@ def shared(agent: Target, dir: Path) -> None:
             turns += (count := sum(run.requests for run in runs[0]))
             print(f"  NATS's own CPU: {(nats.cpu_seconds() - before) / count * 1e6:.0f} us a turn")
         files = dir.glob("jetstream/*/streams/KV_vystak_sessions/msgs/*.blk")
-        print(
-            f"{turns:,} sessions: {sum(file.stat().st_size for file in files) / turns:.0f} bytes each"
-        )
+        size = sum(file.stat().st_size for file in files)
+        print(f"{turns:,} sessions: {size / turns:.0f} bytes each")
         print(f"NATS's memory: {nats.memory_mib():.0f} MiB")
         times = [clients.long_turn_ms(target, 22) for target in (on_nats, embedded)]
         print(f"a turn that continues its session: {times[0]:.2f} ms, embedded {times[1]:.2f} ms")

@@ -56,8 +56,8 @@ pub struct Letter {
     pub(super) failure: Option<(String, String)>,
     /// The message before it in its thread, until that is known to have ended.
     pub(super) after: Option<Uuid>,
-    /// The next of its thread, which is hidden until this one ends.
-    pub(super) waiter: Option<Entry>,
+    /// The next of its thread, hidden until this one ends. A crash can lead to more than one.
+    pub(super) waiters: Vec<Entry>,
     pub(super) entry: Option<Entry>,
     pub(super) dead_entry: Option<Entry>,
     /// How often it has been requeued.

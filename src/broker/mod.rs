@@ -139,7 +139,7 @@ impl Broker {
         if letter.state == State::Dead && letter.dead_entry.is_none() {
             self.bury(letter).await?;
         }
-        if let Some(waiter) = &letter.waiter {
+        for waiter in &letter.waiters {
             self.store.hide(waiter, 0).await?;
         }
         self.unindex(letter).await?;

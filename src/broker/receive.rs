@@ -13,6 +13,7 @@ use crate::turn::{Error, unix_millis};
 
 /// A message that waits for its thread is looked at again after this, in case nothing woke it.
 const PARKED_MS: u64 = 600_000;
+const MOST_WAITERS: usize = 8;
 /// How long past its `wait` a request looks through messages that cannot be leased yet.
 const SEARCH_TIME: Duration = Duration::from_secs(3);
 
@@ -121,7 +122,9 @@ impl Broker {
             self.store.hide(entry, unix_millis() + PARKED_MS).await?;
             let wait = |before: &mut Letter| {
                 before.changed = true;
-                before.waiter = Some(entry.clone());
+                before.waiters.retain(|other| other.sequence != entry.sequence);
+                before.waiters.truncate(MOST_WAITERS - 1);
+                before.waiters.insert(0, entry.clone());
                 before.is_open()
             };
             if let Some((_, true)) = self.change(id, wait).await? {

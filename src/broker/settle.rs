@@ -154,8 +154,7 @@ impl Broker {
             envelope.created_at = now;
             (letter.state, letter.deliveries, letter.until, letter.life) =
                 (State::Queued, 0, 0, letter.life + 1);
-            (letter.failure, letter.waiter, letter.entry, letter.dead_entry) =
-                (None, None, None, None);
+            (letter.failure, letter.entry, letter.dead_entry) = (None, None, None);
             letter.note("requeued", Some(by));
             Ok(())
         };

@@ -130,7 +130,7 @@ impl Access {
             turn: 1,
             fork: None,
         });
-        let ended = Ended { session, result };
+        let ended = Ended { session, result, paused: None };
         if let Some(on_end) = turn.on_end {
             on_end(ended.clone()).await?;
         }

@@ -241,16 +241,23 @@ impl Access {
         if let Some(caller) = self.acts_as() {
             return named(&caller.label);
         }
-        let Lineage::Peer { last_hop, names_session } = lineage else { return None };
-        let listing = |label| self.setup.directory.listings.iter().find(|each| each.label == label);
+        let Lineage::Peer { last_hop } = lineage else { return None };
+        let config = |hop: &Hop| {
+            let mut listings = self.setup.directory.listings.iter();
+            listings.find(|each| each.label == hop.agent()).map(|each| &each.agent.config)
+        };
+        // A hosted agent's calls do not come this way.
+        let running =
+            running.clone().filter(|hop| config(hop).is_some_and(|own| own.hosted.is_none()));
         let routes = |hop: &&Hop| {
-            let pair = listing(hop.agent().to_owned()).zip(listing(call.agent().to_owned()));
-            pair.is_some_and(|(from, to)| from.agent.config.subagents.contains(to.name()))
+            config(hop)
+                .zip(config(call))
+                .is_some_and(|(from, to)| from.subagents.contains(&to.name))
         };
         let deepest = |hops: Vec<&'a Hop>| {
             hops.iter().max_by_key(|hop| hop.trace.len()).map(|hop| (*hop, hops.len() > 1))
         };
-        let others = running.clone().filter(|hop| *names_session && hop.agent() != call.agent());
+        let others = running.clone().filter(|hop| hop.agent() != call.agent());
         (last_hop.as_deref().and_then(named))
             .or_else(|| deepest(running.clone().filter(routes).collect()))
             .or_else(|| deepest(others.collect()))

@@ -62,6 +62,7 @@ pub struct Life<'a> {
     pub permit: Option<Permit>,
     pub span: Option<Span>,
     pub stopped: Option<Stop>,
+    pub paused: Option<String>,
 }
 
 impl Life<'_> {
@@ -119,7 +120,9 @@ impl Life<'_> {
         Box::pin(self.access.leave_hop(&self.hop, end.is_err())).await;
         if let Some(on_end) = self.on_end.take() {
             let result = end.clone().map(|usage| feed.completed(usage));
-            let recorded = on_end(Ended { session: session.clone(), result }).await;
+            let recorded =
+                on_end(Ended { session: session.clone(), result, paused: self.paused.take() })
+                    .await;
             let recorded = recorded.map_err(|error| Error { delivered: true, ..error });
             end = end.and_then(|usage| recorded.map(|()| usage));
         }

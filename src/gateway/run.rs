@@ -1,5 +1,6 @@
 //! The steps of one turn: find its parent and its session, call its agent, record how it went.
 
+use std::collections::HashMap;
 use std::mem::take;
 use std::pin::pin;
 use std::time::Duration;
@@ -15,10 +16,11 @@ use super::hops::Hop;
 use super::life::Life;
 use super::mail::ask_mailbox;
 use crate::agents::{Assignment, Hosted, Listing};
+use crate::counter::Counter;
 use crate::digest::Digest;
 use crate::session::{Briefing, Lease, Request};
 use crate::turn::{
-    Call, Delivery, Error, Feed, Lineage, Message, Outcome, Role, SessionHint, Turn, Usage,
+    Answers, Call, Delivery, Error, Feed, Lineage, Message, Outcome, Role, SessionHint, Turn, Usage,
 };
 
 /// How long a stopped turn waits to learn the id that it needs to cancel the agent's task.
@@ -35,12 +37,13 @@ impl Job {
             access,
             listing,
             running,
-            request_id: take(&mut turn.request_id),
+            request_id: turn.request_id.clone(),
             detached: turn.detached,
             on_end: turn.on_end.take(),
             permit: permit.take(),
             span,
             stopped: None,
+            paused: None,
         };
         turn.trace = trace;
         let input_bytes = turn.messages.iter().map(Message::text_len).sum();
@@ -56,6 +59,7 @@ impl Job {
             pin!(dispatch(access, listing, turn, for_mailbox, briefing, feed, &delivery));
         let error = match life.unless_stopped(&mut call, true).await {
             Ok(outcome) => {
+                life.paused.clone_from(&outcome.paused);
                 let answer = feed.whole_answer();
                 let usage = outcome.usage.unwrap_or(Usage::estimate(input_bytes, answer.len()));
                 let recorded = Box::pin(lease.answered(answer, outcome)).await;
@@ -154,11 +158,16 @@ fn dispatch<'a>(
     }
     let (session, own_replica) = (briefing.session_id.clone(), briefing.replica());
     let call_for = move |replica, last| {
+        let mut call = briefing.call(replica, last);
+        if let Answers::Only(question) = &turn.answers {
+            // Only the replica that has the session knows its tasks.
+            call.paused = question.clone().filter(|_| !call.first);
+        }
         Box::new(Call {
             live: turn.reading.live,
             metadata: turn.metadata.clone(),
             trace: turn.trace.clone(),
-            ..briefing.call(replica, last)
+            ..call
         })
     };
     Either::Left(async move { agent.call(&session, own_replica, call_for, feed, delivery).await })
@@ -174,13 +183,20 @@ async fn ask_hosted(
     delivery: &Delivery,
 ) -> Result<Outcome, Error> {
     let session = briefing.session_id.clone();
+    let open_calls: HashMap<_, _> =
+        access.visible().map(|peer| (peer.name(), Counter::default())).collect();
     let ask = |peer: &Listing, text| {
-        access.answer_to(Turn {
+        // A call that is made beside another cannot be the answer to that one's question.
+        let alone = open_calls.get(peer.name()).and_then(|open| open.take(1));
+        let answer = access.answer_to(Turn {
+            request_id: turn.request_id.clone(),
             trace: turn.trace.clone(),
             session: SessionHint::Named(session.clone()),
-            lineage: Lineage::Peer { last_hop: None, names_session: true },
+            lineage: Lineage::Peer { last_hop: None },
+            answers: if alone.is_some() { Answers::Latest } else { Answers::Only(None) },
             ..Turn::new(peer.name().to_string(), vec![Message::text(Role::User, text)])
-        })
+        });
+        answer.inspect(|_| drop(alone)).boxed()
     };
     let assignment = Assignment {
         messages: briefing.into_transcript(),

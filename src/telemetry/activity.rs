@@ -124,7 +124,10 @@ impl Activity {
     ) -> Vec<Entry> {
         let turns = &self.0.lock().turns;
         let own = |entry: &&Entry| entry.request_id == request_id && entry.key.as_deref() == key;
-        let Some(first) = turns.iter().find(|entry| own(entry) && entry.agent.is_some()) else {
+        let Some(first) = turns
+            .iter()
+            .find(|entry| own(entry) && entry.agent.is_some() && entry.chain.parent.is_none())
+        else {
             return Vec::new();
         };
         let hops = turns

@@ -32,6 +32,7 @@ pub struct Turn {
     pub agent: String,
     pub session: SessionHint,
     pub lineage: Lineage,
+    pub answers: Answers,
     pub end_user: Option<String>,
     /// The conversation as the caller sent it, oldest first.
     pub messages: Vec<Message>,
@@ -54,6 +55,7 @@ impl Turn {
             agent,
             session: SessionHint::None,
             lineage: Lineage::Client,
+            answers: Answers::Latest,
             end_user: None,
             messages,
             metadata: Map::new(),
@@ -69,16 +71,24 @@ impl Turn {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Lineage {
     Client,
-    /// As agents call agents. The fields are hints, for when there are no keys.
+    /// As agents call agents. Where its own trace ends is a hint for when there are no keys.
     Peer {
         last_hop: Option<String>,
-        names_session: bool,
     },
     /// From the broker, which has counted its hops. The deadline is in Unix milliseconds.
     Message {
         trace: Vec<String>,
         deadline: u64,
     },
+}
+
+/// Which of its agent's questions a turn is the answer to.
+#[derive(Clone, Debug)]
+pub enum Answers {
+    /// That of the turn before, if it ended with one.
+    Latest,
+    /// The one that was left [`Ended::paused`], or none.
+    Only(Option<String>),
 }
 
 /// The W3C `traceparent` and `tracestate`, by name, where there are any.
@@ -92,6 +102,9 @@ pub type OnEnd = Box<dyn FnOnce(Ended) -> BoxFuture<'static, Result<(), Error>> 
 pub struct Ended {
     pub session: Option<SessionRef>,
     pub result: Result<Completed, Error>,
+    /// See [`Outcome::paused`].
+    #[serde(default)]
+    pub paused: Option<String>,
 }
 
 /// Identifies a turn.

@@ -74,6 +74,8 @@ async fn a_question_takes_one_answer() {
         (&asked["status"]["message"]["parts"][0]["text"], &asked["artifacts"]),
         (&json!("Which city?"), &json!([]))
     );
+    let aside = send(in_context("hello", "c")).await.task();
+    assert_eq!(aside["artifacts"][0]["parts"][0]["text"], "echo: hello");
     let answer = |context| {
         let mut params = in_context("Oslo", context);
         params["message"]["taskId"] = asked["id"].clone();
@@ -83,7 +85,8 @@ async fn a_question_takes_one_answer() {
     let replies = tokio::join!(send(answer("c")), send(answer("c")));
     let mut codes = [replies.0, replies.1].map(|reply| reply.error()["code"].as_i64());
     codes.sort();
-    assert_eq!((codes, agent.calls().len()), ([None, Some(-32004)], 2));
+    assert_eq!((codes, agent.calls().len()), ([None, Some(-32004)], 3));
+    assert!(agent.last().params["message"]["taskId"].is_string());
 
     let id = json!({"id": send(in_context("ask", "d")).await.task()["id"]});
     let cancelled = Reply::of(gateway.rpc("a", "tasks/cancel", id)).await.task();

@@ -11,7 +11,8 @@ use crate::channels::front::{request_id, trace_context};
 use crate::gateway::Access;
 use crate::store::{Bucket, Expect, Keep, Key, Rank, Store};
 use crate::turn::{
-    Attachments, Ended, Error, Lineage, Message, Reading, Reply, Role, SessionHint, Ticket, Turn,
+    Answers, Attachments, Ended, Error, Lineage, Message, Reading, Reply, Role, SessionHint,
+    Ticket, Turn,
 };
 
 const KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
@@ -62,6 +63,7 @@ impl AgentTasks {
         &self,
         message: Incoming,
         live: bool,
+        question: Option<String>,
         record: Record,
         key: Key,
     ) -> Result<Reply, Error> {
@@ -75,7 +77,8 @@ impl AgentTasks {
             request_id: request_id(&self.headers).into(),
             trace: trace_context(&self.headers),
             session: SessionHint::named(session, "metadata.sessionId", SESSION_ID_BYTES)?,
-            lineage: Lineage::Peer { last_hop, names_session: record.session_id.is_some() },
+            lineage: Lineage::Peer { last_hop },
+            answers: Answers::Only(question),
             end_user: metadata.get("user_id").and_then(text),
             metadata,
             reading: Reading { live, attachments: Attachments::Parts },
@@ -116,7 +119,8 @@ impl Tasks for AgentTasks {
             return Err(Refusal::not_asking());
         }
         let context_id = record.context_id.clone();
-        let refusal = match self.run(message, live, record, key).await {
+        let question = asking.as_ref().and_then(|asking| asking.ended.as_ref()?.paused.clone());
+        let refusal = match self.run(message, live, question, record, key).await {
             Ok(reply) => return Ok(Task { id, context_id, reply }),
             Err(refusal) => refusal,
         };
@@ -146,7 +150,7 @@ impl Tasks for AgentTasks {
         if !record.asks() {
             return Ok(self.access.gateway.cancel(record.ticket).await?);
         }
-        let ended = Some(Ended { session: None, result: Err(Error::cancelled()) });
+        let ended = Some(Ended { session: None, result: Err(Error::cancelled()), paused: None });
         let key = self.key(&task.id)?;
         Record { ended, ..record }.put(&self.access.gateway.store, key, expect).await?;
         Ok(())
