@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::envelope::{Envelope, Kind, derived_id};
+use crate::digest::Digest;
 use crate::store::{Entry, Keep, Rank};
 use crate::turn::{Error, unix_millis};
 
@@ -60,6 +61,8 @@ pub struct Letter {
     pub(super) waiters: Vec<Entry>,
     pub(super) entry: Option<Entry>,
     pub(super) dead_entry: Option<Entry>,
+    /// Of a reply's body, which it outlasts.
+    pub(super) digest: Option<Digest>,
     /// How often it has been requeued.
     pub(super) life: u32,
     #[serde(skip)]
@@ -95,7 +98,12 @@ impl Letter {
     pub(super) fn reply(&self, kind: Kind, to: &str, body: String) -> Self {
         let envelope = self.envelope.answer(self.reply_id(), kind, to, DAY_MS);
         let (inherits_session, end_user) = (self.inherits_session, self.end_user.clone());
-        Self { inherits_session, end_user, ..Self::new(envelope, body, None) }
+        Self {
+            inherits_session,
+            end_user,
+            digest: Some(Digest::of([&body])),
+            ..Self::new(envelope, body, None)
+        }
     }
 
     pub(super) fn note(&mut self, event: impl Into<String>, by: Option<&str>) {
@@ -125,7 +133,7 @@ impl Letter {
     }
 
     /// A topic's own message is never leased, and counts its consumers.
-    fn is_copied(&self) -> bool {
+    pub(super) fn is_copied(&self) -> bool {
         self.state == State::Queued && self.deliveries > 0 && self.most_deliveries == 0
     }
 

@@ -134,7 +134,7 @@ impl Broker {
         {
             let body = json!({"error": {"code": code, "message": message}}).to_string();
             let to = letter.sender.as_deref().unwrap_or_default();
-            self.send_reply(letter, letter.reply(Kind::Failure, to, body), u64::MAX).await?;
+            self.send_reply(letter, letter.reply(Kind::Failure, to, body)).await?;
         }
         if letter.state == State::Dead && letter.dead_entry.is_none() {
             self.bury(letter).await?;

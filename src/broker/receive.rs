@@ -78,6 +78,9 @@ impl Broker {
                 let leases = is_due && (letter.after.is_none() || thread_is_free);
                 if leases {
                     letter.lease(entry, terms);
+                } else if !is_due && letter.is_open() && terms.correlation_id.is_none() {
+                    // It may have been leased by its correlation, and a `nack` must find this.
+                    letter.changed |= letter.entry.replace(entry.clone()).as_ref() != Some(entry);
                 }
                 (is_due, leases)
             };

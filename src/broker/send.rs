@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Broker, DAY_MS, Envelope, LOCK_TIME, Letter, WEEK_MS, key, letter_key};
+use super::{Broker, DAY_MS, Envelope, Kind, LOCK_TIME, Letter, WEEK_MS, key, letter_key};
 use crate::store::{Bucket, Expect, Keep, Rank};
 use crate::turn::{Code, Error};
 
@@ -48,7 +48,9 @@ impl Receipt {
 }
 
 fn full(what: &str) -> Error {
-    let message = format!("{what}. Nothing was dropped; try again when some have been taken.");
+    let message = format!(
+        "{what}. Nothing was dropped; messages leave when they are acknowledged, and from a topic when they expire."
+    );
     Error::new(Code::MailboxFull, message).retry_soon()
 }
 
@@ -83,7 +85,14 @@ impl Broker {
 
     async fn send_now(&self, mut receipt: Receipt, most: u64) -> Result<Receipt, Error> {
         if !self.store.has_room().await? {
-            return Err(full("The messages that wait have filled the store (limits.store)"));
+            return Err(full("Waiting and dead messages have filled the store (limits.store)"));
+        }
+        let Envelope { kind, reply_to, .. } = &receipt.letter.envelope;
+        let awaits_reply = *kind == Kind::Request && !receipt.letter.is_of_turn();
+        if awaits_reply && self.store.depth(key("queue", &[reply_to])).await?.entries >= most {
+            return Err(full(&format!(
+                "{reply_to}, where the reply would go, is full (limits.mailbox)"
+            )));
         }
         let (letter, mut refusal) = (&receipt.letter, None);
         receipt.stored = true;
@@ -105,15 +114,11 @@ impl Broker {
         refusal.filter(|_| none_sent).map_or(Ok(receipt), Err)
     }
 
-    /// A reply that a turn waits for is in no mailbox.
-    pub(super) async fn send_reply(
-        &self,
-        request: &Letter,
-        reply: Letter,
-        most: u64,
-    ) -> Result<(), Error> {
+    /// A reply passes its mailbox's limit, or finished work would be delivered again. One that a
+    /// turn waits for is in no mailbox.
+    pub(super) async fn send_reply(&self, request: &Letter, reply: Letter) -> Result<(), Error> {
         if !request.is_of_turn() {
-            return self.post(reply, most).await;
+            return self.post(reply, u64::MAX).await;
         }
         let (id, keep) =
             (reply.envelope.id, Keep { ttl: Duration::from_secs(600), rank: Rank::Guard });
@@ -143,7 +148,11 @@ impl Broker {
         let key = letter_key(letter.envelope.id);
         if self.store.put(key, letter, letter.keep(), Expect::Absent).await?.is_none() {
             let stored = self.store.get::<Letter>(key).await?.0;
-            return match stored.filter(|stored| stored.is_open() && stored.entry.is_none()) {
+            let indexed = self.correlated(&letter.queue(), &letter.envelope.correlation_id).await?;
+            let is_indexed = indexed.iter().any(|entry| entry.item == letter.envelope.id);
+            return match stored
+                .filter(|stored| stored.is_open() && stored.entry.is_none() && !is_indexed)
+            {
                 Some(stored) => self.add_entry(&stored, u64::MAX).await.map(drop),
                 None => Ok(()),
             };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::{Broker, Kind, Letter, State, key, no_such_message};
+use super::{Broker, Kind, Letter, State, key, letter_key, no_such_message};
 use crate::turn::{Code, Error, unix_millis};
 
 /// A receiver, and the message that it means.
@@ -86,22 +86,24 @@ impl Broker {
         .await
     }
 
-    /// The reply is stored first. If the message then comes again, a second reply is dropped.
-    pub async fn reply(
-        &self,
-        settler: Settler<'_>,
-        body: String,
-        most: u64,
-    ) -> Result<Letter, Error> {
+    /// The reply is stored first, so the message may come again after it. The first reply stands.
+    pub async fn reply(&self, settler: Settler<'_>, body: String) -> Result<Letter, Error> {
         let request = self.settle(settler, false, |_| ()).await?;
         if request.envelope.is_reply() {
             let message = "A reply takes no reply. Acknowledge it, and send a new message.";
             return Err(Error::new(Code::InvalidRequest, message));
         }
         let reply = request.reply(Kind::Reply, &request.envelope.reply_to, body);
-        self.send_reply(&request, reply.clone(), most).await?;
+        let first = self.store.get::<Letter>(letter_key(reply.envelope.id)).await?.0;
+        if first.is_none() || request.is_open() {
+            self.send_reply(&request, reply.clone()).await?;
+        }
         match self.ack(Settler { delivery: None, ..settler }).await {
             Err(error) if error.code == Code::StoreUnavailable => Err(error),
+            _ if first.is_some_and(|first| first.digest != reply.digest) => {
+                let message = "The message has had another reply, and this one was not sent.";
+                Err(Error::new(Code::IdempotencyConflict, message))
+            }
             _ => Ok(reply),
         }
     }
@@ -124,7 +126,8 @@ impl Broker {
     pub async fn withdraw(&self, id: Uuid) -> Result<(), Error> {
         let expire = |letter: &mut Letter| {
             if letter.is_open() {
-                letter.end(State::Expired, Some(&letter.envelope.from.clone()));
+                let state = if letter.is_copied() { State::Done } else { State::Expired };
+                letter.end(state, Some(&letter.envelope.from.clone()));
             }
         };
         self.change(id, expire).await.map(drop)
@@ -140,6 +143,18 @@ impl Broker {
             }
         }
         Ok(letters)
+    }
+
+    /// Ends a dead message for good. `None` if it is not dead.
+    pub async fn drop_dead(&self, id: Uuid, by: &str) -> Result<Option<Letter>, Error> {
+        let end = |letter: &mut Letter| {
+            let entry = letter.dead_entry.take()?;
+            letter.failure = None;
+            letter.end(State::Done, Some(by));
+            Some(entry)
+        };
+        let Some((letter, Some(entry))) = self.update(id, end).await? else { return Ok(None) };
+        self.store.remove(&entry).await.map(|()| Some(letter))
     }
 
     /// It gets as long as it had at first, and a place at the end, outside its thread's order.

@@ -212,7 +212,7 @@ async fn act(
         let (broker, settler) =
             (&caller.access.gateway.broker, caller.settler(id, fields.get("delivery_count")?));
         match action.as_str() {
-            "ack" => broker.ack(settler).await,
+            "ack" => caller.ack(settler).await,
             "nack" => {
                 let pause = fields.get("delay_seconds")?.unwrap_or(0.0);
                 broker
@@ -220,10 +220,7 @@ async fn act(
                     .await
             }
             "extend" => broker.extend(settler, lease(fields.get("lease_seconds")?)?).await,
-            "reply" => {
-                let most = caller.access.setup.config.limits.mailbox as u64;
-                broker.reply(settler, message_body(&caller, &fields)?, most).await
-            }
+            "reply" => broker.reply(settler, message_body(&caller, &fields)?).await,
             "requeue" => caller.requeue(id).await,
             _ => Err(Error::new(
                 Code::NotFound,

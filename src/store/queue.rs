@@ -13,7 +13,7 @@ pub const HIDDEN_FOR: Duration = Duration::from_secs(5);
 /// The most overdue entries that are handed out at once.
 pub const OVERDUE_AT_ONCE: usize = 256;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub item: Uuid,
     /// Grows within a queue.

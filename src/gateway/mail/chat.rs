@@ -6,12 +6,14 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::ANONYMOUS;
-use crate::a2a::{Dialect, PartsOut};
 use crate::agents::Listing;
 use crate::broker::{Envelope, Kind, Letter, Receipt};
+use crate::config::Mailbox;
 use crate::gateway::hops::Hop;
 use crate::gateway::{Access, Gateway};
-use crate::turn::{Code, Delivery, Error, Event, Feed, Outcome, Part, unix_millis};
+use crate::turn::{
+    Code, Delivery, Error, Event, Feed, File, FileSource, Outcome, Part, unix_millis,
+};
 
 /// Withdraws the message if its turn is stopped.
 struct Waiting(Option<(Arc<Gateway>, Uuid)>);
@@ -64,19 +66,31 @@ pub async fn ask_mailbox(
             if json["error"]["code"] == "expired" { Code::AgentTimeout } else { Code::AgentFailed };
         return Err(Error::new(code, json["error"]["message"].as_str().unwrap_or_default()));
     }
-    waiting.0 = None;
+    // A topic would keep it for further consumers.
+    waiting.0.take_if(|_| listing.agent.config.mailbox == Some(Mailbox::Queue));
     feed.push(Event::Answer(json["text"].as_str().or(json.as_str()).unwrap_or(&reply.body)));
     Ok(Outcome::default())
 }
 
-/// Files and data go beside the text, as A2A 1.0 writes them.
+/// Files and data go beside the text.
 fn body(parts: Vec<Part>) -> Value {
-    let (texts, others): (Vec<_>, Vec<_>) =
-        parts.into_iter().partition(|part| part.as_text().is_some());
-    let texts: Vec<_> = texts.iter().filter_map(Part::as_text).collect();
+    let (mut texts, mut others) = (Vec::new(), Vec::new());
+    for part in parts {
+        match part {
+            Part::Text(text) => texts.push(text),
+            Part::Data(data) => others.push(json!({ "data": data })),
+            Part::File(File { name, media_type, source }) => {
+                let (form, content) = match source {
+                    FileSource::Base64(bytes) => ("base64", bytes),
+                    FileSource::Url(url) => ("url", url),
+                };
+                others.push(json!({"name": name, "media_type": media_type, form: content}));
+            }
+        }
+    }
     let mut body = json!({"text": texts.join("\n")});
     if !others.is_empty() {
-        body["parts"] = json!(PartsOut(Dialect::V1, &others));
+        body["parts"] = others.into();
     }
     body
 }

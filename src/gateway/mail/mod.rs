@@ -126,7 +126,10 @@ impl Correspondent {
     pub async fn letter(&self, id: Uuid) -> Result<Letter, Error> {
         let is_own = |letter: &Letter| {
             let envelope = &letter.envelope;
-            self.access.is_admin() || envelope.to == self.mailbox || envelope.from == self.address()
+            self.access.is_admin()
+                || envelope.to == self.mailbox
+                || envelope.to == self.address()
+                || envelope.from == self.address()
         };
         self.access.gateway.broker.letter(id).await?.filter(is_own).ok_or_else(no_such_message)
     }
@@ -138,6 +141,17 @@ impl Correspondent {
             dead.extend(self.access.gateway.broker.dead(&mailbox, most - dead.len()).await?);
         }
         Ok(dead)
+    }
+
+    /// An admin can also acknowledge a dead message, which drops it.
+    pub async fn ack(&self, settler: Settler<'_>) -> Result<Letter, Error> {
+        let broker = &self.access.gateway.broker;
+        match broker.ack(settler).await {
+            Err(refusal) if self.access.is_admin() => {
+                broker.drop_dead(settler.id, &self.address()).await?.ok_or(refusal)
+            }
+            result => result,
+        }
     }
 
     pub async fn requeue(&self, id: Uuid) -> Result<Letter, Error> {

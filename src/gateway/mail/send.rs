@@ -32,13 +32,12 @@ impl Correspondent {
         self.access.charge()?;
         let mut letter = self.first_of_chain(&mut draft)?;
         if let Some(parent) = self.parent_letter(&draft).await? {
-            if draft.parent_id.is_some()
-                && parent.envelope.kind == Kind::Request
-                && draft.to == parent.envelope.reply_to
-            {
+            let Envelope { kind, from, reply_to, .. } = &parent.envelope;
+            let goes_back = draft.to == *from
+                || draft.to == *reply_to && parent.sender.as_ref() == Some(reply_to);
+            if draft.parent_id.is_some() && *kind == Kind::Request && goes_back {
                 let settler = self.settler(parent.envelope.id, None);
-                let reply =
-                    gateway.broker.reply(settler, letter.body, limits.mailbox as u64).await?;
+                let reply = gateway.broker.reply(settler, letter.body).await?;
                 return Ok(Receipt::new(reply, None));
             }
             letter.envelope.parent_id = Some(parent.envelope.id);
@@ -58,6 +57,9 @@ impl Correspondent {
             return Err(Error::new(Code::LoopDetected, message));
         }
         let receivers = self.receivers(&draft, envelope)?;
+        if let Some(other) = draft.reply_to.as_ref().filter(|other| **other != self.mailbox) {
+            check_accepted(self.agent_at(other, "reply_to")?, &receivers)?;
+        }
         let copies = match receivers.as_slice() {
             [only] if !draft.fanout && envelope.kind == Kind::Request => {
                 envelope.to = only.address();
@@ -107,7 +109,7 @@ impl Correspondent {
             return broker.leased_in(&self.mailbox, session).await;
         };
         let is_own =
-            |parent: &Letter| self.access.key.is_none() || parent.envelope.to == self.mailbox;
+            |parent: &Letter| self.access.key.is_none() || parent.envelope.to == self.address();
         let why = match broker.letter(id).await?.filter(is_own) {
             Some(parent) if parent.envelope.expires_at > unix_millis() => return Ok(Some(parent)),
             Some(_) => "The parent has expired, and a child cannot outlive it.",
@@ -150,6 +152,17 @@ impl Correspondent {
         capable.truncate(if draft.fanout { usize::MAX } else { 1 });
         Ok(capable)
     }
+}
+
+/// Replies come from the receivers, so `reply_to` must not let them past an `accept_from`.
+fn check_accepted(reply_to: &Listing, receivers: &[&Listing]) -> Result<(), Error> {
+    let Some(accepted) = &reply_to.agent.config.accept_from else { return Ok(()) };
+    let Some(refused) = receivers.iter().find(|each| !accepted.contains(&each.address())) else {
+        return Ok(());
+    };
+    let message =
+        format!("{} does not have {} in its `accept_from`.", reply_to.label, refused.label);
+    Err(Error { code: Code::RouteDenied, ..Error::invalid("reply_to", message) })
 }
 
 fn inherit(letter: &mut Letter, parent: &Hop) {

@@ -95,8 +95,7 @@ async fn deliver(gateway: &Arc<Gateway>, listing: Listing, letter: Letter) -> Re
     let result = tokio::select! { result = turn => result, never = keep_lease => never };
     match result {
         Ok(_) if is_reply => broker.ack(settler).await,
-        // The answer has no other place to go, so it passes the mailbox's limit.
-        Ok(said) => broker.reply(settler, json!({"text": said.answer}).to_string(), u64::MAX).await,
+        Ok(said) => broker.reply(settler, json!({"text": said.answer}).to_string()).await,
         Err(Error {
             delivered: false,
             code: Code::AgentUnreachable | Code::Overloaded | Code::StoreUnavailable,

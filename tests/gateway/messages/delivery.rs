@@ -22,7 +22,9 @@ pub async fn a_message_waits_for_its_receiver_and_gets_one_reply(mut post: Post)
     let query = format!("correlation_id={}", sent["correlation_id"].as_str().unwrap());
     let (answer, ()) = tokio::join!(post.next("user", &query), async {
         post.act("x", &got, "reply", json!({"body": "first"})).await;
-        post.act("x", &got, "reply", json!({"body": "second"})).await;
+        post.act("x", &got, "reply", json!({"body": "first"})).await;
+        let second = post.try_act("x", &got, "reply", json!({"body": "second"})).await;
+        second.assert_error(409, "idempotency_conflict", "another reply");
     });
     assert_eq!(
         (&answer["body"], &answer["kind"], &answer["parent_id"]),
@@ -69,6 +71,14 @@ pub async fn a_message_that_keeps_failing_dies_and_can_be_requeued(post: Post) {
     assert_eq!((&again["body"], &again["delivery_count"]), (&json!("hi"), &json!(1)));
     post.act("x", &again, "reply", json!({"body": "at last"})).await;
     assert_eq!(post.next("user", "").await["body"], "at last");
+
+    let sent = post.send("user", json!({"to": "agent:a", "body": "fail"})).await;
+    eventually("it is dead", async || post.gauge("dead", "agent:a").await == 1).await;
+    eventually("an admin drops it", async || {
+        post.try_act("ops", &sent, "ack", json!({})).await.status == 200
+    })
+    .await;
+    assert_eq!(post.gauge("dead", "agent:a").await, 0);
 }
 
 pub async fn an_expired_message_is_never_delivered_and_its_sender_is_told(mut post: Post) {
@@ -128,7 +138,15 @@ pub async fn a_repeat_is_one_message_and_a_full_mailbox_drops_none(post: Post) {
     post.act("x", &held[0], "ack", json!({})).await;
     post.depth_becomes("agent:x", 1).await;
     post.send("user", late).await;
-    assert_eq!(post.next("x", "").await["body"], "late");
+    let last = post.next("x", "").await;
+    assert_eq!(last["body"], "late");
+
+    for _ in 0..2 {
+        post.send("narrow", json!({"to": "agent:y", "ttl_seconds": 0.1})).await;
+    }
+    post.depth_becomes("key:narrow", 2).await;
+    let refused = post.try_send("narrow", json!({"to": "agent:y"})).await;
+    refused.assert_error(429, "mailbox_full", "where the reply would go");
 }
 
 pub async fn each_consumer_of_a_topic_gets_each_message(post: Post) {

@@ -28,6 +28,13 @@ pub async fn only_keys_say_who_sends_reads_and_settles(post: Post) {
     let refusals = [
         ("x", json!({"to": "agent:z"}), 403, "route_denied", "subagents"),
         ("x", json!({"to": "agent:y", "reply_to": "agent:b"}), 403, "route_denied", "subagents"),
+        (
+            "user",
+            json!({"to": "agent:x", "reply_to": "agent:z"}),
+            403,
+            "route_denied",
+            "accept_from",
+        ),
         ("ops", json!({"to": "agent:z"}), 403, "route_denied", "accept_from"),
         ("narrow", json!({"to": "agent:x"}), 404, "model_not_found", "vystak/y"),
         ("narrow", json!({"to": "cap.echo"}), 404, "model_not_found", "[plan]"),

@@ -55,6 +55,15 @@ pub async fn a_mailbox_agent_is_a_model(post: Post) {
     reply.assert_error(502, "agent_failed", "delivered once");
     assert!(post.receive("x", "").await.is_empty() && post.receive("user", "").await.is_empty());
 
+    let mut to_topic = Chat { model: "news".into(), ..Chat::with("authorization", "Bearer user") };
+    let (reply, _) = tokio::join!(to_topic.say(&post.gateway, "pay"), async {
+        post.act("news", &post.next("news", "consumer=c").await, "reply", json!({"body": "paid"}))
+            .await
+    });
+    assert_eq!(reply.text(), "paid");
+    post.depth_becomes("agent:news", 0).await;
+    assert!(post.receive("news", "consumer=d").await.is_empty());
+
     tokio::select! {
         reply = chat.say(&post.gateway, "four") => panic!("{reply:?}"),
         () = post.depth_becomes("agent:x", 1) => {}
