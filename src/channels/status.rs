@@ -1,6 +1,6 @@
-//! The routes for probes and scrapers.
+//! The routes for probes and scrapers, and the API's description.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
@@ -8,20 +8,33 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use serde_json::{Value, json};
+use strum::VariantNames;
 
 use crate::agents::Listing;
 use crate::counter::Counter;
 use crate::gateway::{Access, Gateway};
 use crate::telemetry::Now;
-use crate::turn::Error;
+use crate::turn::{Code, Error};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub fn routes(connections: Counter) -> Router<Arc<Gateway>> {
     Router::new()
         .route("/health", get(health))
+        .route("/openapi.json", get(describe))
         .route("/ready", get(ready))
         .route("/metrics", get(async move |access| metrics(&access, &connections).await))
+}
+
+static DESCRIPTION: LazyLock<Value> = LazyLock::new(|| {
+    let mut api: Value = serde_saphyr::from_str(include_str!("openapi.yaml")).unwrap_or_default();
+    api["info"]["version"] = env!("CARGO_PKG_VERSION").into();
+    api["components"]["schemas"]["Code"]["enum"] = Code::VARIANTS.into();
+    api
+});
+
+async fn describe() -> Json<&'static Value> {
+    Json(&DESCRIPTION)
 }
 
 async fn health(access: Result<Access, Error>) -> Json<Value> {

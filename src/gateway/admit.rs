@@ -77,8 +77,8 @@ impl Access {
     /// Starts a turn, or joins the one that this request repeats. The turn runs in a task of its
     /// own, so it is wound up properly if its caller leaves.
     pub async fn start(&self, mut turn: Turn) -> Result<Reply, Error> {
-        if let Some(capability) = capability_in(&turn.agent) {
-            Box::pin(self.choose_capable(&capability.to_owned(), &mut turn)).await?;
+        if let Some(capability) = capability_in(&turn.agent).map(str::to_owned) {
+            Box::pin(self.choose_capable(&capability, &mut turn)).await?;
         }
         let listing = self.listing_for(&turn)?.clone();
         let most = self.setup.config.limits.messages;

@@ -1,23 +1,18 @@
-//! Who is calling whom within a session. The gateway counts for itself, and believes no payload.
+//! A turn's place in a chain of calls, and which chains are refused.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::Access;
 use crate::agents::Listing;
 use crate::broker::Letter;
-use crate::session::own_context_id;
-use crate::store::{Bucket, Keep, Key, Rank};
-use crate::turn::{Code, Error, Lineage, SessionHint, Ticket, Turn, unix_millis};
+use crate::turn::{Code, Error, Lineage, Ticket, Turn, unix_millis};
 
 /// A child's deadline is up to this much earlier, so that its parent can act on a timeout.
 const MARGIN_MS: u64 = 1000;
-/// The open turns of one session, which are stored as one record.
-const MOST_OPEN: usize = 256;
 
 /// A turn's place in its chain.
 #[derive(Clone, Serialize, Deserialize)]
@@ -33,14 +28,10 @@ pub struct Hop {
     pub parent: Option<Uuid>,
     pub root: Uuid,
     /// Its parent; or where that is a guess, the root.
-    stops_with: Option<Uuid>,
+    pub stops_with: Option<Uuid>,
     /// It has its agent, and is not waiting for it.
-    running: bool,
+    pub running: bool,
 }
-
-/// The open turns by their session's context, where they need not be shared.
-#[derive(Default)]
-pub struct Hops(Mutex<HashMap<String, Vec<Hop>>>);
 
 impl Hop {
     /// A turn with no parent. A key that is an agent stands at the head of its chain.
@@ -99,7 +90,7 @@ impl Hop {
         Duration::from_millis(self.deadline.saturating_sub(unix_millis()))
     }
 
-    fn under(&self, parent: &Self, guessed: bool) -> Self {
+    pub fn under(&self, parent: &Self, guessed: bool) -> Self {
         let margin = MARGIN_MS.min(parent.time_left().as_millis() as u64 / 10);
         Self {
             session: parent.session.clone(),
@@ -126,7 +117,7 @@ pub fn check_chain(trace: &[String], max_hops: usize) -> Result<(), Error> {
 
 /// An agent has one turn of a session at a time, and that turn waits for the calls it has made.
 /// So the new call must not lead to an agent that is waiting for its caller.
-fn check_waits(new: &Hop, open: &[Hop]) -> Result<(), Error> {
+pub fn check_waits(new: &Hop, open: &[Hop]) -> Result<(), Error> {
     let (mut paths, mut seen) = (vec![vec![new.agent()]], HashSet::new());
     while let Some(path) = paths.pop() {
         let last = path.last().copied();
@@ -141,167 +132,4 @@ fn check_waits(new: &Hop, open: &[Hop]) -> Result<(), Error> {
         );
     }
     Ok(())
-}
-
-impl Access {
-    /// Puts a turn under its parent, if it has one, and refuses it if it would close a circle.
-    pub(super) async fn find_parent(&self, hop: &mut Hop, turn: &Turn) -> Result<(), Error> {
-        let SessionHint::Named(session) = &turn.session else { return Ok(()) };
-        if self.acts_as().is_none() && (self.key.is_some() || turn.lineage == Lineage::Client) {
-            return Ok(());
-        }
-        let (first, mut lease) = (hop.clone(), None);
-        if let Some(own) = self.acts_as().filter(|own| own.agent.config.mailbox.is_some()) {
-            let letter = Box::pin(self.gateway.broker.leased_in(&own.address(), session)).await?;
-            lease = letter.map(|letter| Hop::of_letter(&letter, Some(own)));
-        }
-        self.change_hops(session, |open| {
-            *hop = first.clone();
-            let parent = self.parent_among(open, hop, &turn.lineage);
-            let Some((parent, guessed)) = parent.or(lease.as_ref().map(|lease| (lease, false)))
-            else {
-                return Ok(false);
-            };
-            *hop = first.under(parent, guessed);
-            check_chain(&hop.trace, self.setup.config.limits.max_hops)?;
-            check_waits(hop, open)?;
-            if open.len() >= MOST_OPEN {
-                let message = format!("This session has {MOST_OPEN} calls open. Wait for one.");
-                return Err(Error::new(Code::Overloaded, message).retry_soon());
-            }
-            open.push(hop.clone());
-            Ok(true)
-        })
-        .await
-    }
-
-    /// The caller's running turn in a session.
-    pub(super) async fn own_turn(&self, session: Option<&str>) -> Result<Option<Hop>, Error> {
-        let (Some((session, own)), mut found) = (session.zip(self.acts_as()), None) else {
-            return Ok(None);
-        };
-        self.change_hops(session, |open| {
-            found = open.iter().find(|hop| hop.running && hop.agent() == own.label).cloned();
-            Ok(false)
-        })
-        .await?;
-        Ok(found)
-    }
-
-    /// Lets the calls that the turn's agent makes find it.
-    pub(super) async fn enter_hop(&self, hop: &mut Hop, listing: &Listing) -> Result<(), Error> {
-        let may_call =
-            self.setup.config.keys.is_empty() || !listing.agent.config.subagents.is_empty();
-        if !may_call && hop.parent.is_none() {
-            return Ok(());
-        }
-        hop.running = true;
-        self.change_hops(&hop.session, |open| {
-            // Another that seems to have this agent was left behind by a gateway that died.
-            open.retain(|other| {
-                other.ticket != hop.ticket && !(other.running && other.agent() == hop.agent())
-            });
-            open.push(hop.clone());
-            Ok(true)
-        })
-        .await
-    }
-
-    /// If the turn has `failed`, the calls that it has made are cancelled.
-    pub(super) async fn leave_hop(&self, hop: &Hop, failed: bool) {
-        if !hop.running && hop.parent.is_none() {
-            return;
-        }
-        let mut children = Vec::new();
-        // What cannot be removed now goes at its deadline.
-        let _ = self
-            .change_hops(&hop.session, |open| {
-                open.retain(|other| other.ticket != hop.ticket);
-                let own = open.iter().filter(|other| other.stops_with == Some(hop.ticket.id));
-                children = own.filter(|_| failed).map(|child| child.ticket).collect();
-                Ok(true)
-            })
-            .await;
-        for child in children {
-            let gateway = self.gateway.clone();
-            tokio::spawn(async move { gateway.cancel(child).await });
-        }
-    }
-
-    /// With keys, the key says who calls. Without, it is whoever the call's own trace ends with;
-    /// else the deepest agent that has the callee as a subagent; else the deepest of all.
-    fn parent_among<'a>(
-        &self,
-        open: &'a [Hop],
-        call: &Hop,
-        lineage: &Lineage,
-    ) -> Option<(&'a Hop, bool)> {
-        let running = open.iter().filter(|hop| hop.running);
-        let named = |name: &str| Some((running.clone().find(|hop| hop.agent() == name)?, false));
-        if let Some(caller) = self.acts_as() {
-            return named(&caller.label);
-        }
-        let Lineage::Peer { last_hop } = lineage else { return None };
-        let config = |hop: &Hop| {
-            let mut listings = self.setup.directory.listings.iter();
-            listings.find(|each| each.label == hop.agent()).map(|each| &each.agent.config)
-        };
-        // A hosted agent's calls do not come this way.
-        let running =
-            running.clone().filter(|hop| config(hop).is_some_and(|own| own.hosted.is_none()));
-        let routes = |hop: &&Hop| {
-            config(hop)
-                .zip(config(call))
-                .is_some_and(|(from, to)| from.subagents.contains(&to.name))
-        };
-        let deepest = |hops: Vec<&'a Hop>| {
-            hops.iter().max_by_key(|hop| hop.trace.len()).map(|hop| (*hop, hops.len() > 1))
-        };
-        let others = running.clone().filter(|hop| hop.agent() != call.agent());
-        (last_hop.as_deref().and_then(named))
-            .or_else(|| deepest(running.clone().filter(routes).collect()))
-            .or_else(|| deepest(others.collect()))
-    }
-
-    /// `change` says whether it has changed anything, and may be run again.
-    async fn change_hops(
-        &self,
-        session: &str,
-        mut change: impl FnMut(&mut Vec<Hop>) -> Result<bool, Error> + Send,
-    ) -> Result<(), Error> {
-        let (context, gateway) = (own_context_id(session), &self.gateway);
-        // Sharing costs every turn two writes, so it is left out where no agent has subagents.
-        let has_routes = || self.setup.config.agents.iter().any(|each| !each.subagents.is_empty());
-        if gateway.store.shared().is_some() && has_routes() {
-            return Box::pin(self.change_stored_hops(&context, change)).await;
-        }
-        let mut all = gateway.hops.0.lock();
-        let mut open = all.remove(&context).unwrap_or_default();
-        let changed = change(&mut open);
-        if !open.is_empty() {
-            all.insert(context, open);
-        }
-        changed.map(drop)
-    }
-
-    async fn change_stored_hops(
-        &self,
-        context: &str,
-        mut change: impl FnMut(&mut Vec<Hop>) -> Result<bool, Error> + Send,
-    ) -> Result<(), Error> {
-        let key = Key::new("hops", &[context.as_bytes()]).within(Bucket::Turns);
-        loop {
-            let (open, expect) = self.gateway.store.get::<Vec<Hop>>(key).await?;
-            let mut open = open.unwrap_or_default();
-            open.retain(|hop| !hop.time_left().is_zero());
-            if !change(&mut open)? {
-                return Ok(());
-            }
-            let ttl = open.iter().map(Hop::time_left).max().unwrap_or_default();
-            let keep = Keep { ttl, rank: Rank::Guard };
-            if self.gateway.store.put(key, &open, keep, expect).await?.is_some() {
-                return Ok(());
-            }
-        }
-    }
 }

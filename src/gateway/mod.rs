@@ -3,6 +3,7 @@
 
 mod admit;
 mod attempts;
+mod board;
 mod hops;
 mod idempotency;
 mod life;
@@ -31,7 +32,7 @@ use crate::store::Store;
 use crate::telemetry::{Activity, Metrics, Traces};
 use crate::turn::{Code, Error};
 use attempts::Attempts;
-use hops::Hops;
+use board::Board;
 use life::Running;
 
 pub use mail::{Correspondent, Draft, Wish};
@@ -54,7 +55,7 @@ pub struct Gateway {
     traces: Traces,
     sessions: Sessions,
     attempts: Attempts,
-    hops: Hops,
+    board: Board,
     /// The turns that can be found by their ticket.
     running: Mutex<HashMap<Uuid, Arc<Running>>>,
     draining: AtomicBool,
@@ -87,7 +88,7 @@ impl Gateway {
             metrics: Metrics::new(),
             activity: Activity::default(),
             attempts: Attempts::new(),
-            hops: Hops::default(),
+            board: Board::default(),
             open_turns: Counter::default(),
             open_streams: Counter::default(),
             jobs: Counter::default(),

@@ -9,6 +9,7 @@ mod commands;
 mod console;
 mod credentials;
 mod demo;
+mod described;
 mod endpoint;
 mod failures;
 #[cfg(target_os = "linux")]

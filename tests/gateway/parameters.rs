@@ -76,7 +76,7 @@ async fn parameters_and_the_end_user_reach_the_agent() {
     extra["seed"] = json!(null);
     extra["n"] = json!(1);
     let reply = Chat { extra, ..Chat::default() }.say(&gateway, "hi").await;
-    let expected = json!({"sessionId": reply.session(), "user_id": "ann", "openai": passed});
+    let expected = json!({"sessionId": reply.session(), "user_id": "ann", "hop_count": 0, "trace": ["a"], "openai": passed});
     assert_eq!(agent.last().params["metadata"], expected);
     let reply = Chat { extra: json!({"n": 2}), ..Chat::default() }.say(&gateway, "hi").await;
     reply.assert_error(400, "invalid_request", "`n` must be 1");
