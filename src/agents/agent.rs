@@ -64,11 +64,10 @@ impl Agent {
     }
 
     pub fn description(&self) -> Option<String> {
-        if let Some(hosted) = &self.hosted {
-            return hosted.description();
-        }
         let mut profiles = self.replicas.iter().filter_map(|replica| replica.last_profile());
-        profiles.find_map(|profile| profile.public_description().map(str::to_owned))
+        let of_card =
+            || profiles.find_map(|profile| profile.public_description().map(str::to_owned));
+        self.config.description.clone().or_else(of_card)
     }
 
     pub fn card(&self) -> Option<Arc<Card>> {

@@ -48,6 +48,8 @@ pub(super) const KEYS: Keys = Keys {
 #[derive(Clone, Debug, PartialEq)]
 pub struct AgentConfig {
     pub name: AgentName,
+    /// Beats that of its card.
+    pub description: Option<String>,
     /// One for each replica, or the servers of one NATS cluster.
     pub urls: Vec<Url>,
     /// On NATS. If not set, it is derived from the name.
@@ -107,6 +109,7 @@ impl AgentConfig {
     pub fn new(name: AgentName, urls: Vec<Url>) -> Self {
         Self {
             name,
+            description: None,
             urls,
             subject: None,
             nats: None,
@@ -218,6 +221,7 @@ impl AgentConfig {
         agent.read_bus(section, transport)?;
         agent.capabilities =
             section.list("capabilities")?.into_iter().map(Value::text).collect::<Result<_>>()?;
+        agent.description = section.get("description").map(Value::text).transpose()?;
         section.set("timeout", &mut agent.timeout, Value::duration)?;
         section.set("history", &mut agent.history, |value| {
             value.one_of(&[("agent", History::Agent), ("replay", History::Replay)]).map(Some)

@@ -28,7 +28,6 @@ const UNUSED: &str = "headers oauth ca_file history working_text port models mem
 pub struct HostedConfig {
     pub model: ModelConfig,
     pub instructions: String,
-    pub description: Option<String>,
     pub skills: Vec<SkillConfig>,
     pub mcp_servers: Vec<McpConfig>,
     /// How often one turn may call the model.
@@ -82,7 +81,6 @@ impl HostedConfig {
         let mut hosted = Self {
             model: ModelConfig::read(model, top, env)?,
             instructions: prose(agent, "instructions")?,
-            description: agent.get("description").map(Value::text).transpose()?,
             skills: each(agent, "skills", skill)?,
             mcp_servers: each(agent, "mcp_servers", mcp_server)?,
             max_steps: 10,

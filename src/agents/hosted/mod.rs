@@ -82,10 +82,6 @@ impl Hosted {
         self.model.address()
     }
 
-    pub fn description(&self) -> Option<String> {
-        self.config.description.clone()
-    }
-
     pub fn skills(&self) -> Vec<Skill> {
         let skills = self.config.skills.iter().map(|skill| Skill {
             id: skill.name.clone(),

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use crate::agents::Listing;
 use crate::broker::{Letter, Settler, Terms};
 use crate::gateway::Gateway;
-use crate::turn::{Code, Error, Lineage, Message, Role, SessionHint, Turn};
+use crate::turn::{AgentName, Code, Error, Lineage, Message, Role, SessionHint, Turn};
 
 /// How many messages one gateway gives one agent at a time.
 const TURNS_PER_AGENT: usize = 16;
@@ -22,12 +22,12 @@ const SWEEP_EVERY: Duration = Duration::from_millis(500);
 
 /// Keeps a worker for each agent that does not fetch its own messages, also over reloads.
 pub async fn keep_working(gateway: Arc<Gateway>) {
-    let mut workers = HashMap::<String, JoinHandle<()>>::new();
+    let mut workers = HashMap::<AgentName, JoinHandle<()>>::new();
     loop {
         workers.retain(|_, worker| !worker.is_finished());
         for listing in gateway.setup().directory.listings.iter().filter(|each| runs_turns(each)) {
-            let worker = || tokio::spawn(work(gateway.clone(), listing.address()));
-            workers.entry(listing.address()).or_insert_with(worker);
+            let worker = || tokio::spawn(work(gateway.clone(), listing.name().clone()));
+            workers.entry(listing.name().clone()).or_insert_with(worker);
         }
         // A store that fails says so in the log itself.
         if gateway.store.health().is_err() || gateway.broker.sweep().await != Ok(true) {
@@ -40,7 +40,8 @@ fn runs_turns(listing: &Listing) -> bool {
     listing.agent.config.mailbox.is_none()
 }
 
-async fn work(gateway: Arc<Gateway>, mailbox: String) {
+async fn work(gateway: Arc<Gateway>, name: AgentName) {
+    let mailbox = name.address();
     let terms = Terms {
         mailbox: &mailbox,
         consumer: None,
@@ -54,7 +55,7 @@ async fn work(gateway: Arc<Gateway>, mailbox: String) {
     };
     let own = || {
         let listings = &gateway.setup().directory.listings;
-        listings.iter().find(|each| runs_turns(each) && each.address() == mailbox).cloned()
+        listings.iter().find(|each| runs_turns(each) && *each.name() == name).cloned()
     };
     let slots = Arc::new(Semaphore::new(TURNS_PER_AGENT));
     while let (Ok(slot), Some(listing)) = (slots.clone().acquire_owned().await, own()) {

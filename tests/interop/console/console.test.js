@@ -151,6 +151,15 @@ test("a failed turn says why, in the chat and in Activity", async (t) => {
   await sees(page.getByRole("table"), "model_not_found");
 });
 
+test("Activity shows what waits in a mailbox", async (t) => {
+  const gateway = await startGateway({ agents: [{ name: "box", mailbox: "queue" }] });
+  t.after(gateway.stop);
+  const body = JSON.stringify({ to: "agent:box", body: "hi" });
+  await fetch(`${gateway.url}/v1/messages`, { method: "POST", body });
+  const page = await open(t, gateway, "#/activity");
+  await page.getByRole("row", { name: /^agent:box 1 \d+ s 0$/ }).waitFor();
+});
+
 test("files go both ways, progress folds, and the agent can change in mid-chat", async (t) => {
   const page = await open(t, plain);
   const file = { name: "notes.txt", mimeType: "text/plain", buffer: Buffer.from("a note") };
