@@ -9,6 +9,7 @@ mod messages;
 mod openai;
 mod params;
 mod respond;
+mod slack;
 mod status;
 
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use crate::turn::{Code, Error};
 use front::Front;
 
 pub use a2a::server::{Refusal, Task, Tasks, serve as serve_a2a};
+pub use slack::Slack;
 
 pub fn router(gateway: &Arc<Gateway>, connections: Counter) -> Front {
     let routes = openai::routes()

@@ -9,6 +9,7 @@ use futures_util::future::join_all;
 use super::printable;
 use crate::a2a::Dialect;
 use crate::agents::{Agent, Hosted, Remote, http_client};
+use crate::channels::Slack;
 use crate::config::Config;
 use crate::nats;
 use crate::turn::Error;
@@ -51,6 +52,11 @@ pub async fn check(config: Config, offline: bool) -> Result<()> {
         rows.push([vec![label.clone(), address.clone()], cells].concat());
     }
     print_table(&rows);
+    match try_slack(&config, offline).await {
+        Ok(Some(finding)) => println!("\nSlack: {}", printable(&finding)),
+        Ok(None) => {}
+        Err(fault) => faults.push(format!("Slack: {fault:#}")),
+    }
     for fault in &faults {
         println!("\n{}", printable(fault));
     }
@@ -59,7 +65,10 @@ pub async fn check(config: Config, offline: bool) -> Result<()> {
             "\nThe configuration is valid{}.",
             if offline { "" } else { ", and every agent answers" }
         ),
-        count => bail!("{count} of {} addresses cannot be used", places.len()),
+        count => {
+            let all = places.len() + usize::from(config.slack_login().is_some());
+            bail!("{count} of {all} addresses cannot be used")
+        }
     }
     Ok(())
 }
@@ -97,6 +106,16 @@ async fn try_out(hosted: &Hosted, offline: bool) -> Result<Vec<String>, String> 
     let round_trip = hosted.probe().await.map_err(explain)?;
     let skills: Vec<_> = hosted.skills().into_iter().map(|skill| skill.id).collect();
     Ok(vec![hosted.dialect(), "yes".into(), millis(round_trip), skills.join(", ")])
+}
+
+async fn try_slack(config: &Config, offline: bool) -> Result<Option<String>> {
+    let Some((slack, login)) = config.slack.as_ref().zip(config.slack_login()) else {
+        return Ok(None);
+    };
+    let bot = if offline { "the bot".into() } else { Slack::probe(login).await? };
+    let agents = config.agents.iter().filter(|agent| slack.agents.contains(&agent.name));
+    let agents: Vec<_> = agents.map(|agent| config.label(agent)).collect();
+    Ok(Some(format!("{bot} at {} reaches {}", login.api_url, agents.join(", "))))
 }
 
 fn explain(error: Error) -> String {

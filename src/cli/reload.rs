@@ -41,6 +41,9 @@ async fn apply(gateway: &Gateway, mut config: Config, start: &Config) -> Result<
             "`listen`, `store`, and the limits on connections and the store need a restart"
         );
     }
+    if config.slack_login().is_some_and(|login| Some(login) != start.slack_login()) {
+        tracing::warn!("a new Slack channel, or a new `api_url` for it, needs a restart");
+    }
     // What counts is the address that the gateway is really on.
     config.listen = start.listen;
     config.check_exposure().map_err(|error| error.to_string())?;

@@ -48,6 +48,7 @@ async fn serve(place: Place, source: Option<Source>, traces: Traces) -> Result<(
         (None, None) => bail!("this user has no data directory; pass --data-dir"),
     };
     let gateway = Gateway::new(config, store, traces).await?;
+    let slack = channels::Slack::start(&gateway)?;
     // A closed standard output is no reason to stop serving.
     let _ = std::io::stdout()
         .write_all(banner(&gateway.setup(), listener.local_addr()?, question).as_bytes());
@@ -63,7 +64,11 @@ async fn serve(place: Place, source: Option<Source>, traces: Traces) -> Result<(
             open_turns = gateway.open_turns.get(),
             "draining; a second signal stops at once"
         );
-        gateway.drain(stop.next()).await;
+        let drain = gateway.drain(stop.next());
+        match &slack {
+            Some(slack) => slack.close_around(drain).await,
+            None => drain.await,
+        }
     };
     server.serve(listener, until).await;
     Ok(())
@@ -94,7 +99,9 @@ fn banner(setup: &Setup, address: SocketAddr, question: &str) -> String {
         text += &format!("  {}\n", agent.model());
     }
     let address = reachable(address);
-    let model = offered.next().map(|agent| agent.model());
+    let Some(model) = offered.next().map(|agent| agent.model()) else {
+        return text + &format!("  none over chat\n\nTry it:\n  curl http://{address}/health\n\n");
+    };
     let (model, message) = (json!(model), json!({"role": "user", "content": question}));
     let key = if setup.config.keys.is_empty() { "" } else { r#"-H "Authorization: Bearer $KEY" "# };
     if setup.config.console {

@@ -8,7 +8,10 @@ use anyhow::Result;
 
 use super::reader::{Keys, Reader, Section, Value};
 use super::yaml::Node;
-use super::{AgentConfig, AgentFlag, Config, Env, Limits, Login, NatsConfig, agent, keys, vystak};
+use super::{
+    AgentConfig, AgentFlag, Config, Env, Limits, Login, NatsConfig, SLACK_CALLER, agent, keys,
+    vystak,
+};
 use crate::turn::AgentName;
 
 const TOP: Keys = Keys {
@@ -56,7 +59,7 @@ pub fn read(path: &Path, flags: &[AgentFlag], env: Env<'_>) -> Result<Config> {
     }
     let in_file = config.agents.len();
     config.add_flagged(flags)?;
-    vystak::read_channels(&top, &mut config)?;
+    vystak::read_channels(&top, &mut config, env)?;
     if let Some(offered) = &mut config.offered {
         offered.extend(config.agents[in_file..].iter().map(|flagged| flagged.name.clone()));
     }
@@ -99,7 +102,7 @@ fn accept_from(
     for value in entry.list("accept_from")? {
         addresses.extend(value.parse(|name| {
             let agent = config.resolve(name, Some(&own.namespace)).map(|agent| agent.address());
-            match config.keys.iter().any(|key| key.name == name) {
+            match name == SLACK_CALLER || config.keys.iter().any(|key| key.name == name) {
                 true => Ok(agent.into_iter().chain([format!("key:{name}")]).collect()),
                 false => {
                     agent.map(|agent| vec![agent]).map_err(|why| why + ", and no key has that name")

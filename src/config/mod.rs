@@ -10,6 +10,7 @@ mod model;
 mod nats;
 mod reader;
 mod routes;
+mod slack;
 mod vystak;
 mod yaml;
 
@@ -32,9 +33,13 @@ pub use keys::{KeyConfig, Rate};
 pub use limits::Limits;
 pub use model::{Api, ModelConfig};
 pub use nats::{Login, NatsConfig};
+pub use slack::{SlackConfig, SlackLogin};
 
 /// Files that `serve` looks for when it is given no flags.
 const DEFAULT_FILES: [&str; 2] = ["vystak.yaml", "vystak.yml"];
+
+/// The caller that Slack is. No key may have this name, so none can name its sessions.
+pub const SLACK_CALLER: &str = "slack";
 
 /// Looks up an environment variable.
 pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
@@ -63,6 +68,7 @@ pub struct Config {
     pub default_agent: Option<AgentName>,
     /// Does the chores of chat UIs, such as titles.
     pub background_agent: Option<AgentName>,
+    pub slack: Option<SlackConfig>,
     /// Doubts about the file that do not stop the gateway.
     pub warnings: Vec<String>,
 }
@@ -85,6 +91,7 @@ impl Default for Config {
             agents: Vec::new(),
             default_agent: None,
             background_agent: None,
+            slack: None,
             warnings: Vec::new(),
         }
     }
@@ -111,7 +118,8 @@ impl Config {
             (None, Some(path)) if !routes::is_named(env) => file::read(path, &[], env)?,
             _ => routes::read(env, flags.listen)?,
         };
-        if !config.agents.iter().any(|agent| config.offers(agent)) {
+        let on_slack = config.slack.as_ref().is_some_and(|slack| !slack.agents.is_empty());
+        if !on_slack && !config.agents.iter().any(|agent| config.offers(agent)) {
             let warnings: String = config.warnings.iter().map(|line| format!("\n{line}")).collect();
             bail!(
                 "no agents to serve: pass --agent NAME=URL, or --config FILE with an `agents` \

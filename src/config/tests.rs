@@ -30,7 +30,9 @@ const AGENT: &str = "agents:\n  - name: a\n    url: http://h\n";
 fn every_example_loads_without_warnings() {
     for entry in Path::new(env!("CARGO_MANIFEST_DIR")).join("config").read_dir().unwrap() {
         let name = entry.unwrap().file_name().into_string().unwrap();
-        assert_eq!(load(example(&name), &[]).unwrap().warnings, [""; 0], "{name}");
+        if name != "slack-manifest.yaml" {
+            assert_eq!(load(example(&name), &[]).unwrap().warnings, [""; 0], "{name}");
+        }
     }
 }
 
@@ -131,7 +133,7 @@ fn a_vystak_project_gives_names_addresses_and_what_is_offered() {
         "hosted here true",
     ];
     assert_eq!(config.agents.iter().map(show).collect::<Vec<_>>(), expected);
-    assert_eq!((config.listen.port(), config.warnings.len()), (8090, 1));
+    assert_eq!((config.listen.port(), config.warnings.len()), (8090, 0));
     let error = load(PROJECT, &["twin=http://h"]).unwrap_err();
     assert!(
         error.contains("ambiguous; use one of twin.agents.default, twin.agents.prod"),
@@ -140,6 +142,24 @@ fn a_vystak_project_gives_names_addresses_and_what_is_offered() {
     let moved =
         load(format!("{PROJECT}gateway: {{listen: 1}}"), &["twin.agents.prod=http://h"]).unwrap();
     assert_eq!((moved.agents[2].urls[0].as_str(), moved.listen.port()), ("http://h/", 1));
+}
+
+#[test]
+fn a_slack_channel_offers_nothing_over_chat_and_shows_no_token() {
+    let file = |settings| format!("{AGENT}channels: [{{type: slack, {settings}}}]");
+    let config = load(file(""), &[]).unwrap();
+    assert!(!config.offers(&config.agents[0]));
+    assert_eq!(config.slack_login().unwrap().bot_token, "value-of-SLACK_BOT_TOKEN");
+    assert!(!format!("{config:?}").contains("value-of-SLACK"));
+    for (settings, words) in [
+        ("dm_policy: shut", "expected one of open, allowlist, disabled"),
+        ("dm_polcy: disabled", "did you mean `dm_policy`"),
+        ("agents: [], default_agent: a", "not among the channel's `agents`"),
+        ("config: {api_url: 'ws://h'}", "expected a URL"),
+    ] {
+        let error = load(file(settings), &[]).unwrap_err();
+        assert!(error.contains(words), "{error}");
+    }
 }
 
 #[test]

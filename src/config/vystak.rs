@@ -9,7 +9,7 @@ use url::Url;
 use super::nats::parse_subject;
 use super::reader::{Keys, Section, Value};
 use super::yaml::Node;
-use super::{Config, Env, NatsConfig};
+use super::{Config, Env, NatsConfig, SlackConfig};
 use crate::turn::{AgentName, DEFAULT_NAMESPACE};
 
 const AGENT_PORT: u16 = 8000;
@@ -107,12 +107,16 @@ pub fn nats_servers(env: Env<'_>) -> Result<Vec<Url>> {
 }
 
 /// The chat channels say which agents are offered, and on which port.
-pub fn read_channels(top: &Section<'_>, config: &mut Config) -> Result<()> {
+pub fn read_channels(top: &Section<'_>, config: &mut Config, env: Env<'_>) -> Result<()> {
     let mut offered: Option<Vec<AgentName>> = None;
     for entry in top.list("channels")? {
         let kind = entry.get("type").ok_or_else(|| entry.error("`type` is missing"))?;
         if kind.text()? != "chat" {
-            kind.warn("only channels of type chat are served");
+            match kind.text()?.as_str() {
+                "slack" if config.slack.is_some() => kind.warn("only one Slack channel is served"),
+                "slack" => config.slack = Some(SlackConfig::read(entry, top, config, env)?),
+                _ => kind.warn("only channels of type chat and slack are served"),
+            }
             continue;
         }
         let channel = entry.section(&[&CHAT_CHANNEL])?;
@@ -135,6 +139,7 @@ pub fn read_channels(top: &Section<'_>, config: &mut Config) -> Result<()> {
         }
         offered.get_or_insert_default().extend(names);
     }
-    config.offered = offered;
+    // Agents that were put behind Slack's policies are not offered over chat unasked.
+    config.offered = offered.or(config.slack.as_ref().map(|_| Vec::new()));
     Ok(())
 }

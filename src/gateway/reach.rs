@@ -8,6 +8,7 @@ use uuid::Uuid;
 use super::{Gateway, Setup};
 use crate::agents::{self, Listing};
 use crate::auth::Key;
+use crate::config::SLACK_CALLER;
 use crate::digest::Digest;
 use crate::turn::{AgentName, Code, Error};
 
@@ -16,12 +17,14 @@ use crate::turn::{AgentName, Code, Error};
 pub struct Access {
     pub gateway: Arc<Gateway>,
     pub setup: Arc<Setup>,
-    /// `None` if no keys are configured, or the caller is a hosted agent.
+    /// `None` if no keys are configured, or the caller is a hosted agent or Slack.
     pub key: Option<Arc<Key>>,
     /// Where the agent that the caller is stands in the directory.
     agent: Option<usize>,
     /// Only what is offered over chat, unless the caller is an agent.
     chats: bool,
+    /// The caller is the Slack channel.
+    slack: bool,
 }
 
 impl Gateway {
@@ -29,7 +32,11 @@ impl Gateway {
         let setup = self.setup();
         let key = setup.keys.identify(secret)?;
         let agent = key.as_ref().and_then(|key| setup.position(key.config.acts_as.as_ref()?));
-        Ok(Access { gateway: self.clone(), key, agent, chats: true, setup })
+        Ok(Access { gateway: self.clone(), key, agent, chats: true, slack: false, setup })
+    }
+
+    pub fn access_for_slack(self: &Arc<Self>) -> Access {
+        Access { slack: true, ..Access::of_broker(self) }
     }
 }
 
@@ -48,6 +55,7 @@ impl Access {
             key: None,
             agent: None,
             chats: false,
+            slack: false,
         }
     }
 
@@ -58,12 +66,12 @@ impl Access {
 
     /// A hosted agent's own calls count against no key: the turn that makes them has.
     pub(super) fn as_agent(&self, listing: &Listing) -> Self {
-        Self { key: None, agent: self.setup.position(listing.name()), ..self.clone() }
+        Self { key: None, slack: false, agent: self.setup.position(listing.name()), ..self.clone() }
     }
 
-    /// The key's name. Whatever is stored for a caller is stored under it.
+    /// The key's name, or `slack`. Whatever is stored for a caller is stored under it.
     pub fn owner(&self) -> Option<&str> {
-        self.key.as_ref().map(|key| &*key.config.name)
+        self.key.as_ref().map(|key| &*key.config.name).or(self.slack.then_some(SLACK_CALLER))
     }
 
     pub fn acts_as(&self) -> Option<&Listing> {
@@ -72,7 +80,7 @@ impl Access {
 
     /// It may see addresses, every agent, and other callers' activity.
     pub fn is_admin(&self) -> bool {
-        self.key.as_ref().is_none_or(|key| key.config.admin)
+        !self.slack && self.key.as_ref().is_none_or(|key| key.config.admin)
     }
 
     pub fn visible(&self) -> impl Iterator<Item = &Listing> + Clone {
@@ -91,6 +99,10 @@ impl Access {
     }
 
     fn reaches(&self, listing: &Listing) -> bool {
+        if self.slack {
+            let channel = self.setup.config.slack.as_ref();
+            return channel.is_some_and(|channel| channel.agents.contains(listing.name()));
+        }
         let allowed = self.key.as_ref().is_none_or(|key| key.may_use(listing.name()));
         let is_listed = || self.key.as_ref().is_none_or(|key| key.config.agents.is_some());
         allowed

@@ -26,6 +26,7 @@ mod repeats;
 mod replicas;
 mod responses;
 mod sessions;
+mod slack;
 mod store;
 mod support;
 mod telemetry;

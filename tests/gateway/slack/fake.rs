@@ -1,0 +1,232 @@
+//! A fake of Slack's Web API and Socket Mode, on loopback.
+//!
+//! Envelopes, acknowledgements, HTTP verbs and argument names are those of `slack_sdk` 3.53.0
+//! (`socket_mode/` and `web/client.py`). It refuses any argument that the SDK does not have.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use axum::extract::{Path, Query, State};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use futures_util::{SinkExt, StreamExt};
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+use tokio_tungstenite::tungstenite::Message;
+
+use crate::support::{eventually, serve};
+
+pub const TOKENS: [(&str, &str); 2] =
+    [("SLACK_BOT_TOKEN", "xoxb-secret"), ("SLACK_APP_TOKEN", "xapp-secret")];
+
+#[derive(Default)]
+pub struct Workspace {
+    /// The bot's messages as they stand now.
+    pub messages: Vec<Value>,
+    /// Every text that a message has had.
+    pub drafts: Vec<String>,
+    pub responses: Vec<Value>,
+    /// What `conversations.replies` returns; with `None` it fails.
+    pub history: Option<Value>,
+    /// The next call of each of these methods gets a 429.
+    pub limit: Vec<&'static str>,
+    /// Calls that came before `Retry-After` was over.
+    pub early: usize,
+    /// Dropping a sender drops its socket.
+    pub sockets: Vec<Option<mpsc::UnboundedSender<Value>>>,
+    limited: HashMap<String, Instant>,
+    acks: Vec<Value>,
+    sent: usize,
+    socket_url: String,
+}
+
+type Shared = Arc<Mutex<Workspace>>;
+
+pub struct Slack {
+    pub url: String,
+    shared: Shared,
+}
+
+impl Slack {
+    pub async fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let socket_url = format!("ws://{}/link/?ticket=t", listener.local_addr().unwrap());
+        let shared = Arc::new(Mutex::new(Workspace { socket_url, ..Workspace::default() }));
+        tokio::spawn(accept(listener, shared.clone()));
+        let respond = async |State(shared): State<Shared>, Json(body): Json<Value>| {
+            shared.lock().unwrap().responses.push(body);
+            "ok"
+        };
+        let router = Router::new()
+            .route("/api/conversations.replies", get(replies))
+            .route("/api/{method}", post(call))
+            .route("/respond", post(respond));
+        Self { url: serve(router.with_state(shared.clone())).await, shared }
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, Workspace> {
+        self.shared.lock().unwrap()
+    }
+
+    pub async fn connected(&self, count: usize) {
+        eventually("a socket opens", async || self.state().sockets.len() >= count).await;
+    }
+
+    pub fn frame(&self, socket: usize, frame: Value) {
+        self.state().sockets[socket].as_ref().unwrap().send(frame).unwrap();
+    }
+
+    /// Returns once the envelope is acknowledged.
+    pub async fn envelope(&self, socket: usize, kind: &str, payload: Value) {
+        self.state().sent += 1;
+        let id = format!("envelope-{}", self.state().sent);
+        let frame = json!({"type": kind, "envelope_id": id, "payload": payload,
+            "accepts_response_payload": kind == "slash_commands", "retry_attempt": 0});
+        self.frame(socket, frame);
+        let ack = json!({"envelope_id": id});
+        eventually("an acknowledgement", async || self.state().acks.contains(&ack)).await;
+    }
+
+    pub async fn event_on(&self, socket: usize, event: &Value) {
+        let payload = json!({"type": "event_callback", "team_id": "T1", "api_app_id": "A1",
+            "event_id": format!("Ev{}", event["event_ts"]), "event_time": 1, "event": event});
+        self.envelope(socket, "events_api", payload).await;
+    }
+
+    /// On the newest socket.
+    pub async fn event(&self, event: &Value) {
+        let socket = self.state().sockets.len() - 1;
+        self.event_on(socket, event).await;
+    }
+
+    /// The answer to `/vystak TEXT` in the channel `C1`.
+    pub async fn command(&self, user: &str, text: &str) -> String {
+        let (before, socket) = {
+            let state = self.state();
+            (state.responses.len(), state.sockets.len() - 1)
+        };
+        let payload = json!({"team_id": "T1", "channel_id": "C1", "user_id": user, "text": text,
+            "command": "/vystak", "response_url": format!("{}/respond", self.url)});
+        self.envelope(socket, "slash_commands", payload).await;
+        eventually("a response", async || self.state().responses.len() > before).await;
+        let response = self.state().responses[before].clone();
+        assert_eq!(response["response_type"], "ephemeral");
+        response["text"].as_str().unwrap().into()
+    }
+
+    pub fn texts(&self, thread: &str) -> Vec<String> {
+        let state = self.state();
+        let own = state.messages.iter().filter(|m| m["thread_ts"].as_str().unwrap_or("") == thread);
+        own.map(|message| message["text"].as_str().unwrap().into()).collect()
+    }
+
+    /// A thread's messages, once `count` of them are finished.
+    pub async fn answers(&self, thread: &str, count: usize) -> Vec<String> {
+        let done = || self.texts(thread).iter().filter(|text| !text.contains("Working…")).count();
+        eventually("the bot answers", async || done() >= count).await;
+        self.texts(thread)
+    }
+
+    pub async fn shows(&self, thread: &str, words: &str) {
+        eventually(words, async || self.texts(thread).concat().contains(words)).await;
+    }
+}
+
+async fn accept(listener: TcpListener, shared: Shared) {
+    while let Ok((stream, _)) = listener.accept().await {
+        let mut socket = tokio_tungstenite::accept_async(stream).await.unwrap();
+        let (sender, mut frames) = mpsc::unbounded_channel();
+        sender.send(json!({"type": "hello", "num_connections": 1})).unwrap();
+        shared.lock().unwrap().sockets.push(Some(sender));
+        let shared = shared.clone();
+        tokio::spawn(async move {
+            loop {
+                tokio::select! {
+                    frame = frames.recv() => match frame {
+                        Some(frame) => drop(socket.send(Message::text(frame.to_string())).await),
+                        None => return,
+                    },
+                    read = socket.next() => match read {
+                        Some(Ok(Message::Text(ack))) => {
+                            shared.lock().unwrap().acks.push(ack.parse().unwrap());
+                        }
+                        Some(Ok(_)) => {}
+                        _ => return,
+                    },
+                }
+            }
+        });
+    }
+}
+
+fn refuse(code: &str) -> Response {
+    Json(json!({"ok": false, "error": code})).into_response()
+}
+
+async fn replies(
+    State(shared): State<Shared>,
+    Query(query): Query<HashMap<String, String>>,
+) -> Response {
+    let known = ["channel", "ts", "cursor", "latest", "limit"];
+    match &shared.lock().unwrap().history {
+        _ if !query.keys().all(|name| known.contains(&&**name)) => refuse("invalid_arguments"),
+        Some(messages) => Json(json!({"ok": true, "messages": messages})).into_response(),
+        None => refuse("missing_scope"),
+    }
+}
+
+async fn call(
+    State(shared): State<Shared>,
+    Path(method): Path<String>,
+    headers: HeaderMap,
+    Json(body): Json<Value>,
+) -> Response {
+    let mut state = shared.lock().unwrap();
+    let token = TOKENS[usize::from(method == "apps.connections.open")].1;
+    if headers["authorization"] != format!("Bearer {token}") {
+        return refuse("invalid_auth");
+    }
+    if state.limited.get(&method).is_some_and(|until| Instant::now() < *until) {
+        state.early += 1;
+    }
+    if let Some(at) = state.limit.iter().position(|limited| *limited == method) {
+        state.limit.remove(at);
+        state.limited.insert(method, Instant::now() + Duration::from_secs(2));
+        return (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "2")], refuse("ratelimited"))
+            .into_response();
+    }
+    let known = match &*method {
+        "chat.postMessage" => "channel text thread_ts parse link_names unfurl_links unfurl_media",
+        "chat.update" => "channel text ts parse link_names",
+        _ => "",
+    };
+    if !body.as_object().unwrap().keys().all(|name| known.split(' ').any(|each| each == name)) {
+        return refuse("invalid_arguments");
+    }
+    let text = body["text"].as_str().map(String::from);
+    if text.as_ref().is_some_and(|text| text.chars().count() > 4000) {
+        return refuse("msg_too_long");
+    }
+    state.drafts.extend(text);
+    Json(match &*method {
+        "auth.test" => {
+            json!({"ok": true, "user_id": "UBOT", "bot_id": "BBOT", "user": "bot", "team": "Acme"})
+        }
+        "apps.connections.open" => json!({"ok": true, "url": state.socket_url}),
+        "chat.postMessage" => {
+            state.messages.push(body);
+            json!({"ok": true, "ts": (state.messages.len() - 1).to_string()})
+        }
+        "chat.update" => {
+            let at: usize = body["ts"].as_str().unwrap().parse().unwrap();
+            state.messages[at]["text"] = body["text"].clone();
+            json!({"ok": true})
+        }
+        _ => return refuse("unknown_method"),
+    })
+    .into_response()
+}
