@@ -4,8 +4,8 @@ use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 use url::Url;
 
 const FENCE: &str = "```";
-/// Well under the size of a piece, so that no link has to be cut.
-const LINK_BYTES: usize = 2000;
+/// Under half the size of a piece, so that no link has to be cut.
+const LINK_BYTES: usize = 1500;
 const BROADCASTS: [&str; 4] = ["channel", "here", "everyone", "group"];
 
 pub fn escape(text: &str) -> String {
