@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::Result;
 use sha2::{Digest, Sha256};
 
-use super::Config;
 use super::reader::{Keys, Value};
+use super::{Config, SLACK_CALLER};
 use crate::turn::AgentName;
 
 const KEYS: Keys = Keys {
@@ -15,8 +15,6 @@ const KEYS: Keys = Keys {
     vystak: "",
     strict: true,
 };
-/// Sessions that come from Slack have this prefix.
-const TAKEN: &str = "slack";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct KeyConfig {
@@ -68,7 +66,10 @@ pub fn read(entry: Value<'_>, config: &Config) -> Result<KeyConfig> {
 }
 
 fn parse_name(text: &str) -> Result<String, &'static str> {
-    if text.is_empty() || text == TAKEN || text.contains(|c: char| c == ':' || c.is_control()) {
+    if text.is_empty()
+        || text == SLACK_CALLER
+        || text.contains(|c: char| c == ':' || c.is_control())
+    {
         return Err("a key's name holds no colon, and is not empty or `slack`");
     }
     Ok(text.to_owned())

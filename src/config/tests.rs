@@ -1,5 +1,4 @@
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 
@@ -320,11 +319,7 @@ fn no_file_causes_a_panic() {
         "\0",
     ];
     let edit = (any::<prop::sample::Index>(), 0..30usize, prop::sample::select(scraps.to_vec()));
-    let config = ProptestConfig {
-        rng_seed: RngSeed::Fixed(3),
-        failure_persistence: None,
-        ..ProptestConfig::with_cases(1000)
-    };
+    let config = crate::seeded(3, 1000);
     proptest!(config, |(seed in 0..seeds.len(), edits in prop::collection::vec(edit, 1..4))| {
         let mut bytes = seeds[seed].clone().into_bytes();
         for (at, len, scrap) in edits {

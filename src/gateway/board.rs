@@ -151,7 +151,7 @@ impl Access {
             return Box::pin(self.change_stored_hops(&context, change)).await;
         }
         let mut all = gateway.board.0.lock();
-        let mut open = all.remove(&context).unwrap_or_default();
+        let mut open = all.remove(&context).unwrap_or_else(|| Vec::with_capacity(1));
         let changed = change(&mut open);
         if !open.is_empty() {
             all.insert(context, open);

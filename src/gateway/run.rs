@@ -127,20 +127,18 @@ async fn open<'a, 'l: 'a>(
 
 /// What the gateway vouches for replaces whatever the caller has put there.
 fn describe(hop: &Hop, metadata: &mut Map<String, Value>) {
+    metadata.retain(|name, _| name != "from" && name != "user_id");
     metadata.insert("hop_count".into(), (hop.trace.len() - 1).into());
     metadata.insert("trace".into(), hop.trace.clone().into());
     for (name, value) in [("from", hop.caller()), ("user_id", hop.end_user.as_deref())] {
-        match value {
-            Some(value) => metadata.insert(name.into(), value.into()),
-            None => metadata.shift_remove(name),
-        };
+        metadata.extend(value.map(|value| (name.into(), value.into())));
     }
 }
 
 fn dispatch<'a>(
     access: &'a Access,
     listing: &'a Listing,
-    turn: &'a Turn,
+    turn: &'a mut Turn,
     for_mailbox: Option<Box<Hop>>,
     mut briefing: Box<Briefing>,
     feed: &'a Feed,
@@ -165,7 +163,7 @@ fn dispatch<'a>(
         }
         Box::new(Call {
             live: turn.reading.live,
-            metadata: turn.metadata.clone(),
+            metadata: if last { take(&mut turn.metadata) } else { turn.metadata.clone() },
             trace: turn.trace.clone(),
             ..call
         })

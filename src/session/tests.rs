@@ -3,7 +3,6 @@
 use std::collections::{HashMap, HashSet};
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::turn::{Message, Outcome, Part, Role, SessionHint, Source};
@@ -164,11 +163,7 @@ fn no_session_holds_what_its_conversation_did_not_say() {
         1 => any::<bool>().prop_map(Action::Fail),
     ];
     let steps = prop::collection::vec((0..5usize, action), 1..80);
-    let config = ProptestConfig {
-        rng_seed: RngSeed::Fixed(2),
-        failure_persistence: None,
-        ..ProptestConfig::with_cases(150)
-    };
+    let config = crate::seeded(2, 150);
     proptest!(config, |(styles in styles, steps in steps)| {
         let mut world = world.borrow_mut();
         world.case += 1;

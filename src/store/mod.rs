@@ -47,6 +47,8 @@ pub enum Bucket {
     Turns,
     /// A few weeks at most. Nothing is dropped to make room.
     Messages,
+    /// Months. Nothing is dropped to make room.
+    Routes,
 }
 
 impl Key {

@@ -7,6 +7,9 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 use tracing_subscriber::EnvFilter;
 
+/// The Slack library would log a socket's address, which holds a ticket.
+const DEFAULT_FILTER: &str = "warn,vystak_gateway=info,slack_morphism=off";
+
 /// Lines past this many unwritten bytes are dropped, and counted.
 const BUFFER_BYTES: usize = 4 << 20;
 /// The thread rests this long after a write, so that under load one write carries many lines.
@@ -40,7 +43,7 @@ impl Log {
         let shared = Arc::<Shared>::default();
         let filter = EnvFilter::try_from_env("VYSTAK_GATEWAY_LOG");
         let subscriber = tracing_subscriber::fmt()
-            .with_env_filter(filter.unwrap_or_else(|_| "warn,vystak_gateway=info".into()))
+            .with_env_filter(filter.unwrap_or_else(|_| DEFAULT_FILTER.into()))
             .with_target(false)
             .with_ansi(io::stderr().is_terminal())
             .with_writer(shared.clone());

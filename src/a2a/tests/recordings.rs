@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::turn::Usage;
@@ -175,11 +174,7 @@ fn refusals_are_told_from_failures() {
 fn any_chunking_and_any_line_ending_give_the_same_events() {
     let streams: Vec<_> =
         recordings().into_iter().filter(|(_, case, _)| case.ends_with(".sse")).collect();
-    let config = ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::with_cases(400)
-    };
+    let config = crate::seeded(1, 400);
     let endings = prop::sample::select(vec!["\n", "\r\n", "\r"]);
     let sizes = prop::collection::vec(prop_oneof![1..4usize, 1..600usize], 1..20);
     proptest!(config, |(at in 0..streams.len(), ending in endings, bom: bool, sizes in sizes)| {

@@ -213,7 +213,6 @@ pub fn split(mut rest: &str, most: usize) -> impl Iterator<Item = String> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -240,7 +239,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(crate::seeded(1, 256))]
 
         #[test]
         fn no_piece_has_a_control_sequence_but_whole_links(

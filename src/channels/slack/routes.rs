@@ -10,7 +10,7 @@ use crate::turn::{Error, Ticket, unix_now};
 const DAY: u64 = 24 * 3600;
 /// Never dropped to make room, and renewed by use.
 const ROUTE: Keep = Keep { ttl: Duration::from_secs(90 * DAY), rank: Rank::Kept };
-const CLAIM: Keep = Keep { ttl: Duration::from_secs(2 * DAY), rank: Rank::Guard };
+const CLAIM: Keep = Keep { ttl: Duration::from_secs(DAY), rank: Rank::Guard };
 
 #[derive(Clone, Copy)]
 pub enum Fact<'a> {
@@ -74,6 +74,6 @@ impl Routes<'_> {
             Fact::Preference(user) => ("slack preference", user),
             Fact::Binding(session) => ("slack binding", session),
         };
-        Key::new(kind, &[self.team, name].map(str::as_bytes)).within(Bucket::Messages)
+        Key::new(kind, &[self.team, name].map(str::as_bytes)).within(Bucket::Routes)
     }
 }

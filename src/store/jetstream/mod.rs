@@ -38,8 +38,13 @@ const ONE_TRY: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(15);
 const BETWEEN_TRIES: Duration = Duration::from_millis(200);
 /// Each bucket's name, and its tenths of `limits.store`. In the order of [`Bucket`].
-const BUCKETS: [(&str, Option<u64>); 4] =
-    [("sessions", Some(5)), ("results", Some(4)), ("turns", Some(1)), ("messages", None)];
+const BUCKETS: [(&str, Option<u64>); 5] = [
+    ("sessions", Some(5)),
+    ("results", Some(4)),
+    ("turns", Some(1)),
+    ("messages", None),
+    ("routes", None),
+];
 
 pub struct JetStream {
     config: NatsConfig,
