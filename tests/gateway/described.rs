@@ -57,8 +57,7 @@ fn the_schema_has_the_keys_that_the_configuration_reads() {
     let sections = schema["$defs"].as_object().unwrap().values().chain([&schema]);
     let keys =
         sections.filter_map(|each| Some(each["properties"].as_object()?.keys().cloned().collect()));
-    assert_eq!(
-        read.symmetric_difference(&keys.collect()).collect::<Vec<_>>(),
-        [&BTreeSet::new(); 0]
-    );
+    let described = keys.collect();
+    let differing: Vec<_> = read.symmetric_difference(&described).collect();
+    assert!(differing.is_empty(), "{differing:?}");
 }
