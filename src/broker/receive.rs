@@ -12,7 +12,7 @@ use crate::store::{Entry, Expect, Keep, Rank};
 use crate::turn::{Error, unix_millis};
 
 /// A message that waits for its thread is looked at again after this, in case nothing woke it.
-const PARKED_MS: u64 = 600_000;
+const PARKED_MS: u64 = 60_000;
 const MOST_WAITERS: usize = 8;
 /// How long past its `wait` a request looks through messages that cannot be leased yet.
 const SEARCH_TIME: Duration = Duration::from_secs(3);
@@ -121,16 +121,17 @@ impl Broker {
             if !pulled {
                 return Ok(true);
             }
-            // Hidden first, or this could undo its being woken.
-            self.store.hide(entry, unix_millis() + PARKED_MS).await?;
             let wait = |before: &mut Letter| {
                 before.changed = true;
                 before.waiters.retain(|other| other.sequence != entry.sequence);
                 before.waiters.truncate(MOST_WAITERS - 1);
                 before.waiters.insert(0, entry.clone());
-                before.is_open()
             };
-            if let Some((_, true)) = self.change(id, wait).await? {
+            // Noted first, so that a crash leaves nothing hidden that nobody will wake. Hiding may
+            // then undo a waking, which the last look makes up for.
+            self.change(id, wait).await?;
+            self.store.hide(entry, unix_millis() + PARKED_MS).await?;
+            if self.letter(id).await?.is_some_and(|before| before.is_open()) {
                 return Ok(true);
             }
         }

@@ -111,7 +111,7 @@ impl SlackSocketModeClientListener for Listener {
         Some(json!({"envelope_id": frame.get("envelope_id")?}).to_string())
     }
 
-    /// The crate has logged it.
+    /// It may hold the socket's address. A connection that fails shows as a missing hello.
     async fn on_error(&self, _: Box<dyn std::error::Error + Send + Sync>) {}
 
     async fn on_disconnect(&self, _: &SlackSocketModeWssClientId) {

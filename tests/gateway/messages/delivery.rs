@@ -252,7 +252,7 @@ pub async fn ten_thousand_messages_survive_crashes(mut post: Post) {
         )
     };
     // The limit only keeps a lost message from hanging the test.
-    tokio::time::timeout(Duration::from_secs(480), all).await.unwrap();
+    tokio::time::timeout(Duration::from_secs(360), all).await.unwrap();
 
     let leases = run.leases.take();
     assert!(leases.values().any(|leases| leases.len() > 1));
