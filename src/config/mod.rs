@@ -33,7 +33,7 @@ pub use keys::{KeyConfig, Rate};
 pub use limits::Limits;
 pub use model::{Api, ModelConfig};
 pub use nats::{Login, NatsConfig};
-pub use slack::{SlackConfig, SlackLogin};
+pub use slack::{Policy, SlackConfig, SlackLogin};
 
 /// Files that `serve` looks for when it is given no flags.
 const DEFAULT_FILES: [&str; 2] = ["vystak.yaml", "vystak.yml"];

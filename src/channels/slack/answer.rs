@@ -15,6 +15,7 @@ use crate::turn::{Code, Error, Message, Part, Reply, Role, SessionHint, Text, Tu
 
 /// Every unfinished message ends with this, so that one left by a crash is not taken for whole.
 const WORKING: &str = ":hourglass_flowing_sand: _Working…_";
+const NO_HISTORY: &str = ":warning: The agent did not get this thread's earlier messages";
 /// Slack takes 4,000 characters in an edit.
 const MESSAGE_BYTES: usize = 3900;
 /// Leaves room for a line of progress.
@@ -62,8 +63,9 @@ impl Job {
 
     async fn converse(&self, place: &Place, shown: &mut Shown) -> Result<(), Error> {
         let (said, store) = (&self.said, &self.access.gateway.store);
-        // Set for as long as the session has had the thread's earlier messages.
-        let briefed = Key::new("slack briefed", &[said.session().as_bytes()]);
+        // Set for as long as the agent has had the thread's earlier messages.
+        let briefed =
+            Key::new("slack briefed", &[said.session().as_bytes(), self.agent.as_bytes()]);
         let prepare = async {
             place.wait().await?;
             let first = store.get::<bool>(briefed).await?.0.is_none();
@@ -71,10 +73,12 @@ impl Job {
         };
         let closed = || Error::new(Code::Overloaded, "The gateway is shutting down. Try again.");
         let turn = self.bot.closing.run_until_cancelled(prepare).await.ok_or_else(closed)??;
+        let had_history = !shown.warnings.iter().any(|warning| warning.starts_with(NO_HISTORY));
         let reply = self.access.start(turn).await?;
         shown.ts = self.post(WORKING).await;
         let end = self.follow(reply, shown).await;
-        if end.as_ref().map_or_else(|error| error.delivered, |()| true) && store.health().is_ok() {
+        let arrived = end.as_ref().map_or_else(|error| error.delivered, |()| true);
+        if had_history && arrived && store.health().is_ok() {
             let keep = Keep { ttl: self.access.setup.config.session_ttl, rank: Rank::Normal };
             // At worst the history is sent once more.
             let _ = store.put(briefed, &true, keep, Expect::Anything).await;
@@ -89,10 +93,9 @@ impl Job {
         if let Some(config) = config.filter(|config| late && config.history_limit > 0) {
             match history::before(&self.bot.api, said, config).await {
                 Ok(earlier) => parts.extend(earlier.map(Part::Text)),
-                Err(fault) => warnings.push(format!(
-                    ":warning: The agent did not get this thread's earlier messages: {}.",
-                    escape(&fault.to_string())
-                )),
+                Err(fault) => {
+                    warnings.push(format!("{NO_HISTORY}: {}.", escape(&fault.to_string())))
+                }
             }
         }
         if !said.files.is_empty() {

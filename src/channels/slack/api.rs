@@ -22,6 +22,9 @@ use crate::config::SlackLogin;
 
 const ONE_CALL: Duration = Duration::from_secs(10);
 const TRIES: u32 = 5;
+/// Faults on Slack's side, after which a call may or may not have been applied.
+const PASSING: [&str; 4] =
+    ["internal_error", "fatal_error", "service_unavailable", "request_timeout"];
 /// A call fails rather than wait longer than this for a rate limit.
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
 /// Slack allows an app about 50 edits a minute, so all unfinished answers share this pace.
@@ -214,6 +217,9 @@ async fn outcome(call: impl Future<Output = ClientResult<Value>>) -> Result<Valu
         SlackClientError::RateLimitError(limit) => {
             let (least, most) = (Duration::from_secs(1), Duration::from_secs(3600));
             Fault::Limited(limit.retry_after.unwrap_or_default().clamp(least, most))
+        }
+        SlackClientError::ApiError(error) if PASSING.contains(&&*error.code) => {
+            Fault::Lost(error.code)
         }
         SlackClientError::ApiError(error) => Fault::Refused(error.code),
         SlackClientError::HttpError(error) => Fault::Lost(error.status_code.to_string()),

@@ -8,7 +8,7 @@ use super::event::{Command, Joined};
 use super::mrkdwn::escape;
 use super::routes::{Fact, Routes};
 use crate::agents::{self, Listing};
-use crate::config::SlackConfig;
+use crate::config::{Policy, SlackConfig};
 use crate::gateway::Access;
 use crate::turn::Error;
 
@@ -106,7 +106,7 @@ pub async fn settle_in(bot: &Arc<Bot>, joined: Joined, access: &Access, config: 
         if let [only] = config.agents.as_slice() {
             routes.set(Fact::Pin(channel), Some(only.to_string())).await?;
         }
-        let welcome = config.welcome.as_ref();
+        let welcome = config.welcome.as_ref().filter(|_| config.group_policy != Policy::Disabled);
         Ok(welcome.map(|text| text.replace("{agent_mentions}", &choices(access))))
     };
     let Some(text) = welcome.await.unwrap_or_else(|error: Error| Some(failure(&error))) else {

@@ -53,7 +53,7 @@ impl Intake<'_> {
     async fn hear(&mut self, said: Said, access: &Access, config: &SlackConfig) {
         let own = said.sender() == self.me.user_id
             || said.bot_id.is_some() && said.bot_id == self.me.bot_id;
-        let barred = said.bot_id.is_some() && !config.allow_bots;
+        let barred = (said.bot_id.is_some() || said.sender() == "USLACKBOT") && !config.allow_bots;
         if own || barred || !config.admits(said.sender(), said.is_direct()) {
             return;
         }

@@ -21,10 +21,10 @@ pub fn defuse(text: &str) -> String {
     let mut safe = String::new();
     for (at, part) in text.split('@').enumerate() {
         if at > 0 {
-            let starts =
-                |word: &str| part.get(..word.len()).is_some_and(|s| s.eq_ignore_ascii_case(word));
-            let pings =
-                !safe.ends_with(char::is_alphanumeric) && BROADCASTS.into_iter().any(starts);
+            let word = part.split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default();
+            // In an address or a link, a joiner would break it.
+            let pings = !safe.ends_with(|c: char| c.is_alphanumeric() || c == '/')
+                && BROADCASTS.iter().any(|each| each.eq_ignore_ascii_case(word));
             safe += if pings { "@\u{2060}" } else { "@" };
         }
         safe += part;
@@ -236,6 +236,12 @@ mod tests {
     fn a_code_block_that_is_cut_goes_on_in_the_next_piece() {
         let pieces: Vec<_> = split("```\none two\nthree\n```", 14).collect();
         assert_eq!(pieces, ["```\none two\n```", "```\nthree\n```"]);
+    }
+
+    #[test]
+    fn names_and_links_that_only_look_like_a_broadcast_are_left_alone() {
+        let text = "https://example.com/@here @channel4 @GroupSequence";
+        assert_eq!(defuse(text), text);
     }
 
     proptest! {
