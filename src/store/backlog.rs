@@ -62,7 +62,8 @@ impl Backlog {
         all.by_id.entry(queued.queue).or_default().sequences.insert(sequence);
         all.by_due.insert((queued.due, sequence));
         all.by_sequence.insert(sequence, (queued, 0));
-        all.show_at(sequence, queued.pushed);
+        // The clock may have been set back since.
+        all.show_at(sequence, queued.pushed.min(unix_millis()));
     }
 
     pub fn remove(&self, sequence: u64) {

@@ -1,6 +1,7 @@
 //! Expiring key-values with compare-and-set, and queues. The store does not know what the values mean.
 
 mod backlog;
+mod database;
 mod directory;
 mod embedded;
 mod jetstream;

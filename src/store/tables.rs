@@ -12,11 +12,11 @@ use std::ops::Bound;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use fjall::{Database, Keyspace, KeyspaceCreateOptions};
+use anyhow::{Context, Result};
+use fjall::{Database, Keyspace};
 
 use super::backlog::Queued;
-use super::{Expect, Id, Keep, Key, Rank, Revision, directory};
+use super::{Expect, Id, Keep, Key, Rank, Revision, database};
 
 const HEADER: usize = 17;
 /// What a record costs beside its value: its key, header and entry in `order`.
@@ -30,12 +30,6 @@ const RANKS: [Rank; 4] = [Rank::Low, Rank::Normal, Rank::Guard, Rank::Kept];
 const QUEUED: &[u8] = b"q";
 /// Small enough that fjall does not compress it away.
 const PROOF_BYTES: usize = 4000;
-#[cfg(target_os = "linux")]
-const NICENESS: i32 = 10;
-const CACHE_BYTES: u64 = 32 << 20;
-const MEMTABLE_BYTES: u64 = 4 << 20;
-/// The least that fjall takes. A start replays the journal.
-const JOURNAL_BYTES: u64 = 64 << 20;
 
 /// Rank, then deadline: the order in which records go.
 type Place = [u8; 9];
@@ -82,16 +76,6 @@ fn place(rank: Rank, deadline: u64) -> Place {
     place
 }
 
-/// On Linux, the threads that fjall starts inherit this, so compaction yields to turns.
-fn at_low_priority<T: Send>(start: impl FnOnce() -> T + Send) -> Result<T> {
-    let start = || {
-        #[cfg(target_os = "linux")]
-        let _ = rustix::process::nice(NICENESS);
-        start()
-    };
-    std::thread::scope(|scope| scope.spawn(start).join()).ok().context("the store did not start")
-}
-
 /// A write that waits for the commit.
 struct Change {
     /// Where the record on disk stands in `order`.
@@ -116,23 +100,12 @@ pub struct Tables {
 
 impl Tables {
     pub fn open(dir: &Path, capacity: u64) -> Result<Self> {
-        let builder = Database::builder(directory::prepare(dir)?)
-            .cache_size(CACHE_BYTES)
-            .max_journaling_size(JOURNAL_BYTES);
-        let db = match at_low_priority(|| builder.open())? {
-            Err(fjall::Error::Locked) => {
-                bail!("another gateway is using it; stop that one, or pass another --data-dir")
-            }
-            Err(fjall::Error::Io(error)) => bail!(error),
-            opened => opened?,
-        };
-        let options = || KeyspaceCreateOptions::default().max_memtable_size(MEMTABLE_BYTES);
-        let order = db.keyspace("order", options)?;
+        let (db, records, order) = database::open(dir)?;
         let totals = order.get("totals")?.unwrap_or_default();
         let total = |at| totals.as_chunks().0.get(at).copied().map_or(0, u64::from_be_bytes);
         let (sizes, revision) = ([0, 1, 2, 4].map(total), total(3));
         Ok(Self {
-            records: db.keyspace("records", options)?,
+            records,
             order,
             db,
             changes: HashMap::new(),
