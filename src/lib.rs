@@ -15,6 +15,7 @@ mod digest;
 mod gateway;
 mod json;
 mod nats;
+mod pattern;
 mod server;
 mod session;
 mod store;

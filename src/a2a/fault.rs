@@ -6,6 +6,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::codes::*;
+use crate::pattern::pattern;
 use crate::turn::{Code, Error};
 
 /// The most of an agent's own words that an error repeats, to the caller and to the log.
@@ -26,11 +27,6 @@ static INTERNAL_PLACE: LazyLock<Regex> = LazyLock::new(|| {
     ];
     pattern(&format!("(?i-u){}", forms.join("|")))
 });
-
-#[expect(clippy::expect_used, reason = "the patterns are constants")]
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("a valid pattern")
-}
 
 #[derive(Debug, PartialEq)]
 pub struct Fault {

@@ -131,13 +131,13 @@ impl Agent {
     /// `call_for` writes the call for a replica, and is told whether that is the last one.
     pub async fn call(
         &self,
-        session_id: &str,
+        session_id: String,
         own: Option<Digest>,
         mut call_for: impl FnMut(Digest, bool) -> Box<Call>,
         feed: &Feed,
         delivery: &Delivery,
     ) -> Result<Outcome, Error> {
-        let mut order = self.order(session_id, own).into_iter().peekable();
+        let mut order = self.order(&session_id, own).into_iter().peekable();
         while let Some(at) = order.next() {
             let (replica, last) = (&self.replicas[at], order.peek().is_none());
             delivery.set_replica(at);

@@ -180,19 +180,3 @@ impl Letter {
         Keep { rank, ttl: Duration::from_millis(until.saturating_sub(unix_millis())) }
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Messages expire, so no archive of a data directory can hold one.
-    #[test]
-    fn a_format_1_message_opens_whole() {
-        let stored = include_str!("../../tests/data/format-1-message.json");
-        let letter: Letter = serde_json::from_str(stored).unwrap();
-        let stored: serde_json::Value = stored.parse().unwrap();
-        for (field, value) in stored.as_object().unwrap() {
-            assert_eq!(&serde_json::json!(letter)[field], value, "{field}");
-        }
-    }
-}

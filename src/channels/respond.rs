@@ -52,23 +52,24 @@ pub async fn stream(
         (HeaderName::from_static("x-accel-buffering"), HeaderValue::from_static("no")),
     ];
     let mut response = with_session(headers.into_response(), &reply);
-    let chunks =
-        futures_util::stream::unfold(Some((reply, frames, true)), move |state| async move {
-            let (mut reply, mut frames, first) = state?;
-            if !first {
-                let _ = timeout(keep_alive, reply.ready()).await;
-            }
-            let mut out = Vec::with_capacity(reply.unread_pieces().max(1) * FRAME_BYTES);
-            frames.begin_write(&mut out, &reply);
-            let end = reply.read(|text| frames.text(&mut out, text));
-            let goes_on = end.is_none();
-            match end {
-                Some(end) => frames.end(&mut out, end, &reply),
-                None if out.is_empty() => frames.keep_alive(&mut out),
-                None => {}
-            }
-            Some((Ok::<_, Infallible>(out), goes_on.then_some((reply, frames, false))))
-        });
+    let state = Box::new((reply, frames));
+    let chunks = futures_util::stream::unfold(Some((state, true)), move |next| async move {
+        let (mut state, first) = next?;
+        let (reply, frames) = &mut *state;
+        if !first {
+            let _ = timeout(keep_alive, reply.ready()).await;
+        }
+        let mut out = Vec::with_capacity(reply.unread_pieces().max(1) * FRAME_BYTES);
+        frames.begin_write(&mut out, reply);
+        let end = reply.read(|text| frames.text(&mut out, text));
+        let goes_on = end.is_none();
+        match end {
+            Some(end) => frames.end(&mut out, end, reply),
+            None if out.is_empty() => frames.keep_alive(&mut out),
+            None => {}
+        }
+        Some((Ok::<_, Infallible>(out), goes_on.then_some((state, false))))
+    });
     *response.body_mut() = Body::from_stream(chunks);
     response
 }

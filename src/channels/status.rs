@@ -64,7 +64,6 @@ async fn metrics(access: &Access, connections: &Counter) -> Response {
         open_connections: connections.get(),
         agents: access.setup.directory.listings.iter().map(health).collect(),
     };
-    let shows =
-        |agent: &str| access.is_admin() || access.visible().any(|listing| listing.label == agent);
-    ([(CONTENT_TYPE, OPEN_METRICS)], gateway.metrics.render(now, shows)).into_response()
+    ([(CONTENT_TYPE, OPEN_METRICS)], gateway.metrics.render(now, |agent| access.sees(agent)))
+        .into_response()
 }

@@ -12,7 +12,7 @@ use super::{
     AgentConfig, AgentFlag, Config, Env, Limits, Login, NatsConfig, SLACK_CALLER, agent, keys,
     vystak,
 };
-use crate::turn::AgentName;
+use crate::turn::{AgentName, key_address};
 
 const TOP: Keys = Keys {
     known: &["gateway", "agents", "platforms", "channels", "providers", "models"],
@@ -103,7 +103,7 @@ fn accept_from(
         addresses.extend(value.parse(|name| {
             let agent = config.resolve(name, Some(&own.namespace)).map(|agent| agent.address());
             match name == SLACK_CALLER || config.keys.iter().any(|key| key.name == name) {
-                true => Ok(agent.into_iter().chain([format!("key:{name}")]).collect()),
+                true => Ok(agent.into_iter().chain([key_address(name)]).collect()),
                 false => {
                     agent.map(|agent| vec![agent]).map_err(|why| why + ", and no key has that name")
                 }

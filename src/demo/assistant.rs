@@ -70,6 +70,6 @@ async fn ask(peer: &Agent, heard: &Heard) -> Result<String, Error> {
         })
     };
     let (feed, _) = Feed::new(Ticket::new(), Reading::default());
-    peer.call(&heard.context_id, None, call, &feed, &Delivery::default()).await?;
+    peer.call(heard.context_id.clone(), None, call, &feed, &Delivery::default()).await?;
     Ok(feed.answer())
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use parking_lot::Mutex;
 
 use super::Access;
-use super::hops::{Hop, check_chain, check_waits};
+use super::hops::{Hop, check_circle, check_hops, check_waits};
 use crate::agents::Listing;
 use crate::session::own_context_id;
 use crate::store::{Bucket, Keep, Key, Rank};
@@ -38,7 +38,8 @@ impl Access {
                 return Ok(false);
             };
             *hop = first.under(parent, guessed);
-            check_chain(&hop.trace, self.setup.config.limits.max_hops)?;
+            check_circle(&hop.trace)?;
+            check_hops(&hop.trace, hop.count(), self.setup.config.limits.max_hops)?;
             check_waits(hop, open)?;
             if open.len() >= MOST_OPEN {
                 let message = format!("This session has {MOST_OPEN} calls open. Wait for one.");

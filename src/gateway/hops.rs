@@ -82,6 +82,11 @@ impl Hop {
         self.trace.last().map_or("", String::as_str)
     }
 
+    /// 0 for the user's own call.
+    pub fn count(&self) -> usize {
+        self.trace.len() - 1
+    }
+
     pub fn caller(&self) -> Option<&str> {
         self.trace.iter().rev().nth(1).map(String::as_str)
     }
@@ -105,14 +110,23 @@ impl Hop {
     }
 }
 
-/// Refuses a chain that comes back to one of its agents, or is too long.
-pub fn check_chain(trace: &[String], max_hops: usize) -> Result<(), Error> {
-    let why = match trace.split_last() {
-        Some((last, above)) if above.contains(last) => "would go in a circle".into(),
-        _ if trace.len() > max_hops + 1 => format!("is past {max_hops} hops (limits.max_hops)"),
-        _ => return Ok(()),
-    };
-    Err(Error::new(Code::LoopDetected, format!("This call {why}: {}.", trace.join(" -> "))))
+/// Refuses a chain that comes back to one of its agents.
+pub fn check_circle(trace: &[String]) -> Result<(), Error> {
+    match trace.split_last() {
+        Some((last, above)) if above.contains(last) => Err(refuse("would go in a circle", trace)),
+        _ => Ok(()),
+    }
+}
+
+pub fn check_hops(trace: &[String], hop_count: usize, most: usize) -> Result<(), Error> {
+    match hop_count > most {
+        true => Err(refuse(&format!("is past {most} hops (limits.max_hops)"), trace)),
+        false => Ok(()),
+    }
+}
+
+fn refuse(why: &str, trace: &[String]) -> Error {
+    Error::new(Code::LoopDetected, format!("This call {why}: {}.", trace.join(" -> ")))
 }
 
 /// An agent has one turn of a session at a time, and that turn waits for the calls it has made.

@@ -8,7 +8,7 @@ use super::Gateway;
 use super::admit::{Admitted, Tell, hand_over};
 use crate::digest::Digest;
 use crate::store::{Bucket, Expect, Keep, Key, Rank};
-use crate::turn::{Code, Ended, Error, Reply, Ticket};
+use crate::turn::{Code, Ended, Error, Reply, Ticket, reached_agent};
 
 const KEEP: Keep = Keep { ttl: Duration::from_secs(24 * 3600), rank: Rank::Guard };
 
@@ -39,13 +39,11 @@ impl Gateway {
                 if let Some(own) = own {
                     own(ended.clone()).await?;
                 }
-                match ended.result {
-                    Err(Error { delivered: false, .. }) => store.delete(key).await,
-                    _ => {
-                        let record = Record { request, ticket, ended: Some(ended) };
-                        store.put(key, &record, KEEP, Expect::Anything).await.map(drop)
-                    }
+                if !reached_agent(&ended.result) {
+                    return store.delete(key).await;
                 }
+                let record = Record { request, ticket, ended: Some(ended) };
+                store.put(key, &record, KEEP, Expect::Anything).await.map(drop)
             })
         }));
         Box::pin(job.run()).await;

@@ -10,7 +10,7 @@ use crate::agents::{self, Listing};
 use crate::auth::Key;
 use crate::config::SLACK_CALLER;
 use crate::digest::Digest;
-use crate::turn::{AgentName, Code, Error};
+use crate::turn::{AgentName, Code, Error, key_address};
 
 /// The gateway as one caller may use it.
 #[derive(Clone)]
@@ -21,10 +21,16 @@ pub struct Access {
     pub key: Option<Arc<Key>>,
     /// Where the agent that the caller is stands in the directory.
     agent: Option<usize>,
-    /// Only what is offered over chat, unless the caller is an agent.
-    chats: bool,
-    /// The caller is the Slack channel.
-    slack: bool,
+    door: Door,
+}
+
+/// How a caller has come in. Unless it is an agent, that decides what is on offer.
+#[derive(Clone, Copy, PartialEq)]
+enum Door {
+    Chat,
+    /// The routes by which agents call agents.
+    Peers,
+    Slack,
 }
 
 impl Gateway {
@@ -32,11 +38,11 @@ impl Gateway {
         let setup = self.setup();
         let key = setup.keys.identify(secret)?;
         let agent = key.as_ref().and_then(|key| setup.position(key.config.acts_as.as_ref()?));
-        Ok(Access { gateway: self.clone(), key, agent, chats: true, slack: false, setup })
+        Ok(Access { gateway: self.clone(), key, agent, door: Door::Chat, setup })
     }
 
     pub fn access_for_slack(self: &Arc<Self>) -> Access {
-        Access { slack: true, ..Access::of_broker(self) }
+        Access { door: Door::Slack, ..Access::of_broker(self) }
     }
 }
 
@@ -54,24 +60,30 @@ impl Access {
             setup: gateway.setup(),
             key: None,
             agent: None,
-            chats: false,
-            slack: false,
+            door: Door::Peers,
         }
     }
 
-    /// For the routes by which agents call agents.
     pub fn beyond_chat(self) -> Self {
-        Self { chats: false, ..self }
+        Self { door: Door::Peers, ..self }
     }
 
     /// A hosted agent's own calls count against no key: the turn that makes them has.
     pub(super) fn as_agent(&self, listing: &Listing) -> Self {
-        Self { key: None, slack: false, agent: self.setup.position(listing.name()), ..self.clone() }
+        Self {
+            key: None,
+            door: Door::Peers,
+            agent: self.setup.position(listing.name()),
+            ..self.clone()
+        }
     }
 
     /// The key's name, or `slack`. Whatever is stored for a caller is stored under it.
     pub fn owner(&self) -> Option<&str> {
-        self.key.as_ref().map(|key| &*key.config.name).or(self.slack.then_some(SLACK_CALLER))
+        match self.door {
+            Door::Slack => Some(SLACK_CALLER),
+            Door::Chat | Door::Peers => self.key.as_ref().map(|key| &*key.config.name),
+        }
     }
 
     pub fn acts_as(&self) -> Option<&Listing> {
@@ -80,11 +92,16 @@ impl Access {
 
     /// It may see addresses, every agent, and other callers' activity.
     pub fn is_admin(&self) -> bool {
-        !self.slack && self.key.as_ref().is_none_or(|key| key.config.admin)
+        self.door != Door::Slack && self.key.as_ref().is_none_or(|key| key.config.admin)
     }
 
     pub fn visible(&self) -> impl Iterator<Item = &Listing> + Clone {
         self.routed().filter(|listing| self.is_accepted_by(listing))
+    }
+
+    /// Whether it may know of the agent with this label.
+    pub fn sees(&self, label: &str) -> bool {
+        self.is_admin() || self.visible().any(|listing| listing.label == label)
     }
 
     fn routed(&self) -> impl Iterator<Item = &Listing> + Clone {
@@ -93,13 +110,12 @@ impl Access {
 
     fn is_accepted_by(&self, listing: &Listing) -> bool {
         let Some(accepted) = &listing.agent.config.accept_from else { return true };
-        let own =
-            [self.acts_as().map(Listing::address), self.owner().map(|key| format!("key:{key}"))];
+        let own = [self.acts_as().map(Listing::address), self.owner().map(key_address)];
         own == [None, None] || own.iter().flatten().any(|own| accepted.contains(own))
     }
 
     fn reaches(&self, listing: &Listing) -> bool {
-        if self.slack {
+        if self.door == Door::Slack {
             let channel = self.setup.config.slack.as_ref();
             return channel.is_some_and(|channel| channel.agents.contains(listing.name()));
         }
@@ -108,7 +124,7 @@ impl Access {
         allowed
             && match self.acts_as() {
                 Some(caller) => caller.agent.config.subagents.contains(listing.name()),
-                None => listing.offered || !self.chats && is_listed(),
+                None => listing.offered || self.door == Door::Peers && is_listed(),
             }
     }
 

@@ -128,7 +128,7 @@ async fn open<'a, 'l: 'a>(
 /// What the gateway vouches for replaces whatever the caller has put there.
 fn describe(hop: &Hop, metadata: &mut Map<String, Value>) {
     metadata.retain(|name, _| name != "from" && name != "user_id");
-    metadata.insert("hop_count".into(), (hop.trace.len() - 1).into());
+    metadata.insert("hop_count".into(), hop.count().into());
     metadata.insert("trace".into(), hop.trace.clone().into());
     for (name, value) in [("from", hop.caller()), ("user_id", hop.end_user.as_deref())] {
         metadata.extend(value.map(|value| (name.into(), value.into())));
@@ -168,7 +168,7 @@ fn dispatch<'a>(
             ..call
         })
     };
-    Either::Left(async move { agent.call(&session, own_replica, call_for, feed, delivery).await })
+    Either::Left(agent.call(session, own_replica, call_for, feed, delivery))
 }
 
 /// `access` is the agent's own.

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use crate::digest::Digest;
+use crate::pattern::pattern;
 use crate::turn::{Message, Role};
 
 /// A UI's context is looked for this many lines deep at each end of a message...
@@ -13,7 +14,6 @@ const CORE_LINES: usize = 64;
 /// ...around at most this much of the user's own text.
 const CORE_BYTES: usize = 32 * 1024;
 
-#[expect(clippy::expect_used, reason = "the pattern is a constant")]
 static DATE_OR_TIME: LazyLock<Regex> = LazyLock::new(|| {
     let month = "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?\
                  |sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)";
@@ -28,7 +28,7 @@ static DATE_OR_TIME: LazyLock<Regex> = LazyLock::new(|| {
         r"(?:mon|tue|wed|thu|fri|sat|sun),",
         clock,
     ];
-    Regex::new(&format!(r"(?i-u)\b(?:{})", forms.join("|"))).expect("a valid pattern")
+    pattern(&format!(r"(?i-u)\b(?:{})", forms.join("|")))
 });
 
 pub struct Transcript {

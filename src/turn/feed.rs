@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
+use futures_util::future::{Either, select};
 use tokio::sync::{Notify, watch};
 
 use super::log::{Cursor, Log};
@@ -94,9 +95,11 @@ impl Feed {
     pub async fn room(&self) {
         while self.live && self.unread() > READ_AHEAD {
             self.flush();
-            tokio::select! {
-                () = self.shared.moved.notified() => {}
-                () = self.log.closed() => return,
+            // Boxed, as most streams never wait here.
+            let (moved, closed) =
+                (Box::pin(self.shared.moved.notified()), Box::pin(self.log.closed()));
+            if let Either::Right(_) = select(moved, closed).await {
+                return;
             }
         }
     }

@@ -13,7 +13,7 @@ pub use error::{Code, Error};
 pub use feed::{Feed, Permit, Reply};
 pub use log::{Completed, Event, Text};
 pub use message::{File, FileSource, Message, Part, Role};
-pub use name::{AgentName, DEFAULT_NAMESPACE};
+pub use name::{AgentName, DEFAULT_NAMESPACE, key_address};
 
 use std::sync::LazyLock;
 
@@ -105,6 +105,11 @@ pub struct Ended {
     /// See [`Outcome::paused`].
     #[serde(default)]
     pub paused: Option<String>,
+}
+
+/// Whether a turn that has ended this way may have reached its agent.
+pub fn reached_agent<T>(end: &Result<T, Error>) -> bool {
+    end.as_ref().err().is_none_or(|error| error.delivered)
 }
 
 /// Identifies a turn.

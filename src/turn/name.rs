@@ -37,6 +37,11 @@ impl AgentName {
     }
 }
 
+/// That of a key's own mailbox.
+pub fn key_address(key: &str) -> String {
+    format!("key:{key}")
+}
+
 /// The canonical form.
 impl fmt::Display for AgentName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

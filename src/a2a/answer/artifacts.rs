@@ -1,7 +1,8 @@
 //! The artifacts of a task as they stand, and what a paused task had already said.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
@@ -21,8 +22,8 @@ pub struct Held {
 
 #[derive(Default)]
 pub struct Artifacts {
-    pub list: Vec<Held>,
-    places: BTreeMap<String, usize>,
+    /// By their ids, in the order in which they came.
+    pub list: IndexMap<String, Held>,
     pub bytes: usize,
     pub has_text: bool,
 }
@@ -30,13 +31,12 @@ pub struct Artifacts {
 impl Artifacts {
     /// The place in `list` of the artifact with this id, which is added if it is new.
     pub fn place(&mut self, id: &str) -> usize {
-        if let Some(place) = self.places.get(id) {
-            return *place;
-        }
-        self.bytes += id.len() + ENTRY_BYTES;
-        self.places.insert(id.to_owned(), self.list.len());
-        self.list.push(Held::default());
-        self.list.len() - 1
+        self.list.get_index_of(id).unwrap_or_else(|| {
+            self.bytes += id.len() + ENTRY_BYTES;
+            // Most tasks have just one.
+            self.list.reserve_exact(usize::from(self.list.is_empty()));
+            self.list.insert_full(id.to_owned(), Held::default()).0
+        })
     }
 
     pub fn store(&mut self, place: usize, text: &str, append: bool) {
@@ -89,8 +89,7 @@ impl Paused {
     }
 
     pub fn remember(&mut self, artifacts: &Artifacts) {
-        for (id, place) in &artifacts.places {
-            let text = &artifacts.list[*place].text;
+        for (id, Held { text, .. }) in &artifacts.list {
             if !text.is_empty() {
                 self.said.entry(id.clone()).or_default().push((text.len(), Digest::of([text])));
             }

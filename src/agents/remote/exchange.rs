@@ -28,6 +28,8 @@ const CLOSE: Duration = Duration::from_secs(1);
 enum Read {
     Done,
     Running,
+    /// The agent has the message, and this is the rest of its stream.
+    Begun(Frames),
     /// The stream ended before the task did.
     Lost(Error),
     /// An error in place of the first event.
@@ -69,7 +71,12 @@ pub async fn run(
     let mut exchange =
         Exchange { remote, profile, guessing, feed, delivery, answer, heard, waited, own_task };
     let start = Instant::now();
-    let followed = match exchange.send(call).await {
+    // Boxed, so that an open stream holds neither the message nor what it took to send it.
+    let read = match Box::pin(exchange.send(call)).await {
+        Ok(Read::Begun(frames)) => exchange.read_stream(frames).await,
+        read => read,
+    };
+    let followed = match read {
         Ok(Read::Done) => Ok(()),
         // A poll would go to any replica, not to the one that has the task.
         Ok(Read::Lost(cause)) if remote.is_on_bus() => Err(cause),
@@ -140,15 +147,10 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
             let sending = self.remote.transport.send(&self.profile.endpoint, request, &call.trace);
             let reply = match self.waited {
                 true => {
-                    Box::pin(self.remote.watch_slow(
-                        sending,
-                        &self.profile,
-                        &call.context_id,
-                        self.delivery,
-                    ))
-                    .await
+                    let (profile, context) = (&self.profile, &call.context_id);
+                    self.remote.watch_slow(sending, profile, context, self.delivery).await
                 }
-                false => Box::pin(sending).await,
+                false => sending.await,
             };
             let reply = match reply {
                 Err(Broken::Cut(error)) if self.delivery.task.initialized() => {
@@ -233,10 +235,12 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
         })
     }
 
+    /// Stops once, after the first event.
     async fn read_stream(&mut self, mut frames: Frames) -> Result<Read, Error> {
         // When the oldest event came that the reader has not been woken for.
         let mut unflushed: Option<Instant> = None;
         loop {
+            self.feed.room().await;
             // Events that have arrived together go out together. A yield waits for no network.
             let frame = tokio::select! {
                 biased;
@@ -247,26 +251,29 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
                     continue;
                 }
             };
-            let Some(frame) = frame else { break };
-            let had_answer = self.answer.has_begun();
-            let frame = match frame {
-                Ok(frame) if matches!(frame.trim(), "" | "[DONE]") => continue,
-                Ok(frame) => frame,
-                Err(Broken::Unreadable(error)) => return Err(error),
-                Err(broken) => return Ok(Read::Lost(broken.into_error())),
-            };
-            if let Some(read) = self.take(&frame, false)? {
-                let_close(frames);
-                return Ok(read);
+            let (had_heard, had_answer) = (self.heard, self.answer.has_begun());
+            match frame {
+                None => break,
+                Some(Ok(frame)) if matches!(frame.trim(), "" | "[DONE]") => continue,
+                Some(Ok(frame)) => {
+                    if let Some(read) = self.take(&frame, false)? {
+                        let_close(frames);
+                        return Ok(read);
+                    }
+                }
+                Some(Err(Broken::Unreadable(error))) => return Err(error),
+                Some(Err(broken)) => return Ok(Read::Lost(broken.into_error())),
             }
-            drop(frame);
+            if self.heard != had_heard {
+                self.feed.flush();
+                return Ok(Read::Begun(frames));
+            }
             let now = Instant::now();
             if had_answer != self.answer.has_begun() || now - *unflushed.get_or_insert(now) > GATHER
             {
                 self.feed.flush();
                 unflushed = None;
             }
-            self.feed.room().await;
         }
         if self.answer.may_close() {
             return Ok(Read::Done);

@@ -119,11 +119,11 @@ impl Remote {
     ) -> Result<Outcome, Error> {
         let profile = self.profile().await?;
         let start = Instant::now();
-        let result = exchange::run(self, profile, call, feed, delivery).await;
-        let error = match result {
+        let hiding = match exchange::run(self, profile, call, feed, delivery).await {
             Ok(outcome) => return Ok(outcome),
-            Err(error) => Box::pin(self.transport.without_secrets(error)).await,
+            Err(error) => Box::pin(self.transport.without_secrets(error)),
         };
+        let error = hiding.await;
         self.note(&error, start);
         Err(error)
     }

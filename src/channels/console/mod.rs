@@ -75,7 +75,7 @@ async fn activity(access: Access, uri: Uri) -> Result<Json<Value>, Error> {
 
 /// Empty if this gateway has no such turn in memory.
 async fn turn(access: Access, Path(request_id): Path<String>) -> Json<Value> {
-    let sees = |agent: &str| access.is_admin() || access.visible().any(|each| each.label == agent);
+    let sees = |agent: &str| access.sees(agent);
     Json(json!(access.gateway.activity.of_request(access.owner(), &request_id, sees)))
 }
 

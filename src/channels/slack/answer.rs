@@ -5,13 +5,16 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
+use super::api::Fault;
 use super::event::Said;
 use super::line::Place;
 use super::mrkdwn::{escape, render, split, unescape};
 use super::{Bot, history};
 use crate::gateway::Access;
 use crate::store::{Expect, Keep, Key, Rank};
-use crate::turn::{Code, Error, Message, Part, Reply, Role, SessionHint, Text, Turn};
+use crate::turn::{
+    Code, Error, Message, Part, Reply, Role, SessionHint, Text, Turn, reached_agent,
+};
 
 /// Every unfinished message ends with this, so that one left by a crash is not taken for whole.
 const WORKING: &str = ":hourglass_flowing_sand: _Working…_";
@@ -68,17 +71,25 @@ impl Job {
             Key::new("slack briefed", &[said.session().as_bytes(), self.agent.as_bytes()]);
         let prepare = async {
             place.wait().await?;
-            let first = store.get::<bool>(briefed).await?.0.is_none();
-            Ok::<_, Error>(self.turn(first, &mut shown.warnings).await)
+            Ok::<_, Error>(match store.get::<bool>(briefed).await?.0 {
+                Some(_) => Ok(None),
+                None => self.history().await,
+            })
         };
         let closed = || Error::new(Code::Overloaded, "The gateway is shutting down. Try again.");
-        let turn = self.bot.closing.run_until_cancelled(prepare).await.ok_or_else(closed)??;
-        let had_history = !shown.warnings.iter().any(|warning| warning.starts_with(NO_HISTORY));
-        let reply = self.access.start(turn).await?;
+        let history = self.bot.closing.run_until_cancelled(prepare).await.ok_or_else(closed)??;
+        let had_history = history.is_ok();
+        let history = history.unwrap_or_else(|fault| {
+            shown.warnings.push(format!("{NO_HISTORY}: {}.", escape(&fault.to_string())));
+            None
+        });
+        if !said.files.is_empty() {
+            shown.warnings.push(":warning: Files are not passed on to the agent.".into());
+        }
+        let reply = self.access.start(self.turn(history)).await?;
         shown.ts = self.post(WORKING).await;
         let end = self.follow(reply, shown).await;
-        let arrived = end.as_ref().map_or_else(|error| error.delivered, |()| true);
-        if had_history && arrived && store.health().is_ok() {
+        if had_history && reached_agent(&end) && store.health().is_ok() {
             let keep = Keep { ttl: self.access.setup.config.session_ttl, rank: Rank::Normal };
             // At worst the history is sent once more.
             let _ = store.put(briefed, &true, keep, Expect::Anything).await;
@@ -86,21 +97,19 @@ impl Job {
         end
     }
 
-    async fn turn(&self, first: bool, warnings: &mut Vec<String>) -> Turn {
+    /// What was said before the bot was brought into the thread.
+    async fn history(&self) -> Result<Option<String>, Fault> {
         let (said, config) = (&self.said, self.access.setup.config.slack.as_ref());
-        let mut parts = Vec::new();
-        let late = first && !said.is_direct() && said.thread() != said.ts;
-        if let Some(config) = config.filter(|config| late && config.history_limit > 0) {
-            match history::before(&self.bot.api, said, config).await {
-                Ok(earlier) => parts.extend(earlier.map(Part::Text)),
-                Err(fault) => {
-                    warnings.push(format!("{NO_HISTORY}: {}.", escape(&fault.to_string())))
-                }
-            }
+        let late = !said.is_direct() && said.thread() != said.ts;
+        match config.filter(|config| late && config.history_limit > 0) {
+            Some(config) => history::before(&self.bot.api, said, config).await,
+            None => Ok(None),
         }
-        if !said.files.is_empty() {
-            warnings.push(":warning: Files are not passed on to the agent.".into());
-        }
+    }
+
+    fn turn(&self, history: Option<String>) -> Turn {
+        let (said, config) = (&self.said, self.access.setup.config.slack.as_ref());
+        let mut parts = Vec::from_iter(history.map(Part::Text));
         let text = unescape(said.text.replace(&self.mention, "").trim());
         // With no text at all, the agent would be asked to carry on its last answer.
         parts.push(Part::Text(if text.is_empty() { "(no text)".into() } else { text }));

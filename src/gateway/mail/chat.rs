@@ -5,7 +5,6 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::ANONYMOUS;
 use crate::agents::Listing;
 use crate::broker::{Envelope, Kind, Letter, Receipt};
 use crate::config::Mailbox;
@@ -35,8 +34,7 @@ pub async fn ask_mailbox(
     delivery: &Delivery,
 ) -> Result<Outcome, Error> {
     let (gateway, id) = (&access.gateway, hop.ticket.id);
-    let key = || format!("key:{}", access.owner().unwrap_or(ANONYMOUS));
-    let from = access.acts_as().map_or_else(key, Listing::address);
+    let from = access.acts_as().map_or_else(|| access.key_mailbox(), Listing::address);
     let envelope = Envelope {
         id,
         to: listing.address(),
@@ -45,7 +43,7 @@ pub async fn ask_mailbox(
         correlation_id: id.to_string(),
         reply_to: from.clone(),
         from,
-        hop_count: hop.trace.len() - 1,
+        hop_count: hop.count(),
         trace: hop.trace.clone(),
         created_at: unix_millis(),
         expires_at: hop.deadline,

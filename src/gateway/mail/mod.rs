@@ -11,10 +11,10 @@ use uuid::Uuid;
 
 use super::Access;
 use crate::agents::Listing;
-use crate::broker::{Letter, Settler, Terms, no_such_message};
+use crate::broker::{Envelope, Letter, Settler, Terms, no_such_message};
 use crate::config::Mailbox;
 use crate::telemetry::MailboxNow;
-use crate::turn::{Code, Error, unix_millis};
+use crate::turn::{Code, Error, key_address, unix_millis};
 
 pub use chat::ask_mailbox;
 pub use send::Draft;
@@ -56,9 +56,13 @@ impl Access {
         };
         let mailbox = match agent.as_ref().filter(|agent| agent.agent.config.mailbox.is_some()) {
             Some(agent) => agent.address(),
-            None => format!("key:{}", access.owner().unwrap_or(ANONYMOUS)),
+            None => access.key_mailbox(),
         };
         Ok(Correspondent { access, agent, mailbox })
+    }
+
+    fn key_mailbox(&self) -> String {
+        key_address(self.owner().unwrap_or(ANONYMOUS))
     }
 
     /// The mailboxes that the caller may know of.
@@ -73,8 +77,7 @@ impl Access {
                 (self.visible().chain(self.acts_as()).collect(), self.owner().into_iter().collect())
             }
         };
-        let keys = keys.into_iter().map(|name| format!("key:{name}"));
-        agents.into_iter().map(Listing::address).chain(keys).collect()
+        agents.into_iter().map(Listing::address).chain(keys.into_iter().map(key_address)).collect()
     }
 
     /// Nothing while the store is down, so that the other metrics still show.
@@ -92,6 +95,11 @@ impl Access {
 impl Correspondent {
     fn address(&self) -> String {
         self.agent.as_ref().map_or(self.mailbox.clone(), Listing::address)
+    }
+
+    /// A remote or hosted agent gets requests at its own address, and replies at its key's.
+    fn is_receiver(&self, envelope: &Envelope) -> bool {
+        envelope.to == self.mailbox || envelope.to == self.address()
     }
 
     pub async fn receive(&self, wish: Wish) -> Result<Vec<Letter>, Error> {
@@ -124,12 +132,8 @@ impl Correspondent {
 
     /// For its sender, its receiver, and an admin.
     pub async fn letter(&self, id: Uuid) -> Result<Letter, Error> {
-        let is_own = |letter: &Letter| {
-            let envelope = &letter.envelope;
-            self.access.is_admin()
-                || envelope.to == self.mailbox
-                || envelope.to == self.address()
-                || envelope.from == self.address()
+        let is_own = |Letter { envelope, .. }: &Letter| {
+            self.access.is_admin() || self.is_receiver(envelope) || envelope.from == self.address()
         };
         self.access.gateway.broker.letter(id).await?.filter(is_own).ok_or_else(no_such_message)
     }

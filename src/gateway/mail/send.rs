@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::Correspondent;
 use crate::agents::{CAPABILITY_PREFIX, Listing};
 use crate::broker::{DAY_MS, Envelope, Kind, Letter, Receipt};
-use crate::gateway::hops::{Hop, check_chain};
+use crate::gateway::hops::{Hop, check_circle, check_hops};
 use crate::session;
 use crate::turn::{Code, Error, unix_millis};
 
@@ -30,12 +30,11 @@ impl Correspondent {
         let (gateway, limits) = (&self.access.gateway, self.access.setup.config.limits);
         gateway.store.health()?;
         self.access.charge()?;
-        let mut letter = self.first_of_chain(&mut draft)?;
+        let other = draft.reply_to.as_ref().filter(|other| **other != self.mailbox);
+        let reply_to = other.map(|other| self.agent_at(other, "reply_to")).transpose()?;
+        let mut letter = self.first_of_chain(&mut draft, reply_to);
         if let Some(parent) = self.parent_letter(&draft).await? {
-            let Envelope { kind, from, reply_to, .. } = &parent.envelope;
-            let goes_back = draft.to == *from
-                || draft.to == *reply_to && parent.sender.as_ref() == Some(reply_to);
-            if draft.parent_id.is_some() && *kind == Kind::Request && goes_back {
+            if draft.parent_id.is_some() && is_answered_at(&parent, &draft.to) {
                 let settler = self.settler(parent.envelope.id, None);
                 let reply = gateway.broker.reply(settler, letter.body).await?;
                 return Ok(Receipt::new(reply, None));
@@ -51,20 +50,16 @@ impl Correspondent {
         }
 
         let envelope = &mut letter.envelope;
-        if envelope.hop_count > limits.max_hops {
-            let (most, chain) = (limits.max_hops, envelope.trace.join(" -> "));
-            let message = format!("This message is past {most} hops (limits.max_hops): {chain}.");
-            return Err(Error::new(Code::LoopDetected, message));
-        }
+        check_hops(&envelope.trace, envelope.hop_count, limits.max_hops)?;
         let receivers = self.receivers(&draft, envelope)?;
-        if let Some(other) = draft.reply_to.as_ref().filter(|other| **other != self.mailbox) {
-            check_accepted(self.agent_at(other, "reply_to")?, &receivers)?;
+        if let Some(reply_to) = reply_to {
+            check_accepted(reply_to, &receivers)?;
         }
         let copies = match receivers.as_slice() {
             [only] if !draft.fanout && envelope.kind == Kind::Request => {
                 envelope.to = only.address();
                 envelope.trace.push(only.label.clone());
-                check_chain(&envelope.trace, limits.max_hops)?;
+                check_circle(&envelope.trace)?;
                 None
             }
             many => Some(many.iter().map(|each| (each.address(), each.label.clone())).collect()),
@@ -73,13 +68,9 @@ impl Correspondent {
         gateway.broker.send(Receipt::new(letter, copies), once, limits.mailbox as u64).await
     }
 
-    fn first_of_chain(&self, draft: &mut Draft) -> Result<Letter, Error> {
+    fn first_of_chain(&self, draft: &mut Draft, reply_to: Option<&Listing>) -> Letter {
         let (id, now) = (Uuid::new_v4(), unix_millis());
         let prefix = session::prefix(self.access.owner());
-        let reply_to = match draft.reply_to.as_deref() {
-            Some(other) if other != self.mailbox => self.agent_at(other, "reply_to")?.address(),
-            _ => self.mailbox.clone(),
-        };
         let trace: Vec<_> = self.agent.iter().map(|agent| agent.label.clone()).collect();
         let envelope = Envelope {
             id,
@@ -89,14 +80,14 @@ impl Correspondent {
             session_id: prefix + draft.thread_id.as_deref().unwrap_or(&id.to_string()),
             thread_id: draft.thread_id.clone(),
             correlation_id: draft.correlation_id.take().unwrap_or(id.to_string()),
-            reply_to,
+            reply_to: reply_to.map_or(self.mailbox.clone(), Listing::address),
             hop_count: trace.len(),
             trace,
             created_at: now,
             expires_at: now + draft.ttl.map_or(DAY_MS, |ttl| ttl.as_millis() as u64),
             ..Envelope::default()
         };
-        Ok(Letter::new(envelope, std::mem::take(&mut draft.body), Some(self.mailbox.clone())))
+        Letter::new(envelope, std::mem::take(&mut draft.body), Some(self.mailbox.clone()))
     }
 
     /// The one that the caller names, else the one that it has leased in the session that it names.
@@ -109,7 +100,7 @@ impl Correspondent {
             return broker.leased_in(&self.mailbox, session).await;
         };
         let is_own =
-            |parent: &Letter| self.access.key.is_none() || parent.envelope.to == self.address();
+            |parent: &Letter| self.access.key.is_none() || self.is_receiver(&parent.envelope);
         let why = match broker.letter(id).await?.filter(is_own) {
             Some(parent) if parent.envelope.expires_at > unix_millis() => return Ok(Some(parent)),
             Some(_) => "The parent has expired, and a child cannot outlive it.",
@@ -146,12 +137,19 @@ impl Correspondent {
         let capable = self.access.capable(capability, &envelope.session_id);
         let mut capable = capable.map_err(|error| Error { param: Some("to".into()), ..error })?;
         if !capable.iter().any(is_new) {
-            check_chain(&[&envelope.trace[..], &[capable[0].label.clone()]].concat(), usize::MAX)?;
+            check_circle(&[&envelope.trace[..], &[capable[0].label.clone()]].concat())?;
         }
         capable.retain(is_new);
         capable.truncate(if draft.fanout { usize::MAX } else { 1 });
         Ok(capable)
     }
+}
+
+/// Whether `address` is that of a request's sender, and the reply would go to that sender.
+fn is_answered_at(Letter { envelope, sender, .. }: &Letter, address: &str) -> bool {
+    envelope.kind == Kind::Request
+        && sender.as_ref().is_none_or(|own| *own == envelope.reply_to)
+        && (address == envelope.from || address == envelope.reply_to)
 }
 
 /// Replies come from the receivers, so `reply_to` must not let them past an `accept_from`.

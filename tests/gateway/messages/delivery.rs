@@ -2,9 +2,11 @@
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
+use std::process::Stdio;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::*;
 
@@ -171,6 +173,7 @@ pub async fn each_consumer_of_a_topic_gets_each_message(post: Post) {
 
 const MESSAGES: u64 = 10_000;
 const LEASE_MS: u64 = 4000;
+const LEASES: &str = "?wait=1&limit=10&lease_seconds=4";
 
 /// What the senders and consumers of a test under crashes share.
 #[derive(Default)]
@@ -204,21 +207,50 @@ impl Run {
         }
     }
 
-    /// Every so often it dies with its leases, as far as the gateway can tell, and starts anew.
+    /// Notes the leases of a reply, and gives each message's number and id.
+    fn leased(&self, reply: &Value) -> Vec<(u64, Value)> {
+        let note = |message: &Value| {
+            let (n, id) = (message["body"].as_u64().unwrap(), message["id"].clone());
+            let lease = (id.clone(), message["lease_expires_at"].as_u64().unwrap());
+            self.leases.borrow_mut().entry(n).or_default().push(lease);
+            (n, id)
+        };
+        reply["data"].as_array().unwrap().iter().map(note).collect()
+    }
+
+    fn is_over(&self) -> bool {
+        self.acked.borrow().len() == MESSAGES as usize
+    }
+
     async fn consume(&self, http: &reqwest::Client) {
-        for round in (1..).take_while(|_| self.acked.borrow().len() < MESSAGES as usize) {
-            let query = format!("?wait=1&limit=10&lease_seconds={}", LEASE_MS / 1000);
-            for message in self.request(http, "x", &query, None).await.1["data"].as_array().unwrap()
-            {
-                let (n, id) = (message["body"].as_u64().unwrap(), &message["id"]);
-                let lease = (id.clone(), message["lease_expires_at"].as_u64().unwrap());
-                self.leases.borrow_mut().entry(n).or_default().push(lease);
-                if round % 50 > 0 {
-                    let path = format!("/{}/ack", id.as_str().unwrap());
-                    assert_eq!(self.request(http, "x", &path, Some(json!({}))).await.0, 200);
-                    self.acked.borrow_mut().insert(n);
-                }
+        while !self.is_over() {
+            for (n, id) in self.leased(&self.request(http, "x", LEASES, None).await.1) {
+                let path = format!("/{}/ack", id.as_str().unwrap());
+                assert_eq!(self.request(http, "x", &path, Some(json!({}))).await.0, 200);
+                self.acked.borrow_mut().insert(n);
             }
+        }
+    }
+
+    /// A process that gets `kill -9` while it holds leases, and is asking for more.
+    async fn kill_a_consumer(&self) {
+        let url = format!("{}/v1/messages{LEASES}", self.url.borrow());
+        let mut curl = tokio::process::Command::new("curl");
+        curl.args(["--silent", "--no-buffer", "--noproxy", "*", "--write-out", "\n"]);
+        curl.args(["--header", "Authorization: Bearer x", &url, &url, &url]);
+        let mut consumer = curl.stdout(Stdio::piped()).spawn().unwrap();
+        let mut replies = BufReader::new(consumer.stdout.take().unwrap()).lines();
+        let first = replies.next_line().await.unwrap().unwrap();
+        consumer.kill().await.unwrap();
+        // The gateway may be down just now.
+        if let Some(reply) = first.parse().ok().filter(|reply: &Value| reply["data"].is_array()) {
+            self.leased(&reply);
+        }
+    }
+
+    async fn until_acked(&self, count: u64) {
+        while self.acked.borrow().len() < count as usize {
+            tokio::time::sleep(Duration::from_millis(20)).await;
         }
     }
 }
@@ -237,18 +269,23 @@ pub async fn ten_thousand_messages_survive_crashes(mut post: Post) {
     };
     let crash = async {
         for share in [1, 3, 6] {
-            while run.acked.borrow().len() < (MESSAGES / 10 * share) as usize {
-                tokio::time::sleep(Duration::from_millis(20)).await;
-            }
+            run.until_acked(MESSAGES / 10 * share).await;
             post.gateway.crash_and_restart();
             run.url.replace(post.gateway.url.clone());
+        }
+    };
+    let kill_consumers = async {
+        for share in 0..20 {
+            run.until_acked(MESSAGES / 30 * share).await;
+            run.kill_a_consumer().await;
         }
     };
     let all = async {
         tokio::join!(
             join_all((0..16).map(produce)),
             join_all((0..12).map(|_| run.consume(&http))),
-            crash
+            crash,
+            kill_consumers
         )
     };
     // The limit only keeps a lost message from hanging the test.

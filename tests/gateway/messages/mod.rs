@@ -36,6 +36,7 @@ on_both_stores! {
     delivery::ten_thousand_messages_survive_crashes,
     routing::only_keys_say_who_sends_reads_and_settles,
     routing::a_child_inherits_and_cannot_go_in_a_circle,
+    routing::a_child_is_a_reply_only_if_that_goes_to_its_sender,
     routing::work_is_scattered_and_gathered_with_one_silent_peer,
     routing::bad_requests_name_their_fault,
     turns::a_message_waits_for_a_remote_agent_and_never_runs_twice,
@@ -45,7 +46,7 @@ on_both_stores! {
 
 /// Every key is its own secret. `a` and `b` are remote agents; the others have mailboxes.
 fn settings(agent: &str, limits: &str) -> String {
-    let own = ["x", "y", "z", "news"]
+    let own = ["x", "y", "z", "news", "b"]
         .map(|name| format!("{{name: {name}, key: {name}, acts_as: {name}}}"));
     format!(
         "gateway:
@@ -53,7 +54,7 @@ fn settings(agent: &str, limits: &str) -> String {
   keys: [{}, {{name: user, key: user}}, {{name: ops, key: ops, admin: true}}, {{name: narrow, key: narrow, agents: [y]}}]
 agents:
 - {{name: a, url: '{agent}', capabilities: [echo]}}
-- {{name: b, url: '{agent}', capabilities: [echo]}}
+- {{name: b, url: '{agent}', capabilities: [echo], subagents: [x, y]}}
 - {{name: x, mailbox: queue, capabilities: [plan], subagents: [y, a]}}
 - {{name: y, mailbox: queue, capabilities: [plan], subagents: [x, z]}}
 - {{name: z, mailbox: queue, capabilities: [plan], accept_from: [y, user], subagents: [x]}}

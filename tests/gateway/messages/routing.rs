@@ -81,6 +81,23 @@ pub async fn a_child_inherits_and_cannot_go_in_a_circle(post: Post) {
     );
 }
 
+pub async fn a_child_is_a_reply_only_if_that_goes_to_its_sender(post: Post) {
+    let child = |to: &str, parent: &Value| json!({"to": to, "parent_id": parent["id"]});
+    // A remote agent gets its replies in its key's mailbox, and may go on from one.
+    let request = post.send("b", json!({"to": "agent:x", "thread_id": "t"})).await;
+    post.next("x", "").await;
+    assert_eq!(post.send("x", child("agent:b", &request)).await["kind"], "reply");
+    let reply = post.next("b", "").await;
+    let next = post.send("b", child("agent:y", &reply)).await;
+    assert_eq!((&next["trace"], &next["thread_id"]), (&json!(["b", "y"]), &json!("t")));
+
+    let request = post.send("y", json!({"to": "agent:z", "reply_to": "agent:x"})).await;
+    post.next("z", "").await;
+    let back = post.try_send("z", child("agent:y", &request)).await;
+    back.assert_error(403, "route_denied", "subagents");
+    assert!(post.receive("x", "").await.is_empty());
+}
+
 pub async fn work_is_scattered_and_gathered_with_one_silent_peer(post: Post) {
     assert!(post.receive("y", "").await.is_empty());
     for _ in 0..5 {

@@ -73,7 +73,7 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
                     return Err(give_up("The agent cannot say what became of the task.", detail));
                 }
                 Read::NoRoute(_) => return Err(give_up("The agent cannot be polled.", None)),
-                Read::Running | Read::Lost(_) => self.feed.room().await,
+                Read::Running | Read::Begun(_) | Read::Lost(_) => self.feed.room().await,
             }
         }
     }

@@ -13,7 +13,7 @@ use crate::channels::openai::ask::Ask;
 use crate::channels::respond;
 use crate::gateway::Access;
 use crate::store::Expect;
-use crate::turn::{Code, Ended, Error, Message, Role, SessionHint};
+use crate::turn::{Code, Ended, Error, Message, Role, SessionHint, reached_agent};
 
 pub async fn create(access: Access, request: Request) -> Result<Response, Error> {
     let (mut ask, fields) = Ask::read(&access, request).await?;
@@ -146,8 +146,8 @@ impl Record {
             Err(error) if error.cancelled => object["status"] = "cancelled".into(),
             Err(error) => object::fail(object, error),
         }
-        let reached_agent = ended.result.as_ref().map_or_else(|error| error.delivered, |_| true);
-        if let Some(id) = self.conversation.filter(|_| reached_agent) {
+        let reached = reached_agent(&ended.result);
+        if let Some(id) = self.conversation.filter(|_| reached) {
             let items = self.input.iter().chain(object["output"].as_array().into_iter().flatten());
             let added = self.shelf.change(&id, |conversation| {
                 conversation.items.extend(items.clone().cloned());
@@ -161,7 +161,7 @@ impl Record {
                 .await
                 .or_else(|error| if error.code == Code::NotFound { Ok(()) } else { Err(error) })?;
         }
-        if object["store"] == true && (reached_agent || object["background"] == true) {
+        if object["store"] == true && (reached || object["background"] == true) {
             self.response.session = ended.session;
             self.shelf.put_response(&self.response, &self.input, Expect::Anything).await?;
         }
