@@ -1,5 +1,6 @@
 //! Agents on a real NATS server.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_nats::{Client, ConnectOptions};
@@ -259,14 +260,20 @@ async fn a_reader_that_falls_behind_gets_an_error_and_no_hole() {
     Reply::read(unread).await.assert_error(200, "agent_failed", "faster than it was read");
 }
 
-#[tokio::test]
-#[ignore = "needs nats-server"]
-async fn passwords_and_tls_work_and_no_secret_is_shown() {
+/// A folder with a self-signed certificate for loopback, and its key.
+fn certificate() -> (tempfile::TempDir, PathBuf, PathBuf) {
     let dir = tempfile::tempdir().unwrap();
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let (cert, key) = (dir.path().join("cert.pem"), dir.path().join("key.pem"));
     std::fs::write(&cert, made.cert.pem()).unwrap();
     std::fs::write(&key, made.signing_key.serialize_pem()).unwrap();
+    (dir, cert, key)
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn passwords_and_tls_work_and_no_secret_is_shown() {
+    let (_dir, cert, key) = certificate();
     let nats = Nats::start(&format!(
         "tls {{ cert_file: {cert:?}, key_file: {key:?}, timeout: 30 }}
          authorization {{ user: u, password: s3cr3t-right, timeout: 30 }}"
@@ -295,4 +302,33 @@ agents:
     assert!(console.contains(SUBJECT), "{console}");
     let shown = [check, console, gateway.log()].concat();
     assert!(!shown.contains("s3cr3t"), "{shown}");
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn an_nkey_and_a_client_certificate_open_agents_and_the_store() {
+    let (_dir, cert, key) = certificate();
+    let user = nkeys::KeyPair::new_user();
+    let (public, seed) = (user.public_key(), user.seed().unwrap());
+    let nats = Nats::start(&format!(
+        "tls {{ cert_file: {cert:?}, key_file: {key:?}, ca_file: {cert:?}, verify: true, timeout: 30 }}
+         authorization {{ users: [{{ nkey: {public} }}], timeout: 30 }}"
+    ));
+    let options = ConnectOptions::with_nkey(seed.clone()).add_root_certificates(cert.clone());
+    let client = options.add_client_certificate(cert.clone(), key.clone()).connect(&nats.url);
+    let _agent = Replica::on(client.await.unwrap(), EVENTS).await;
+    let (url, identity) = (&nats.url, format!("cert_file: {cert:?}, key_file: {key:?}"));
+    let gateway = Gateway::serve(&format!(
+        "gateway: {{store: '{url}', nats: {{nkey: {seed}, ca_file: {cert:?}, {identity}}}}}
+agents:
+- {{name: a, url: '{url}'}}
+- {{name: keyless, url: '{url}', nats: {{ca_file: {cert:?}, {identity}}}}}
+- {{name: faceless, url: '{url}', nats: {{nkey: {seed}, ca_file: {cert:?}}}}}"
+    ));
+    eventually("it is ready", async || Reply::of(gateway.get("/ready")).await.status == 200).await;
+    assert_eq!(gateway.ask("a", "hi", true).await.text(), "echo: hi");
+    for refused in ["keyless", "faceless"] {
+        gateway.ask(refused, "hi", false).await.assert_error(502, "agent_unreachable", "NATS");
+    }
+    assert!(!gateway.log().contains(&seed));
 }

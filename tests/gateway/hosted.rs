@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::model::Step::{Call, Cut, Fail, Long, Say, Status};
 use crate::support::model::{APIS, MODEL_KEY, Model, Step};
-use crate::support::{Agent, Chat, Gateway, Kind, Reply, system};
+use crate::support::{Agent, Chat, Gateway, Kind, Reply, eventually, serve, system};
 
 fn ask(question: &str) -> Step {
     Call(vec![("ask_b_1", json!({"question": question}))])
@@ -142,6 +142,28 @@ async fn the_last_step_runs_no_tool() {
     let (peer, gateway) = team(&model, "max_steps: 2").await;
     gateway.ask("a", "go", false).await.assert_error(502, "agent_failed", "max_steps");
     assert_eq!(peer.calls().len(), 1);
+}
+
+#[tokio::test]
+async fn a_turn_that_is_stopped_cancels_its_calls_and_asks_the_model_no_more() {
+    let model = Model::start("openai", [ask("hold")]).await;
+    let (peer, gateway) = team(&model, "").await;
+    let response = Chat::default().open(&gateway, "go").await;
+    peer.wait_for_calls(1).await;
+    drop(response);
+    eventually("the call is cancelled", async || peer.cancels() == 1).await;
+    assert_eq!(model.requests().len(), 1);
+}
+
+#[tokio::test]
+async fn a_model_that_stays_silent_times_out() {
+    let silent = axum::Router::new().fallback(std::future::pending::<()>);
+    let mut model = Model::start("openai", []).await;
+    model.url = serve(silent).await;
+    let gateway = Gateway::serve(&model.config("timeout: 200ms"));
+    let reply = gateway.ask("a", "go", false).await;
+    reply.assert_error(504, "agent_timeout", "its `timeout`");
+    assert_eq!(reply.header("x-should-retry"), "false");
 }
 
 #[tokio::test]

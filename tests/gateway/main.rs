@@ -15,6 +15,7 @@ mod failures;
 #[cfg(target_os = "linux")]
 mod faults;
 mod fleet;
+mod formats;
 mod hops;
 mod hosted;
 mod keys;

@@ -1,51 +1,6 @@
 //! The data directory.
 
-use std::process::Command;
-
-use serde_json::{Value, json};
-
 use crate::support::*;
-
-/// `tests/data/README.md` says what the archive holds.
-#[tokio::test]
-async fn a_format_1_store_opens_whole() {
-    let data = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data");
-    let dir = tempfile::tempdir().unwrap();
-    let unpacked = Command::new("tar")
-        .arg("-xzf")
-        .arg(data.join("format-1.tar.gz"))
-        .current_dir(&dir)
-        .status();
-    assert!(unpacked.unwrap().success());
-    let ids: Value = std::fs::read_to_string(dir.path().join("ids.json")).unwrap().parse().unwrap();
-    let agent = Agent::start(Kind::default()).await;
-    let settings = format!("agents: [{{name: notes-agent, url: '{}'}}]", agent.url);
-    std::fs::write(dir.path().join("vystak.yaml"), settings).unwrap();
-    let gateway = Gateway::start_in(dir, &["serve"], &[]);
-
-    let opening = |n: u32| {
-        vec![system("Be brief."), user(&format!("note {n}")), assistant(&format!("Noted: {n}"))]
-    };
-    let window = (2..6).flat_map(|n| opening(10 + n).split_off(1));
-    let chats = [
-        ("transcript", Chat::of(opening(1))),
-        ("chat", Chat { messages: opening(2), ..Chat::with("x-chat-id", "c") }),
-        ("window", Chat::of([system("Be brief.")].into_iter().chain(window).collect::<Vec<_>>())),
-    ];
-    for (kind, chat) in chats {
-        let reply = Chat { model: "notes-agent".into(), ..chat }.say(&gateway, "more").await;
-        assert_eq!(reply.session(), ids[kind], "{kind}");
-    }
-    Chat { model: "notes-agent".into(), ..Chat::with("x-session-id", "named") }
-        .say(&gateway, "more")
-        .await;
-    assert_eq!(agent.last().history(), ["user: note 3", "assistant: Noted: 3"]);
-    for (field, n) in [("previous_response_id", 4), ("conversation", 5)] {
-        let body = json!({"model": "notes-agent", "input": "more", field: ids[field]});
-        assert_eq!(Reply::of(gateway.post("/v1/responses", &body)).await.source(), "response");
-        assert_eq!(agent.last().history()[0], format!("user: note {n}"));
-    }
-}
 
 #[test]
 fn a_newer_format_is_refused_and_left_alone() {

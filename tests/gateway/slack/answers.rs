@@ -67,9 +67,23 @@ async fn a_failure_is_posted_and_so_is_a_turn_that_a_shutdown_cuts_off() {
 }
 
 #[tokio::test]
+async fn an_edit_is_tried_again_after_a_passing_fault_and_else_posted() {
+    let (slack, agent, _gateway) = workspace("agents: [a]").await;
+    let cases = [("1.1", "internal_error", 1), ("2.1", "cant_update_message", 2)];
+    for (ts, code, messages) in cases {
+        // One more than a preview can take.
+        slack.state().refusals = vec![("chat.update", code); 2];
+        slack.event(&mention(ts, "hi")).await;
+        let texts = slack.answers(ts, 1).await;
+        assert_eq!((texts.len(), &*texts[messages - 1]), (messages, "echo: hi"));
+    }
+    assert_eq!(agent.calls().len(), 2);
+}
+
+#[tokio::test]
 async fn the_first_mention_in_a_thread_brings_its_last_messages() {
     let (slack, agent, _gateway) =
-        workspace("agents: [a], thread: {initial_history_limit: 2}").await;
+        workspace("agents: [a, b], default_agent: a, route_authority: anyone, thread: {initial_history_limit: 2}").await;
     let late = |thread, ts| with(mention(ts, "sum up"), json!({"thread_ts": thread}));
     slack.event(&late("0.1", "0.2")).await;
     assert!(slack.answers("0.1", 1).await[0].ends_with("Slack says missing_scope."));
@@ -81,4 +95,13 @@ async fn the_first_mention_in_a_thread_brings_its_last_messages() {
     let history = "<thread_history>\n<@U1>: two\n  lines\n<@U1>: three\n</thread_history>\n\n";
     assert_eq!(agent.calls()[1].texts(), [history, "sum up"]);
     assert_eq!(agent.calls()[2].texts(), ["sum up"]);
+
+    slack.event(&late("0.1", "1.6")).await;
+    slack.answers("0.1", 2).await;
+    assert_eq!(agent.last().texts().len(), 2, "what could not be read comes with the next");
+
+    slack.command("U1", "route b").await;
+    slack.event(&late("1.1", "1.7")).await;
+    slack.answers("1.1", 3).await;
+    assert!(last_agent(&agent) == "b" && agent.last().texts()[0].starts_with("<thread_history>"));
 }

@@ -2,6 +2,7 @@
 //!
 //! Envelopes, acknowledgements, HTTP verbs and argument names are those of `slack_sdk` 3.53.0
 //! (`socket_mode/` and `web/client.py`). It refuses any argument that the SDK does not have.
+//! That SDK has no types for events and commands, so those must parse as slack-morphism's.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -14,6 +15,7 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use futures_util::{SinkExt, StreamExt};
 use serde_json::{Value, json};
+use slack_morphism::events::{SlackCommandEvent, SlackEventCallbackBody, SlackPushEventCallback};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio_tungstenite::tungstenite::Message;
@@ -34,6 +36,8 @@ pub struct Workspace {
     pub history: Option<Value>,
     /// The next call of each of these methods gets a 429.
     pub limit: Vec<&'static str>,
+    /// The next call of each of these methods is refused with this code.
+    pub refusals: Vec<(&'static str, &'static str)>,
     /// Calls that came before `Retry-After` was over.
     pub early: usize,
     /// Dropping a sender drops its socket.
@@ -94,6 +98,8 @@ impl Slack {
     pub async fn event_on(&self, socket: usize, event: &Value) {
         let payload = json!({"type": "event_callback", "team_id": "T1", "api_app_id": "A1",
             "event_id": format!("Ev{}", event["event_ts"]), "event_time": 1, "event": event});
+        let typed: SlackPushEventCallback = serde_json::from_value(payload.clone()).unwrap();
+        assert!(!matches!(typed.event, SlackEventCallbackBody::Unknown(_)), "{event}");
         self.envelope(socket, "events_api", payload).await;
     }
 
@@ -110,7 +116,8 @@ impl Slack {
             (state.responses.len(), state.sockets.len() - 1)
         };
         let payload = json!({"team_id": "T1", "channel_id": "C1", "user_id": user, "text": text,
-            "command": "/vystak", "response_url": format!("{}/respond", self.url)});
+            "command": "/vystak", "trigger_id": "1.1", "response_url": format!("{}/respond", self.url)});
+        serde_json::from_value::<SlackCommandEvent>(payload.clone()).unwrap();
         self.envelope(socket, "slash_commands", payload).await;
         eventually("a response", async || self.state().responses.len() > before).await;
         let response = self.state().responses[before].clone();
@@ -198,6 +205,9 @@ async fn call(
         state.limited.insert(method, Instant::now() + Duration::from_secs(2));
         return (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "2")], refuse("ratelimited"))
             .into_response();
+    }
+    if let Some(at) = state.refusals.iter().position(|(refused, _)| *refused == method) {
+        return refuse(state.refusals.remove(at).1);
     }
     let known = match &*method {
         "chat.postMessage" => "channel text thread_ts parse link_names unfurl_links unfurl_media",

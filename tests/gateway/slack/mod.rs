@@ -1,7 +1,7 @@
 //! The Slack channel, against a fake workspace.
 
 mod answers;
-mod fake;
+pub mod fake;
 mod once;
 mod routing;
 
@@ -42,7 +42,13 @@ fn mention(ts: &str, text: &str) -> Value {
         "text": format!("<@UBOT> {text}")})
 }
 
-fn reply(thread: &str, ts: &str, text: &str) -> Value {
+/// `U1` has invited the bot to `C1`.
+fn invitation() -> Value {
+    json!({"type": "member_joined_channel", "user": "UBOT", "channel": "C1", "channel_type": "C",
+        "team": "T1", "inviter": "U1", "event_ts": "0.1"})
+}
+
+pub fn reply(thread: &str, ts: &str, text: &str) -> Value {
     with(message(ts, text), json!({"thread_ts": thread}))
 }
 

@@ -6,10 +6,8 @@ use super::*;
 async fn commands_set_routes_that_outlive_the_gateway() {
     let channel = "agents: [a, b], welcome_message: 'Try {agent_mentions}'";
     let (slack, agent, mut gateway) = workspace(channel).await;
-    let joined = json!({"type": "member_joined_channel", "user": "UBOT", "channel": "C1",
-        "inviter": "U1", "event_ts": "0.1"});
-    slack.event(&joined).await;
-    slack.event(&joined).await;
+    slack.event(&invitation()).await;
+    slack.event(&invitation()).await;
     slack.event(&mention("1.1", "hi")).await;
     slack.shows("1.1", "Use `/vystak route` with one of: `a`, `b`.").await;
     assert!(slack.command("U2", "route b").await.starts_with("Only the person who invited"));
@@ -37,7 +35,7 @@ async fn commands_set_routes_that_outlive_the_gateway() {
 #[tokio::test]
 async fn policies_and_overrides_decide_and_a_reload_changes_them() {
     let channel = "agents: [a, b], default_agent: a, group_policy: allowlist, dm_policy: disabled, \
-        allow_from: [U1, UBOT], channel_overrides: {C1: {agent: b, system_prompt: Be brief.}}";
+        allow_from: [U1, UBOT, USLACKBOT], channel_overrides: {C1: {agent: b, system_prompt: Be brief.}}";
     let (slack, agent, gateway) = workspace(channel).await;
     let ignored = [
         direct("1.1", "no"),
@@ -45,6 +43,7 @@ async fn policies_and_overrides_decide_and_a_reload_changes_them() {
         reply("1.2", "1.3", "nor this"),
         with(mention("1.4", "no"), json!({"user": "U2"})),
         with(mention("1.5", "no"), json!({"bot_id": "B2"})),
+        with(mention("1.7", "no"), json!({"user": "USLACKBOT"})),
         with(message("1.6", "<@UBOT> no"), json!({"subtype": "channel_topic"})),
     ];
     for event in ignored.iter().chain([&mention("2.1", "yes")]) {
@@ -62,6 +61,16 @@ async fn policies_and_overrides_decide_and_a_reload_changes_them() {
     slack.answers("3.3", 1).await;
     assert_eq!(heard(&agent), ["yes", "bot"]);
     assert_eq!(slack.state().messages.len(), 2);
+}
+
+#[tokio::test]
+async fn with_channels_disabled_the_bot_is_silent_there() {
+    let (slack, agent, _gateway) = workspace("agents: [a], group_policy: disabled").await;
+    for event in [invitation(), mention("1.1", "no"), direct("2.1", "yes")] {
+        slack.event(&event).await;
+    }
+    slack.answers("2.1", 1).await;
+    assert_eq!((heard(&agent), slack.state().messages.len()), (vec!["yes".into()], 1));
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! A real `nats-server` with JetStream, as a child process. Tests that use it are `#[ignore]`d.
 
 use std::net::TcpStream;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
@@ -40,6 +41,17 @@ impl Nats {
             format!("server_name: n{name}\nlisten: \"{address}\"\n{jetstream}\n{settings}\n");
         std::fs::write(dir.path().join("nats.conf"), config).unwrap();
         let mut nats = Self { url: format!("nats://{}", port.address()), dir, child: None, port };
+        nats.up();
+        nats
+    }
+
+    /// With a `jetstream` folder that another server has left, which it takes over.
+    pub fn start_on(folder: &Path) -> Self {
+        let mut nats = Self::start("");
+        nats.down();
+        let own = nats.dir.path().join("data/jetstream");
+        std::fs::remove_dir_all(&own).unwrap();
+        std::fs::rename(folder, own).unwrap();
         nats.up();
         nats
     }
