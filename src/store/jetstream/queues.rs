@@ -9,11 +9,12 @@ use async_nats::jetstream::stream::{self, DeleteMessageErrorKind, RawMessageErro
 use async_nats::jetstream::{AckKind, Context};
 use async_nats::{HeaderMap, header};
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::StreamExt;
 use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout_at};
 use uuid::Uuid;
 
-use super::{BETWEEN_TRIES, patiently, streams};
+use super::{BETWEEN_TRIES, ONE_TRY, patiently, streams};
 use crate::store::Id;
 use crate::store::queue::{Depth, Entry, HIDDEN_FOR};
 use crate::turn::{Error, unix_millis};
@@ -98,8 +99,10 @@ impl Queues {
         let consumer = self.consumer(queue).await?;
         let mut entries = Vec::new();
         let mut take = async |batch: Result<pull::Batch, _>| -> anyhow::Result<bool> {
-            let mut batch = batch?;
-            while let Some(message) = batch.try_next().await.map_err(anyhow::Error::from_boxed)? {
+            // async-nats would wait for good on a request that died with its server.
+            let (mut batch, end) = (batch?, Instant::now() + LONGEST_PULL + ONE_TRY);
+            while let Some(message) = timeout_at(end, batch.next()).await? {
+                let message = message.map_err(anyhow::Error::from_boxed)?;
                 entries.push(Entry {
                     item: Uuid::from_slice(&message.payload).unwrap_or_default(),
                     sequence: message.info().map_err(anyhow::Error::from_boxed)?.stream_sequence,
@@ -116,7 +119,7 @@ impl Queues {
         }
         if pulled.is_err() {
             self.consumers.lock().remove(&queue);
-            tokio::time::sleep(BETWEEN_TRIES).await;
+            sleep(BETWEEN_TRIES).await;
         }
         Ok(entries)
     }

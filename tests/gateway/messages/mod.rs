@@ -4,7 +4,10 @@ mod delivery;
 mod routing;
 mod turns;
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
 
 use crate::support::*;
 
@@ -42,6 +45,26 @@ on_both_stores! {
     turns::a_message_waits_for_a_remote_agent_and_never_runs_twice,
     turns::a_mailbox_agent_is_a_model,
     turns::a_chat_by_capability_stays_with_its_agent,
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_receiver_outlives_the_nats_server_that_had_its_request() {
+    let mut post = Post::start(Some(Nats::start(""))).await;
+    let mut nats = post.nats.take().unwrap();
+    assert!(post.receive("x", "").await.is_empty());
+    nats.freeze();
+    let (ended, ()) = tokio::join!(timeout(Duration::from_secs(60), post.get("x", "")), async {
+        sleep(Duration::from_secs(1)).await;
+        nats.down();
+        nats.up();
+    });
+    assert!(matches!(ended.expect("the request ends").status, 200 | 503));
+
+    let message = json!({"to": "agent:a", "idempotency_key": "k"});
+    let is_taken = async || post.try_send("user", message.clone()).await.status == 202;
+    eventually("NATS is back", is_taken).await;
+    assert_eq!(post.next("user", "").await["body"]["text"], "echo: hi");
 }
 
 /// Every key is its own secret. `a` and `b` are remote agents; the others have mailboxes.

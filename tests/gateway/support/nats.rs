@@ -77,6 +77,11 @@ impl Nats {
         wait_for(&self.port);
     }
 
+    /// It keeps its connections, and answers nothing.
+    pub fn freeze(&self) {
+        super::process::signal(self.child.as_ref().unwrap().id(), "STOP");
+    }
+
     /// `kill -9`.
     pub fn down(&mut self) {
         if let Some(mut child) = self.child.take() {

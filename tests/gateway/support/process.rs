@@ -70,9 +70,7 @@ impl Gateway {
     }
 
     pub fn signal(&self, name: &str) {
-        let kill =
-            Command::new("sh").args(["-c", &format!("kill -{name} {}", self.pid())]).status();
-        assert!(kill.unwrap().success());
+        signal(self.pid(), name);
     }
 
     /// Waits until it has ended by itself, and well.
@@ -126,4 +124,9 @@ impl Drop for Gateway {
             eprintln!("The gateway's log:\n{}", self.log());
         }
     }
+}
+
+pub fn signal(pid: u32, name: &str) {
+    let kill = Command::new("sh").args(["-c", &format!("kill -{name} {pid}")]).status();
+    assert!(kill.unwrap().success());
 }
