@@ -4,8 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_nats::{Client, ConnectOptions};
+use base64::prelude::*;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
+use nkeys::KeyPair;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
@@ -308,7 +310,7 @@ agents:
 #[ignore = "needs nats-server"]
 async fn an_nkey_and_a_client_certificate_open_agents_and_the_store() {
     let (_dir, cert, key) = certificate();
-    let user = nkeys::KeyPair::new_user();
+    let user = KeyPair::new_user();
     let (public, seed) = (user.public_key(), user.seed().unwrap());
     let nats = Nats::start(&format!(
         "tls {{ cert_file: {cert:?}, key_file: {key:?}, ca_file: {cert:?}, verify: true, timeout: 30 }}
@@ -331,4 +333,45 @@ agents:
         gateway.ask(refused, "hi", false).await.assert_error(502, "agent_unreachable", "NATS");
     }
     assert!(!gateway.log().contains(&seed));
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_creds_file_opens_agents_and_the_store() {
+    let jwt = |issuer: &KeyPair, subject: &KeyPair, nats: Value| {
+        let claims = json!({"iss": issuer.public_key(), "sub": subject.public_key(), "nats": nats});
+        let parts = [json!({"typ": "JWT", "alg": "ed25519-nkey"}), claims];
+        let signed = parts.map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
+        let signature = BASE64_URL_SAFE_NO_PAD.encode(issuer.sign(signed.as_bytes()).unwrap());
+        format!("{signed}.{signature}")
+    };
+    let (operator, user) = (KeyPair::new_operator(), KeyPair::new_user());
+    let (system, account) = (KeyPair::new_account(), KeyPair::new_account());
+    let limits = json!({"subs": -1, "data": -1, "payload": -1, "conn": -1, "disk_storage": -1});
+    let nats = Nats::start(&format!(
+        "operator: {:?}\nsystem_account: {1}\nresolver: MEMORY\nauthorization {{ timeout: 30 }}
+         resolver_preload: {{ {1}: {2:?}, {3}: {4:?} }}",
+        jwt(&operator, &operator, json!({"type": "operator", "version": 2})),
+        system.public_key(),
+        jwt(&operator, &system, json!({"type": "account", "version": 2})),
+        account.public_key(),
+        jwt(&operator, &account, json!({"type": "account", "version": 2, "limits": limits})),
+    ));
+    let rights = json!({"type": "user", "version": 2, "subs": -1, "data": -1, "payload": -1});
+    let creds = format!(
+        "-----BEGIN NATS USER JWT-----\n{}\n------END NATS USER JWT------\n\n\
+         -----BEGIN USER NKEY SEED-----\n{}\n------END USER NKEY SEED------\n",
+        jwt(&account, &user, rights),
+        user.seed().unwrap()
+    );
+    let client = ConnectOptions::with_credentials(&creds).unwrap().connect(&nats.url).await;
+    let _agent = Replica::on(client.unwrap(), EVENTS).await;
+    let (file, url) = (tempfile::NamedTempFile::new().unwrap(), &nats.url);
+    std::fs::write(&file, creds).unwrap();
+    let gateway = Gateway::serve(&format!(
+        "gateway: {{store: '{url}', nats: {{creds_file: {:?}}}}}\nagents: [{{name: a, url: '{url}'}}]",
+        file.path()
+    ));
+    eventually("it is ready", async || Reply::of(gateway.get("/ready")).await.status == 200).await;
+    assert_eq!(gateway.ask("a", "hi", true).await.text(), "echo: hi");
 }
