@@ -39,10 +39,25 @@ pub struct Envelope {
     pub expires_at: u64,
 }
 
+/// Ends with the time, by which messages are stored, so that a long queue is read in order.
+pub fn new_id() -> Uuid {
+    let [_, _, time @ ..] = unix_millis().to_be_bytes();
+    id_at(time, Uuid::new_v4().into_bytes())
+}
+
 /// The same for the same names, so that a step which is done again makes no second message.
 pub fn derived_id(id: Uuid, name: &str) -> Uuid {
-    uuid::Builder::from_random_bytes(Digest::of([id.as_bytes(), name.as_bytes()]).bytes())
-        .into_uuid()
+    id_at(place_of(id), Digest::of([id.as_bytes(), name.as_bytes()]).bytes())
+}
+
+pub fn place_of(id: Uuid) -> [u8; 6] {
+    let [_, _, place @ ..] = id.as_u64_pair().1.to_be_bytes();
+    place
+}
+
+fn id_at(place: [u8; 6], mut bytes: [u8; 16]) -> Uuid {
+    bytes[10..].copy_from_slice(&place);
+    uuid::Builder::from_custom_bytes(bytes).into_uuid()
 }
 
 impl Envelope {

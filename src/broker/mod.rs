@@ -16,13 +16,13 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde_json::json;
-use uuid::Uuid;
+use uuid::{Uuid, Version};
 
 use crate::store::{Bucket, Depth, Entry, Key, Locks, Store};
 use crate::turn::{Code, Error};
 use correlation::Bells;
 
-pub use envelope::{Envelope, Kind};
+pub use envelope::{Envelope, Kind, new_id};
 pub use letter::{DAY_MS, Letter, State, WEEK_MS};
 pub use receive::Terms;
 pub use send::Receipt;
@@ -43,7 +43,9 @@ fn key(kind: &str, names: &[&str]) -> Key {
 }
 
 fn letter_key(id: Uuid) -> Key {
-    Key::new("message", &[id.as_bytes()]).within(Bucket::Messages)
+    let key = Key::new("message", &[id.as_bytes()]).within(Bucket::Messages);
+    // A turn's message has the turn's id, which holds no time.
+    if id.get_version() == Some(Version::Custom) { key.at(envelope::place_of(id)) } else { key }
 }
 
 /// No address holds a slash.
@@ -134,10 +136,11 @@ impl Broker {
         {
             let body = json!({"error": {"code": code, "message": message}}).to_string();
             let to = letter.sender.as_deref().unwrap_or_default();
-            self.send_reply(letter, letter.reply(Kind::Failure, to, body)).await?;
+            // Rare steps are boxed, or every change of a message would carry their futures.
+            Box::pin(self.send_reply(letter, letter.reply(Kind::Failure, to, body))).await?;
         }
         if letter.state == State::Dead && letter.dead_entry.is_none() {
-            self.bury(letter).await?;
+            Box::pin(self.bury(letter)).await?;
         }
         for waiter in &letter.waiters {
             self.store.hide(waiter, 0).await?;

@@ -58,6 +58,12 @@ impl Key {
         Self { id, bucket: Bucket::Sessions }
     }
 
+    /// Records in like places lie together on disk, where they are cheap to read and to merge.
+    pub fn at(mut self, place: [u8; 6]) -> Self {
+        self.id[..6].copy_from_slice(&place);
+        self
+    }
+
     pub fn within(self, bucket: Bucket) -> Self {
         Self { bucket, ..self }
     }

@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use super::Correspondent;
 use crate::agents::{CAPABILITY_PREFIX, Listing};
-use crate::broker::{DAY_MS, Envelope, Kind, Letter, Receipt};
+use crate::broker::{DAY_MS, Envelope, Kind, Letter, Receipt, new_id};
 use crate::gateway::hops::{Hop, check_circle, check_hops};
 use crate::session;
 use crate::turn::{Code, Error, unix_millis};
@@ -69,7 +69,7 @@ impl Correspondent {
     }
 
     fn first_of_chain(&self, draft: &mut Draft, reply_to: Option<&Listing>) -> Letter {
-        let (id, now) = (Uuid::new_v4(), unix_millis());
+        let (id, now) = (new_id(), unix_millis());
         let prefix = session::prefix(self.access.owner());
         let trace: Vec<_> = self.agent.iter().map(|agent| agent.label.clone()).collect();
         let envelope = Envelope {

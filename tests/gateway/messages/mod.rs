@@ -53,7 +53,7 @@ async fn a_receiver_outlives_the_nats_server_that_had_its_request() {
     let mut post = Post::start(Some(Nats::start(""))).await;
     let mut nats = post.nats.take().unwrap();
     assert!(post.receive("x", "").await.is_empty());
-    nats.freeze();
+    signal(nats.pid(), "STOP");
     let (ended, ()) = tokio::join!(timeout(Duration::from_secs(60), post.get("x", "")), async {
         sleep(Duration::from_secs(1)).await;
         nats.down();

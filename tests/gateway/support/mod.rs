@@ -11,7 +11,7 @@ pub use agent::{Agent, Call, Kind};
 pub use client::{Chat, Reply, a2a_message, assistant, system, user};
 pub use front::Front;
 pub use nats::Nats;
-pub use process::Gateway;
+pub use process::{Gateway, signal};
 
 /// A scripted A2A 1.0 agent, and a gateway that serves it as `a`, with more settings for it.
 pub async fn pair(settings: &str) -> (Agent, Gateway) {

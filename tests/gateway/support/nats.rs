@@ -77,9 +77,8 @@ impl Nats {
         wait_for(&self.port);
     }
 
-    /// It keeps its connections, and answers nothing.
-    pub fn freeze(&self) {
-        super::process::signal(self.child.as_ref().unwrap().id(), "STOP");
+    pub fn pid(&self) -> u32 {
+        self.child.as_ref().unwrap().id()
     }
 
     /// `kill -9`.
