@@ -27,11 +27,3 @@ def run(target: Target, seconds: int, *arguments: str) -> Run:
     if errors:
         raise SystemExit(f"{errors} requests failed")
     return Run(count, count / micros * 1e6, cpu / count * 1e6, p50 / 1000, p99 / 1000)
-
-
-def send(target: Target, seconds: int) -> Run:
-    return run(target, seconds, "send")
-
-
-def send_and_take(target: Target) -> tuple[Run, Run]:
-    return send(target, 1), run(target, 1, "take")

@@ -16,19 +16,29 @@ import targets
 from clients import Run, wrk
 from targets import Target
 
-ROUNDS, ROUND_SECONDS = 3, 3
+ROUNDS, ROUND_SECONDS = 7, 3
 STREAMS = 8000
 SESSIONS = 1_000_000
 SOAK_MINUTES = 10
-BACKLOGS = (10_000, 1_000_000)
+LONG_BACKLOG, MAIL_ROUNDS = 1_000_000, 30
 
 
-def median(runs: list[Run], field: str) -> float:
-    return float(statistics.median(getattr(run, field) for run in runs))
+def figure(runs: list[Run], field: str) -> float:
+    """CPU time is summed, since a median would leave out the runs that compact the store."""
+    values: list[float] = [getattr(run, field) for run in runs]
+    if field == "cpu_us":
+        return statistics.fmean(values, [run.requests for run in runs])
+    return statistics.median(values)
 
 
 def row(name: str, ours: float, theirs: float) -> None:
     print(f"  {name:<30}{ours:>10.2f}{theirs:>10.2f}{ours / theirs:>8.2f}")
+
+
+def table(title: str, ours: list[Run], theirs: list[Run]) -> None:
+    print(title)
+    for field in ("cpu_us", "per_second", "p50_ms", "p99_ms"):
+        row(field, figure(ours, field), figure(theirs, field))
 
 
 def throughput(agent: Target, dir: Path) -> None:
@@ -44,9 +54,8 @@ def throughput(agent: Target, dir: Path) -> None:
                         clients.check_answer(target, stream)
                         results.append(wrk(target, stream, connections, ROUND_SECONDS))
                         clients.check_answer(target, stream)
-                print(f"{'streamed' if stream else 'not streamed'}, connections: {connections}")
-                for field in ("cpu_us", "per_second", "p50_ms", "p99_ms"):
-                    row(field, median(runs[0], field), median(runs[1], field))
+                form = "streamed" if stream else "not streamed"
+                table(f"{form}, connections: {connections}", *runs)
         aloud = wrk(gateway, False, 16, ROUND_SECONDS, " aloud")
         print(f"not streamed, from an agent that reports progress: {aloud.cpu_us:.0f} us of CPU")
         direct = clients.first_token_ms(agent)
@@ -76,18 +85,16 @@ def sessions(agent: Target, dir: Path) -> None:
         while stored < SESSIONS:
             stored += wrk(full, False, 16, 10).requests
         runs: tuple[list[Run], list[Run]] = ([], [])
-        for _ in range(5):
+        for _ in range(ROUNDS):
             with (
                 tempfile.TemporaryDirectory(dir=dir) as empty,
                 targets.gateway(agent, Path(empty)) as fresh,
             ):
                 runs[1].append(wrk(fresh, False, 16, ROUND_SECONDS))
             runs[0].append(wrk(full, False, 16, ROUND_SECONDS))
-        print(f"{f'{stored:,} sessions':<32}{'full':>10}{'fresh':>10}{'ratio':>8}")
-        for field in ("cpu_us", "p50_ms"):
-            row(field, median(runs[0], field), median(runs[1], field))
+        table(f"{f'{stored:,} sessions':<32}{'full':>10}{'fresh':>10}{'ratio':>8}", *runs)
         print(
-            f"a fresh store goes from 0 to {median(runs[1], 'requests'):,.0f} sessions in its run"
+            f"a fresh store goes from 0 to {figure(runs[1], 'requests'):,.0f} sessions in its run"
         )
         print(f"peak memory: {full.memory_mib('VmHWM'):.0f} MiB")
     start = time.perf_counter()
@@ -111,9 +118,8 @@ def shared(agent: Target, dir: Path) -> None:
             for _ in range(ROUNDS):
                 for target, results in zip((on_nats, embedded), runs, strict=True):
                     results.append(wrk(target, False, connections, ROUND_SECONDS))
-            print(f"{f'connections: {connections}':<32}{'NATS':>10}{'embedded':>10}{'ratio':>8}")
-            for field in ("cpu_us", "per_second", "p50_ms", "p99_ms"):
-                row(field, median(runs[0], field), median(runs[1], field))
+            title = f"connections: {connections}"
+            table(f"{title:<32}{'NATS':>10}{'embedded':>10}{'ratio':>8}", *runs)
             turns += (count := sum(run.requests for run in runs[0]))
             print(f"  NATS's own CPU: {(nats.cpu_seconds() - before) / count * 1e6:.0f} us a turn")
         files = dir.glob("jetstream/*/streams/KV_vystak_sessions/msgs/*.blk")
@@ -125,24 +131,35 @@ def shared(agent: Target, dir: Path) -> None:
 
 
 def messages(agent: Target, dir: Path) -> None:
-    """Sends, then receives and acknowledges as many, behind a short and a long backlog."""
+    """Two gateways take turns to send and receive, behind a long and a short backlog."""
     config = {
-        "gateway": {"limits": {"mailbox": 2 * BACKLOGS[-1]}},
+        "gateway": {"limits": {"mailbox": 2 * LONG_BACKLOG}},
         "agents": [{"name": "box", "mailbox": "queue"}],
     }
     (dir / "gateway.json").write_text(json.dumps(config))
+    (dir / "short").mkdir()
     flags = ["--config", str(dir / "gateway.json")]
-    with targets.gateway(agent, dir, *flags) as gateway:
-        for backlog in BACKLOGS:
-            while mail.depth(gateway) < backlog:
-                mail.send(gateway, 1 if backlog < 100_000 else 5)
-            print(f"from {mail.depth(gateway):,} queued, {gateway.memory_mib():.0f} MiB")
-            rounds = [mail.send_and_take(gateway) for _ in range(5)]
-            for name, runs in zip(
-                ("sent", "received and acknowledged"), zip(*rounds, strict=True), strict=True
-            ):
-                rate, cpu = (median(list(runs), field) for field in ("per_second", "cpu_us"))
-                print(f"  {name}: {rate:,.0f} a second, {cpu:.0f} us of CPU each")
+    with (
+        targets.gateway(agent, dir, *flags) as long,
+        targets.gateway(agent, dir / "short", *flags) as short,
+    ):
+        while mail.depth(long) < LONG_BACKLOG:
+            mail.run(long, 5, "send")
+        mail.run(short, 1, "send")
+        floors = {gateway.pid: mail.depth(gateway) for gateway in (long, short)}
+        for gateway in (long, short):
+            print(f"{floors[gateway.pid]:,} queued: {gateway.memory_mib():.0f} MiB")
+        sent: tuple[list[Run], list[Run]] = ([], [])
+        taken: tuple[list[Run], list[Run]] = ([], [])
+        for _ in range(MAIL_ROUNDS):
+            for gateway, sends, takes in zip((long, short), sent, taken, strict=True):
+                # Sending is the faster, and the backlog must not grow.
+                if mail.depth(gateway) < floors[gateway.pid] + 5000:
+                    sends.append(mail.run(gateway, 1, "send"))
+                takes.append(mail.run(gateway, 1, "take"))
+        for title, runs in (("sent", sent), ("received and acknowledged", taken)):
+            table(f"{title:<32}{'long':>10}{'short':>10}{'ratio':>8}", *runs)
+        print(f"at the end: {mail.depth(long):,} and {mail.depth(short):,} queued")
     start = time.perf_counter()
     with targets.gateway(agent, dir, *flags) as restarted:
         print(
