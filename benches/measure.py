@@ -8,6 +8,7 @@ import resource
 import statistics
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import clients
@@ -21,6 +22,7 @@ STREAMS = 8000
 SESSIONS = 1_000_000
 SOAK_MINUTES = 10
 LONG_BACKLOG, MAIL_ROUNDS = 1_000_000, 30
+FIELDS = ("cpu_us", "per_second", "p50_ms", "p99_ms")
 
 
 def figure(runs: list[Run], field: str) -> float:
@@ -35,9 +37,9 @@ def row(name: str, ours: float, theirs: float) -> None:
     print(f"  {name:<30}{ours:>10.2f}{theirs:>10.2f}{ours / theirs:>8.2f}")
 
 
-def table(title: str, ours: list[Run], theirs: list[Run]) -> None:
+def table(title: str, ours: list[Run], theirs: list[Run], fields: Sequence[str] = FIELDS) -> None:
     print(title)
-    for field in ("cpu_us", "per_second", "p50_ms", "p99_ms"):
+    for field in fields:
         row(field, figure(ours, field), figure(theirs, field))
 
 
@@ -158,7 +160,9 @@ def messages(agent: Target, dir: Path) -> None:
                     sends.append(mail.run(gateway, 1, "send"))
                 takes.append(mail.run(gateway, 1, "take"))
         for title, runs in (("sent", sent), ("received and acknowledged", taken)):
-            table(f"{title:<32}{'long':>10}{'short':>10}{'ratio':>8}", *runs)
+            table(f"{title:<32}{'long':>10}{'short':>10}{'ratio':>8}", *runs, ["cpu_us"])
+            # Compaction catches up between the runs, so their own rates would flatter.
+            row("per second of CPU", *(1e6 / figure(each, "cpu_us") for each in runs))
         print(f"at the end: {mail.depth(long):,} and {mail.depth(short):,} queued")
     start = time.perf_counter()
     with targets.gateway(agent, dir, *flags) as restarted:
