@@ -1,7 +1,7 @@
 //! What a message says about itself. All of it is set or checked by the gateway.
 
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
+use uuid::{Builder, Uuid, Version};
 
 use crate::digest::Digest;
 use crate::turn::unix_millis;
@@ -47,17 +47,22 @@ pub fn new_id() -> Uuid {
 
 /// The same for the same names, so that a step which is done again makes no second message.
 pub fn derived_id(id: Uuid, name: &str) -> Uuid {
-    id_at(place_of(id), Digest::of([id.as_bytes(), name.as_bytes()]).bytes())
+    let bytes = Digest::of([id.as_bytes(), name.as_bytes()]).bytes();
+    match place_of(id) {
+        Some(place) => id_at(place, bytes),
+        None => Builder::from_random_bytes(bytes).into_uuid(),
+    }
 }
 
-pub fn place_of(id: Uuid) -> [u8; 6] {
+/// A turn's message has the turn's id, which holds no time.
+pub fn place_of(id: Uuid) -> Option<[u8; 6]> {
     let [_, _, place @ ..] = id.as_u64_pair().1.to_be_bytes();
-    place
+    (id.get_version() == Some(Version::Custom)).then_some(place)
 }
 
 fn id_at(place: [u8; 6], mut bytes: [u8; 16]) -> Uuid {
     bytes[10..].copy_from_slice(&place);
-    uuid::Builder::from_custom_bytes(bytes).into_uuid()
+    Builder::from_custom_bytes(bytes).into_uuid()
 }
 
 impl Envelope {

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde_json::json;
-use uuid::{Uuid, Version};
+use uuid::Uuid;
 
 use crate::store::{Bucket, Depth, Entry, Key, Locks, Store};
 use crate::turn::{Code, Error};
@@ -44,8 +44,7 @@ fn key(kind: &str, names: &[&str]) -> Key {
 
 fn letter_key(id: Uuid) -> Key {
     let key = Key::new("message", &[id.as_bytes()]).within(Bucket::Messages);
-    // A turn's message has the turn's id, which holds no time.
-    if id.get_version() == Some(Version::Custom) { key.at(envelope::place_of(id)) } else { key }
+    envelope::place_of(id).map_or(key, |place| key.at(place))
 }
 
 /// No address holds a slash.

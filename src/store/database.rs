@@ -43,7 +43,7 @@ pub fn open(dir: &Path) -> Result<(Database, Keyspace, Keyspace)> {
             .filter_block_partitioning_policy(PartitioningPolicy::all(false))
             .index_block_partitioning_policy(PartitioningPolicy::all(false))
     })?;
-    // It is only scanned. Its keys grow with time, so small tables can sink without a rewrite.
+    // Scans need no filter. Its keys grow with time, so small tables can sink without a rewrite.
     let order =
         db.keyspace("order", || sized(8 << 20, 1 << 20).filter_policy(FilterPolicy::disabled()))?;
     Ok((db, records, order))

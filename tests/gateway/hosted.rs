@@ -160,7 +160,7 @@ async fn a_model_that_stays_silent_times_out() {
     let silent = axum::Router::new().fallback(std::future::pending::<()>);
     let mut model = Model::start("openai", []).await;
     model.url = serve(silent).await;
-    let gateway = Gateway::serve(&model.config("timeout: 200ms"));
+    let gateway = Gateway::serve(&model.config("timeout: 1s"));
     let reply = gateway.ask("a", "go", false).await;
     reply.assert_error(504, "agent_timeout", "its `timeout`");
     assert_eq!(reply.header("x-should-retry"), "false");
