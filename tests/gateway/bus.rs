@@ -327,7 +327,7 @@ agents:
 - {{name: keyless, url: '{url}', nats: {{ca_file: {cert:?}, {identity}}}}}
 - {{name: faceless, url: '{url}', nats: {{nkey: {seed}, ca_file: {cert:?}}}}}"
     ));
-    eventually("it is ready", async || Reply::of(gateway.get("/ready")).await.status == 200).await;
+    gateway.until_ready_is(200).await;
     assert_eq!(gateway.ask("a", "hi", true).await.text(), "echo: hi");
     for refused in ["keyless", "faceless"] {
         gateway.ask(refused, "hi", false).await.assert_error(502, "agent_unreachable", "NATS");
@@ -372,6 +372,6 @@ async fn a_creds_file_opens_agents_and_the_store() {
         "gateway: {{store: '{url}', nats: {{creds_file: {:?}}}}}\nagents: [{{name: a, url: '{url}'}}]",
         file.path()
     ));
-    eventually("it is ready", async || Reply::of(gateway.get("/ready")).await.status == 200).await;
+    gateway.until_ready_is(200).await;
     assert_eq!(gateway.ask("a", "hi", true).await.text(), "echo: hi");
 }

@@ -12,14 +12,9 @@ async fn fleet<const N: usize>(store: &str) -> (Agent, [Gateway; N]) {
     let agent = Agent::start(Kind::default()).await;
     let gateways = [(); N].map(|()| Gateway::serve(&config(&format!("store: '{store}'"), &agent)));
     for gateway in &gateways {
-        ready_is(gateway, 200).await;
+        gateway.until_ready_is(200).await;
     }
     (agent, gateways)
-}
-
-async fn ready_is(gateway: &Gateway, status: u16) {
-    eventually("/ready changes", async || Reply::of(gateway.get("/ready")).await.status == status)
-        .await;
 }
 
 #[tokio::test]
@@ -124,16 +119,16 @@ async fn without_its_store_a_gateway_refuses_turns_and_then_recovers() {
     let mut chat = Chat::default();
     let first = chat.say(&gateway, "one").await;
     nats.down();
-    ready_is(&gateway, 503).await;
+    gateway.until_ready_is(503).await;
     chat.say(&gateway, "two").await.assert_error(503, "store_unavailable", "NATS");
     assert_eq!(agent.calls().len(), 1);
 
     let late =
         Gateway::serve(&config(&format!("store: '{}', nats: {{token: p@ss}}", nats.url), &agent));
-    ready_is(&late, 503).await;
+    late.until_ready_is(503).await;
     nats.up();
     for gateway in [&gateway, &late] {
-        ready_is(gateway, 200).await;
+        gateway.until_ready_is(200).await;
     }
     assert_eq!(chat.send(&gateway).await.session(), first.session());
     assert_eq!(chat.say(&late, "three").await.session(), first.session());
@@ -230,7 +225,7 @@ async fn killing_a_gateway_and_then_a_node_under_load_loses_no_answered_conversa
     let mut chats = chats.concat();
     assert!(chats.len() > 30, "{}", chats.len());
     for (n, chat) in chats.iter_mut().enumerate() {
-        ready_is(&gateways[n % 2], 200).await;
+        gateways[n % 2].until_ready_is(200).await;
         let reply = chat.say(&gateways[n % 2], &format!("last {n}")).await;
         assert_eq!(
             (reply.source(), &json!(reply.session())),

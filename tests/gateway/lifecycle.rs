@@ -44,8 +44,7 @@ async fn a_drain_lets_open_turns_finish_and_refuses_new_ones() {
     let (agent, mut gateway) = pair_with("").await;
     let open = Chat::default().open(&gateway, "hold").await;
     gateway.signal("TERM");
-    eventually("it is not ready", async || Reply::of(gateway.get("/ready")).await.status == 503)
-        .await;
+    gateway.until_ready_is(503).await;
     gateway.ask("a", "hi", false).await.assert_error(503, "overloaded", "shutting down");
     assert_eq!(Reply::of(gateway.get("/health")).await.status, 200);
     agent.release();

@@ -34,14 +34,13 @@ async fn a_full_disk_refuses_turns_and_loses_nothing() {
         answered.push((chat, reply.session().to_owned()));
     };
     refused.assert_error(503, "store_unavailable", "disk may be full");
-    eventually("it is not ready", async || Reply::of(gateway.get("/ready")).await.status == 503)
-        .await;
+    gateway.until_ready_is(503).await;
     let calls = agent.calls().len();
     gateway.ask("a", "hi", false).await.assert_error(503, "store_unavailable", "disk may be full");
     assert!(agent.calls().len() == calls && answered.len() > 10);
 
     set_room(&gateway, rlimit::INFINITY);
-    eventually("it is ready", async || Reply::of(gateway.get("/ready")).await.status == 200).await;
+    gateway.until_ready_is(200).await;
     for _ in 0..2 {
         for (chat, session) in &mut answered {
             assert_eq!(chat.say(&gateway, "more").await.session(), session);

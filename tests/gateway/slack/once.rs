@@ -36,8 +36,7 @@ async fn two_gateways_answer_once_and_in_order_and_say_when_the_store_is_down() 
     let gateways = [(); 2].map(|()| Gateway::serve_with(&file, &TOKENS));
     let ready_is = async |status| {
         for gateway in &gateways {
-            let ready = async || Reply::of(gateway.get("/ready")).await.status == status;
-            eventually("/ready changes", ready).await;
+            gateway.until_ready_is(status).await;
         }
     };
     ready_is(200).await;

@@ -4,7 +4,7 @@ use reqwest::header::HeaderMap;
 use reqwest::{RequestBuilder, Response};
 use serde_json::{Value, json};
 
-use super::Gateway;
+use super::{Gateway, eventually};
 
 pub fn user(text: &str) -> Value {
     json!({"role": "user", "content": text})
@@ -115,6 +115,11 @@ impl Reply {
 impl Gateway {
     pub fn get(&self, path: &str) -> RequestBuilder {
         self.http.get(format!("{}{path}", self.url))
+    }
+
+    pub async fn until_ready_is(&self, status: u16) {
+        let has_it = async || Reply::of(self.get("/ready")).await.status == status;
+        eventually(&format!("/ready is {status}"), has_it).await;
     }
 
     pub fn post(&self, path: &str, body: &Value) -> RequestBuilder {
