@@ -52,6 +52,7 @@ pub async fn stream(
         (HeaderName::from_static("x-accel-buffering"), HeaderValue::from_static("no")),
     ];
     let mut response = with_session(headers.into_response(), &reply);
+    // Boxed, or the future of each write would hold further copies of them.
     let state = Box::new((reply, frames));
     let chunks = futures_util::stream::unfold(Some((state, true)), move |next| async move {
         let (mut state, first) = next?;

@@ -119,6 +119,7 @@ impl Remote {
     ) -> Result<Outcome, Error> {
         let profile = self.profile().await?;
         let start = Instant::now();
+        // Awaited outside the match, so that this future keeps no room for the result.
         let hiding = match exchange::run(self, profile, call, feed, delivery).await {
             Ok(outcome) => return Ok(outcome),
             Err(error) => Box::pin(self.transport.without_secrets(error)),
