@@ -1,8 +1,7 @@
 //! The benchmark's A2A 1.0 agent. It does as little as it can, and needs no crate.
 //!
 //! `SendMessage` gets 64 words in one reply. `SendStreamingMessage` gets them as 64 events, each
-//! in a write of its own; with `slowly` in the message, two seconds apart. With
-//! `aloud`, a progress note comes first.
+//! in a write of its own; with `slowly` in the message, two seconds apart.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -72,11 +71,6 @@ fn send_events(mut stream: &TcpStream, context: &str, request: &str) -> io::Resu
     let head = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked";
     stream
         .write_all(format!("{head}\r\n\r\n{}", chunk(task(context, "WORKING", ""))).as_bytes())?;
-    if request.contains("aloud") {
-        let note =
-            r#""status":{"state":"TASK_STATE_WORKING","message":{"parts":[{"text":"Hm."}]}}"#;
-        stream.write_all(update("statusUpdate", note.into()).as_bytes())?;
-    }
     for n in 0..WORDS {
         let fields = format!(r#""artifact":{},"append":{}"#, artifact(&format!("word{n} ")), n > 0);
         stream.write_all(update("artifactUpdate", fields).as_bytes())?;

@@ -25,11 +25,11 @@ class Run:
     p99_ms: float
 
 
-def wrk(target: Target, stream: bool, connections: int, seconds: int, more: str = "") -> Run:
+def wrk(target: Target, stream: bool, connections: int, seconds: int) -> Run:
     """Every request is a new conversation, with a question of its own."""
     script, url = Path(__file__).with_name("load.lua"), f"http://127.0.0.1:{target.port}"
     options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "10s", "-s", str(script)]
-    arguments = [target.body(QUESTION + more, stream), str(time.time_ns() // 1000)]
+    arguments = [target.body(QUESTION, stream), str(time.time_ns() // 1000)]
     before = target.cpu_seconds()
     output = subprocess.check_output(["wrk", *options, url + target.path, "--", *arguments])
     cpu = settled_cpu_seconds(target) - before

@@ -45,21 +45,28 @@ def table(title: str, ours: list[Run], theirs: list[Run], fields: Sequence[str] 
 
 def throughput(agent: Target, dir: Path) -> None:
     """The two take turns, so that the machine's noise hits both alike."""
-    with targets.gateway(agent, dir) as gateway, targets.nginx(agent, dir) as nginx:
+    with (
+        targets.gateway(agent, dir) as gateway,
+        targets.gateway(agent, dir / "one-reply", agent_streams=False) as one_reply,
+        targets.nginx(agent, dir) as nginx,
+    ):
         print(f"{'':<32}{'gateway':>10}{'nginx':>10}{'ratio':>8}")
         row("idle memory, MiB", gateway.memory_mib(), nginx.memory_mib())
-        for stream in (False, True):
+        # Each side is a target and whether its caller streams. The agent does the same for both.
+        cases = {
+            "not streamed, with `stream: false`": [(one_reply, False), (nginx, False)],
+            "not streamed, from an agent that streams": [(gateway, False), (nginx, True)],
+            "streamed": [(gateway, True), (nginx, True)],
+        }
+        for title, sides in cases.items():
             for connections in (16, 1):
                 runs: tuple[list[Run], list[Run]] = ([], [])
                 for _ in range(ROUNDS):
-                    for target, results in zip((gateway, nginx), runs, strict=True):
+                    for (target, stream), results in zip(sides, runs, strict=True):
                         clients.check_answer(target, stream)
                         results.append(wrk(target, stream, connections, ROUND_SECONDS))
                         clients.check_answer(target, stream)
-                form = "streamed" if stream else "not streamed"
-                table(f"{form}, connections: {connections}", *runs)
-        aloud = wrk(gateway, False, 16, ROUND_SECONDS, " aloud")
-        print(f"not streamed, from an agent that reports progress: {aloud.cpu_us:.0f} us of CPU")
+                table(f"{title}, connections: {connections}", *runs)
         direct = clients.first_token_ms(agent)
         added = [clients.first_token_ms(target) - direct for target in (gateway, nginx)]
         print(f"added time to first token: gateway {added[0]:.2f} ms, nginx {added[1]:.2f} ms")
@@ -81,8 +88,11 @@ def history(agent: Target, dir: Path) -> None:
 
 
 def sessions(agent: Target, dir: Path) -> None:
-    """Short runs on a nearly empty store take turns with runs on the full one."""
-    with targets.gateway(agent, dir) as full:
+    """Short runs on a nearly empty store take turns with runs on the full one.
+
+    The agent sends one reply, so that reading a stream does not hide the store's cost.
+    """
+    with targets.gateway(agent, dir, agent_streams=False) as full:
         stored = 0
         while stored < SESSIONS:
             stored += wrk(full, False, 16, 10).requests
@@ -90,7 +100,7 @@ def sessions(agent: Target, dir: Path) -> None:
         for _ in range(ROUNDS):
             with (
                 tempfile.TemporaryDirectory(dir=dir) as empty,
-                targets.gateway(agent, Path(empty)) as fresh,
+                targets.gateway(agent, Path(empty), agent_streams=False) as fresh,
             ):
                 runs[1].append(wrk(fresh, False, 16, ROUND_SECONDS))
             runs[0].append(wrk(full, False, 16, ROUND_SECONDS))
@@ -100,17 +110,22 @@ def sessions(agent: Target, dir: Path) -> None:
         )
         print(f"peak memory: {full.memory_mib('VmHWM'):.0f} MiB")
     start = time.perf_counter()
-    with targets.gateway(agent, dir) as restarted:
+    with targets.gateway(agent, dir, agent_streams=False) as restarted:
         clients.check_answer(restarted, stream=False)
         print(f"first answer after kill -9 and a restart: {time.perf_counter() - start:.2f} s")
 
 
 def shared(agent: Target, dir: Path) -> None:
-    """One NATS server, which shares the second core with the agent and the load."""
+    """One NATS server, which shares the second core with the agent and the load.
+
+    The agent sends one reply, so that reading a stream does not hide the store's cost.
+    """
     with (
         targets.nats(dir) as nats,
-        targets.gateway(agent, dir, "--store", f"nats://127.0.0.1:{nats.port}") as on_nats,
-        targets.gateway(agent, dir) as embedded,
+        targets.gateway(
+            agent, dir, "--store", f"nats://127.0.0.1:{nats.port}", agent_streams=False
+        ) as on_nats,
+        targets.gateway(agent, dir, agent_streams=False) as embedded,
     ):
         clients.check_answer(on_nats, stream=False)
         turns = 0
@@ -139,7 +154,6 @@ def messages(agent: Target, dir: Path) -> None:
         "agents": [{"name": "box", "mailbox": "queue"}],
     }
     (dir / "gateway.json").write_text(json.dumps(config))
-    (dir / "short").mkdir()
     flags = ["--config", str(dir / "gateway.json")]
     with (
         targets.gateway(agent, dir, *flags) as long,

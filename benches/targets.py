@@ -97,9 +97,19 @@ def agent() -> Iterator[Target]:
 
 
 @contextmanager
-def gateway(agent: Target, dir: Path, *more: str) -> Iterator[Target]:
-    """With its defaults: the store is on, and each turn is logged."""
-    flags = ["--agent", f"a=http://127.0.0.1:{agent.port}", "--listen", "127.0.0.1:0", *more]
+def gateway(agent: Target, dir: Path, *more: str, agent_streams: bool = True) -> Iterator[Target]:
+    """With its defaults: the store is on, and each turn is logged.
+
+    Without `agent_streams`, the agent has `stream: false`, and so is asked for one reply.
+    """
+    dir.mkdir(exist_ok=True)
+    url = f"http://127.0.0.1:{agent.port}"
+    source = ["--agent", f"a={url}"]
+    if not agent_streams:
+        config = dir / "one-reply.json"
+        config.write_text(json.dumps({"agents": [{"name": "a", "url": url, "stream": False}]}))
+        source = ["--config", str(config)]
+    flags = [*source, "--listen", "127.0.0.1:0", *more]
     command = [BINARIES / "vystak-gateway", "serve", *flags, "--data-dir", dir / "data"]
     with pinned(TARGET_CORE, *command, log=dir / "gateway.log") as (pid, banner):
         yield Target(pid, int(banner.rsplit(":", 1)[1]), speaks_openai=True)
