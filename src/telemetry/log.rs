@@ -7,8 +7,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 use tracing_subscriber::EnvFilter;
 
-/// The Slack library would log a socket's address, which holds a ticket.
-const DEFAULT_FILTER: &str = "warn,vystak_gateway=info,slack_morphism=off";
+const DEFAULT_FILTER: &str = "warn,vystak_gateway=info";
 
 /// Lines past this many unwritten bytes are dropped, and counted.
 const BUFFER_BYTES: usize = 4 << 20;

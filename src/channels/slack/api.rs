@@ -2,20 +2,15 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use hyper_rustls::HttpsConnectorBuilder;
 use parking_lot::Mutex;
+use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
+use reqwest::{Client, RequestBuilder, Response, StatusCode, redirect};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use slack_morphism::errors::SlackClientError;
-use slack_morphism::hyper_tokio::SlackClientHyperHttpsConnector;
-use slack_morphism::{
-    ClientResult, SlackApiToken, SlackClient, SlackClientApiCallContext, SlackClientHttpConnector,
-};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::mrkdwn::defuse;
 use crate::config::SlackLogin;
@@ -32,9 +27,8 @@ const BETWEEN_PREVIEWS: Duration = Duration::from_millis(1500);
 const UPDATE: &str = "chat.update";
 
 pub struct Api {
-    pub client: Arc<SlackClient<SlackClientHyperHttpsConnector>>,
-    pub app_token: SlackApiToken,
-    bot_token: SlackApiToken,
+    http: Client,
+    login: SlackLogin,
     /// Until when each method is not to be called, by Slack's `Retry-After`.
     paused: Mutex<HashMap<&'static str, Instant>>,
     next_preview: Mutex<Instant>,
@@ -71,16 +65,18 @@ impl fmt::Display for Fault {
 
 impl std::error::Error for Fault {}
 
+impl From<reqwest::Error> for Fault {
+    fn from(error: reqwest::Error) -> Self {
+        Self::Lost(if error.is_timeout() { "no answer" } else { "no connection" }.into())
+    }
+}
+
 impl Api {
     pub fn new(login: &SlackLogin) -> anyhow::Result<Self> {
-        let provider = rustls::crypto::aws_lc_rs::default_provider();
-        let tls = HttpsConnectorBuilder::new().with_provider_and_platform_verifier(provider);
-        let http = tls.context("cannot set up TLS for Slack")?.https_or_http().enable_http1();
-        let connector = SlackClientHyperHttpsConnector::with_connector(http.build());
+        let http = Client::builder().no_proxy().redirect(redirect::Policy::none()).http1_only();
         Ok(Self {
-            client: Arc::new(SlackClient::new(connector.with_slack_api_url(&login.api_url))),
-            app_token: SlackApiToken::new(login.app_token.clone().into()),
-            bot_token: SlackApiToken::new(login.bot_token.clone().into()),
+            http: http.timeout(ONE_CALL).build().context("cannot set up TLS for Slack")?,
+            login: login.clone(),
             paused: Mutex::default(),
             next_preview: Mutex::new(Instant::now()),
         })
@@ -92,11 +88,12 @@ impl Api {
         me.ok_or_else(|| Fault::Lost("the answer names no bot".into()))
     }
 
-    pub async fn try_app_token(&self) -> Result<(), Fault> {
-        let (session, body) = (self.client.open_session(&self.app_token), json!({}));
-        outcome(session.http_session_api.http_post("apps.connections.open", &body, None))
-            .await
-            .map(drop)
+    /// The address of a new Socket Mode connection. It holds a secret, so it must not be logged.
+    pub async fn socket_url(&self) -> Result<String, Fault> {
+        let request = self.http.post(self.url("apps.connections.open"));
+        let opened =
+            send(with_json(request.bearer_auth(&self.login.app_token), &json!({}))).await?;
+        opened["url"].as_str().map(Into::into).ok_or(Fault::Lost("the answer has no url".into()))
     }
 
     /// Returns the new message's `ts`.
@@ -137,43 +134,40 @@ impl Api {
 
     /// One page of a thread, oldest first.
     pub async fn replies(&self, query: &[(&str, &str)]) -> Result<Value, Fault> {
-        let query: Vec<_> = query.iter().map(|(name, value)| (*name, Some(*value))).collect();
-        let (method, session) =
-            ("conversations.replies", self.client.open_session(&self.bot_token));
-        self.retrying(method, true, || session.http_session_api.http_get(method, &query, None))
-            .await
+        let method = "conversations.replies";
+        let request = || self.http.get(self.url(method)).bearer_auth(&self.login.bot_token);
+        self.retrying(method, true, || request().query(query)).await
     }
 
     /// Answers a command, for its user's eyes only. That works where the bot is no member, too.
     pub async fn respond(&self, url: url::Url, text: &str) -> Result<(), Fault> {
         let body = json!({"response_type": "ephemeral", "text": defuse(text)});
-        let context = SlackClientApiCallContext {
-            rate_control_params: None,
-            token: None,
-            tracing_span: &tracing::Span::none(),
-            is_sensitive_url: true,
-        };
-        let send =
-            || self.client.http_api.connector.http_post_uri(url.clone(), &body, context.clone());
-        self.retrying("response_url", false, send).await.map(drop)
+        let request = || with_json(self.http.post(url.clone()), &body);
+        self.retrying("response_url", false, request).await.map(drop)
+    }
+
+    fn url(&self, method: &str) -> String {
+        format!("{}/{method}", self.login.api_url)
+    }
+
+    fn bot_request(&self, method: &str, body: &Value) -> RequestBuilder {
+        with_json(self.http.post(self.url(method)).bearer_auth(&self.login.bot_token), body)
     }
 
     async fn once(&self, method: &'static str, body: &Value) -> Result<Value, Fault> {
-        let session = self.client.open_session(&self.bot_token);
-        self.heeding(method, session.http_session_api.http_post(method, body, None)).await
+        self.heeding(method, self.bot_request(method, body)).await
     }
 
     async fn call(&self, method: &'static str, body: &Value, safe: bool) -> Result<Value, Fault> {
-        let session = self.client.open_session(&self.bot_token);
-        self.retrying(method, safe, || session.http_session_api.http_post(method, body, None)).await
+        self.retrying(method, safe, || self.bot_request(method, body)).await
     }
 
     /// A call that is not `safe` to repeat is made again only when Slack has turned it away.
-    async fn retrying<F: Future<Output = ClientResult<Value>>>(
+    async fn retrying(
         &self,
         method: &'static str,
         safe: bool,
-        send: impl Fn() -> F,
+        request: impl Fn() -> RequestBuilder,
     ) -> Result<Value, Fault> {
         let (mut tries, deadline) = (0, Instant::now() + LONGEST_WAIT);
         loop {
@@ -183,7 +177,7 @@ impl Api {
                 }
                 sleep_until(until).await;
             }
-            match self.heeding(method, send()).await {
+            match self.heeding(method, request()).await {
                 Err(Fault::Limited(_)) => {}
                 Err(Fault::Lost(_)) if safe && tries + 1 < TRIES => {
                     tries += 1;
@@ -194,12 +188,8 @@ impl Api {
         }
     }
 
-    async fn heeding(
-        &self,
-        method: &'static str,
-        call: impl Future<Output = ClientResult<Value>>,
-    ) -> Result<Value, Fault> {
-        let result = outcome(call).await;
+    async fn heeding(&self, method: &'static str, request: RequestBuilder) -> Result<Value, Fault> {
+        let result = send(request).await;
         if let Err(Fault::Limited(wait)) = result {
             self.paused.lock().insert(method, Instant::now() + wait);
         }
@@ -211,21 +201,36 @@ impl Api {
     }
 }
 
-async fn outcome(call: impl Future<Output = ClientResult<Value>>) -> Result<Value, Fault> {
-    let result = timeout(ONE_CALL, call).await.map_err(|_| Fault::Lost("no answer".into()))?;
-    result.map_err(|error| match error {
-        SlackClientError::RateLimitError(limit) => {
-            let (least, most) = (Duration::from_secs(1), Duration::from_secs(3600));
-            Fault::Limited(limit.retry_after.unwrap_or_default().clamp(least, most))
+fn with_json(request: RequestBuilder, body: &Value) -> RequestBuilder {
+    request.header(CONTENT_TYPE, "application/json; charset=utf-8").body(body.to_string())
+}
+
+async fn send(request: RequestBuilder) -> Result<Value, Fault> {
+    read_response(request.send().await?).await
+}
+
+async fn read_response(response: Response) -> Result<Value, Fault> {
+    let header = |name| response.headers().get(name)?.to_str().ok();
+    let is_json = header(CONTENT_TYPE)
+        .is_none_or(|kind| kind.to_ascii_lowercase().starts_with("application/json"));
+    match response.status() {
+        StatusCode::OK if is_json => {}
+        // A command's `response_url` may answer in plain text.
+        StatusCode::OK | StatusCode::NO_CONTENT => return Ok(json!({})),
+        StatusCode::TOO_MANY_REQUESTS => {
+            let seconds =
+                header(RETRY_AFTER).and_then(|text| text.parse::<u64>().ok()).unwrap_or(1);
+            return Err(Fault::Limited(Duration::from_secs(seconds.clamp(1, 3600))));
         }
-        SlackClientError::ApiError(error) if PASSING.contains(&&*error.code) => {
-            Fault::Lost(error.code)
-        }
-        SlackClientError::ApiError(error) => Fault::Refused(error.code),
-        SlackClientError::HttpError(error) => Fault::Lost(error.status_code.to_string()),
-        SlackClientError::ProtocolError(_) => Fault::Lost("the answer is not JSON".into()),
-        _ => Fault::Lost("no connection".into()),
-    })
+        status => return Err(Fault::Lost(status.to_string())),
+    }
+    let body: Value = serde_json::from_slice(&response.bytes().await?).unwrap_or_default();
+    match body["error"].as_str() {
+        _ if !body["ok"].is_boolean() => Err(Fault::Lost("the answer is not JSON".into())),
+        Some(code) if PASSING.contains(&code) => Err(Fault::Lost(code.into())),
+        Some(code) => Err(Fault::Refused(code.into())),
+        None => Ok(body),
+    }
 }
 
 /// Slack is told to find no names in the text.

@@ -93,7 +93,7 @@ impl Slack {
     pub async fn probe(login: &SlackLogin) -> Result<String> {
         let api = Api::new(login)?;
         let me = api.identity().await.context("SLACK_BOT_TOKEN")?;
-        api.try_app_token().await.context("SLACK_APP_TOKEN")?;
+        api.socket_url().await.context("SLACK_APP_TOKEN")?;
         Ok(format!("@{} in {}", me.user, me.team))
     }
 }

@@ -1,21 +1,14 @@
 //! Keeps a Socket Mode connection open, and acknowledges what comes over it.
-//!
-//! The crate's own listener is not used: its events drop the `bot_id` of a mention, and it waits
-//! for a connection without end.
 
-use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::{SinkExt, StreamExt};
 use serde_json::{Value, json};
-use slack_morphism::clients_manager::{
-    SlackSocketModeClientsManager, SlackSocketModeClientsManagerFactory,
-};
-use slack_morphism::listener::SlackClientEventsListenerEnvironment;
-use slack_morphism::{
-    SlackClientSocketModeConfig, SlackSocketModeClientListener, SlackSocketModeWssClientId,
-};
+use tokio::net::TcpStream;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, interval_at, sleep, sleep_until, timeout};
+use tokio_tungstenite::tungstenite::Message as Frame;
+use tokio_tungstenite::{MaybeTlsStream, WebSocketStream, connect_async};
 use tokio_util::sync::CancellationToken;
 
 use super::Bot;
@@ -26,8 +19,12 @@ const HELLO_WITHIN: Duration = Duration::from_secs(30);
 /// A socket that drops at once is not opened again faster than this.
 const BETWEEN_CONNECTS: Duration = Duration::from_secs(1);
 const SLOWEST_SIGN_IN: Duration = Duration::from_secs(60);
+const CONNECT_RETRY_DELAY: Duration = Duration::from_secs(10);
+const PING_INTERVAL: Duration = Duration::from_secs(15);
+const PONG_TIMEOUT: Duration = Duration::from_secs(30);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
-type Connection = Arc<dyn SlackSocketModeClientsManager + Send + Sync>;
+type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
 
 pub async fn sign_in(api: &Api) -> Identity {
     let mut pause = BETWEEN_CONNECTS;
@@ -42,79 +39,100 @@ pub async fn sign_in(api: &Api) -> Identity {
     }
 }
 
-/// Returns when the channel closes.
+/// Connects again whenever a socket ends, until the gateway shuts down.
 pub async fn listen(bot: &Bot, queue: mpsc::Sender<Event>) {
-    let mut open: Vec<Connection> = Vec::new();
-    let keep_open = async {
+    let stay_connected = async {
+        let mut close = bot.closing.child_token();
         loop {
-            let (greeted, ended) = Default::default();
-            let listener = Arc::new(Listener { queue: queue.clone(), greeted, ended });
             let earliest = Instant::now() + BETWEEN_CONNECTS;
-            open.push(connect(&bot.api, listener.clone()).await);
-            let hello = listener.ended.run_until_cancelled(listener.greeted.cancelled());
-            let _ = timeout(HELLO_WITHIN, hello).await;
-            let connected = listener.greeted.is_cancelled();
-            // A socket that Slack has asked to replace takes events until the next one is up.
-            while open.len() > usize::from(connected) {
-                open.remove(0).shutdown().await;
-            }
-            if connected {
+            let socket = timeout(HELLO_WITHIN, connect(&bot.api)).await;
+            // Only now is the previous socket closed: it took events while this one connected.
+            std::mem::replace(&mut close, bot.closing.child_token()).cancel();
+            if let Ok(Some(socket)) = socket {
                 tracing::info!("connected to Slack");
-                listener.ended.cancelled().await;
+                let reconnect = CancellationToken::new();
+                bot.tasks.spawn(serve(socket, queue.clone(), close.clone(), reconnect.clone()));
+                reconnect.cancelled().await;
             } else {
                 tracing::error!("cannot connect with SLACK_APP_TOKEN, and will try again");
             }
             sleep_until(earliest).await;
         }
     };
-    bot.closing.run_until_cancelled(keep_open).await;
-    for connection in open {
-        connection.shutdown().await;
-    }
+    bot.closing.run_until_cancelled(stay_connected).await;
 }
 
-async fn connect(api: &Api, listener: Arc<Listener>) -> Connection {
-    let environment = Arc::new(SlackClientEventsListenerEnvironment::new(api.client.clone()));
-    let connection = api.client.http_api.connector.new_clients_manager(environment);
-    let config = SlackClientSocketModeConfig::new()
-        .with_max_connections_count(1)
-        .with_reconnect_timeout_in_seconds(10)
-        .with_ping_failure_threshold_times(2);
-    // Any failure shows as a missing hello.
-    let _ = connection.register_new_token(&config, api.app_token.clone(), listener).await;
-    connection.start().await;
-    connection
-}
-
-struct Listener {
-    queue: mpsc::Sender<Event>,
-    greeted: CancellationToken,
-    ended: CancellationToken,
-}
-
-#[async_trait::async_trait]
-impl SlackSocketModeClientListener for Listener {
-    /// Returns the acknowledgement. Nothing is read meanwhile, so it never waits.
-    async fn on_message(&self, _: &SlackSocketModeWssClientId, frame: String) -> Option<String> {
-        let frame: Value = serde_json::from_str(&frame).ok()?;
-        match frame["type"].as_str()? {
-            "hello" => self.greeted.cancel(),
-            "disconnect" => self.ended.cancel(),
-            kind => {
-                let event = Event::read(kind, &frame["payload"]);
-                if event.is_some_and(|event| self.queue.try_send(event).is_err()) {
-                    tracing::warn!("an event cannot be taken now, and is left for Slack to resend");
-                    return None;
-                }
-            }
+/// A socket on which Slack has said hello. Errors are not logged: they may hold its secret address.
+async fn connect(api: &Api) -> Option<Socket> {
+    let mut socket = loop {
+        if let Ok(url) = api.socket_url().await
+            && let Ok((socket, _)) = connect_async(url).await
+        {
+            break socket;
         }
-        Some(json!({"envelope_id": frame.get("envelope_id")?}).to_string())
+        sleep(CONNECT_RETRY_DELAY).await;
+    };
+    loop {
+        match envelope(&socket.next().await?.ok()?)["type"].as_str() {
+            Some("hello") => return Some(socket),
+            Some("disconnect") => return None,
+            _ => {}
+        }
     }
+}
 
-    /// It may hold the socket's address. A connection that fails shows as a missing hello.
-    async fn on_error(&self, _: Box<dyn std::error::Error + Send + Sync>) {}
-
-    async fn on_disconnect(&self, _: &SlackSocketModeWssClientId) {
-        self.ended.cancel();
+/// Runs until the socket fails or `close` is cancelled. Cancels `reconnect` to ask for a new one.
+async fn serve(
+    mut socket: Socket,
+    queue: mpsc::Sender<Event>,
+    close: CancellationToken,
+    reconnect: CancellationToken,
+) {
+    let mut pings = interval_at(Instant::now() + PING_INTERVAL, PING_INTERVAL);
+    let mut last_pong = Instant::now();
+    loop {
+        let outgoing = tokio::select! {
+            () = close.cancelled() => break,
+            _ = pings.tick() => match last_pong.elapsed() > PONG_TIMEOUT {
+                true => break,
+                false => Some(Frame::Ping(Default::default())),
+            },
+            frame = socket.next() => match frame {
+                None | Some(Err(_) | Ok(Frame::Close(_))) => break,
+                Some(Ok(Frame::Pong(_))) => {
+                    last_pong = Instant::now();
+                    None
+                }
+                Some(Ok(frame)) => receive(&envelope(&frame), &queue, &reconnect),
+            },
+        };
+        let Some(frame) = outgoing else { continue };
+        let Ok(Ok(())) = timeout(PONG_TIMEOUT, socket.send(frame)).await else { break };
     }
+    reconnect.cancel();
+    let _ = timeout(CLOSE_TIMEOUT, socket.close(None)).await;
+}
+
+/// The JSON in a frame, or null.
+fn envelope(frame: &Frame) -> Value {
+    let Frame::Text(text) = frame else { return Value::Null };
+    text.parse().unwrap_or_default()
+}
+
+/// Returns the acknowledgement to send. It never waits, because the socket is not read meanwhile.
+fn receive(
+    envelope: &Value,
+    queue: &mpsc::Sender<Event>,
+    reconnect: &CancellationToken,
+) -> Option<Frame> {
+    let kind = envelope["type"].as_str()?;
+    if kind == "disconnect" {
+        reconnect.cancel();
+    } else if let Some(event) = Event::read(kind, &envelope["payload"])
+        && queue.try_send(event).is_err()
+    {
+        tracing::warn!("an event cannot be taken now, and is left for Slack to resend");
+        return None;
+    }
+    Some(Frame::text(json!({"envelope_id": envelope.get("envelope_id")?}).to_string()))
 }

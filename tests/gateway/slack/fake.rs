@@ -2,7 +2,6 @@
 //!
 //! Envelopes, acknowledgements, HTTP verbs and argument names are those of `slack_sdk` 3.53.0
 //! (`socket_mode/` and `web/client.py`). It refuses any argument that the SDK does not have.
-//! That SDK has no types for events and commands, so those must parse as slack-morphism's.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -15,7 +14,6 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use futures_util::{SinkExt, StreamExt};
 use serde_json::{Value, json};
-use slack_morphism::events::{SlackCommandEvent, SlackEventCallbackBody, SlackPushEventCallback};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio_tungstenite::tungstenite::Message;
@@ -98,8 +96,6 @@ impl Slack {
     pub async fn event_on(&self, socket: usize, event: &Value) {
         let payload = json!({"type": "event_callback", "team_id": "T1", "api_app_id": "A1",
             "event_id": format!("Ev{}", event["event_ts"]), "event_time": 1, "event": event});
-        let typed: SlackPushEventCallback = serde_json::from_value(payload.clone()).unwrap();
-        assert!(!matches!(typed.event, SlackEventCallbackBody::Unknown(_)), "{event}");
         self.envelope(socket, "events_api", payload).await;
     }
 
@@ -117,7 +113,6 @@ impl Slack {
         };
         let payload = json!({"team_id": "T1", "channel_id": "C1", "user_id": user, "text": text,
             "command": "/vystak", "trigger_id": "1.1", "response_url": format!("{}/respond", self.url)});
-        serde_json::from_value::<SlackCommandEvent>(payload.clone()).unwrap();
         self.envelope(socket, "slash_commands", payload).await;
         eventually("a response", async || self.state().responses.len() > before).await;
         let response = self.state().responses[before].clone();

@@ -28,6 +28,17 @@ async fn a_message_runs_once_through_repeats_reconnects_and_a_crash() {
 }
 
 #[tokio::test]
+async fn a_socket_takes_events_until_its_replacement_is_up_and_is_then_closed() {
+    let (slack, _agent, _gateway) = workspace("agents: [a]").await;
+    slack.frame(0, json!({"type": "disconnect", "reason": "warning"}));
+    slack.event_on(0, &mention("1.1", "one")).await;
+    assert_eq!(slack.answers("1.1", 1).await, ["echo: one"]);
+    slack.connected(2).await;
+    let closed = async || slack.state().sockets[0].as_ref().unwrap().is_closed();
+    eventually("the first socket closes", closed).await;
+}
+
+#[tokio::test]
 #[ignore = "needs nats-server"]
 async fn two_gateways_answer_once_and_in_order_and_say_when_the_store_is_down() {
     let (mut nats, slack) = (Nats::start(""), Slack::start().await);
