@@ -20,6 +20,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -73,6 +74,12 @@ impl Call {
             .collect()
     }
 
+    /// The system text that the message brings.
+    pub fn system(&self) -> Option<&str> {
+        let heading = "[System instructions for this conversation]";
+        self.texts().into_iter().find_map(|text| Some(text.strip_prefix(heading)?.trim()))
+    }
+
     pub fn session(&self) -> &str {
         self.params["metadata"]["sessionId"].as_str().unwrap()
     }
@@ -102,6 +109,15 @@ struct Shared {
 impl Agent {
     pub async fn start(kind: Kind) -> Self {
         Self::start_on(Self::reserve().0, kind)
+    }
+
+    /// On a given address. Waits while another run of the tests has it.
+    pub async fn start_at(address: SocketAddr) -> Self {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.set_reuseaddr(true).unwrap();
+        super::eventually(&format!("{address} is free"), async || socket.bind(address).is_ok())
+            .await;
+        Self::start_on(socket, Kind::default())
     }
 
     /// An address that refuses connections until an agent starts on it.
@@ -154,6 +170,11 @@ impl Agent {
 
     pub fn last(&self) -> Call {
         self.shared.calls.lock().unwrap().last().unwrap().clone()
+    }
+
+    /// From now on it has a task with this id, which waits for an answer.
+    pub fn add_asking_task(&self, id: &str) {
+        self.shared.tasks.lock().unwrap().insert(id.into(), ("input-required", String::new()));
     }
 
     pub fn forget_tasks(&self) {
