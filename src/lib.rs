@@ -19,6 +19,7 @@ mod pattern;
 mod server;
 mod session;
 mod store;
+mod stored;
 mod telemetry;
 mod turn;
 

@@ -1,43 +1,10 @@
 //! What a message says about itself. All of it is set or checked by the gateway.
 
-use serde::{Deserialize, Serialize};
 use uuid::{Builder, Uuid, Version};
 
 use crate::digest::Digest;
+pub use crate::stored::{Envelope, Kind};
 use crate::turn::unix_millis;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    #[default]
-    Request,
-    /// Nobody waits for an answer to it.
-    Announcement,
-    Reply,
-    /// The gateway's reply to a request that will get no other.
-    Failure,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Envelope {
-    pub id: Uuid,
-    pub kind: Kind,
-    pub from: String,
-    pub to: String,
-    pub thread_id: Option<String>,
-    /// The thread as agents know it, so that two keys' threads never meet.
-    pub session_id: String,
-    pub correlation_id: String,
-    pub reply_to: String,
-    pub parent_id: Option<Uuid>,
-    /// The message to many that this is one receiver's copy of.
-    pub copy_of: Option<Uuid>,
-    pub hop_count: usize,
-    pub trace: Vec<String>,
-    /// In Unix milliseconds.
-    pub created_at: u64,
-    pub expires_at: u64,
-}
 
 /// Ends with the time, by which messages are stored, so that a long queue is read in order.
 pub fn new_id() -> Uuid {

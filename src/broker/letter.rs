@@ -2,72 +2,18 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::envelope::{Envelope, Kind, derived_id};
 use crate::digest::Digest;
-use crate::store::{Entry, Keep, Rank};
+use crate::store::{Keep, Rank};
+pub use crate::stored::{Audit, Letter, State};
 use crate::turn::{Error, unix_millis};
 
 pub const DAY_MS: u64 = 24 * 3600 * 1000;
 /// The longest that a message may wait, and how long a dead one is kept.
 pub const WEEK_MS: u64 = 7 * DAY_MS;
 const AUDIT_ENTRIES: usize = 32;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum State {
-    #[default]
-    Queued,
-    Leased,
-    Done,
-    Expired,
-    Dead,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Audit {
-    pub at: u64,
-    pub event: String,
-    /// Missing if time, or the gateway, has done it.
-    pub by: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Letter {
-    pub envelope: Envelope,
-    /// JSON, as it was sent. It is dropped once nobody can need it.
-    pub body: String,
-    /// The sender's own mailbox, for a failure. `None` if a turn waits for the reply instead.
-    pub sender: Option<String>,
-    /// Its session is that of a running turn, which did not name it.
-    pub inherits_session: bool,
-    pub end_user: Option<String>,
-    /// Set on a topic's copy.
-    pub consumer: Option<String>,
-    pub state: State,
-    pub deliveries: u32,
-    pub most_deliveries: u32,
-    /// When its lease, or the pause after a `nack`, ends. For one that has ended, when it did.
-    pub until: u64,
-    pub audit: Vec<Audit>,
-    /// The code and message for its failure reply.
-    pub(super) failure: Option<(String, String)>,
-    /// The message before it in its thread, until that is known to have ended.
-    pub(super) after: Option<Uuid>,
-    /// The next of its thread, hidden until this one ends. A crash can lead to more than one.
-    pub(super) waiters: Vec<Entry>,
-    pub(super) entry: Option<Entry>,
-    pub(super) dead_entry: Option<Entry>,
-    /// Of a reply's body, which it outlasts.
-    pub(super) digest: Option<Digest>,
-    /// How often it has been requeued.
-    pub(super) life: u32,
-    #[serde(skip)]
-    pub(super) changed: bool,
-}
 
 impl Letter {
     pub fn new(envelope: Envelope, body: String, sender: Option<String>) -> Self {

@@ -2,36 +2,14 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use uuid::Uuid;
-
 use super::{Broker, DAY_MS, Envelope, Kind, LOCK_TIME, Letter, WEEK_MS, key, letter_key};
 use crate::store::{Bucket, Expect, Keep, Rank};
+pub use crate::stored::{Copy, Receipt};
 use crate::turn::{Code, Error};
 
 const IDEMPOTENCY: Keep = Keep { ttl: Duration::from_millis(DAY_MS), rank: Rank::Guard };
 /// As long as the thread's last message can be open.
 const THREAD: Keep = Keep { ttl: Duration::from_millis(WEEK_MS), rank: Rank::Guard };
-
-/// What a sender is told.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Receipt {
-    pub letter: Letter,
-    /// For a message to many, which is not stored itself.
-    pub copies: Option<Vec<Copy>>,
-    /// It is in its mailboxes.
-    stored: bool,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Copy {
-    pub id: Uuid,
-    pub to: String,
-    /// The receiver's name in a trace.
-    pub agent: String,
-    /// Why its mailbox has not taken it.
-    pub error: Option<Code>,
-}
 
 impl Receipt {
     /// `receivers` are the addresses and names that get a copy each.

@@ -3,35 +3,14 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use uuid::Uuid;
-
 use super::Access;
 use crate::agents::Listing;
 use crate::broker::Letter;
+pub use crate::stored::Hop;
 use crate::turn::{Code, Error, Lineage, Ticket, Turn, unix_millis};
 
 /// A child's deadline is up to this much earlier, so that its parent can act on a timeout.
 const MARGIN_MS: u64 = 1000;
-
-/// A turn's place in its chain.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Hop {
-    pub ticket: Ticket,
-    /// As agents see it. Empty until a turn with no parent has found it.
-    pub session: String,
-    /// The agents from the first to this turn's own.
-    pub trace: Vec<String>,
-    /// In Unix milliseconds.
-    pub deadline: u64,
-    pub end_user: Option<String>,
-    pub parent: Option<Uuid>,
-    pub root: Uuid,
-    /// Its parent; or where that is a guess, the root.
-    pub stops_with: Option<Uuid>,
-    /// It has its agent, and is not waiting for it.
-    pub running: bool,
-}
 
 impl Hop {
     /// A turn with no parent. A key that is an agent stands at the head of its chain.

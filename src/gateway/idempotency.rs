@@ -2,22 +2,23 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::Gateway;
 use super::admit::{Admitted, Tell, hand_over};
 use crate::digest::Digest;
 use crate::store::{Bucket, Expect, Keep, Key, Rank};
+use crate::stored::TurnRecord;
 use crate::turn::{Code, Ended, Error, Reply, Ticket, reached_agent};
 
 const KEEP: Keep = Keep { ttl: Duration::from_secs(24 * 3600), rank: Rank::Guard };
 
-/// Written before the agent is called, so a crash cannot lead to a second run.
-#[derive(Serialize, Deserialize)]
-struct Record {
-    request: Digest,
-    ticket: Ticket,
-    ended: Option<Ended>,
+fn claim(request: Digest, ticket: Ticket) -> TurnRecord {
+    TurnRecord {
+        ticket,
+        ended: None,
+        request: Some(request),
+        context_id: String::new(),
+        session_id: None,
+    }
 }
 
 impl Gateway {
@@ -42,7 +43,7 @@ impl Gateway {
                 if !reached_agent(&ended.result) {
                     return store.delete(key).await;
                 }
-                let record = Record { request, ticket, ended: Some(ended) };
+                let record = TurnRecord { ended: Some(ended), ..claim(request, ticket) };
                 store.put(key, &record, KEEP, Expect::Anything).await.map(drop)
             })
         }));
@@ -59,15 +60,15 @@ impl Gateway {
         self.store.health()?;
         let mut missing = None;
         loop {
-            let Some(first) = self.store.get::<Record>(key).await?.0 else {
+            let Some(first) = self.store.get::<TurnRecord>(key).await?.0 else {
                 let Some(ticket) = ticket else { return Ok(None) };
-                let claim = Record { request, ticket, ended: None };
+                let claim = claim(request, ticket);
                 match self.store.put(key, &claim, KEEP, Expect::Absent).await? {
                     Some(_) => return Ok(None),
                     None => continue,
                 }
             };
-            if first.request != request {
+            if first.request != Some(request) {
                 let message = "This Idempotency-Key was used for another request. Use a new key.";
                 return Err(Error::new(Code::IdempotencyConflict, message));
             }

@@ -1,23 +1,8 @@
 //! The sessions of a UI's chat: one for each model that is answering in it.
 
-use serde::{Deserialize, Serialize};
-
 use crate::digest::Digest;
 use crate::store::Key;
-
-#[derive(Default, Serialize, Deserialize)]
-pub struct Chat {
-    seats: Vec<Seat>,
-}
-
-/// A session, and the agent that had its last turn.
-#[derive(Serialize, Deserialize)]
-pub struct Seat {
-    pub agent: String,
-    pub session: String,
-    /// Equal for agents that were asked the same thing, side by side.
-    pub asked: Digest,
-}
+pub use crate::stored::{Chat, Seat};
 
 impl Chat {
     pub fn key(scope: Digest, id: &str) -> Key {

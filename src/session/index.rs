@@ -1,23 +1,13 @@
 //! Finds a session by its transcript, or by its last messages.
 
-use serde::{Deserialize, Serialize};
-
 use super::Sessions;
 use crate::digest::Digest;
 use crate::store::{Expect, Keep, Key};
+use crate::stored::Reached;
 use crate::turn::Error;
 
 /// How many last messages identify a conversation whose start the client has cut off.
 const WINDOW: usize = 8;
-
-/// Entries stay after their session has moved on, to show that someone has been there.
-#[derive(Serialize, Deserialize)]
-pub struct Reached {
-    /// The newest session to get there.
-    pub session: String,
-    /// Another got there too.
-    pub shared: bool,
-}
 
 pub fn whole_key(scope: Digest, system: Digest, history: &[Digest]) -> Key {
     Key::new("transcript", &[&scope.bytes(), &system.bytes(), &Digest::of_list(history).bytes()])

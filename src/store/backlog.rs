@@ -6,20 +6,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use uuid::Uuid;
 
 use super::Id;
 use super::queue::{Depth, Entry, HIDDEN_FOR, OVERDUE_AT_ONCE};
+pub use crate::stored::Queued;
 use crate::turn::unix_millis;
-
-/// An entry as it is on disk. Times are in Unix milliseconds.
-#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
-pub struct Queued {
-    pub queue: Id,
-    pub item: Uuid,
-    pub pushed: u64,
-    pub due: u64,
-}
 
 #[derive(Default)]
 pub struct Backlog(Mutex<Queues>);

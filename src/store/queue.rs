@@ -2,25 +2,16 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Engine, Key, Store};
+pub use crate::stored::Entry;
 use crate::turn::Error;
 
 /// How long an entry that was pulled stays hidden, if nothing more is said of it.
 pub const HIDDEN_FOR: Duration = Duration::from_secs(5);
 /// The most overdue entries that are handed out at once.
 pub const OVERDUE_AT_ONCE: usize = 256;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
-    pub item: Uuid,
-    /// Grows within a queue.
-    pub sequence: u64,
-    /// Where NATS takes the answer for an entry that was pulled.
-    pub(super) receipt: Option<String>,
-}
 
 #[derive(Clone, Copy, Default)]
 pub struct Depth {

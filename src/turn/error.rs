@@ -44,7 +44,7 @@ impl Code {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Error {
     pub code: Code,
     pub message: String,
@@ -53,19 +53,14 @@ pub struct Error {
     /// The agent may have got the message, so sending it again could run it twice.
     pub delivered: bool,
     /// The turn was cancelled by its ticket.
-    #[serde(default)]
     pub cancelled: bool,
     /// For the log only: addresses, raw bodies and causes.
-    #[serde(skip)]
     pub detail: Option<String>,
     /// Where the agent's own words start in the message. They may repeat the user's.
-    #[serde(skip)]
     pub quote_at: Option<u16>,
     /// In seconds.
-    #[serde(skip)]
     pub retry_after: Option<u32>,
     /// It is in the log and the metrics already.
-    #[serde(skip)]
     pub reported: bool,
 }
 

@@ -113,13 +113,12 @@ pub fn reached_agent<T>(end: &Result<T, Error>) -> bool {
 }
 
 /// Identifies a turn.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Ticket {
     pub id: Uuid,
     /// In Unix seconds.
     pub created: u64,
     /// The gateway that runs it.
-    #[serde(default)]
     pub gateway: Uuid,
 }
 
@@ -209,14 +208,13 @@ impl SessionHint {
 }
 
 /// The session that answers a turn, and how it was found.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct SessionRef {
     pub id: String,
     pub source: Source,
     /// The turn's place in the session, from 1.
     pub turn: u32,
     /// Why the source is a fork.
-    #[serde(skip)]
     pub fork: Option<Fork>,
 }
 
@@ -234,7 +232,7 @@ pub enum Fork {
     Contested,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Source {
     New,
@@ -251,7 +249,7 @@ impl Source {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     pub input_tokens: u64,
     pub output_tokens: u64,

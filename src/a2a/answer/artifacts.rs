@@ -1,11 +1,9 @@
 //! The artifacts of a task as they stand, and what a paused task had already said.
 
-use std::collections::{HashMap, HashSet};
-
 use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
+pub use crate::stored::Paused;
 use crate::turn::Part;
 
 /// What an entry costs beside its id and content.
@@ -62,17 +60,6 @@ impl Artifacts {
         self.bytes += size(&parts);
         held.extend(parts);
     }
-}
-
-/// A task that waits for an answer. It is stored, so it holds digests and no text.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Paused {
-    pub task_id: String,
-    /// Tells the old question from a new one, where the server gives it an id or a time.
-    pub question: Option<Digest>,
-    pub shown: HashSet<Digest>,
-    /// For each artifact, the length and digest of the text that each turn added.
-    pub said: HashMap<String, Vec<(usize, Digest)>>,
 }
 
 impl Paused {

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use axum::http::HeaderMap;
-use serde::{Deserialize, Serialize};
 
 use super::server::{Refusal, Task, Tasks};
 use crate::a2a::Incoming;
 use crate::channels::front::{request_id, trace_context};
 use crate::gateway::Access;
 use crate::store::{Bucket, Expect, Keep, Key, Rank, Store};
+use crate::stored::TurnRecord;
 use crate::turn::{
     Answers, Attachments, Ended, Error, Lineage, Message, Reading, Reply, Role, SessionHint,
     Ticket, Turn,
@@ -26,16 +26,7 @@ pub struct AgentTasks {
     pub headers: HeaderMap,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-struct Record {
-    ticket: Ticket,
-    context_id: String,
-    /// Set if the caller named the session apart from the context.
-    session_id: Option<String>,
-    ended: Option<Ended>,
-}
-
-impl Record {
+impl TurnRecord {
     fn asks(&self) -> bool {
         self.ended.as_ref().is_some_and(|ended| ended.result.as_ref().is_ok_and(|said| said.asks))
     }
@@ -53,7 +44,7 @@ impl AgentTasks {
         Ok(Key::new("task", &names).within(Bucket::Results))
     }
 
-    async fn record(&self, task: &str) -> Result<(Record, Expect), Refusal> {
+    async fn record(&self, task: &str) -> Result<(TurnRecord, Expect), Refusal> {
         let (record, expect) = self.access.gateway.store.get(self.key(task)?).await?;
         Ok((record.ok_or_else(Refusal::no_such_task)?, expect))
     }
@@ -64,7 +55,7 @@ impl AgentTasks {
         message: Incoming,
         live: bool,
         question: Option<String>,
-        record: Record,
+        record: TurnRecord,
         key: Key,
     ) -> Result<Reply, Error> {
         let Incoming { parts, metadata, .. } = message;
@@ -84,7 +75,7 @@ impl AgentTasks {
             reading: Reading { live, attachments: Attachments::Parts },
             detached: true,
             on_end: Some(Box::new(move |ended| {
-                let record = Record { ended: Some(ended), ..record };
+                let record = TurnRecord { ended: Some(ended), ..record };
                 Box::pin(async move { record.put(&store, key, Expect::Anything).await.map(drop) })
             })),
             ..Turn::new(self.agent.clone(), vec![Message { role: Role::User, parts }])
@@ -106,16 +97,20 @@ impl Tasks for AgentTasks {
                 let message = "`contextId` is not that of the task.";
                 return Err(Error::invalid("params.message.contextId", message).into());
             }
-            (Record { ticket, ended: None, ..asking.clone() }, Some(asking), expect)
+            (TurnRecord { ticket, ended: None, ..asking.clone() }, Some(asking), expect)
         } else {
             let named = message.metadata.get("sessionId").and_then(|id| id.as_str());
             let session_id = named.filter(|id| !id.is_empty()).map(str::to_owned);
             let context_id =
                 given.or(session_id.clone()).unwrap_or(uuid::Uuid::new_v4().to_string());
-            (Record { ticket, context_id, session_id, ended: None }, None, Expect::Absent)
+            (
+                TurnRecord { ticket, context_id, session_id, ended: None, request: None },
+                None,
+                Expect::Absent,
+            )
         };
         // Of two answers to one question, one wins.
-        if !asking.as_ref().is_none_or(Record::asks) || !record.put(store, key, expect).await? {
+        if !asking.as_ref().is_none_or(TurnRecord::asks) || !record.put(store, key, expect).await? {
             return Err(Refusal::not_asking());
         }
         let context_id = record.context_id.clone();
@@ -152,7 +147,7 @@ impl Tasks for AgentTasks {
         }
         let ended = Some(Ended { session: None, result: Err(Error::cancelled()), paused: None });
         let key = self.key(&task.id)?;
-        Record { ended, ..record }.put(&self.access.gateway.store, key, expect).await?;
+        TurnRecord { ended, ..record }.put(&self.access.gateway.store, key, expect).await?;
         Ok(())
     }
 }

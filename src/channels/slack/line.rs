@@ -3,12 +3,11 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
-use uuid::Uuid;
 
 use super::event::Said;
 use crate::store::{Bucket, Keep, Key, Rank, Store};
+use crate::stored::SlackQueueEntry;
 use crate::turn::{Code, Error, THIS_GATEWAY, unix_now};
 
 const LONGEST_LINE: usize = 20;
@@ -17,18 +16,10 @@ const LOOK_EVERY: Duration = Duration::from_millis(200);
 const POSTING: Duration = Duration::from_secs(600);
 const TRIES_TO_LEAVE: u32 = 300;
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Entry {
-    ts: String,
-    gateway: Uuid,
-    /// In Unix seconds.
-    until: u64,
-}
-
 pub struct Place {
     store: Store,
     key: Key,
-    entry: Entry,
+    entry: SlackQueueEntry,
     patience: Duration,
 }
 
@@ -37,9 +28,9 @@ impl Place {
     pub async fn take(store: &Store, said: &Said, patience: Duration) -> Result<Self, Error> {
         let key = Key::new("slack line", &[said.session().as_bytes()]).within(Bucket::Turns);
         let until = unix_now() + (patience * 2 + POSTING).as_secs();
-        let entry = Entry { ts: said.ts.clone(), gateway: *THIS_GATEWAY, until };
+        let entry = SlackQueueEntry { ts: said.ts.clone(), gateway: *THIS_GATEWAY, until };
         let place = Self { store: store.clone(), key, entry, patience };
-        let join = |line: &mut Vec<Entry>| {
+        let join = |line: &mut Vec<SlackQueueEntry>| {
             if line.len() < LONGEST_LINE {
                 line.push(place.entry.clone());
                 // The first is being answered already.
@@ -56,7 +47,8 @@ impl Place {
     pub async fn wait(&self) -> Result<(), Error> {
         let first = async {
             loop {
-                let line = self.store.get::<Vec<Entry>>(self.key).await?.0.unwrap_or_default();
+                let line =
+                    self.store.get::<Vec<SlackQueueEntry>>(self.key).await?.0.unwrap_or_default();
                 match line.first().filter(|first| **first != self.entry) {
                     None => return Ok(()),
                     Some(first) if self.is_live(first).await? => sleep(LOOK_EVERY).await,
@@ -79,7 +71,7 @@ impl Place {
         }
     }
 
-    async fn is_live(&self, entry: &Entry) -> Result<bool, Error> {
+    async fn is_live(&self, entry: &SlackQueueEntry) -> Result<bool, Error> {
         match self.store.shared() {
             _ if entry.until < unix_now() => Ok(false),
             Some(shared) => shared.is_alive(entry.gateway).await,
@@ -87,9 +79,12 @@ impl Place {
         }
     }
 
-    async fn change(&self, change: impl Fn(&mut Vec<Entry>)) -> Result<Vec<Entry>, Error> {
+    async fn change(
+        &self,
+        change: impl Fn(&mut Vec<SlackQueueEntry>),
+    ) -> Result<Vec<SlackQueueEntry>, Error> {
         loop {
-            let (line, expect) = self.store.get::<Vec<Entry>>(self.key).await?;
+            let (line, expect) = self.store.get::<Vec<SlackQueueEntry>>(self.key).await?;
             let mut line = line.unwrap_or_default();
             change(&mut line);
             let last = line.iter().map(|entry| entry.until).max().unwrap_or_default();

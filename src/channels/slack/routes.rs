@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::store::{Bucket, Expect, Keep, Key, Rank, Store};
+use crate::stored::SlackRoute;
 use crate::turn::{Error, Ticket, unix_now};
 
 const DAY: u64 = 24 * 3600;
@@ -24,13 +23,6 @@ pub enum Fact<'a> {
     Binding(&'a str),
 }
 
-#[derive(Serialize, Deserialize)]
-struct Record {
-    value: String,
-    /// In Unix seconds.
-    written: u64,
-}
-
 pub struct Routes<'a> {
     pub store: &'a Store,
     pub team: &'a str,
@@ -39,7 +31,7 @@ pub struct Routes<'a> {
 impl Routes<'_> {
     pub async fn get(&self, fact: Fact<'_>) -> Result<Option<String>, Error> {
         self.store.health()?;
-        let (record, expect) = self.store.get::<Record>(self.key(fact)).await?;
+        let (record, expect) = self.store.get::<SlackRoute>(self.key(fact)).await?;
         let Some(mut record) = record else { return Ok(None) };
         if record.written + DAY < unix_now() {
             record.written = unix_now();
@@ -51,7 +43,7 @@ impl Routes<'_> {
     pub async fn set(&self, fact: Fact<'_>, value: Option<String>) -> Result<(), Error> {
         self.store.health()?;
         let Some(value) = value else { return self.store.delete(self.key(fact)).await };
-        let record = Record { value, written: unix_now() };
+        let record = SlackRoute { value, written: unix_now() };
         self.store.put(self.key(fact), &record, ROUTE, Expect::Anything).await.map(drop)
     }
 

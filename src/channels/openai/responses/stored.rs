@@ -2,39 +2,18 @@
 
 use std::time::Duration;
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
 use crate::gateway::Access;
 use crate::store::{Expect, Keep, Key, Rank, Store};
-use crate::turn::{Code, Error, SessionRef, Ticket, unix_now};
+pub use crate::stored::{Conversation, StoredResponse};
+use crate::turn::{Code, Error, unix_now};
 
 /// The most items in a conversation, and in the part of a chain of responses that is read.
 pub const MOST_ITEMS: usize = 10_000;
-
-/// Its input can be large and is seldom needed, so that is a record of its own.
-#[derive(Serialize, Deserialize)]
-pub struct StoredResponse {
-    pub ticket: Ticket,
-    /// As the API shows it.
-    pub object: Value,
-    pub session: Option<SessionRef>,
-    /// When it was last stored anew, because a later turn built on it.
-    pub renewed: Option<u64>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Conversation {
-    pub created_at: u64,
-    pub metadata: Value,
-    pub items: Vec<Value>,
-    /// Replaced when the items stop being what its agent has heard, as when one is deleted.
-    pub session: String,
-    /// Numbers the items that come without an id.
-    pub added: usize,
-}
 
 #[derive(Clone)]
 pub struct Shelf {

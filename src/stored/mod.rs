@@ -1,0 +1,49 @@
+//! The types that are written to the store, in format 1.
+//!
+//! Records are MessagePack with named fields, so each field and variant name here is part of the
+//! format. A field may be added, with a default. A field that is renamed keeps its stored name
+//! through `#[serde(rename)]`. The test below fails if a stored name changes.
+
+mod message;
+mod session;
+mod slack;
+mod turn;
+mod values;
+
+pub use message::{Audit, Copy, Entry, Envelope, Kind, Letter, Queued, Receipt, State};
+pub use session::{Chat, Reached, Seat, Session, Thread};
+pub use slack::{SlackQueueEntry, SlackRoute};
+pub use turn::{Conversation, Hop, Paused, StoredResponse, TurnRecord};
+
+#[cfg(test)]
+mod tests {
+    use serde::Serialize;
+    use serde::de::DeserializeOwned;
+
+    use super::*;
+
+    /// Reads the samples of one type and writes them again. A changed name loses its value.
+    fn assert_unchanged<T: Serialize + DeserializeOwned>(kind: &str) {
+        let samples = include_str!("../../tests/data/format-1-records.json");
+        let samples = serde_json::from_str::<serde_json::Value>(samples).unwrap()[kind].take();
+        let records: Vec<T> = serde_json::from_str(&samples.to_string()).unwrap();
+        assert_eq!(serde_json::to_value(records).unwrap(), samples, "{kind}");
+    }
+
+    #[test]
+    fn every_record_keeps_the_names_of_format_1() {
+        assert_unchanged::<Session>("session");
+        assert_unchanged::<Chat>("chat");
+        assert_unchanged::<Reached>("transcript");
+        assert_unchanged::<TurnRecord>("turn");
+        assert_unchanged::<Hop>("hop");
+        assert_unchanged::<Paused>("paused");
+        assert_unchanged::<StoredResponse>("response");
+        assert_unchanged::<Conversation>("conversation");
+        assert_unchanged::<Letter>("message");
+        assert_unchanged::<Receipt>("receipt");
+        assert_unchanged::<Queued>("queued");
+        assert_unchanged::<SlackRoute>("slack route");
+        assert_unchanged::<SlackQueueEntry>("slack queue");
+    }
+}

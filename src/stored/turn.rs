@@ -1,0 +1,79 @@
+//! Turns under their aliases, their place in a chain of calls, and stored responses.
+
+use std::collections::{HashMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
+use crate::digest::Digest;
+use crate::turn::{Ended, SessionRef, Ticket};
+
+/// The turn of an `Idempotency-Key`, or the latest turn of an A2A task. It is written before the
+/// agent is called, so a crash cannot lead to a second run.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct TurnRecord {
+    pub ticket: Ticket,
+    pub ended: Option<Ended>,
+    /// For an `Idempotency-Key`: the digest of the request that it was first used for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<Digest>,
+    /// For a task: its A2A context.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub context_id: String,
+    /// For a task: the session, if the caller named one apart from the context.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session_id: Option<String>,
+}
+
+/// A turn's place in its chain.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Hop {
+    pub ticket: Ticket,
+    /// As agents see it. Empty until a turn with no parent has found it.
+    pub session: String,
+    /// The agents from the first to this turn's own.
+    pub trace: Vec<String>,
+    /// In Unix milliseconds.
+    pub deadline: u64,
+    pub end_user: Option<String>,
+    pub parent: Option<Uuid>,
+    pub root: Uuid,
+    /// Its parent; or where that is a guess, the root.
+    pub stops_with: Option<Uuid>,
+    /// It has its agent, and is not waiting for it.
+    pub running: bool,
+}
+
+/// A task that waits for an answer. It is stored, so it holds digests and no text.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Paused {
+    pub task_id: String,
+    /// Tells the old question from a new one, where the server gives it an id or a time.
+    pub question: Option<Digest>,
+    pub shown: HashSet<Digest>,
+    /// For each artifact, the length and digest of the text that each turn added.
+    pub said: HashMap<String, Vec<(usize, Digest)>>,
+}
+
+/// Its input can be large and is seldom needed, so that is a record of its own.
+#[derive(Serialize, Deserialize)]
+pub struct StoredResponse {
+    pub ticket: Ticket,
+    /// As the API shows it.
+    pub object: Value,
+    pub session: Option<SessionRef>,
+    /// When it was last stored anew, because a later turn built on it.
+    pub renewed: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Conversation {
+    pub created_at: u64,
+    pub metadata: Value,
+    pub items: Vec<Value>,
+    /// Replaced when the items stop being what its agent has heard, as when one is deleted.
+    pub session: String,
+    /// Numbers the items that come without an id.
+    pub added: usize,
+}
