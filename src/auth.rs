@@ -9,7 +9,7 @@ use subtle::ConstantTimeEq;
 
 use crate::config::{KeyConfig, Rate};
 use crate::counter::{Counter, Slot};
-use crate::turn::{AgentName, Code, Error};
+use crate::turn::{AgentName, Error, ErrorCode};
 
 #[derive(Default)]
 pub struct Keys(Vec<Arc<Key>>);
@@ -40,7 +40,7 @@ impl Keys {
         if self.0.is_empty() {
             return Ok(None);
         }
-        let refuse = |message| Error::new(Code::InvalidApiKey, message);
+        let refuse = |message| Error::new(ErrorCode::InvalidApiKey, message);
         let secret =
             secret.ok_or_else(|| refuse("Send an API key, as `Authorization: Bearer <key>`."))?;
         let digest = Sha256::digest(secret);
@@ -67,7 +67,7 @@ impl Key {
         let most = self.config.concurrency.unwrap_or(usize::MAX);
         let slot = self.open.take(most).ok_or_else(|| {
             let message = format!("This key has {most} turns open, which is its `concurrency`.");
-            Error::new(Code::RateLimitExceeded, message).retry_soon()
+            Error::new(ErrorCode::RateLimitExceeded, message).retry_soon()
         })?;
         self.charge().map(|()| slot)
     }
@@ -77,7 +77,7 @@ impl Key {
             && let Err(until) = limiter.check()
         {
             let error =
-                Error::new(Code::RateLimitExceeded, "This key is over its `rate`. Slow down.");
+                Error::new(ErrorCode::RateLimitExceeded, "This key is over its `rate`. Slow down.");
             return Err(error.retry_after(until.wait_time_from(limiter.clock().now())));
         }
         Ok(())

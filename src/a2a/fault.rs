@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::codes::*;
 use crate::pattern::pattern;
-use crate::turn::{Code, Error};
+use crate::turn::{Error, ErrorCode};
 
 /// The most of an agent's own words that an error repeats, to the caller and to the log.
 const QUOTE_BYTES: usize = 500;
@@ -81,12 +81,12 @@ impl Fault {
     pub fn into_error(self) -> Error {
         let (code, what) = match self.code {
             Some(INVALID_REQUEST | INVALID_PARAMS | CONTENT_TYPE_NOT_SUPPORTED) => {
-                (Code::AgentRejected, "The agent rejected the message")
+                (ErrorCode::AgentRejected, "The agent rejected the message")
             }
             Some(
                 METHOD_NOT_FOUND | VERSION_NOT_SUPPORTED | EXTENSION_REQUIRED | INVALID_RESPONSE,
-            ) => (Code::AgentProtocolError, "The agent and the gateway do not agree on A2A"),
-            _ => (Code::AgentFailed, "The agent failed"),
+            ) => (ErrorCode::AgentProtocolError, "The agent and the gateway do not agree on A2A"),
+            _ => (ErrorCode::AgentFailed, "The agent failed"),
         };
         quoting(code, what, &self.message)
     }
@@ -108,7 +108,7 @@ fn code_of(reason: &str) -> Option<i64> {
 }
 
 /// An error that repeats what the agent said, less its stack trace, addresses and file paths.
-pub fn quoting(code: Code, what: &str, said: &str) -> Error {
+pub fn quoting(code: ErrorCode, what: &str, said: &str) -> Error {
     let said = &said[..said.floor_char_boundary(DETAIL_BYTES)];
     let before_trace = &said[..STACK_TRACE.find(said).map_or(said.len(), |trace| trace.start())];
     let quote = INTERNAL_PLACE.replace_all(before_trace.trim(), "[hidden]");
@@ -144,7 +144,7 @@ mod tests {
             ),
         ];
         for (said, message) in cases {
-            let error = quoting(Code::AgentFailed, "Failed", said);
+            let error = quoting(ErrorCode::AgentFailed, "Failed", said);
             assert_eq!((&*error.message, error.detail), (message, Some(format!("Failed: {said}"))));
         }
     }

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use anyhow::{Context, anyhow};
 
 use super::hosted::Hosted;
-use super::remote::{Remote, Transport};
+use super::remote::{Replica, Transport};
 use crate::a2a::{Card, Skill};
 use crate::config::{AgentConfig, History, Limits};
 use crate::digest::Digest;
-use crate::turn::{Call, Code, Delivery, Error, Feed, Outcome, unix_now};
+use crate::turn::{Call, Delivery, Error, ErrorCode, Outcome, TurnWriter, unix_now};
 
 /// A mailbox agent counts as up for this many seconds after it has asked for messages.
 const LISTENS_FOR: u64 = 90;
@@ -20,7 +20,7 @@ pub struct Agent {
     /// The canonical name, under which its side of a session is stored.
     pub id: String,
     /// A hosted agent has none, nor has a mailbox.
-    pub replicas: Vec<Arc<Remote>>,
+    pub replicas: Vec<Arc<Replica>>,
     pub hosted: Option<Hosted>,
     /// When it last asked for its messages here, in Unix seconds.
     polled: AtomicU64,
@@ -38,7 +38,7 @@ impl Agent {
         let transport = Arc::new(Transport::new(config, limits, shared)?);
         let config = Arc::new(config.clone());
         let replica =
-            |url: &url::Url| Arc::new(Remote::new(config.clone(), url.clone(), transport.clone()));
+            |url: &url::Url| Arc::new(Replica::new(config.clone(), url.clone(), transport.clone()));
         // The URLs of a bus are servers of one cluster, which picks the replica itself.
         let count = if transport.bus().is_some() { 1 } else { config.urls.len() };
         Ok(Self {
@@ -53,7 +53,7 @@ impl Agent {
     /// Starts a hosted agent's MCP servers. Cards are fetched in the background, for as long as
     /// the agent exists.
     pub async fn started(self) -> anyhow::Result<Self> {
-        self.replicas.iter().for_each(Remote::watch);
+        self.replicas.iter().for_each(Replica::watch);
         if let Some(hosted) = &self.hosted {
             hosted.start().await.map_err(|Error { message, detail, .. }| {
                 let detail = detail.map(|detail| format!(" ({detail})")).unwrap_or_default();
@@ -64,14 +64,14 @@ impl Agent {
     }
 
     pub fn description(&self) -> Option<String> {
-        let mut profiles = self.replicas.iter().filter_map(|replica| replica.last_profile());
+        let mut profiles = self.replicas.iter().filter_map(|replica| replica.last_settings());
         let of_card =
             || profiles.find_map(|profile| profile.public_description().map(str::to_owned));
         self.config.description.clone().or_else(of_card)
     }
 
     pub fn card(&self) -> Option<Arc<Card>> {
-        self.replicas.iter().find_map(|replica| replica.last_profile()?.card.clone())
+        self.replicas.iter().find_map(|replica| replica.last_settings()?.card.clone())
     }
 
     pub fn skills(&self) -> Vec<Skill> {
@@ -87,7 +87,7 @@ impl Agent {
         if self.config.mailbox.is_some() {
             return Some("Mailbox".into());
         }
-        self.replicas.iter().find_map(|replica| Some(replica.last_profile()?.dialect.to_string()))
+        self.replicas.iter().find_map(|replica| Some(replica.last_settings()?.dialect.to_string()))
     }
 
     /// Those of the configuration, and the ids of its skills.
@@ -124,7 +124,10 @@ impl Agent {
             }
         }
         // It may be back by the time that it is called.
-        self.replicas.iter().filter_map(|replica| replica.last_profile()).any(|last| last.forgets())
+        self.replicas
+            .iter()
+            .filter_map(|replica| replica.last_settings())
+            .any(|last| last.forgets())
     }
 
     /// Runs one turn, at the session's `own` replica if that takes a connection, else at the next.
@@ -134,19 +137,19 @@ impl Agent {
         session_id: String,
         own: Option<Digest>,
         mut call_for: impl FnMut(Digest, bool) -> Box<Call>,
-        feed: &Feed,
+        output: &TurnWriter,
         delivery: &Delivery,
     ) -> Result<Outcome, Error> {
         let mut order = self.order(&session_id, own).into_iter().peekable();
         while let Some(at) = order.next() {
             let (replica, last) = (&self.replicas[at], order.peek().is_none());
             delivery.set_replica(at);
-            match replica.call(call_for(replica.id, last), feed, delivery).await {
-                Err(Error { code: Code::AgentUnreachable, .. }) if !last => {}
+            match replica.call(call_for(replica.id, last), output, delivery).await {
+                Err(Error { code: ErrorCode::AgentUnreachable, .. }) if !last => {}
                 result => return result.map(|outcome| Outcome { replica: replica.id, ..outcome }),
             }
         }
-        Err(Error::new(Code::AgentUnreachable, "The agent has no address."))
+        Err(Error::new(ErrorCode::AgentUnreachable, "The agent has no address."))
     }
 
     /// Stops the task that a call has left running, if it has.

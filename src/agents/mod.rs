@@ -9,11 +9,11 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 
 use crate::config::Config;
-use crate::turn::{AgentName, Code, Error};
+use crate::turn::{AgentName, Error, ErrorCode};
 
 pub use agent::Agent;
 pub use hosted::{Assignment, Hosted};
-pub use remote::{Remote, http_client};
+pub use remote::{Replica, http_client};
 
 /// What model names start with.
 const MODEL_PREFIX: &str = "vystak/";
@@ -26,7 +26,7 @@ pub fn capability_in(model: &str) -> Option<&str> {
 
 /// An agent, as the configuration of the moment presents it.
 #[derive(Clone)]
-pub struct Listing {
+pub struct AgentEntry {
     /// Its short name, or the canonical one if another agent has the same.
     pub label: String,
     /// Chat clients may use it.
@@ -34,7 +34,7 @@ pub struct Listing {
     pub agent: Arc<Agent>,
 }
 
-impl Listing {
+impl AgentEntry {
     pub fn model(&self) -> String {
         format!("{MODEL_PREFIX}{}", self.label)
     }
@@ -49,7 +49,7 @@ impl Listing {
 }
 
 pub struct Directory {
-    pub listings: Vec<Listing>,
+    pub entries: Vec<AgentEntry>,
     http: reqwest::Client,
     /// The limits that its agents were built with.
     sizes: [usize; 2],
@@ -61,27 +61,24 @@ impl Directory {
     pub async fn new(config: &Config, old: Option<&Self>) -> anyhow::Result<Self> {
         let http = old.map_or_else(http_client, |old| Ok(old.http.clone()))?;
         let sizes = [config.limits.agent_event, config.limits.answer];
-        let old = old.filter(|old| old.sizes == sizes).map_or(&[][..], |old| &old.listings);
-        let mut listings = Vec::new();
+        let old = old.filter(|old| old.sizes == sizes).map_or(&[][..], |old| &old.entries);
+        let mut entries = Vec::new();
         for settings in &config.agents {
-            listings.push(async {
+            entries.push(async {
                 let agent = match old.iter().find(|old| *old.agent.config == *settings) {
                     Some(old) => old.agent.clone(),
                     None => Arc::new(Agent::new(settings, config.limits, &http)?.started().await?),
                 };
                 let (label, offered) = (config.label(settings), config.offers(settings));
-                anyhow::Ok(Listing { label, offered, agent })
+                anyhow::Ok(AgentEntry { label, offered, agent })
             });
         }
-        Ok(Self { listings: try_join_all(listings).await?, http, sizes })
+        Ok(Self { entries: try_join_all(entries).await?, http, sizes })
     }
 
     /// Ends the processes that its agents started.
     pub fn stop(&self) {
-        self.listings
-            .iter()
-            .filter_map(|listing| listing.agent.hosted.as_ref())
-            .for_each(Hosted::stop);
+        self.entries.iter().filter_map(|entry| entry.agent.hosted.as_ref()).for_each(Hosted::stop);
     }
 }
 
@@ -90,20 +87,22 @@ impl Directory {
 pub fn find<'a>(
     model: &str,
     default: Option<&AgentName>,
-    visible: impl Iterator<Item = &'a Listing> + Clone,
-) -> Result<&'a Listing, Error> {
+    visible: impl Iterator<Item = &'a AgentEntry> + Clone,
+) -> Result<&'a AgentEntry, Error> {
     let name = model.strip_prefix(MODEL_PREFIX).unwrap_or(model);
-    let named = visible.clone().filter(|listing| match name {
-        "" => Some(listing.name()) == default,
-        name => listing.name().answers_to(name),
+    let named = visible.clone().filter(|entry| match name {
+        "" => Some(entry.name()) == default,
+        name => entry.name().answers_to(name),
     });
     let mut found = named.clone();
     let (code, what, choices): (_, _, Vec<_>) = match (found.next(), found.next()) {
-        (Some(listing), None) => return Ok(listing),
+        (Some(entry), None) => return Ok(entry),
         (Some(_), Some(_)) => {
-            (Code::InvalidRequest, "is ambiguous", named.map(Listing::model).collect())
+            (ErrorCode::InvalidRequest, "is ambiguous", named.map(AgentEntry::model).collect())
         }
-        (None, _) => (Code::ModelNotFound, "does not exist", visible.map(Listing::model).collect()),
+        (None, _) => {
+            (ErrorCode::ModelNotFound, "does not exist", visible.map(AgentEntry::model).collect())
+        }
     };
     let message = format!("The model '{model:.200}' {what}. Use one of: {}.", choices.join(", "));
     Err(Error { code, ..Error::invalid("model", message) })

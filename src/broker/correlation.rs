@@ -6,21 +6,22 @@ use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 use tokio::time::timeout;
 
-use super::{Broker, Letter, WEEK_MS, key, letter_key, no_such_message};
+use super::{Broker, StoredMessage, WEEK_MS, key, letter_key, no_such_message};
 use crate::digest::Digest;
-use crate::store::{Entry, Keep, Rank};
+use crate::store::{Entry, EvictionClass, Retention};
 use crate::turn::Error;
 
 /// Past this, the oldest of one correlation are found only by asking for any message.
 const MOST_INDEXED: usize = 1000;
-const INDEX: Keep = Keep { ttl: Duration::from_millis(WEEK_MS), rank: Rank::Guard };
+const INDEX: Retention =
+    Retention { ttl: Duration::from_millis(WEEK_MS), rank: EvictionClass::Guard };
 /// Other gateways, and leases that run out, ring no bell.
 pub const LOOK_EVERY: Duration = Duration::from_millis(200);
 
 /// Wakes those who wait for a name, and a few others.
-pub struct Bells(Box<[Notify; 256]>);
+pub struct Waiters(Box<[Notify; 256]>);
 
-impl Bells {
+impl Waiters {
     pub fn new() -> Self {
         Self(Box::new(std::array::from_fn(|_| Notify::new())))
     }
@@ -48,7 +49,7 @@ impl Broker {
         Ok(self.store.get(key("correlation", &[queue, correlation])).await?.0.unwrap_or_default())
     }
 
-    pub(super) async fn index(&self, letter: &Letter, entry: Entry) -> Result<(), Error> {
+    pub(super) async fn index(&self, letter: &StoredMessage, entry: Entry) -> Result<(), Error> {
         self.change_index(letter, |entries| {
             entries.push(entry.clone());
             entries.drain(..entries.len().saturating_sub(MOST_INDEXED));
@@ -59,7 +60,7 @@ impl Broker {
         Ok(())
     }
 
-    pub(super) async fn unindex(&self, letter: &Letter) -> Result<(), Error> {
+    pub(super) async fn unindex(&self, letter: &StoredMessage) -> Result<(), Error> {
         self.change_index(letter, |entries| {
             entries.retain(|entry| entry.item != letter.envelope.id)
         })
@@ -69,7 +70,7 @@ impl Broker {
     /// Nobody can be waiting for a request whose correlation is only its own id.
     async fn change_index(
         &self,
-        letter: &Letter,
+        letter: &StoredMessage,
         change: impl Fn(&mut Vec<Entry>),
     ) -> Result<(), Error> {
         let (correlation, queue) = (&letter.envelope.correlation_id, letter.queue());
@@ -84,7 +85,7 @@ impl Broker {
             let mut entries: Vec<Entry> = entries.unwrap_or_default();
             change(&mut entries);
             let keep =
-                if entries.is_empty() { Keep { ttl: Duration::ZERO, ..INDEX } } else { INDEX };
+                if entries.is_empty() { Retention { ttl: Duration::ZERO, ..INDEX } } else { INDEX };
             if self.store.put(key, &entries, keep, expect).await?.is_some() {
                 return Ok(());
             }
@@ -92,7 +93,7 @@ impl Broker {
     }
 
     /// The answer or the failure that a turn's message gets.
-    pub async fn reply_for_turn(&self, request: &Letter) -> Result<Letter, Error> {
+    pub async fn reply_for_turn(&self, request: &StoredMessage) -> Result<StoredMessage, Error> {
         let id = request.reply_id();
         loop {
             let rung = self.bells.listen(&id.to_string());

@@ -6,8 +6,8 @@ use uuid::Uuid;
 
 use super::envelope::{Envelope, Kind, derived_id};
 use crate::digest::Digest;
-use crate::store::{Keep, Rank};
-pub use crate::stored::{Audit, Letter, State};
+use crate::store::{EvictionClass, Retention};
+pub use crate::stored::{Audit, State, StoredMessage};
 use crate::turn::{Error, unix_millis};
 
 pub const DAY_MS: u64 = 24 * 3600 * 1000;
@@ -15,7 +15,7 @@ pub const DAY_MS: u64 = 24 * 3600 * 1000;
 pub const WEEK_MS: u64 = 7 * DAY_MS;
 const AUDIT_ENTRIES: usize = 32;
 
-impl Letter {
+impl StoredMessage {
     pub fn new(envelope: Envelope, body: String, sender: Option<String>) -> Self {
         let by = Some(envelope.from.clone());
         let audit = vec![Audit { at: envelope.created_at, event: "sent".into(), by }];
@@ -115,14 +115,16 @@ impl Letter {
     }
 
     /// A message that ended while it waited in its thread still leads to the one before it.
-    pub(super) fn keep(&self) -> Keep {
+    pub(super) fn keep(&self) -> Retention {
         let (rank, until) = match self.state {
-            State::Queued | State::Leased => (Rank::Kept, self.envelope.expires_at + WEEK_MS),
-            _ if self.state == State::Dead || self.after.is_some() => {
-                (Rank::Kept, self.until + WEEK_MS)
+            State::Queued | State::Leased => {
+                (EvictionClass::Kept, self.envelope.expires_at + WEEK_MS)
             }
-            State::Done | State::Expired | State::Dead => (Rank::Low, self.until + DAY_MS),
+            _ if self.state == State::Dead || self.after.is_some() => {
+                (EvictionClass::Kept, self.until + WEEK_MS)
+            }
+            State::Done | State::Expired | State::Dead => (EvictionClass::Low, self.until + DAY_MS),
         };
-        Keep { rank, ttl: Duration::from_millis(until.saturating_sub(unix_millis())) }
+        Retention { rank, ttl: Duration::from_millis(until.saturating_sub(unix_millis())) }
     }
 }

@@ -19,12 +19,12 @@ use serde_json::json;
 use uuid::Uuid;
 
 use crate::store::{Bucket, Depth, Entry, Key, Locks, Store};
-use crate::turn::{Code, Error};
-use correlation::Bells;
+use crate::turn::{Error, ErrorCode};
+use correlation::Waiters;
 
 pub use envelope::{Envelope, Kind, new_id};
-pub use letter::{DAY_MS, Letter, State, WEEK_MS};
-pub use receive::Terms;
+pub use letter::{DAY_MS, State, StoredMessage, WEEK_MS};
+pub use receive::ReceiveOptions;
 pub use send::Receipt;
 pub use settle::Settler;
 
@@ -34,7 +34,7 @@ const LOCK_TIME: Duration = Duration::from_secs(60);
 pub struct Broker {
     store: Store,
     locks: Locks,
-    bells: Bells,
+    bells: Waiters,
 }
 
 fn key(kind: &str, names: &[&str]) -> Key {
@@ -53,16 +53,19 @@ fn queue_name(mailbox: &str, consumer: Option<&str>) -> String {
 }
 
 pub fn no_such_message() -> Error {
-    Error::new(Code::NotFound, "There is no such message, or it is not yours, or it is too old.")
+    Error::new(
+        ErrorCode::NotFound,
+        "There is no such message, or it is not yours, or it is too old.",
+    )
 }
 
 impl Broker {
     pub fn new(store: Store) -> Self {
-        Self { locks: Locks::new(&store), store, bells: Bells::new() }
+        Self { locks: Locks::new(&store), store, bells: Waiters::new() }
     }
 
     /// As it is now.
-    pub async fn letter(&self, id: Uuid) -> Result<Option<Letter>, Error> {
+    pub async fn letter(&self, id: Uuid) -> Result<Option<StoredMessage>, Error> {
         Ok(self.change(id, |_| ()).await?.map(|(letter, ())| letter))
     }
 
@@ -93,10 +96,12 @@ impl Broker {
     async fn update<T>(
         &self,
         id: Uuid,
-        mut change: impl FnMut(&mut Letter) -> T,
-    ) -> Result<Option<(Letter, T)>, Error> {
+        mut change: impl FnMut(&mut StoredMessage) -> T,
+    ) -> Result<Option<(StoredMessage, T)>, Error> {
         loop {
-            let (Some(mut letter), expect) = self.store.get::<Letter>(letter_key(id)).await? else {
+            let (Some(mut letter), expect) =
+                self.store.get::<StoredMessage>(letter_key(id)).await?
+            else {
                 return Ok(None);
             };
             let result = change(&mut letter);
@@ -112,9 +117,9 @@ impl Broker {
     async fn change<T>(
         &self,
         id: Uuid,
-        mut change: impl FnMut(&mut Letter) -> T,
-    ) -> Result<Option<(Letter, T)>, Error> {
-        let reviewed = |letter: &mut Letter| {
+        mut change: impl FnMut(&mut StoredMessage) -> T,
+    ) -> Result<Option<(StoredMessage, T)>, Error> {
+        let reviewed = |letter: &mut StoredMessage| {
             let was_open = letter.is_open();
             letter.review();
             (was_open, change(letter))
@@ -129,7 +134,7 @@ impl Broker {
     }
 
     /// What follows a message's end. Each step may be done again.
-    async fn wind_up(&self, letter: &Letter) -> Result<(), Error> {
+    async fn wind_up(&self, letter: &StoredMessage) -> Result<(), Error> {
         if let Some((code, message)) =
             letter.failure.as_ref().filter(|_| letter.envelope.kind == Kind::Request)
         {
@@ -151,13 +156,13 @@ impl Broker {
         }
     }
 
-    async fn bury(&self, letter: &Letter) -> Result<(), Error> {
+    async fn bury(&self, letter: &StoredMessage) -> Result<(), Error> {
         let (id, graves) = (letter.envelope.id, key("dead", &[&letter.envelope.to]));
         let Some(entry) = self.store.push(graves, id, letter.until + WEEK_MS, u64::MAX).await?
         else {
             return Ok(());
         };
-        let note = |now: &mut Letter| {
+        let note = |now: &mut StoredMessage| {
             now.changed = now.state == State::Dead && now.dead_entry.is_none();
             now.dead_entry = Some(entry.clone());
         };

@@ -7,8 +7,8 @@ use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
 use super::correlation::LOOK_EVERY;
-use super::{Broker, Letter, State, key, queue_name};
-use crate::store::{Entry, Expect, Keep, Rank};
+use super::{Broker, State, StoredMessage, key, queue_name};
+use crate::store::{Entry, EvictionClass, Expect, Retention};
 use crate::turn::{Error, unix_millis};
 
 /// A message that waits for its thread is looked at again after this, in case nothing woke it.
@@ -18,7 +18,7 @@ const MOST_WAITERS: usize = 8;
 const SEARCH_TIME: Duration = Duration::from_secs(3);
 
 /// What a receiver asks for.
-pub struct Terms<'a> {
+pub struct ReceiveOptions<'a> {
     pub mailbox: &'a str,
     /// Set for a topic.
     pub consumer: Option<&'a str>,
@@ -33,7 +33,7 @@ pub struct Terms<'a> {
 }
 
 impl Broker {
-    pub async fn receive(&self, terms: &Terms<'_>) -> Result<Vec<Letter>, Error> {
+    pub async fn receive(&self, terms: &ReceiveOptions<'_>) -> Result<Vec<StoredMessage>, Error> {
         let (queue, end) = (queue_name(terms.mailbox, terms.consumer), Instant::now() + terms.wait);
         let mut leased = Vec::new();
         loop {
@@ -70,10 +70,14 @@ impl Broker {
     }
 
     /// Leases the entry's message if its turn has come, and hides or removes the entry.
-    async fn offer(&self, entry: &Entry, terms: &Terms<'_>) -> Result<Option<Letter>, Error> {
+    async fn offer(
+        &self,
+        entry: &Entry,
+        terms: &ReceiveOptions<'_>,
+    ) -> Result<Option<StoredMessage>, Error> {
         let mut thread_is_free = false;
         loop {
-            let lease = |letter: &mut Letter| {
+            let lease = |letter: &mut StoredMessage| {
                 let is_due = letter.state == State::Queued && letter.until <= unix_millis();
                 let leases = is_due && (letter.after.is_none() || thread_is_free);
                 if leases {
@@ -107,7 +111,7 @@ impl Broker {
     /// that one ends.
     async fn waits_for_thread(
         &self,
-        letter: &Letter,
+        letter: &StoredMessage,
         entry: &Entry,
         pulled: bool,
     ) -> Result<bool, Error> {
@@ -121,7 +125,7 @@ impl Broker {
             if !pulled {
                 return Ok(true);
             }
-            let wait = |before: &mut Letter| {
+            let wait = |before: &mut StoredMessage| {
                 before.changed = true;
                 before.waiters.retain(|other| other.sequence != entry.sequence);
                 before.waiters.truncate(MOST_WAITERS - 1);
@@ -138,16 +142,22 @@ impl Broker {
         Ok(false)
     }
 
-    async fn note_lease(&self, letter: &Letter) -> Result<(), Error> {
+    async fn note_lease(&self, letter: &StoredMessage) -> Result<(), Error> {
         let envelope = &letter.envelope;
         let ttl = Duration::from_millis(envelope.expires_at.saturating_sub(unix_millis()));
-        let (key, keep) =
-            (key("lease", &[&envelope.to, &envelope.session_id]), Keep { ttl, rank: Rank::Guard });
+        let (key, keep) = (
+            key("lease", &[&envelope.to, &envelope.session_id]),
+            Retention { ttl, rank: EvictionClass::Guard },
+        );
         self.store.put(key, &envelope.id, keep, Expect::Anything).await.map(drop)
     }
 
     /// The message of a session that a mailbox's owner is working on.
-    pub async fn leased_in(&self, mailbox: &str, session: &str) -> Result<Option<Letter>, Error> {
+    pub async fn leased_in(
+        &self,
+        mailbox: &str,
+        session: &str,
+    ) -> Result<Option<StoredMessage>, Error> {
         let Some(id) = self.store.get::<Uuid>(key("lease", &[mailbox, session])).await?.0 else {
             return Ok(None);
         };
@@ -155,8 +165,8 @@ impl Broker {
     }
 }
 
-impl Letter {
-    fn lease(&mut self, entry: &Entry, terms: &Terms<'_>) {
+impl StoredMessage {
+    fn lease(&mut self, entry: &Entry, terms: &ReceiveOptions<'_>) {
         (self.state, self.until) = (State::Leased, unix_millis() + terms.lease.as_millis() as u64);
         (self.entry, self.after) = (Some(entry.clone()), None);
         self.deliveries += 1;

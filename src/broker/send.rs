@@ -2,18 +2,20 @@
 
 use std::time::Duration;
 
-use super::{Broker, DAY_MS, Envelope, Kind, LOCK_TIME, Letter, WEEK_MS, key, letter_key};
-use crate::store::{Bucket, Expect, Keep, Rank};
+use super::{Broker, DAY_MS, Envelope, Kind, LOCK_TIME, StoredMessage, WEEK_MS, key, letter_key};
+use crate::store::{Bucket, EvictionClass, Expect, Retention};
 pub use crate::stored::{Copy, Receipt};
-use crate::turn::{Code, Error};
+use crate::turn::{Error, ErrorCode};
 
-const IDEMPOTENCY: Keep = Keep { ttl: Duration::from_millis(DAY_MS), rank: Rank::Guard };
+const IDEMPOTENCY: Retention =
+    Retention { ttl: Duration::from_millis(DAY_MS), rank: EvictionClass::Guard };
 /// As long as the thread's last message can be open.
-const THREAD: Keep = Keep { ttl: Duration::from_millis(WEEK_MS), rank: Rank::Guard };
+const THREAD: Retention =
+    Retention { ttl: Duration::from_millis(WEEK_MS), rank: EvictionClass::Guard };
 
 impl Receipt {
     /// `receivers` are the addresses and names that get a copy each.
-    pub fn new(letter: Letter, receivers: Option<Vec<(String, String)>>) -> Self {
+    pub fn new(letter: StoredMessage, receivers: Option<Vec<(String, String)>>) -> Self {
         let copy = |(to, agent): (String, _)| Copy {
             id: letter.envelope.copy_for(&to).id,
             to,
@@ -29,7 +31,7 @@ fn full(what: &str) -> Error {
     let message = format!(
         "{what}. Nothing was dropped; messages leave when they are acknowledged, and from a topic when they expire."
     );
-    Error::new(Code::MailboxFull, message).retry_soon()
+    Error::new(ErrorCode::MailboxFull, message).retry_soon()
 }
 
 impl Broker {
@@ -53,7 +55,9 @@ impl Broker {
             sent = self.send_now(first, most).await;
             match &sent {
                 Ok(sent) => drop(self.store.put(key, sent, IDEMPOTENCY, Expect::Anything).await?),
-                Err(error) if error.code == Code::MailboxFull => self.store.delete(key).await?,
+                Err(error) if error.code == ErrorCode::MailboxFull => {
+                    self.store.delete(key).await?
+                }
                 Err(_) => {}
             }
         }
@@ -81,8 +85,8 @@ impl Broker {
             let mut envelope =
                 Envelope { to: copy.to.clone(), ..letter.envelope.copy_for(&copy.to) };
             envelope.trace.push(copy.agent.clone());
-            match self.post(Letter { envelope, ..letter.clone() }, most).await {
-                Err(error) if error.code == Code::MailboxFull => {
+            match self.post(StoredMessage { envelope, ..letter.clone() }, most).await {
+                Err(error) if error.code == ErrorCode::MailboxFull => {
                     copy.error = Some(refusal.insert(error).code)
                 }
                 result => result?,
@@ -94,18 +98,24 @@ impl Broker {
 
     /// A reply passes its mailbox's limit, or finished work would be delivered again. One that a
     /// turn waits for is in no mailbox.
-    pub(super) async fn send_reply(&self, request: &Letter, reply: Letter) -> Result<(), Error> {
+    pub(super) async fn send_reply(
+        &self,
+        request: &StoredMessage,
+        reply: StoredMessage,
+    ) -> Result<(), Error> {
         if !request.is_of_turn() {
             return self.post(reply, u64::MAX).await;
         }
-        let (id, keep) =
-            (reply.envelope.id, Keep { ttl: Duration::from_secs(600), rank: Rank::Guard });
+        let (id, keep) = (
+            reply.envelope.id,
+            Retention { ttl: Duration::from_secs(600), rank: EvictionClass::Guard },
+        );
         self.store.put(letter_key(id), &reply, keep, Expect::Absent).await?;
         self.bells.ring(&id.to_string());
         Ok(())
     }
 
-    pub(super) async fn post(&self, mut letter: Letter, most: u64) -> Result<(), Error> {
+    pub(super) async fn post(&self, mut letter: StoredMessage, most: u64) -> Result<(), Error> {
         let queue = letter.queue();
         let Some(thread) =
             letter.envelope.thread_id.clone().filter(|_| !letter.envelope.is_reply())
@@ -122,10 +132,10 @@ impl Broker {
     }
 
     /// A message that is stored already stays as it is. If it may lack its entry, it gets one more.
-    async fn enqueue(&self, letter: &Letter, most: u64) -> Result<(), Error> {
+    async fn enqueue(&self, letter: &StoredMessage, most: u64) -> Result<(), Error> {
         let key = letter_key(letter.envelope.id);
         if self.store.put(key, letter, letter.keep(), Expect::Absent).await?.is_none() {
-            let stored = self.store.get::<Letter>(key).await?.0;
+            let stored = self.store.get::<StoredMessage>(key).await?.0;
             let indexed = self.correlated(&letter.queue(), &letter.envelope.correlation_id).await?;
             let is_indexed = indexed.iter().any(|entry| entry.item == letter.envelope.id);
             return match stored
@@ -143,13 +153,13 @@ impl Broker {
     }
 
     /// Says whether there was room.
-    pub(super) async fn add_entry(&self, letter: &Letter, most: u64) -> Result<bool, Error> {
+    pub(super) async fn add_entry(&self, letter: &StoredMessage, most: u64) -> Result<bool, Error> {
         let Envelope { id, expires_at, .. } = letter.envelope;
         let entry = self.store.push(key("queue", &[&letter.queue()]), id, expires_at, most).await?;
         let Some(entry) = entry else { return Ok(false) };
         if letter.is_of_turn() {
             // So that it leaves its mailbox at once if it is withdrawn.
-            let note = |letter: &mut Letter| {
+            let note = |letter: &mut StoredMessage| {
                 letter.entry.get_or_insert(entry.clone());
                 letter.changed = true;
             };

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::{Broker, Kind, Letter, State, key, letter_key, no_such_message};
-use crate::turn::{Code, Error, unix_millis};
+use super::{Broker, Kind, State, StoredMessage, key, letter_key, no_such_message};
+use crate::turn::{Error, ErrorCode, unix_millis};
 
 /// A receiver, and the message that it means.
 #[derive(Clone, Copy)]
@@ -17,10 +17,10 @@ pub struct Settler<'a> {
     pub delivery: Option<u32>,
 }
 
-fn wrong_state(letter: &Letter, needed: &str) -> Error {
+fn wrong_state(letter: &StoredMessage, needed: &str) -> Error {
     let (state, count): (&str, _) = (letter.state.into(), letter.deliveries);
     Error::new(
-        Code::InvalidRequest,
+        ErrorCode::InvalidRequest,
         format!(
             "That needs {needed}. The message is {state}, and its `delivery_count` is {count}."
         ),
@@ -29,7 +29,7 @@ fn wrong_state(letter: &Letter, needed: &str) -> Error {
 
 impl Settler<'_> {
     /// A late answer is taken too, since the work is done; a late `nack` or `extend` is not.
-    fn check(&self, letter: &Letter, needs_lease: bool) -> Result<(), Error> {
+    fn check(&self, letter: &StoredMessage, needs_lease: bool) -> Result<(), Error> {
         if self.mailbox.is_some_and(|own| own != letter.envelope.to) {
             return Err(no_such_message());
         }
@@ -49,10 +49,11 @@ impl Broker {
         &self,
         settler: Settler<'_>,
         needs_lease: bool,
-        change: impl Fn(&mut Letter),
-    ) -> Result<Letter, Error> {
-        let checked =
-            |letter: &mut Letter| settler.check(letter, needs_lease).map(|()| change(letter));
+        change: impl Fn(&mut StoredMessage),
+    ) -> Result<StoredMessage, Error> {
+        let checked = |letter: &mut StoredMessage| {
+            settler.check(letter, needs_lease).map(|()| change(letter))
+        };
         let (letter, result) =
             self.change(settler.id, checked).await?.ok_or_else(no_such_message)?;
         result?;
@@ -62,7 +63,7 @@ impl Broker {
         Ok(letter)
     }
 
-    pub async fn ack(&self, settler: Settler<'_>) -> Result<Letter, Error> {
+    pub async fn ack(&self, settler: Settler<'_>) -> Result<StoredMessage, Error> {
         self.settle(settler, false, |letter| {
             if letter.is_open() {
                 letter.end(State::Done, Some(&letter.queue()));
@@ -71,7 +72,11 @@ impl Broker {
         .await
     }
 
-    pub async fn nack(&self, settler: Settler<'_>, pause: Duration) -> Result<Letter, Error> {
+    pub async fn nack(
+        &self,
+        settler: Settler<'_>,
+        pause: Duration,
+    ) -> Result<StoredMessage, Error> {
         self.settle(settler, true, |letter| {
             letter.note("nacked", Some(&letter.queue()));
             letter.release(unix_millis() + pause.as_millis() as u64);
@@ -79,7 +84,11 @@ impl Broker {
         .await
     }
 
-    pub async fn extend(&self, settler: Settler<'_>, lease: Duration) -> Result<Letter, Error> {
+    pub async fn extend(
+        &self,
+        settler: Settler<'_>,
+        lease: Duration,
+    ) -> Result<StoredMessage, Error> {
         self.settle(settler, true, |letter| {
             (letter.until, letter.changed) = (unix_millis() + lease.as_millis() as u64, true);
         })
@@ -87,29 +96,33 @@ impl Broker {
     }
 
     /// The reply is stored first, so the message may come again after it. The first reply stands.
-    pub async fn reply(&self, settler: Settler<'_>, body: String) -> Result<Letter, Error> {
+    pub async fn reply(&self, settler: Settler<'_>, body: String) -> Result<StoredMessage, Error> {
         let request = self.settle(settler, false, |_| ()).await?;
         if request.envelope.is_reply() {
             let message = "A reply takes no reply. Acknowledge it, and send a new message.";
-            return Err(Error::new(Code::InvalidRequest, message));
+            return Err(Error::new(ErrorCode::InvalidRequest, message));
         }
         let reply = request.reply(Kind::Reply, &request.envelope.reply_to, body);
-        let first = self.store.get::<Letter>(letter_key(reply.envelope.id)).await?.0;
+        let first = self.store.get::<StoredMessage>(letter_key(reply.envelope.id)).await?.0;
         if first.is_none() || request.is_open() {
             self.send_reply(&request, reply.clone()).await?;
         }
         match self.ack(Settler { delivery: None, ..settler }).await {
-            Err(error) if error.code == Code::StoreUnavailable => Err(error),
+            Err(error) if error.code == ErrorCode::StoreUnavailable => Err(error),
             _ if first.is_some_and(|first| first.digest != reply.digest) => {
                 let message = "The message has had another reply, and this one was not sent.";
-                Err(Error::new(Code::IdempotencyConflict, message))
+                Err(Error::new(ErrorCode::IdempotencyConflict, message))
             }
             _ => Ok(reply),
         }
     }
 
     /// Gives back a message that nothing was done with. That delivery does not count.
-    pub async fn put_back(&self, settler: Settler<'_>, pause: Duration) -> Result<Letter, Error> {
+    pub async fn put_back(
+        &self,
+        settler: Settler<'_>,
+        pause: Duration,
+    ) -> Result<StoredMessage, Error> {
         self.settle(settler, true, |letter| {
             letter.note("put back", None);
             letter.deliveries -= 1;
@@ -118,13 +131,17 @@ impl Broker {
         .await
     }
 
-    pub async fn give_up(&self, settler: Settler<'_>, error: &Error) -> Result<Letter, Error> {
+    pub async fn give_up(
+        &self,
+        settler: Settler<'_>,
+        error: &Error,
+    ) -> Result<StoredMessage, Error> {
         self.settle(settler, true, |letter| letter.fail_with(error)).await
     }
 
     /// Takes back the message of a turn that has been stopped.
     pub async fn withdraw(&self, id: Uuid) -> Result<(), Error> {
-        let expire = |letter: &mut Letter| {
+        let expire = |letter: &mut StoredMessage| {
             if letter.is_open() {
                 let state = if letter.is_copied() { State::Done } else { State::Expired };
                 letter.end(state, Some(&letter.envelope.from.clone()));
@@ -134,7 +151,7 @@ impl Broker {
     }
 
     /// The oldest dead messages of a mailbox.
-    pub async fn dead(&self, mailbox: &str, most: usize) -> Result<Vec<Letter>, Error> {
+    pub async fn dead(&self, mailbox: &str, most: usize) -> Result<Vec<StoredMessage>, Error> {
         let mut letters = Vec::new();
         for entry in self.store.peek(key("dead", &[mailbox]), 0, most).await? {
             match self.letter(entry.item).await?.filter(|letter| letter.state == State::Dead) {
@@ -146,8 +163,8 @@ impl Broker {
     }
 
     /// Ends a dead message for good. `None` if it is not dead.
-    pub async fn drop_dead(&self, id: Uuid, by: &str) -> Result<Option<Letter>, Error> {
-        let end = |letter: &mut Letter| {
+    pub async fn drop_dead(&self, id: Uuid, by: &str) -> Result<Option<StoredMessage>, Error> {
+        let end = |letter: &mut StoredMessage| {
             let entry = letter.dead_entry.take()?;
             letter.failure = None;
             letter.end(State::Done, Some(by));
@@ -158,9 +175,9 @@ impl Broker {
     }
 
     /// It gets as long as it had at first, and a place at the end, outside its thread's order.
-    pub async fn requeue(&self, id: Uuid, by: &str) -> Result<Letter, Error> {
+    pub async fn requeue(&self, id: Uuid, by: &str) -> Result<StoredMessage, Error> {
         let dead = self.letter(id).await?.ok_or_else(no_such_message)?;
-        let revive = |letter: &mut Letter| {
+        let revive = |letter: &mut StoredMessage| {
             if letter.state != State::Dead {
                 return Err(wrong_state(letter, "a dead message"));
             }

@@ -3,20 +3,21 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Broker, LOCK_TIME, Letter, Terms, WEEK_MS, key};
-use crate::store::{Keep, Rank};
-use crate::turn::{Code, Error, unix_millis};
+use super::{Broker, LOCK_TIME, ReceiveOptions, StoredMessage, WEEK_MS, key};
+use crate::store::{EvictionClass, Retention};
+use crate::turn::{Error, ErrorCode, unix_millis};
 
 const MOST_CONSUMERS: usize = 100;
 const COPIES_AT_ONCE: usize = 100;
-const PLACES: Keep = Keep { ttl: Duration::from_millis(WEEK_MS), rank: Rank::Kept };
+const PLACES: Retention =
+    Retention { ttl: Duration::from_millis(WEEK_MS), rank: EvictionClass::Kept };
 
 /// For each consumer, the last entry that it has a copy of, and when that was made.
 type Places = BTreeMap<String, (u64, u64)>;
 
 impl Broker {
     /// Copies some of what a consumer has not had, and says whether there was any.
-    pub(super) async fn catch_up(&self, terms: &Terms<'_>) -> Result<bool, Error> {
+    pub(super) async fn catch_up(&self, terms: &ReceiveOptions<'_>) -> Result<bool, Error> {
         let (Some(consumer), topic) = (terms.consumer, terms.mailbox) else { return Ok(false) };
         let unseen = async |most| {
             let (places, expect) = self.store.get::<Places>(key("consumers", &[topic])).await?;
@@ -40,11 +41,11 @@ impl Broker {
                 format!("This topic has {MOST_CONSUMERS} consumers. Use the name of one.");
             return Err(Error {
                 param: Some("consumer".into()),
-                ..Error::new(Code::InvalidRequest, message)
+                ..Error::new(ErrorCode::InvalidRequest, message)
             });
         }
         for entry in entries {
-            let count = |letter: &mut Letter| {
+            let count = |letter: &mut StoredMessage| {
                 if letter.is_open() {
                     letter.deliveries += 1;
                     letter.note("copied", Some(consumer));
@@ -53,10 +54,11 @@ impl Broker {
             if let Some((letter, ())) =
                 self.change(entry.item, count).await?.filter(|(letter, ())| letter.is_open())
             {
-                let Letter { envelope, body, sender, inherits_session, end_user, .. } = letter;
-                let copy = Letter::new(envelope.copy_for(consumer), body, sender);
+                let StoredMessage { envelope, body, sender, inherits_session, end_user, .. } =
+                    letter;
+                let copy = StoredMessage::new(envelope.copy_for(consumer), body, sender);
                 let consumer = Some(consumer.into());
-                self.post(Letter { consumer, inherits_session, end_user, ..copy }, u64::MAX)
+                self.post(StoredMessage { consumer, inherits_session, end_user, ..copy }, u64::MAX)
                     .await?;
             }
             places.insert(consumer.into(), (entry.sequence, unix_millis()));

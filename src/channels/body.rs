@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 
 use crate::config::Limits;
 use crate::json;
-use crate::turn::{Code, Error};
+use crate::turn::{Error, ErrorCode};
 
 /// How far past the limit a body is read and thrown away. A client that is still sending when
 /// the connection closes sees a reset, and never the 413.
@@ -20,7 +20,7 @@ pub async fn read(body: Body, limits: Limits) -> Result<Vec<u8>, Error> {
     tokio::time::timeout(limits.body_time, collect(body, limits.body)).await.unwrap_or_else(|_| {
         let limit = humantime::format_duration(limits.body_time);
         let message = format!("The request body did not arrive within {limit} (limits.body_time).");
-        Err(Error::new(Code::InvalidRequest, message))
+        Err(Error::new(ErrorCode::InvalidRequest, message))
     })
 }
 
@@ -28,7 +28,7 @@ async fn collect(body: Body, limit: usize) -> Result<Vec<u8>, Error> {
     let too_large = || {
         let limit = bytesize::ByteSize(limit as u64);
         let message = format!("The request body is over the limit of {limit} (limits.body).");
-        Error::new(Code::RequestTooLarge, message)
+        Error::new(ErrorCode::RequestTooLarge, message)
     };
     let most = limit.saturating_add(DISCARD);
     if body.size_hint().lower() > most as u64 {
@@ -40,7 +40,8 @@ async fn collect(body: Body, limit: usize) -> Result<Vec<u8>, Error> {
         && let Some(chunk) = chunks.next().await
     {
         let chunk = chunk.map_err(|cause| {
-            Error::new(Code::InvalidRequest, "The request body was cut off.").with_detail(cause)
+            Error::new(ErrorCode::InvalidRequest, "The request body was cut off.")
+                .with_detail(cause)
         })?;
         received += chunk.len();
         if received <= limit {
@@ -56,13 +57,13 @@ pub struct Fields(BTreeMap<String, Box<RawValue>>);
 
 impl Fields {
     pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
-        let invalid = |message: String| Error::new(Code::InvalidRequest, message);
+        let invalid = |message: String| Error::new(ErrorCode::InvalidRequest, message);
         let text = std::str::from_utf8(bytes)
             .map_err(|why| invalid(format!("The request body is not UTF-8: {why}.")))?;
         let text = text.trim_start_matches('\u{feff}');
         if json::has_too_many_values(text) {
             let message = format!("The request body has over {} JSON values.", json::MOST_VALUES);
-            return Err(Error::new(Code::RequestTooLarge, message));
+            return Err(Error::new(ErrorCode::RequestTooLarge, message));
         }
         serde_json::from_str(text).map(Self).map_err(|why| match why.is_data() {
             true => invalid("The request body must be a JSON object.".into()),

@@ -6,23 +6,23 @@ use axum::http::{HeaderValue, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
-use crate::turn::{Code, Error};
+use crate::turn::{Error, ErrorCode};
 
-fn status(code: Code) -> StatusCode {
+fn status(code: ErrorCode) -> StatusCode {
     match code {
-        Code::InvalidRequest | Code::AgentRejected => StatusCode::BAD_REQUEST,
-        Code::InvalidApiKey => StatusCode::UNAUTHORIZED,
-        Code::RouteDenied => StatusCode::FORBIDDEN,
-        Code::RateLimitExceeded | Code::MailboxFull => StatusCode::TOO_MANY_REQUESTS,
-        Code::ModelNotFound | Code::NotFound => StatusCode::NOT_FOUND,
-        Code::IdempotencyConflict => StatusCode::CONFLICT,
-        Code::RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-        Code::AgentUnreachable | Code::AgentFailed | Code::AgentProtocolError => {
+        ErrorCode::InvalidRequest | ErrorCode::AgentRejected => StatusCode::BAD_REQUEST,
+        ErrorCode::InvalidApiKey => StatusCode::UNAUTHORIZED,
+        ErrorCode::RouteDenied => StatusCode::FORBIDDEN,
+        ErrorCode::RateLimitExceeded | ErrorCode::MailboxFull => StatusCode::TOO_MANY_REQUESTS,
+        ErrorCode::ModelNotFound | ErrorCode::NotFound => StatusCode::NOT_FOUND,
+        ErrorCode::IdempotencyConflict => StatusCode::CONFLICT,
+        ErrorCode::RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        ErrorCode::AgentUnreachable | ErrorCode::AgentFailed | ErrorCode::AgentProtocolError => {
             StatusCode::BAD_GATEWAY
         }
-        Code::Overloaded | Code::StoreUnavailable => StatusCode::SERVICE_UNAVAILABLE,
-        Code::AgentTimeout => StatusCode::GATEWAY_TIMEOUT,
-        Code::LoopDetected => StatusCode::LOOP_DETECTED,
+        ErrorCode::Overloaded | ErrorCode::StoreUnavailable => StatusCode::SERVICE_UNAVAILABLE,
+        ErrorCode::AgentTimeout => StatusCode::GATEWAY_TIMEOUT,
+        ErrorCode::LoopDetected => StatusCode::LOOP_DETECTED,
     }
 }
 
@@ -36,14 +36,16 @@ pub fn error_json(error: &Error) -> Value {
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let mut response = (status(self.code), Json(error_json(&self))).into_response();
-        if self.delivered || matches!(self.code, Code::IdempotencyConflict | Code::LoopDetected) {
+        if self.delivered
+            || matches!(self.code, ErrorCode::IdempotencyConflict | ErrorCode::LoopDetected)
+        {
             // The OpenAI SDKs would otherwise run the turn three times.
             response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
         }
         if let Some(seconds) = self.retry_after {
             response.headers_mut().insert(RETRY_AFTER, seconds.into());
         }
-        if self.code == Code::InvalidApiKey {
+        if self.code == ErrorCode::InvalidApiKey {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
         response.extensions_mut().insert(self);
@@ -57,10 +59,10 @@ pub async fn no_route(method: Method, uri: Uri) -> Error {
         "There is no route {method} {path:.200}. Chat is POST /v1/chat/completions, so a \
          client's base URL ends with /v1."
     );
-    Error::new(Code::NotFound, message)
+    Error::new(ErrorCode::NotFound, message)
 }
 
 pub async fn wrong_method(method: Method, uri: Uri) -> impl IntoResponse {
     let message = format!("{:.200} does not take {method}.", uri.path());
-    (StatusCode::METHOD_NOT_ALLOWED, Error::new(Code::InvalidRequest, message))
+    (StatusCode::METHOD_NOT_ALLOWED, Error::new(ErrorCode::InvalidRequest, message))
 }

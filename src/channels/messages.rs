@@ -17,9 +17,9 @@ use uuid::Uuid;
 
 use super::body::{self, Fields};
 use super::params::Query;
-use crate::broker::{Envelope, Letter, State, WEEK_MS, no_such_message};
-use crate::gateway::{Access, Correspondent, Draft, Gateway, Wish};
-use crate::turn::{Code, Error};
+use crate::broker::{Envelope, State, StoredMessage, WEEK_MS, no_such_message};
+use crate::gateway::{Caller, Gateway, MailboxClient, ReceiveRequest, SendRequest};
+use crate::turn::{Error, ErrorCode};
 
 const ID_BYTES: usize = 512;
 const LEASE_SECONDS: f64 = 30.0;
@@ -40,13 +40,13 @@ struct Whose {
     agent: Option<String>,
 }
 
-impl FromRequestParts<Arc<Gateway>> for Correspondent {
+impl FromRequestParts<Arc<Gateway>> for MailboxClient {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self, Error> {
-        let access = Access::from_request_parts(parts, gateway).await?;
+        let caller = Caller::from_request_parts(parts, gateway).await?;
         let Query(Whose { agent }) = Query::from_request_parts(parts, gateway).await?;
-        access.correspondent(agent.as_deref())
+        caller.mailbox_client(agent.as_deref())
     }
 }
 
@@ -73,7 +73,7 @@ struct List {
 }
 
 impl Shown {
-    fn of(Letter { envelope, state, deliveries, until, body, .. }: Letter) -> Self {
+    fn of(StoredMessage { envelope, state, deliveries, until, body, .. }: StoredMessage) -> Self {
         Self {
             envelope,
             state,
@@ -85,23 +85,25 @@ impl Shown {
         }
     }
 
-    fn with_audit(letter: Letter) -> Self {
+    fn with_audit(letter: StoredMessage) -> Self {
         Self { audit: Some(json!(letter.audit)), body: None, ..Self::of(letter) }
     }
 }
 
-async fn fields(caller: &Correspondent, body: Body) -> Result<Fields, Error> {
-    let bytes = body::read(body, caller.access.setup.config.limits).await?;
+async fn fields(client: &MailboxClient, body: Body) -> Result<Fields, Error> {
+    let bytes = body::read(body, client.caller.snapshot.config.limits).await?;
     if bytes.trim_ascii().is_empty() { Ok(Fields::default()) } else { Fields::parse(&bytes) }
 }
 
-fn message_body(caller: &Correspondent, fields: &Fields) -> Result<String, Error> {
-    let (body, most) =
-        (fields.require::<Box<RawValue>>("body")?, caller.access.setup.config.limits.message_body);
+fn message_body(client: &MailboxClient, fields: &Fields) -> Result<String, Error> {
+    let (body, most) = (
+        fields.require::<Box<RawValue>>("body")?,
+        client.caller.snapshot.config.limits.message_body,
+    );
     if body.get().len() > most {
         let message =
             format!("`body` is over {} (limits.message_body).", bytesize::ByteSize(most as u64));
-        return Err(Error::new(Code::RequestTooLarge, message));
+        return Err(Error::new(ErrorCode::RequestTooLarge, message));
     }
     Ok(body.get().into())
 }
@@ -134,18 +136,18 @@ async fn to_the_end<T: Send + 'static>(
 }
 
 async fn send(
-    caller: Correspondent,
+    client: MailboxClient,
     headers: HeaderMap,
     body: Body,
 ) -> Result<impl IntoResponse, Error> {
-    let fields = fields(&caller, body).await?;
+    let fields = fields(&client, body).await?;
     let text = |name| id(name, fields.get(name)?);
     let header =
         headers.get("idempotency-key").map(|key| String::from_utf8_lossy(key.as_bytes()).into());
     let ttl = |value| seconds("ttl_seconds", value, 0.1, (WEEK_MS / 1000) as f64);
-    let draft = Draft {
+    let draft = SendRequest {
         to: fields.require("to")?,
-        body: message_body(&caller, &fields)?,
+        body: message_body(&client, &fields)?,
         thread_id: text("thread_id")?,
         correlation_id: text("correlation_id")?,
         reply_to: text("reply_to")?,
@@ -154,7 +156,7 @@ async fn send(
         parent_id: fields.get("parent_id")?,
         fanout: fields.flag("fanout")?,
     };
-    let receipt = to_the_end(async move { caller.send(draft).await }).await?;
+    let receipt = to_the_end(async move { client.send(draft).await }).await?;
     let copies = receipt.copies.map(|copies| {
         copies
             .iter()
@@ -178,19 +180,19 @@ fn limit(given: usize) -> Result<usize, Error> {
     Some(given).filter(|given| (1..=MOST_AT_ONCE).contains(given)).ok_or_else(wrong)
 }
 
-async fn receive(caller: Correspondent, Query(asked): Query<Asked>) -> Result<Json<List>, Error> {
-    let wish = Wish {
+async fn receive(client: MailboxClient, Query(asked): Query<Asked>) -> Result<Json<List>, Error> {
+    let wish = ReceiveRequest {
         consumer: id("consumer", asked.consumer)?,
         correlation_id: id("correlation_id", asked.correlation_id)?,
         limit: limit(asked.limit.unwrap_or(1))?,
         wait: seconds("wait", asked.wait.unwrap_or(0.0), 0.0, MOST_WAIT_SECONDS)?,
         lease: lease(asked.lease_seconds)?,
     };
-    Ok(Json(List { data: caller.receive(wish).await?.into_iter().map(Shown::of).collect() }))
+    Ok(Json(List { data: client.receive(wish).await?.into_iter().map(Shown::of).collect() }))
 }
 
-async fn dead(caller: Correspondent, Query(asked): Query<Asked>) -> Result<Json<List>, Error> {
-    let dead = caller.dead(limit(asked.limit.unwrap_or(MOST_AT_ONCE))?).await?;
+async fn dead(client: MailboxClient, Query(asked): Query<Asked>) -> Result<Json<List>, Error> {
+    let dead = client.dead(limit(asked.limit.unwrap_or(MOST_AT_ONCE))?).await?;
     Ok(Json(List { data: dead.into_iter().map(Shown::with_audit).collect() }))
 }
 
@@ -198,21 +200,21 @@ fn message_id(text: &str) -> Result<Uuid, Error> {
     text.parse().map_err(|_| no_such_message())
 }
 
-async fn retrieve(caller: Correspondent, Path(id): Path<String>) -> Result<Json<Shown>, Error> {
-    Ok(Json(Shown::with_audit(caller.letter(message_id(&id)?).await?)))
+async fn retrieve(client: MailboxClient, Path(id): Path<String>) -> Result<Json<Shown>, Error> {
+    Ok(Json(Shown::with_audit(client.letter(message_id(&id)?).await?)))
 }
 
 async fn act(
-    caller: Correspondent,
+    client: MailboxClient,
     Path((id, action)): Path<(String, String)>,
     body: Body,
 ) -> Result<Json<Shown>, Error> {
-    let (fields, id) = (fields(&caller, body).await?, message_id(&id)?);
+    let (fields, id) = (fields(&client, body).await?, message_id(&id)?);
     let letter = to_the_end(async move {
         let (broker, settler) =
-            (&caller.access.gateway.broker, caller.settler(id, fields.get("delivery_count")?));
+            (&client.caller.gateway.broker, client.settler(id, fields.get("delivery_count")?));
         match action.as_str() {
-            "ack" => caller.ack(settler).await,
+            "ack" => client.ack(settler).await,
             "nack" => {
                 let pause = fields.get("delay_seconds")?.unwrap_or(0.0);
                 broker
@@ -220,10 +222,10 @@ async fn act(
                     .await
             }
             "extend" => broker.extend(settler, lease(fields.get("lease_seconds")?)?).await,
-            "reply" => broker.reply(settler, message_body(&caller, &fields)?).await,
-            "requeue" => caller.requeue(id).await,
+            "reply" => broker.reply(settler, message_body(&client, &fields)?).await,
+            "requeue" => client.requeue(id).await,
             _ => Err(Error::new(
-                Code::NotFound,
+                ErrorCode::NotFound,
                 "A message takes ack, nack, extend, reply and requeue.",
             )),
         }

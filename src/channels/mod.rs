@@ -4,8 +4,8 @@ mod a2a;
 mod body;
 mod console;
 mod errors;
-mod front;
 mod messages;
+mod middleware;
 mod openai;
 mod params;
 mod respond;
@@ -18,29 +18,29 @@ use axum::Router;
 
 use crate::counter::Counter;
 use crate::gateway::Gateway;
-use crate::turn::{Code, Error};
-use front::Front;
+use crate::turn::{Error, ErrorCode};
+use middleware::Middleware;
 
 pub use a2a::server::{Refusal, Task, Tasks, serve as serve_a2a};
 pub use slack::Slack;
 
-pub fn router(gateway: &Arc<Gateway>, connections: Counter) -> Front {
+pub fn router(gateway: &Arc<Gateway>, connections: Counter) -> Middleware {
     let routes = openai::routes()
         .merge(a2a::routes())
         .merge(messages::routes())
         .merge(console::routes(gateway))
         .merge(status::routes(connections));
-    Front::new(
+    Middleware::new(
         routes.fallback(errors::no_route).method_not_allowed_fallback(errors::wrong_method),
         gateway,
     )
 }
 
 /// For connections past the limit.
-pub fn refusal(gateway: &Arc<Gateway>) -> Front {
+pub fn refusal(gateway: &Arc<Gateway>) -> Middleware {
     let refuse = async || {
         let message = "The gateway has too many connections (limits.connections). Try again.";
-        Error::new(Code::Overloaded, message).retry_soon()
+        Error::new(ErrorCode::Overloaded, message).retry_soon()
     };
-    Front::new(Router::new().fallback(refuse), gateway)
+    Middleware::new(Router::new().fallback(refuse), gateway)
 }

@@ -4,7 +4,7 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
 
-use crate::turn::{Code, Error};
+use crate::turn::{Error, ErrorCode};
 
 pub struct Query<T>(pub T);
 
@@ -15,6 +15,6 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
         let query = axum::extract::Query::try_from_uri(&parts.uri);
         query
             .map(|query| Self(query.0))
-            .map_err(|why| Error::new(Code::InvalidRequest, why.body_text()))
+            .map_err(|why| Error::new(ErrorCode::InvalidRequest, why.body_text()))
     }
 }

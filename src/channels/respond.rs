@@ -9,7 +9,7 @@ use axum::http::{HeaderName, HeaderValue};
 use axum::response::{IntoResponse, Response};
 use tokio::time::timeout;
 
-use crate::turn::{Completed, Error, Reply, Text, Usage};
+use crate::turn::{Completed, Error, Text, TurnReader, Usage};
 
 /// About the size of one token's frame.
 const FRAME_BYTES: usize = 256;
@@ -17,14 +17,14 @@ const FRAME_BYTES: usize = 256;
 /// Writes the frames of one API straight into the body's buffer.
 pub trait Frames: Send + 'static {
     /// Before each write to the client.
-    fn begin_write(&mut self, _out: &mut Vec<u8>, _reply: &Reply) {}
+    fn begin_write(&mut self, _out: &mut Vec<u8>, _reply: &TurnReader) {}
     fn text(&mut self, out: &mut Vec<u8>, text: Text<'_>);
     fn keep_alive(&mut self, out: &mut Vec<u8>);
-    fn end(&mut self, out: &mut Vec<u8>, end: Result<Usage, Error>, reply: &Reply);
+    fn end(&mut self, out: &mut Vec<u8>, end: Result<Usage, Error>, reply: &TurnReader);
 }
 
 pub async fn whole<R: IntoResponse>(
-    mut reply: Reply,
+    mut reply: TurnReader,
     shape: impl FnOnce(Completed) -> R,
 ) -> Response {
     let result = reply.completed().await.map(shape);
@@ -34,7 +34,7 @@ pub async fn whole<R: IntoResponse>(
 /// The headers wait for the first piece, so that an early failure gets a real status, unless
 /// the caller needs the first frame `at_once`.
 pub async fn stream(
-    mut reply: Reply,
+    mut reply: TurnReader,
     frames: impl Frames,
     keep_alive: Duration,
     at_once: bool,
@@ -75,7 +75,7 @@ pub async fn stream(
     response
 }
 
-pub fn with_session(mut response: Response, reply: &Reply) -> Response {
+pub fn with_session(mut response: Response, reply: &TurnReader) -> Response {
     if let Some(session) = reply.session()
         && let Ok(id) = HeaderValue::from_bytes(session.id.as_bytes())
     {

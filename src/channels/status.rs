@@ -10,11 +10,11 @@ use axum::{Json, Router};
 use serde_json::{Value, json};
 use strum::VariantNames;
 
-use crate::agents::Listing;
+use crate::agents::AgentEntry;
 use crate::counter::Counter;
-use crate::gateway::{Access, Gateway};
-use crate::telemetry::Now;
-use crate::turn::{Code, Error};
+use crate::gateway::{Caller, Gateway};
+use crate::telemetry::Gauges;
+use crate::turn::{Error, ErrorCode};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -23,13 +23,13 @@ pub fn routes(connections: Counter) -> Router<Arc<Gateway>> {
         .route("/health", get(health))
         .route("/openapi.json", get(describe))
         .route("/ready", get(ready))
-        .route("/metrics", get(async move |access| metrics(&access, &connections).await))
+        .route("/metrics", get(async move |caller| metrics(&caller, &connections).await))
 }
 
 static DESCRIPTION: LazyLock<Value> = LazyLock::new(|| {
     let mut api: Value = serde_saphyr::from_str(include_str!("openapi.yaml")).unwrap_or_default();
     api["info"]["version"] = env!("CARGO_PKG_VERSION").into();
-    api["components"]["schemas"]["Code"]["enum"] = Code::VARIANTS.into();
+    api["components"]["schemas"]["Code"]["enum"] = ErrorCode::VARIANTS.into();
     api
 });
 
@@ -37,9 +37,9 @@ async fn describe() -> Json<&'static Value> {
     Json(&DESCRIPTION)
 }
 
-async fn health(access: Result<Access, Error>) -> Json<Value> {
-    let Ok(access) = access else { return Json(json!({"status": "ok"})) };
-    let names: Vec<_> = access.visible().map(|listing| &listing.label).collect();
+async fn health(caller: Result<Caller, Error>) -> Json<Value> {
+    let Ok(caller) = caller else { return Json(json!({"status": "ok"})) };
+    let names: Vec<_> = caller.visible().map(|entry| &entry.label).collect();
     Json(json!({"status": "ok", "agents": names}))
 }
 
@@ -49,21 +49,18 @@ async fn ready(State(gateway): State<Arc<Gateway>>) -> Result<Json<Value>, Error
     Ok(Json(json!({"status": "ready"})))
 }
 
-async fn metrics(access: &Access, connections: &Counter) -> Response {
-    let gateway = &access.gateway;
-    let health = |listing: &Listing| {
-        (
-            listing.label.clone(),
-            listing.agent.replicas.iter().map(|replica| replica.is_up()).collect(),
-        )
+async fn metrics(caller: &Caller, connections: &Counter) -> Response {
+    let gateway = &caller.gateway;
+    let health = |entry: &AgentEntry| {
+        (entry.label.clone(), entry.agent.replicas.iter().map(|replica| replica.is_up()).collect())
     };
-    let now = Now {
-        mailboxes: access.mailboxes().await,
+    let now = Gauges {
+        mailboxes: caller.mailboxes().await,
         open_turns: gateway.open_turns.get(),
         open_streams: gateway.open_streams.get(),
         open_connections: connections.get(),
-        agents: access.setup.directory.listings.iter().map(health).collect(),
+        agents: caller.snapshot.directory.entries.iter().map(health).collect(),
     };
-    ([(CONTENT_TYPE, OPEN_METRICS)], gateway.metrics.render(now, |agent| access.sees(agent)))
+    ([(CONTENT_TYPE, OPEN_METRICS)], gateway.metrics.render(now, |agent| caller.sees(agent)))
         .into_response()
 }

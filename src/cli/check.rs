@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 
 use super::printable;
 use crate::a2a::Dialect;
-use crate::agents::{Agent, Hosted, Remote, http_client};
+use crate::agents::{Agent, Hosted, Replica, http_client};
 use crate::channels::Slack;
 use crate::config::Config;
 use crate::nats;
@@ -73,7 +73,7 @@ pub async fn check(config: Config, offline: bool) -> Result<()> {
     Ok(())
 }
 
-async fn contact(remote: &Remote, offline: bool) -> Result<Vec<String>, String> {
+async fn contact(remote: &Replica, offline: bool) -> Result<Vec<String>, String> {
     if offline {
         return Ok(Vec::new());
     }

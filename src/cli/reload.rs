@@ -14,7 +14,7 @@ const READ_EVERY: Duration = Duration::from_millis(500);
 /// Reading it all again also notices base files, certificates and swapped symbolic links.
 pub async fn follow(gateway: &Gateway, source: Option<Source>, hangup: &mut Signals) {
     let Some(source) = source.map(Arc::new) else { return std::future::pending().await };
-    let start = gateway.setup().config.clone();
+    let start = gateway.snapshot().config.clone();
     let (mut last, mut handled) = (Ok(start.clone()), Ok(start.clone()));
     loop {
         let asked = tokio::time::timeout(READ_EVERY, hangup.next()).await.is_ok();
@@ -47,7 +47,7 @@ async fn apply(gateway: &Gateway, mut config: Config, start: &Config) -> Result<
     // What counts is the address that the gateway is really on.
     config.listen = start.listen;
     config.check_exposure().map_err(|error| error.to_string())?;
-    if config.keys.is_empty() && !gateway.setup().config.keys.is_empty() {
+    if config.keys.is_empty() && !gateway.snapshot().config.keys.is_empty() {
         tracing::warn!("there are no API keys any more, so no caller needs one");
     }
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));

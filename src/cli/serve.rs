@@ -10,7 +10,7 @@ use super::signals::Signals;
 use super::{Place, Source, block_on, reload};
 use crate::config::Config;
 use crate::counter::Counter;
-use crate::gateway::{Gateway, Setup};
+use crate::gateway::{ConfigSnapshot, Gateway};
 use crate::server::{self, Server};
 use crate::store::Store;
 use crate::telemetry::Traces;
@@ -51,7 +51,7 @@ async fn serve(place: Place, source: Option<Source>, traces: Traces) -> Result<(
     let slack = channels::Slack::start(&gateway)?;
     // A closed standard output is no reason to stop serving.
     let _ = std::io::stdout()
-        .write_all(banner(&gateway.setup(), listener.local_addr()?, question).as_bytes());
+        .write_all(banner(&gateway.snapshot(), listener.local_addr()?, question).as_bytes());
 
     let router = channels::router(&gateway, connections.clone());
     let server = Server { router, refusal: channels::refusal(&gateway), limits, connections };
@@ -92,9 +92,9 @@ fn reachable(mut address: SocketAddr) -> SocketAddr {
     address
 }
 
-fn banner(setup: &Setup, address: SocketAddr, question: &str) -> String {
+fn banner(snapshot: &ConfigSnapshot, address: SocketAddr, question: &str) -> String {
     let mut text = format!("vystak-gateway is listening on http://{address}\n\nModels:\n");
-    let mut offered = setup.directory.listings.iter().filter(|listing| listing.offered);
+    let mut offered = snapshot.directory.entries.iter().filter(|entry| entry.offered);
     for agent in offered.clone() {
         text += &format!("  {}\n", agent.model());
     }
@@ -103,8 +103,9 @@ fn banner(setup: &Setup, address: SocketAddr, question: &str) -> String {
         return text + &format!("  none over chat\n\nTry it:\n  curl http://{address}/health\n\n");
     };
     let (model, message) = (json!(model), json!({"role": "user", "content": question}));
-    let key = if setup.config.keys.is_empty() { "" } else { r#"-H "Authorization: Bearer $KEY" "# };
-    if setup.config.console {
+    let key =
+        if snapshot.config.keys.is_empty() { "" } else { r#"-H "Authorization: Bearer $KEY" "# };
+    if snapshot.config.console {
         text += &format!("\nChat in a browser:\n  http://{address}/\n");
     }
     text + &format!(

@@ -8,7 +8,7 @@ use super::places::places_in;
 use super::{About, Ending, FIRST_QUESTION, Heard, Response, Rules, mentions, say, time, weather};
 use crate::agents::{Agent, http_client};
 use crate::config::Limits;
-use crate::turn::{Call, Delivery, Error, Event, Feed, Part, Reading, Ticket};
+use crate::turn::{Call, Delivery, Error, Event, OutputMode, Part, TurnId, TurnWriter};
 
 static ABOUT: About = About {
     name: "assistant-agent",
@@ -36,7 +36,7 @@ impl Rules for Assistant {
         &ABOUT
     }
 
-    fn respond<'a>(&'a self, heard: &'a Heard, out: &'a Feed) -> Response<'a> {
+    fn respond<'a>(&'a self, heard: &'a Heard, out: &'a TurnWriter) -> Response<'a> {
         Box::pin(async move {
             let peers = [
                 (&weather::ABOUT, &self.weather, mentions(&heard.text, weather::WORDS)),
@@ -69,7 +69,7 @@ async fn ask(peer: &Agent, heard: &Heard) -> Result<String, Error> {
             ..Call::default()
         })
     };
-    let (feed, _) = Feed::new(Ticket::new(), Reading::default());
-    peer.call(heard.context_id.clone(), None, call, &feed, &Delivery::default()).await?;
-    Ok(feed.answer())
+    let (output, _) = TurnWriter::new(TurnId::new(), OutputMode::default());
+    peer.call(heard.context_id.clone(), None, call, &output, &Delivery::default()).await?;
+    Ok(output.answer())
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 
 use super::{About, Ending, Heard, Response, Rules};
-use crate::turn::{Event, Feed, Usage};
+use crate::turn::{Event, TurnWriter, Usage};
 
 static ABOUT: About = About {
     name: "load-agent",
@@ -26,7 +26,7 @@ impl Rules for Load {
         &ABOUT
     }
 
-    fn respond<'a>(&'a self, heard: &'a Heard, out: &'a Feed) -> Response<'a> {
+    fn respond<'a>(&'a self, heard: &'a Heard, out: &'a TurnWriter) -> Response<'a> {
         Box::pin(async move {
             let (tokens, pause) = order(&heard.text);
             // Load testers send random text, and say the length in a parameter.

@@ -19,7 +19,7 @@ use serde_json::Value;
 use crate::config::{AgentConfig, Config};
 use crate::counter::Counter;
 use crate::server::Server;
-use crate::turn::{Error, Event, Feed, Usage};
+use crate::turn::{Error, Event, TurnWriter, Usage};
 
 pub const FIRST_QUESTION: &str = "weather and time in Tokyo?";
 
@@ -57,13 +57,13 @@ trait Rules: Send + Sync + 'static {
     fn about(&self) -> &'static About;
 
     /// `None` if no rule applies; the server then says what the agent can do.
-    fn respond<'a>(&'a self, heard: &'a Heard, out: &'a Feed) -> Response<'a>;
+    fn respond<'a>(&'a self, heard: &'a Heard, out: &'a TurnWriter) -> Response<'a>;
 }
 
 type Response<'a> = BoxFuture<'a, Result<Option<Ending>, Error>>;
 
 /// Streams the text word by word.
-fn say(out: &Feed, text: &str) -> Ending {
+fn say(out: &TurnWriter, text: &str) -> Ending {
     text.split_inclusive(' ').for_each(|word| out.push(Event::Answer(word)));
     Ending::Answered
 }

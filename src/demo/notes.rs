@@ -5,7 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use parking_lot::Mutex;
 
 use super::{About, Ending, Heard, Response, Rules, at_once, mentions, say};
-use crate::turn::Feed;
+use crate::turn::TurnWriter;
 
 static ABOUT: About = About {
     name: "notes-agent",
@@ -52,7 +52,7 @@ impl Rules for Notes {
         &ABOUT
     }
 
-    fn respond<'a>(&'a self, heard: &'a Heard, out: &'a Feed) -> Response<'a> {
+    fn respond<'a>(&'a self, heard: &'a Heard, out: &'a TurnWriter) -> Response<'a> {
         let mut pads = self.0.lock();
         let pad = pads.open(&heard.context_id);
         for part in &heard.leading {

@@ -13,7 +13,9 @@ use super::{Ending, Heard, Rules, say};
 use crate::a2a::{self, Incoming, Skill};
 use crate::channels::{Refusal, Task, Tasks, serve_a2a};
 use crate::config::Config;
-use crate::turn::{Error, Event, Feed, Part, Reading, SessionRef, Source, Ticket, Usage};
+use crate::turn::{
+    Error, Event, OutputMode, Part, SessionRef, SessionSource, TurnId, TurnWriter, Usage,
+};
 
 /// How many ended tasks can still be fetched or resumed.
 const ENDED_TASKS: usize = 1000;
@@ -34,7 +36,7 @@ struct Turns {
 struct Turn {
     task_id: String,
     context_id: String,
-    feed: Feed,
+    output: TurnWriter,
     cancel: Notify,
 }
 
@@ -59,30 +61,31 @@ impl Demo {
     }
 
     fn begin(&self, task_id: String, context_id: String, live: bool) -> Arc<Turn> {
-        let (feed, _) = Feed::new(Ticket::new(), Reading { live, ..Reading::default() });
-        feed.set_session(SessionRef {
+        let (output, _) =
+            TurnWriter::new(TurnId::new(), OutputMode { live, ..OutputMode::default() });
+        output.set_session(SessionRef {
             id: context_id.clone(),
-            source: Source::Named,
+            source: SessionSource::Named,
             turn: 0,
             fork: None,
         });
-        let turn = Arc::new(Turn { task_id, context_id, feed, cancel: Notify::new() });
+        let turn = Arc::new(Turn { task_id, context_id, output, cancel: Notify::new() });
         self.turns.lock().by_task.insert(turn.task_id.clone(), turn.clone());
         turn
     }
 
     async fn work(self, turn: Arc<Turn>, heard: Heard) {
-        let feed = &turn.feed;
+        let output = &turn.output;
         let ending = tokio::select! {
             () = turn.cancel.notified() => Err(Error::cancelled()),
-            ending = self.rules.respond(&heard, feed) => ending,
+            ending = self.rules.respond(&heard, output) => ending,
         };
-        let usage = ending.map(|ending| match ending.unwrap_or_else(|| self.help(feed)) {
+        let usage = ending.map(|ending| match ending.unwrap_or_else(|| self.help(output)) {
             Ending::Answered => Usage::default(),
             Ending::Counted(usage) => usage,
             Ending::Asks(question) => {
-                feed.set_asking();
-                feed.push(Event::Answer(question));
+                output.set_asking();
+                output.push(Event::Answer(question));
                 Usage::default()
             }
         });
@@ -90,7 +93,7 @@ impl Demo {
     }
 
     fn end(&self, turn: Arc<Turn>, end: Result<Usage, Error>) {
-        turn.feed.end(end);
+        turn.output.end(end);
         let mut turns = self.turns.lock();
         turns.ended.push_back(turn);
         if turns.ended.len() > ENDED_TASKS
@@ -101,7 +104,7 @@ impl Demo {
         }
     }
 
-    fn help(&self, out: &Feed) -> Ending {
+    fn help(&self, out: &TurnWriter) -> Ending {
         let about = self.rules.about();
         say(out, &format!("{} Try \"{}\".", about.description, about.examples.join("\" or \"")))
     }
@@ -112,7 +115,7 @@ impl Turn {
         Task {
             id: self.task_id.clone(),
             context_id: self.context_id.clone(),
-            reply: self.feed.join(),
+            reply: self.output.join(),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::places::{Place, places_in};
 use super::{About, Ending, Heard, Response, Rules, at_once, mentions, say};
-use crate::turn::Feed;
+use crate::turn::TurnWriter;
 
 pub static ABOUT: About = About {
     name: "time-agent",
@@ -19,7 +19,7 @@ impl Rules for Time {
         &ABOUT
     }
 
-    fn respond<'a>(&'a self, heard: &'a Heard, out: &'a Feed) -> Response<'a> {
+    fn respond<'a>(&'a self, heard: &'a Heard, out: &'a TurnWriter) -> Response<'a> {
         let lines: Vec<_> = places_in(&heard.text).into_iter().map(time_in).collect();
         at_once(if lines.is_empty() {
             let question = "Where? I know large cities, and time zones such as Europe/Oslo.";

@@ -3,7 +3,7 @@
 use super::places::{Place, places_in};
 use super::{About, Ending, Heard, Response, Rules, at_once, mentions, say};
 use crate::digest::Digest;
-use crate::turn::Feed;
+use crate::turn::TurnWriter;
 
 pub static ABOUT: About = About {
     name: "weather-agent",
@@ -21,7 +21,7 @@ impl Rules for Weather {
         &ABOUT
     }
 
-    fn respond<'a>(&'a self, heard: &'a Heard, out: &'a Feed) -> Response<'a> {
+    fn respond<'a>(&'a self, heard: &'a Heard, out: &'a TurnWriter) -> Response<'a> {
         let lines: Vec<_> = places_in(&heard.text).iter().map(weather_in).collect();
         at_once(if lines.is_empty() {
             let question = "For which city? I have sample weather for large cities, such as Oslo.";

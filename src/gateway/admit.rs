@@ -6,35 +6,35 @@ use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
-use super::life::Running;
-use super::{Access, Gateway};
-use crate::agents::{Listing, capability_in};
+use super::life::RunningTurn;
+use super::{Caller, Gateway};
+use crate::agents::{AgentEntry, capability_in};
 use crate::counter::Slot;
 use crate::digest::Digest;
 use crate::turn::{
-    Code, Completed, Ended, Error, Message, Permit, Repeat, Reply, SessionHint, SessionRef, Source,
-    Turn, Usage,
+    Completed, Ended, Error, ErrorCode, Message, Permit, RetryKey, SessionHint, SessionRef,
+    SessionSource, TurnReader, TurnRequest, Usage,
 };
 
 /// A turn that has been admitted.
 pub struct Job {
-    pub access: Access,
-    pub listing: Listing,
-    pub turn: Turn,
-    pub running: Arc<Running>,
+    pub caller: Caller,
+    pub entry: AgentEntry,
+    pub turn: TurnRequest,
+    pub running: Arc<RunningTurn>,
     pub permit: Option<Permit>,
     _presence: Presence,
 }
 
 /// An admitted turn with its own reply, or why it was refused. A repeat is answered either way.
-pub type Admitted = Result<(Box<Job>, Reply), Error>;
+pub type Admitted = Result<(Box<Job>, TurnReader), Error>;
 /// Hands the caller the reply of its own turn, or of an earlier one.
-pub type Tell = oneshot::Sender<Result<Reply, Error>>;
+pub type Tell = oneshot::Sender<Result<TurnReader, Error>>;
 
 /// Tells the caller of the `earlier` turn if there is one, else of its own, which is then to run.
 pub fn hand_over(
     admitted: Admitted,
-    earlier: Result<Option<Reply>, Error>,
+    earlier: Result<Option<TurnReader>, Error>,
     tell: Tell,
 ) -> Option<Box<Job>> {
     let (job, reply) = match (earlier.transpose(), admitted) {
@@ -64,45 +64,45 @@ impl Drop for Presence {
 impl Gateway {
     pub(super) fn run_for_broker(
         self: &Arc<Self>,
-        listing: Listing,
-        turn: Turn,
-    ) -> Result<Reply, Error> {
-        let (job, reply) = Access::of_broker(self).admit(listing, turn, false)?;
+        entry: AgentEntry,
+        turn: TurnRequest,
+    ) -> Result<TurnReader, Error> {
+        let (job, reply) = Caller::of_broker(self).admit(entry, turn, false)?;
         tokio::spawn(Box::pin(job.run()));
         Ok(reply)
     }
 }
 
-impl Access {
+impl Caller {
     /// Starts a turn, or joins the one that this request repeats. The turn runs in a task of its
     /// own, so it is wound up properly if its caller leaves.
-    pub async fn start(&self, mut turn: Turn) -> Result<Reply, Error> {
+    pub async fn start(&self, mut turn: TurnRequest) -> Result<TurnReader, Error> {
         if let Some(capability) = capability_in(&turn.agent).map(str::to_owned) {
             Box::pin(self.choose_capable(&capability, &mut turn)).await?;
         }
-        let listing = self.listing_for(&turn)?.clone();
-        let most = self.setup.config.limits.messages;
+        let entry = self.listing_for(&turn)?.clone();
+        let most = self.snapshot.config.limits.messages;
         if turn.messages.len() > most {
             let message = format!("The request has over {most} messages (limits.messages).");
-            return Err(Error::new(Code::RequestTooLarge, message));
+            return Err(Error::new(ErrorCode::RequestTooLarge, message));
         }
         let repeat = std::mem::take(&mut turn.repeat);
         let findable =
-            turn.detached || self.acts_as().is_some() || matches!(repeat, Repeat::Key { .. });
-        let admitted = self.admit(listing, turn, findable);
+            turn.detached || self.acts_as().is_some() || matches!(repeat, RetryKey::Key { .. });
+        let admitted = self.admit(entry, turn, findable);
         let own = |bytes: &[u8]| Digest::of([self.owner().unwrap_or_default().as_bytes(), bytes]);
         let (gateway, (tell, told)) = (self.gateway.clone(), oneshot::channel());
         match repeat {
-            Repeat::Unknown => {
+            RetryKey::Unknown => {
                 let (job, reply) = admitted?;
                 tokio::spawn(Box::pin(job.run()));
                 return Ok(reply);
             }
-            Repeat::Key { key, request } => {
+            RetryKey::Key { key, request } => {
                 let key = own(key.as_bytes());
                 tokio::spawn(async move { gateway.run_once(admitted, tell, key, request).await })
             }
-            Repeat::Attempt { number, request } => {
+            RetryKey::Attempt { number, request } => {
                 let request = own(&request.bytes());
                 tokio::spawn(async move { gateway.attempt(admitted, tell, number, request).await })
             }
@@ -111,12 +111,16 @@ impl Access {
     }
 
     /// Boxed, because a turn may run further turns.
-    pub(super) fn answer_to(&self, turn: Turn) -> BoxFuture<'_, Result<String, Error>> {
+    pub(super) fn answer_to(&self, turn: TurnRequest) -> BoxFuture<'_, Result<String, Error>> {
         Box::pin(async { Ok(self.start(turn).await?.completed().await?.answer) })
     }
 
     /// Ends a turn with an answer that its channel has made, and that no agent is asked for.
-    pub async fn answer_directly(&self, turn: Turn, answer: String) -> Result<Reply, Error> {
+    pub async fn answer_directly(
+        &self,
+        turn: TurnRequest,
+        answer: String,
+    ) -> Result<TurnReader, Error> {
         self.find(&turn.agent)?;
         if turn.on_end.is_some() {
             self.charge()?;
@@ -126,7 +130,7 @@ impl Access {
         let result = Ok(Completed { answer, usage, ..Completed::default() });
         let session = Some(SessionRef {
             id: Uuid::new_v4().to_string(),
-            source: Source::New,
+            source: SessionSource::New,
             turn: 1,
             fork: None,
         });
@@ -134,7 +138,7 @@ impl Access {
         if let Some(on_end) = turn.on_end {
             on_end(ended.clone()).await?;
         }
-        Ok(Reply::ended(turn.ticket, ended.session, ended.result))
+        Ok(TurnReader::ended(turn.id, ended.session, ended.result))
     }
 
     /// Counts a request that stores something, but runs no turn, against the key's rate.
@@ -143,11 +147,11 @@ impl Access {
     }
 
     /// A conversation stays with the agent that it has had.
-    async fn choose_capable(&self, capability: &str, turn: &mut Turn) -> Result<(), Error> {
+    async fn choose_capable(&self, capability: &str, turn: &mut TurnRequest) -> Result<(), Error> {
         // Calls between agents leave no trace in the session, so their id alone decides.
         let seed = match &turn.session {
             SessionHint::Named(id) => id.clone(),
-            _ => turn.ticket.id.to_string(),
+            _ => turn.id.uuid.to_string(),
         };
         let Ok(capable) = self.capable(capability, &seed) else { return Ok(()) };
         let had = self.gateway.sessions.agents_of(self.owner(), turn).await?;
@@ -156,7 +160,7 @@ impl Access {
         Ok(())
     }
 
-    fn listing_for(&self, turn: &Turn) -> Result<&Listing, Error> {
+    fn listing_for(&self, turn: &TurnRequest) -> Result<&AgentEntry, Error> {
         let asked = self.find(&turn.agent)?;
         Ok(self
             .background_agent()
@@ -164,31 +168,31 @@ impl Access {
             .unwrap_or(asked))
     }
 
-    fn admit(&self, listing: Listing, turn: Turn, findable: bool) -> Admitted {
+    fn admit(&self, entry: AgentEntry, turn: TurnRequest, findable: bool) -> Admitted {
         let gateway = &self.gateway;
         // Counted first, so that a drain which this turn slips past waits for it.
         let job = gateway.jobs.take(usize::MAX);
         gateway.readiness()?;
-        let most = self.setup.config.limits.open_turns;
+        let most = self.snapshot.config.limits.open_turns;
         let open = gateway.open_turns.take(most).ok_or_else(|| {
             let message =
                 format!("The gateway has {most} turns open (limits.open_turns). Try again.");
-            Error::new(Code::Overloaded, message).retry_soon()
+            Error::new(ErrorCode::Overloaded, message).retry_soon()
         })?;
         let of_key = self.key.as_ref().map(|key| key.admit()).transpose()?;
         let stream = turn.reading.live.then(|| gateway.open_streams.take(usize::MAX));
         let permit: Permit = Arc::new((open, of_key, stream));
-        let (running, mut reply) = Running::new(&turn);
+        let (running, mut reply) = RunningTurn::new(&turn);
         reply.hold(permit.clone());
         let listed = findable.then(|| {
-            gateway.running.lock().insert(turn.ticket.id, running.clone());
-            (gateway.clone(), turn.ticket.id)
+            gateway.running.lock().insert(turn.id.uuid, running.clone());
+            (gateway.clone(), turn.id.uuid)
         });
         let presence = Presence { listed, _job: job };
         Ok((
             Box::new(Job {
-                access: self.clone(),
-                listing,
+                caller: self.clone(),
+                entry,
                 turn,
                 running,
                 permit: Some(permit),

@@ -14,11 +14,11 @@ use uuid::Uuid;
 
 use super::Gateway;
 use super::admit::{Admitted, Tell, hand_over};
-use super::life::Running;
+use super::life::RunningTurn;
 use super::relay::{Ask, Found};
 use crate::digest::Digest;
-use crate::store::{Bucket, Expect, Keep, Key, Rank};
-use crate::turn::{Error, Reply, THIS_GATEWAY};
+use crate::store::{Bucket, EvictionClass, Expect, Key, Retention};
+use crate::turn::{Error, THIS_GATEWAY, TurnReader};
 
 /// How long an ended turn waits for a retry. The SDKs wait at most this long between attempts.
 const WINDOW: Duration = Duration::from_secs(120);
@@ -36,16 +36,16 @@ pub struct Attempts {
 
 struct Attempt {
     number: u32,
-    running: Arc<Running>,
+    running: Arc<RunningTurn>,
 }
 
 impl Attempt {
     /// Whether a further attempt would be the same caller's, and must not run again.
     fn awaits_retry(&self) -> bool {
-        let feed = &self.running.feed;
-        match feed.ending() {
+        let output = &self.running.output;
+        match output.ending() {
             Some(Err(error)) => error.delivered,
-            _ => !feed.was_collected(),
+            _ => !output.was_collected(),
         }
     }
 }
@@ -55,7 +55,7 @@ impl Attempts {
         Self { by_request: Mutex::default(), room: Semaphore::new(HELD_BYTES) }
     }
 
-    pub async fn take_over(&self, request: Digest, number: u32) -> Option<Reply> {
+    pub async fn take_over(&self, request: Digest, number: u32) -> Option<TurnReader> {
         let taken = self.take(request, number);
         if taken.is_some() || !self.by_request.lock().contains_key(&request) {
             return taken;
@@ -64,16 +64,18 @@ impl Attempts {
         self.take(request, number)
     }
 
-    fn take(&self, request: Digest, number: u32) -> Option<Reply> {
+    fn take(&self, request: Digest, number: u32) -> Option<TurnReader> {
         let mut by_request = self.by_request.lock();
         let earlier = by_request.get_mut(&request)?.values_mut().filter(|earlier| {
-            earlier.number < number && earlier.running.feed.is_abandoned() && earlier.awaits_retry()
+            earlier.number < number
+                && earlier.running.output.is_abandoned()
+                && earlier.awaits_retry()
         });
         let newest = earlier.max_by_key(|Attempt { running, .. }| {
-            (!running.feed.was_collected(), running.started)
+            (!running.output.was_collected(), running.started)
         })?;
         newest.number = number;
-        Some(newest.running.feed.join())
+        Some(newest.running.output.join())
     }
 
     fn awaits_retry(&self, request: Digest, turn: Uuid) -> bool {
@@ -104,28 +106,32 @@ impl Gateway {
         request: Digest,
     ) {
         let key = Key::new("attempt", &[&request.bytes()]).within(Bucket::Turns);
-        let lasts =
-            admitted.as_ref().ok().map(|(job, _)| job.listing.agent.config.timeout + WINDOW);
+        let lasts = admitted.as_ref().ok().map(|(job, _)| job.entry.agent.config.timeout + WINDOW);
         let earlier = self.first_or_retried(key, lasts, number, request).await;
         let Some(job) = hand_over(admitted, earlier, tell) else { return };
         let (attempts, running) = (&self.attempts, job.running.clone());
         let attempt = Attempt { number, running: running.clone() };
-        attempts.by_request.lock().entry(request).or_default().insert(running.ticket.id, attempt);
+        attempts
+            .by_request
+            .lock()
+            .entry(request)
+            .or_default()
+            .insert(running.turn_id.uuid, attempt);
         Box::pin(job.run()).await;
 
-        running.feed.abandoned().await;
+        running.output.abandoned().await;
         let mut lost = false;
-        if attempts.awaits_retry(request, running.ticket.id) {
-            let size = u32::try_from(running.feed.len() + TURN_BYTES).unwrap_or(u32::MAX);
+        if attempts.awaits_retry(request, running.turn_id.uuid) {
+            let size = u32::try_from(running.output.len() + TURN_BYTES).unwrap_or(u32::MAX);
             match attempts.room.try_acquire_many(size) {
                 Ok(_room) => sleep(WINDOW).await,
                 Err(_) => lost = true,
             }
         }
         // Nobody waits for these writes, and a note that stays behind expires.
-        let last = attempts.remove(request, running.ticket.id);
+        let last = attempts.remove(request, running.turn_id.uuid);
         if lost {
-            let keep = Keep { ttl: WINDOW, rank: Rank::Guard };
+            let keep = Retention { ttl: WINDOW, rank: EvictionClass::Guard };
             let _ = self.store.put(key, &Uuid::nil(), keep, Expect::Anything).await;
         } else if last {
             let _ = self.store.delete(key).await;
@@ -140,7 +146,7 @@ impl Gateway {
         lasts: Option<Duration>,
         number: u32,
         request: Digest,
-    ) -> Result<Option<Reply>, Error> {
+    ) -> Result<Option<TurnReader>, Error> {
         if number > 0 {
             if let Some(taken) = self.attempts.take_over(request, number).await {
                 return Ok(Some(taken));
@@ -155,7 +161,7 @@ impl Gateway {
             }
         }
         if let Some(ttl) = lasts {
-            let keep = Keep { ttl, rank: Rank::Guard };
+            let keep = Retention { ttl, rank: EvictionClass::Guard };
             self.store.put(key, &*THIS_GATEWAY, keep, Expect::Anything).await?;
         }
         Ok(None)

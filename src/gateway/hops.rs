@@ -3,33 +3,33 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::Access;
-use crate::agents::Listing;
-use crate::broker::Letter;
+use super::Caller;
+use crate::agents::AgentEntry;
+use crate::broker::StoredMessage;
 pub use crate::stored::Hop;
-use crate::turn::{Code, Error, Lineage, Ticket, Turn, unix_millis};
+use crate::turn::{CallOrigin, Error, ErrorCode, TurnId, TurnRequest, unix_millis};
 
 /// A child's deadline is up to this much earlier, so that its parent can act on a timeout.
 const MARGIN_MS: u64 = 1000;
 
 impl Hop {
     /// A turn with no parent. A key that is an agent stands at the head of its chain.
-    pub fn first(access: &Access, listing: &Listing, turn: &Turn) -> Self {
-        let (mut trace, deadline) = match &turn.lineage {
-            Lineage::Message { trace, deadline } => (trace.clone(), *deadline),
-            _ => (access.acts_as().map(|own| own.label.clone()).into_iter().collect(), u64::MAX),
+    pub fn first(caller: &Caller, entry: &AgentEntry, turn: &TurnRequest) -> Self {
+        let (mut trace, deadline) = match &turn.origin {
+            CallOrigin::Message { trace, deadline } => (trace.clone(), *deadline),
+            _ => (caller.acts_as().map(|own| own.label.clone()).into_iter().collect(), u64::MAX),
         };
-        if trace.last() != Some(&listing.label) {
-            trace.push(listing.label.clone());
+        if trace.last() != Some(&entry.label) {
+            trace.push(entry.label.clone());
         }
         Self {
-            ticket: turn.ticket,
+            turn_id: turn.id,
             session: String::new(),
             trace,
-            deadline: deadline.min(unix_millis() + listing.agent.config.timeout.as_millis() as u64),
+            deadline: deadline.min(unix_millis() + entry.agent.config.timeout.as_millis() as u64),
             end_user: turn.end_user.clone(),
             parent: None,
-            root: turn.ticket.id,
+            root: turn.id.uuid,
             stops_with: None,
             running: false,
         }
@@ -37,15 +37,15 @@ impl Hop {
 
     /// A message that its receiver is working on, as the parent of what that then sends.
     pub fn of_letter(
-        Letter { envelope, end_user, .. }: &Letter,
-        receiver: Option<&Listing>,
+        StoredMessage { envelope, end_user, .. }: &StoredMessage,
+        receiver: Option<&AgentEntry>,
     ) -> Self {
         let mut trace = envelope.trace.clone();
         trace.extend(
             receiver.map(|own| own.label.clone()).filter(|own| envelope.trace.last() != Some(own)),
         );
         Self {
-            ticket: Ticket { id: envelope.id, ..Ticket::new() },
+            turn_id: TurnId { uuid: envelope.id, ..TurnId::new() },
             session: envelope.session_id.clone(),
             trace,
             deadline: envelope.expires_at,
@@ -81,9 +81,9 @@ impl Hop {
             trace: [&parent.trace[..], &[self.agent().to_owned()]].concat(),
             deadline: self.deadline.min(parent.deadline - margin),
             end_user: parent.end_user.clone(),
-            parent: Some(parent.ticket.id),
+            parent: Some(parent.turn_id.uuid),
             root: parent.root,
-            stops_with: Some(if guessed { parent.root } else { parent.ticket.id }),
+            stops_with: Some(if guessed { parent.root } else { parent.turn_id.uuid }),
             ..self.clone()
         }
     }
@@ -105,7 +105,7 @@ pub fn check_hops(trace: &[String], hop_count: usize, most: usize) -> Result<(),
 }
 
 fn refuse(why: &str, trace: &[String]) -> Error {
-    Error::new(Code::LoopDetected, format!("This call {why}: {}.", trace.join(" -> ")))
+    Error::new(ErrorCode::LoopDetected, format!("This call {why}: {}.", trace.join(" -> ")))
 }
 
 /// An agent has one turn of a session at a time, and that turn waits for the calls it has made.
@@ -117,7 +117,7 @@ pub fn check_waits(new: &Hop, open: &[Hop]) -> Result<(), Error> {
         if last == new.caller() {
             let (chain, waits) = (new.trace.join(" -> "), path.join(" -> "));
             let message = format!("This call would wait in a circle: {chain}, while {waits}.");
-            return Err(Error::new(Code::LoopDetected, message));
+            return Err(Error::new(ErrorCode::LoopDetected, message));
         }
         let called = open.iter().filter(|hop| hop.caller() == last).map(Hop::agent);
         paths.extend(

@@ -5,15 +5,16 @@ use std::time::Duration;
 use super::Gateway;
 use super::admit::{Admitted, Tell, hand_over};
 use crate::digest::Digest;
-use crate::store::{Bucket, Expect, Keep, Key, Rank};
+use crate::store::{Bucket, EvictionClass, Expect, Key, Retention};
 use crate::stored::TurnRecord;
-use crate::turn::{Code, Ended, Error, Reply, Ticket, reached_agent};
+use crate::turn::{Ended, Error, ErrorCode, TurnId, TurnReader, reached_agent};
 
-const KEEP: Keep = Keep { ttl: Duration::from_secs(24 * 3600), rank: Rank::Guard };
+const KEEP: Retention =
+    Retention { ttl: Duration::from_secs(24 * 3600), rank: EvictionClass::Guard };
 
-fn claim(request: Digest, ticket: Ticket) -> TurnRecord {
+fn claim(request: Digest, turn_id: TurnId) -> TurnRecord {
     TurnRecord {
-        ticket,
+        turn_id,
         ended: None,
         request: Some(request),
         context_id: String::new(),
@@ -30,10 +31,10 @@ impl Gateway {
         request: Digest,
     ) {
         let key = Key::new("idempotency", &[&key.bytes()]).within(Bucket::Results);
-        let ticket = admitted.as_ref().ok().map(|(job, _)| job.turn.ticket);
-        let earlier = self.first_or_earlier(key, request, ticket).await;
+        let turn_id = admitted.as_ref().ok().map(|(job, _)| job.turn.id);
+        let earlier = self.first_or_earlier(key, request, turn_id).await;
         let Some(mut job) = hand_over(admitted, earlier, tell) else { return };
-        let ticket = job.turn.ticket;
+        let turn_id = job.turn.id;
         let (store, own) = (self.store.clone(), job.turn.on_end.take());
         job.turn.on_end = Some(Box::new(move |ended: Ended| {
             Box::pin(async move {
@@ -43,7 +44,7 @@ impl Gateway {
                 if !reached_agent(&ended.result) {
                     return store.delete(key).await;
                 }
-                let record = TurnRecord { ended: Some(ended), ..claim(request, ticket) };
+                let record = TurnRecord { ended: Some(ended), ..claim(request, turn_id) };
                 store.put(key, &record, KEEP, Expect::Anything).await.map(drop)
             })
         }));
@@ -55,14 +56,14 @@ impl Gateway {
         &self,
         key: Key,
         request: Digest,
-        ticket: Option<Ticket>,
-    ) -> Result<Option<Reply>, Error> {
+        turn_id: Option<TurnId>,
+    ) -> Result<Option<TurnReader>, Error> {
         self.store.health()?;
         let mut missing = None;
         loop {
             let Some(first) = self.store.get::<TurnRecord>(key).await?.0 else {
-                let Some(ticket) = ticket else { return Ok(None) };
-                let claim = claim(request, ticket);
+                let Some(turn_id) = turn_id else { return Ok(None) };
+                let claim = claim(request, turn_id);
                 match self.store.put(key, &claim, KEEP, Expect::Absent).await? {
                     Some(_) => return Ok(None),
                     None => continue,
@@ -70,16 +71,16 @@ impl Gateway {
             };
             if first.request != Some(request) {
                 let message = "This Idempotency-Key was used for another request. Use a new key.";
-                return Err(Error::new(Code::IdempotencyConflict, message));
+                return Err(Error::new(ErrorCode::IdempotencyConflict, message));
             }
             if let Some(Ended { session, result, .. }) = first.ended {
-                return Ok(Some(Reply::ended(first.ticket, session, result)));
+                return Ok(Some(TurnReader::ended(first.turn_id, session, result)));
             }
-            if let Some(reply) = self.join(first.ticket).await? {
+            if let Some(reply) = self.join(first.turn_id).await? {
                 return Ok(Some(reply));
             }
             // It may have ended just now. If it is missing twice, its gateway has stopped.
-            if missing.replace(first.ticket) == Some(first.ticket) {
+            if missing.replace(first.turn_id) == Some(first.turn_id) {
                 return Err(Error::cut_off());
             }
         }

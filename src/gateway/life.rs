@@ -6,12 +6,14 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
-use super::Access;
+use super::Caller;
 use super::hops::Hop;
-use crate::agents::Listing;
+use crate::agents::AgentEntry;
 use crate::config::OnDisconnect;
 use crate::telemetry::{Chain, Report, Span};
-use crate::turn::{Code, Ended, Error, Feed, OnEnd, Permit, Reply, Ticket, Turn, Usage};
+use crate::turn::{
+    Ended, Error, ErrorCode, OnEnd, Permit, TurnId, TurnReader, TurnRequest, TurnWriter, Usage,
+};
 
 /// How long a turn goes on after its caller has left, so that a retry can take it over.
 const GRACE: Duration = Duration::from_secs(2);
@@ -20,21 +22,21 @@ const GRACE: Duration = Duration::from_secs(2);
 const SLACK: Duration = Duration::from_millis(50);
 
 /// What others may hold of a turn.
-pub struct Running {
-    pub ticket: Ticket,
+pub struct RunningTurn {
+    pub turn_id: TurnId,
     pub started: Instant,
-    pub feed: Feed,
+    pub output: TurnWriter,
     pub cancel: Notify,
 }
 
-impl Running {
-    pub fn new(turn: &Turn) -> (Arc<Self>, Reply) {
-        let (feed, reply) = Feed::new(turn.ticket, turn.reading);
+impl RunningTurn {
+    pub fn new(turn: &TurnRequest) -> (Arc<Self>, TurnReader) {
+        let (output, reply) = TurnWriter::new(turn.id, turn.reading);
         (
             Arc::new(Self {
-                ticket: turn.ticket,
+                turn_id: turn.id,
                 started: Instant::now(),
-                feed,
+                output,
                 cancel: Notify::new(),
             }),
             reply,
@@ -52,9 +54,9 @@ pub enum Stop {
 }
 
 pub struct Life<'a> {
-    pub access: &'a Access,
-    pub listing: &'a Listing,
-    pub running: &'a Running,
+    pub caller: &'a Caller,
+    pub entry: &'a AgentEntry,
+    pub running: &'a RunningTurn,
     pub hop: Box<Hop>,
     pub request_id: String,
     pub detached: bool,
@@ -72,39 +74,39 @@ impl Life<'_> {
         work: impl Future<Output = Result<T, Error>> + Unpin,
         called: bool,
     ) -> Result<T, Error> {
-        let config = &self.listing.agent.config;
-        let Running { feed, cancel, .. } = self.running;
+        let config = &self.entry.agent.config;
+        let RunningTurn { output, cancel, .. } = self.running;
         let needs_reader =
             !self.detached && (!called || config.on_disconnect == OnDisconnect::Cancel);
         let stop = tokio::select! {
             biased;
             result = work => return result,
-            () = deserted(feed, called), if needs_reader => Stop::CallerLeft,
+            () = deserted(output, called), if needs_reader => Stop::CallerLeft,
             () = cancel.notified() => Stop::Cancelled,
             () = sleep(self.hop.time_left()) => Stop::Timeout,
-            () = self.access.gateway.stop.cancelled() => Stop::Shutdown,
+            () = self.caller.gateway.stop.cancelled() => Stop::Shutdown,
         };
         self.stopped = Some(stop);
         let limit = humantime::format_duration(config.timeout);
         let (code, message) = match stop {
             Stop::CallerLeft => {
-                (Code::AgentFailed, "The turn was cancelled because its caller left.".into())
+                (ErrorCode::AgentFailed, "The turn was cancelled because its caller left.".into())
             }
             Stop::Cancelled => return Err(Error::cancelled()),
             Stop::Shutdown => (
-                Code::Overloaded,
+                ErrorCode::Overloaded,
                 "The turn was cancelled because the gateway is shutting down.".into(),
             ),
             Stop::Timeout if self.running.started.elapsed() + SLACK < config.timeout => (
-                Code::AgentTimeout,
+                ErrorCode::AgentTimeout,
                 "The agent did not finish in the time that its caller's turn had left.".into(),
             ),
             Stop::Timeout if called => (
-                Code::AgentTimeout,
+                ErrorCode::AgentTimeout,
                 format!("The agent did not finish within {limit} (its `timeout`)."),
             ),
             Stop::Timeout => (
-                Code::AgentTimeout,
+                ErrorCode::AgentTimeout,
                 format!(
                     "The turn waited {limit} for the agent, or an earlier turn of its session."
                 ),
@@ -115,11 +117,11 @@ impl Life<'_> {
 
     /// Lets the channel make its record, reports the turn, and only then tells the readers.
     pub async fn end(&mut self, mut end: Result<Usage, Error>) {
-        let Running { feed, started, .. } = self.running;
-        let session = feed.session();
-        Box::pin(self.access.leave_hop(&self.hop, end.is_err())).await;
+        let RunningTurn { output, started, .. } = self.running;
+        let session = output.session();
+        Box::pin(self.caller.leave_hop(&self.hop, end.is_err())).await;
         if let Some(on_end) = self.on_end.take() {
-            let result = end.clone().map(|usage| feed.completed(usage));
+            let result = end.clone().map(|usage| output.completed(usage));
             let recorded =
                 on_end(Ended { session: session.clone(), result, paused: self.paused.take() })
                     .await;
@@ -128,10 +130,14 @@ impl Life<'_> {
         }
         let report = Report {
             request_id: &self.request_id,
-            chain: Chain { turn: self.hop.ticket.id, parent: self.hop.parent, root: self.hop.root },
+            chain: Chain {
+                turn: self.hop.turn_id.uuid,
+                parent: self.hop.parent,
+                root: self.hop.root,
+            },
             caller: self.hop.caller(),
-            key: self.access.owner(),
-            agent: &self.listing.label,
+            key: self.caller.owner(),
+            agent: &self.entry.label,
             session: session.as_ref(),
             outcome: match (&end, self.stopped) {
                 (Ok(_), _) => "ok",
@@ -139,32 +145,32 @@ impl Life<'_> {
                 (Err(error), _) => error.code.as_str(),
             },
             end: &end,
-            first_token: feed.first_text().map(|at| at - started.into_std()),
+            first_token: output.first_text().map(|at| at - started.into_std()),
             duration: started.elapsed(),
         };
         report.log();
-        self.access.gateway.metrics.turn(&report);
-        if self.access.setup.config.console {
-            self.access.gateway.activity.turn(&report);
+        self.caller.gateway.metrics.turn(&report);
+        if self.caller.snapshot.config.console {
+            self.caller.gateway.activity.turn(&report);
         }
         if let Some(span) = self.span.take() {
             span.end(&report);
         }
         // A caller who has had its answer must find its turn no longer counted.
         self.permit = None;
-        feed.end(end.map_err(|error| Error { reported: true, ..error }));
+        output.end(end.map_err(|error| Error { reported: true, ..error }));
     }
 }
 
 /// Resolves when nobody is reading; with `grace`, when nobody has for that long.
-async fn deserted(feed: &Feed, grace: bool) {
+async fn deserted(output: &TurnWriter, grace: bool) {
     loop {
-        feed.abandoned().await;
-        let joined = feed.times_joined();
+        output.abandoned().await;
+        let joined = output.times_joined();
         if grace {
             sleep(GRACE).await;
         }
-        if feed.times_joined() == joined {
+        if output.times_joined() == joined {
             return;
         }
     }

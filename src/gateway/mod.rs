@@ -3,12 +3,12 @@
 
 mod admit;
 mod attempts;
-mod board;
+mod call_graph;
 mod hops;
 mod idempotency;
 mod life;
 mod mail;
-mod reach;
+mod permissions;
 mod relay;
 mod run;
 
@@ -30,13 +30,13 @@ use crate::counter::Counter;
 use crate::session::Sessions;
 use crate::store::Store;
 use crate::telemetry::{Activity, Metrics, Traces};
-use crate::turn::{Code, Error};
+use crate::turn::{Error, ErrorCode};
 use attempts::Attempts;
-use board::Board;
-use life::Running;
+use call_graph::CallGraph;
+use life::RunningTurn;
 
-pub use mail::{Correspondent, Draft, Wish};
-pub use reach::Access;
+pub use mail::{MailboxClient, ReceiveRequest, SendRequest};
+pub use permissions::Caller;
 
 /// How long stopped turns get to tell their callers and cancel their tasks.
 const WIND_UP: Duration = Duration::from_secs(4);
@@ -51,25 +51,25 @@ pub struct Gateway {
     pub open_streams: Counter,
     /// Turns that still have work to do, which may go on after their caller has had the end.
     jobs: Counter,
-    setup: RwLock<Arc<Setup>>,
+    snapshot: RwLock<Arc<ConfigSnapshot>>,
     traces: Traces,
     sessions: Sessions,
     attempts: Attempts,
-    board: Board,
+    call_graph: CallGraph,
     /// The turns that can be found by their ticket.
-    running: Mutex<HashMap<Uuid, Arc<Running>>>,
+    running: Mutex<HashMap<Uuid, Arc<RunningTurn>>>,
     draining: AtomicBool,
     stop: CancellationToken,
 }
 
 /// All that a reload replaces. A request keeps the one that it started with.
-pub struct Setup {
+pub struct ConfigSnapshot {
     pub config: Config,
     pub directory: Directory,
     keys: Keys,
 }
 
-impl Setup {
+impl ConfigSnapshot {
     async fn new(config: Config, old: Option<&Self>) -> anyhow::Result<Arc<Self>> {
         let directory = Directory::new(&config, old.map(|old| &old.directory)).await?;
         let keys = Keys::new(&config.keys, old.map_or(&Keys::default(), |old| &old.keys));
@@ -80,7 +80,7 @@ impl Setup {
 impl Gateway {
     pub async fn new(config: Config, store: Store, traces: Traces) -> anyhow::Result<Arc<Self>> {
         let gateway = Arc::new(Self {
-            setup: RwLock::new(Setup::new(config, None).await?),
+            snapshot: RwLock::new(ConfigSnapshot::new(config, None).await?),
             sessions: Sessions::new(store.clone()),
             broker: Broker::new(store.clone()),
             store,
@@ -88,7 +88,7 @@ impl Gateway {
             metrics: Metrics::new(),
             activity: Activity::default(),
             attempts: Attempts::new(),
-            board: Board::default(),
+            call_graph: CallGraph::default(),
             open_turns: Counter::default(),
             open_streams: Counter::default(),
             jobs: Counter::default(),
@@ -103,14 +103,14 @@ impl Gateway {
         Ok(gateway)
     }
 
-    pub fn setup(&self) -> Arc<Setup> {
-        self.setup.read().clone()
+    pub fn snapshot(&self) -> Arc<ConfigSnapshot> {
+        self.snapshot.read().clone()
     }
 
     /// Open turns go on with the agents that they started with.
     pub async fn reload(&self, config: Config) -> anyhow::Result<()> {
-        let setup = Setup::new(config, Some(&self.setup())).await?;
-        *self.setup.write() = setup;
+        let snapshot = ConfigSnapshot::new(config, Some(&self.snapshot())).await?;
+        *self.snapshot.write() = snapshot;
         Ok(())
     }
 
@@ -118,7 +118,7 @@ impl Gateway {
     pub fn readiness(&self) -> Result<(), Error> {
         if self.draining.load(Ordering::Acquire) {
             let message = "The gateway is shutting down. Try again.";
-            return Err(Error::new(Code::Overloaded, message).retry_soon());
+            return Err(Error::new(ErrorCode::Overloaded, message).retry_soon());
         }
         self.store.health()
     }
@@ -133,11 +133,11 @@ impl Gateway {
             }
         };
         tokio::select! {
-            _ = timeout(self.setup().config.drain_timeout, idle()) => {}
+            _ = timeout(self.snapshot().config.drain_timeout, idle()) => {}
             () = impatience => {}
         }
         self.stop.cancel();
         let _ = timeout(WIND_UP, idle()).await;
-        self.setup().directory.stop();
+        self.snapshot().directory.stop();
     }
 }

@@ -11,10 +11,10 @@ use uuid::Uuid;
 
 use super::Gateway;
 use crate::digest::Digest;
-use crate::store::{Caller, JetStream};
+use crate::store::{JetStream, PendingReply};
 use crate::turn::{
-    Attachments, Error, Event, Feed, Part, Reading, Reply, SessionRef, THIS_GATEWAY, Text, Ticket,
-    Usage,
+    AnswerFormat, Error, Event, OutputMode, Part, SessionRef, THIS_GATEWAY, Text, TurnId,
+    TurnReader, TurnWriter, Usage,
 };
 
 /// How long a request for more waits for some, and how long its reader may then take to ask again.
@@ -35,7 +35,7 @@ pub enum Ask {
 }
 
 pub enum Found {
-    Turn(Reply),
+    Turn(TurnReader),
     Nothing,
     /// That gateway has stopped, and its turns with it.
     Gone,
@@ -46,12 +46,12 @@ enum Kind {
     Answer,
     Progress,
     /// The JSON of the parts that are kept apart from the text.
-    Attachments,
+    AnswerFormat,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Batch {
-    ticket: Ticket,
+    turn_id: TurnId,
     /// Where to ask for more.
     address: Uuid,
     session: Option<SessionRef>,
@@ -62,16 +62,17 @@ struct Batch {
 
 impl Gateway {
     /// Another reader for a turn that can be found by its ticket, if it is still running.
-    pub async fn join(&self, ticket: Ticket) -> Result<Option<Reply>, Error> {
-        Ok(match self.ask(ticket.gateway, Ask::Join(ticket.id)).await? {
+    pub async fn join(&self, turn_id: TurnId) -> Result<Option<TurnReader>, Error> {
+        Ok(match self.ask(turn_id.gateway, Ask::Join(turn_id.uuid)).await? {
             Found::Turn(reply) => Some(reply),
             Found::Nothing | Found::Gone => None,
         })
     }
 
     /// Cancels such a turn, and waits until that is recorded.
-    pub async fn cancel(&self, ticket: Ticket) -> Result<(), Error> {
-        if let Found::Turn(mut reply) = self.ask(ticket.gateway, Ask::Cancel(ticket.id)).await? {
+    pub async fn cancel(&self, turn_id: TurnId) -> Result<(), Error> {
+        if let Found::Turn(mut reply) = self.ask(turn_id.gateway, Ask::Cancel(turn_id.uuid)).await?
+        {
             let _ = reply.completed().await;
         }
         Ok(())
@@ -95,12 +96,12 @@ impl Gateway {
         }
     }
 
-    async fn find(&self, ask: Ask) -> Option<Reply> {
+    async fn find(&self, ask: Ask) -> Option<TurnReader> {
         let running = |turn| self.running.lock().get(&turn).cloned();
         match ask {
-            Ask::Join(turn) => Some(running(turn)?.feed.join()),
+            Ask::Join(turn) => Some(running(turn)?.output.join()),
             Ask::Cancel(turn) => {
-                Some(running(turn).inspect(|turn| turn.cancel.notify_one())?.feed.join())
+                Some(running(turn).inspect(|turn| turn.cancel.notify_one())?.output.join())
             }
             Ask::TakeOver { request, number } => self.attempts.take_over(request, number).await,
         }
@@ -110,12 +111,12 @@ impl Gateway {
 /// Answers the other gateways, for as long as this one exists.
 pub async fn serve(gateway: Weak<Gateway>, store: Arc<JetStream>) -> Result<(), Error> {
     let mut asks = store.listen(*THIS_GATEWAY).await?;
-    while let Some(((ask, caller), gateway)) = asks.next().await.zip(gateway.upgrade()) {
+    while let Some(((ask, pending), gateway)) = asks.next().await.zip(gateway.upgrade()) {
         let store = store.clone();
         tokio::spawn(async move {
             match gateway.find(ask).await {
-                Some(reply) => drop(relay(&store, reply, caller).await),
-                None => caller.answer(&None::<Batch>).await,
+                Some(reply) => drop(relay(&store, reply, pending).await),
+                None => pending.answer(&None::<Batch>).await,
             }
         });
     }
@@ -123,7 +124,11 @@ pub async fn serve(gateway: Weak<Gateway>, store: Arc<JetStream>) -> Result<(), 
 }
 
 /// Hands out a batch for each request. A reader that stops asking has left.
-async fn relay(store: &JetStream, mut reply: Reply, mut caller: Caller) -> Result<(), Error> {
+async fn relay(
+    store: &JetStream,
+    mut reply: TurnReader,
+    mut pending: PendingReply,
+) -> Result<(), Error> {
     let (address, room) = (Uuid::new_v4(), store.message_room());
     let mut requests = store.listen::<()>(address).await?;
     let (mut unsent, mut end) = (VecDeque::new(), None);
@@ -135,23 +140,23 @@ async fn relay(store: &JetStream, mut reply: Reply, mut caller: Caller) -> Resul
             });
             if end.is_some() {
                 unsent.push_back((
-                    Kind::Attachments,
+                    Kind::AnswerFormat,
                     serde_json::json!(reply.so_far().attachments).to_string(),
                 ));
             }
         }
         let pieces = take(&mut unsent, room);
-        let (ticket, session) = (reply.ticket(), reply.session());
+        let (turn_id, session) = (reply.turn_id(), reply.session());
         let end = end.take_if(|_| unsent.is_empty());
         let (last, asks) = (end.is_some(), reply.asks());
-        caller.answer(&Some(Batch { ticket, address, session, pieces, asks, end })).await;
+        pending.answer(&Some(Batch { turn_id, address, session, pieces, asks, end })).await;
         if last {
             return Ok(());
         }
         let Ok(Some(((), next))) = timeout(WAIT_FOR_READER, requests.next()).await else {
             return Ok(());
         };
-        caller = next;
+        pending = next;
         if unsent.is_empty() {
             let _ = timeout(WAIT_FOR_TEXT, reply.ready()).await;
         }
@@ -175,42 +180,42 @@ fn take(unsent: &mut VecDeque<(Kind, String)>, mut room: usize) -> Vec<(Kind, St
 }
 
 /// A batch that is lost cannot be asked for again, so the feed is then dropped, which is an error.
-fn follow(store: Arc<JetStream>, first: Batch) -> Reply {
-    let (feed, reply) =
-        Feed::new(first.ticket, Reading { live: true, attachments: Attachments::Parts });
+fn follow(store: Arc<JetStream>, first: Batch) -> TurnReader {
+    let (output, reply) =
+        TurnWriter::new(first.turn_id, OutputMode { live: true, attachments: AnswerFormat::Parts });
     let mut attachments = String::new();
-    let mut next = apply(&feed, &mut attachments, first);
+    let mut next = apply(&output, &mut attachments, first);
     tokio::spawn(async move {
-        while let Some(address) = next.filter(|_| !feed.is_abandoned()) {
+        while let Some(address) = next.filter(|_| !output.is_abandoned()) {
             next = store
                 .call(address, &())
                 .await
                 .ok()
-                .and_then(|batch| apply(&feed, &mut attachments, batch));
+                .and_then(|batch| apply(&output, &mut attachments, batch));
         }
     });
     reply
 }
 
 /// Returns where to ask for more, if there will be more.
-fn apply(feed: &Feed, attachments: &mut String, batch: Batch) -> Option<Uuid> {
+fn apply(output: &TurnWriter, attachments: &mut String, batch: Batch) -> Option<Uuid> {
     if let Some(session) = batch.session {
-        feed.set_session(session);
+        output.set_session(session);
     }
     if batch.asks {
-        feed.set_asking();
+        output.set_asking();
     }
     for (kind, text) in &batch.pieces {
         match kind {
-            Kind::Answer => feed.add(Event::Answer(text)),
-            Kind::Progress => feed.add(Event::Progress(text)),
-            Kind::Attachments => attachments.push_str(text),
+            Kind::Answer => output.add(Event::Answer(text)),
+            Kind::Progress => output.add(Event::Progress(text)),
+            Kind::AnswerFormat => attachments.push_str(text),
         }
     }
-    feed.flush();
+    output.flush();
     let Some(end) = batch.end else { return Some(batch.address) };
     let parts: Vec<Part> = serde_json::from_str(attachments).ok()?;
-    parts.iter().for_each(|part| feed.add(Event::Attachment(part)));
-    feed.end(end);
+    parts.iter().for_each(|part| output.add(Event::Attachment(part)));
+    output.end(end);
     None
 }

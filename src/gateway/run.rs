@@ -10,17 +10,18 @@ use futures_util::future::Either;
 use serde_json::{Map, Value};
 use tokio::time::timeout;
 
-use super::Access;
+use super::Caller;
 use super::admit::Job;
 use super::hops::Hop;
 use super::life::Life;
 use super::mail::ask_mailbox;
-use crate::agents::{Assignment, Hosted, Listing};
+use crate::agents::{AgentEntry, Assignment, Hosted};
 use crate::counter::Counter;
 use crate::digest::Digest;
-use crate::session::{Briefing, Lease, Request};
+use crate::session::{AgentInput, Lease, Request};
 use crate::turn::{
-    Answers, Call, Delivery, Error, Feed, Lineage, Message, Outcome, Role, SessionHint, Turn, Usage,
+    Call, CallOrigin, Delivery, Error, Message, Outcome, ResumeTarget, Role, SessionHint,
+    TurnRequest, TurnWriter, Usage,
 };
 
 /// How long a stopped turn waits to learn the id that it needs to cancel the agent's task.
@@ -29,13 +30,13 @@ const WAIT_FOR_TASK_ID: Duration = Duration::from_secs(30);
 impl Job {
     /// An open stream holds this future, so large values stay in boxes and are not moved into it.
     pub async fn run(mut self: Box<Self>) {
-        let Self { access, listing, turn, running, permit, .. } = &mut *self;
-        let (access, agent, feed) = (&*access, &*listing.agent, &running.feed);
-        let (span, trace) = access.gateway.traces.start(&listing.label, take(&mut turn.trace));
+        let Self { caller, entry, turn, running, permit, .. } = &mut *self;
+        let (caller, agent, output) = (&*caller, &*entry.agent, &running.output);
+        let (span, trace) = caller.gateway.traces.start(&entry.label, take(&mut turn.trace));
         let mut life = Life {
-            hop: Box::new(Hop::first(access, listing, turn)),
-            access,
-            listing,
+            hop: Box::new(Hop::first(caller, entry, turn)),
+            caller,
+            entry,
             running,
             request_id: turn.request_id.clone(),
             detached: turn.detached,
@@ -47,7 +48,7 @@ impl Job {
         };
         turn.trace = trace;
         let input_bytes = turn.messages.iter().map(Message::text_len).sum();
-        let (lease, briefing) = match Box::pin(open(&mut life, listing, turn)).await {
+        let (lease, input) = match Box::pin(open(&mut life, entry, turn)).await {
             Ok(opened) => opened,
             Err(error) => return life.end(Err(error)).await,
         };
@@ -55,12 +56,11 @@ impl Job {
         describe(&life.hop, &mut turn.metadata);
         let (delivery, for_mailbox) =
             (Delivery::default(), agent.config.mailbox.map(|_| life.hop.clone()));
-        let mut call =
-            pin!(dispatch(access, listing, turn, for_mailbox, briefing, feed, &delivery));
+        let mut call = pin!(dispatch(caller, entry, turn, for_mailbox, input, output, &delivery));
         let error = match life.unless_stopped(&mut call, true).await {
             Ok(outcome) => {
                 life.paused.clone_from(&outcome.paused);
-                let answer = feed.whole_answer();
+                let answer = output.whole_answer();
                 let usage = outcome.usage.unwrap_or(Usage::estimate(input_bytes, answer.len()));
                 let recorded = Box::pin(lease.answered(answer, outcome)).await;
                 let recorded = recorded.map_err(|error| Error { delivered: true, ..error });
@@ -94,33 +94,33 @@ impl Job {
 /// Returns once the turn has its session at its agent.
 async fn open<'a, 'l: 'a>(
     life: &mut Life<'l>,
-    listing: &'a Listing,
-    turn: &mut Turn,
-) -> Result<(Box<Lease<'a>>, Box<Briefing>), Error> {
-    let (access, agent, feed) = (life.access, &listing.agent, &life.running.feed);
-    access.find_parent(&mut life.hop, turn).await?;
+    entry: &'a AgentEntry,
+    turn: &mut TurnRequest,
+) -> Result<(Box<Lease<'a>>, Box<AgentInput>), Error> {
+    let (caller, agent, output) = (life.caller, &entry.agent, &life.running.output);
+    caller.find_parent(&mut life.hop, turn).await?;
     let hint = match take(&mut turn.session) {
         _ if life.hop.parent.is_some() => SessionHint::Inherited(life.hop.session.clone()),
-        SessionHint::Named(id) if turn.lineage != Lineage::Client => SessionHint::Peer(id),
+        SessionHint::Named(id) if turn.origin != CallOrigin::Client => SessionHint::Peer(id),
         hint => hint,
     };
     let opening = pin!(async {
         let request = Request {
-            owner: access.owner(),
+            owner: caller.owner(),
             agent: &agent.id,
             timeout: agent.config.timeout,
             replay: agent.replays().await,
             hint,
             end_user: turn.end_user.as_deref(),
-            ttl: access.setup.config.session_ttl,
+            ttl: caller.snapshot.config.session_ttl,
             messages: take(&mut turn.messages),
         };
-        access.gateway.sessions.open(request, |session| feed.set_session(session)).await
+        caller.gateway.sessions.open(request, |session| output.set_session(session)).await
     });
-    let (lease, briefing) = life.unless_stopped(opening, false).await?;
-    life.hop.session.clone_from(&briefing.session_id);
-    match access.enter_hop(&mut life.hop, listing).await {
-        Ok(()) => Ok((Box::new(lease), Box::new(briefing))),
+    let (lease, input) = life.unless_stopped(opening, false).await?;
+    life.hop.session.clone_from(&input.session_id);
+    match caller.enter_hop(&mut life.hop, entry).await {
+        Ok(()) => Ok((Box::new(lease), Box::new(input))),
         Err(error) => lease.give_back().await.and(Err(error)),
     }
 }
@@ -136,28 +136,28 @@ fn describe(hop: &Hop, metadata: &mut Map<String, Value>) {
 }
 
 fn dispatch<'a>(
-    access: &'a Access,
-    listing: &'a Listing,
-    turn: &'a mut Turn,
+    caller: &'a Caller,
+    entry: &'a AgentEntry,
+    turn: &'a mut TurnRequest,
     for_mailbox: Option<Box<Hop>>,
-    mut briefing: Box<Briefing>,
-    feed: &'a Feed,
+    mut input: Box<AgentInput>,
+    output: &'a TurnWriter,
     delivery: &'a Delivery,
 ) -> impl Future<Output = Result<Outcome, Error>> + 'a {
-    let agent = &listing.agent;
+    let agent = &entry.agent;
     if let Some(hosted) = &agent.hosted {
         return Either::Right(
-            ask_hosted(access.as_agent(listing), hosted, turn, briefing, feed, delivery).boxed(),
+            ask_hosted(caller.as_agent(entry), hosted, turn, input, output, delivery).boxed(),
         );
     }
     if let Some(hop) = for_mailbox {
-        let parts = briefing.call(Digest::default(), true).parts;
-        return Either::Right(ask_mailbox(access, listing, hop, parts, feed, delivery).boxed());
+        let parts = input.call(Digest::default(), true).parts;
+        return Either::Right(ask_mailbox(caller, entry, hop, parts, output, delivery).boxed());
     }
-    let (session, own_replica) = (briefing.session_id.clone(), briefing.replica());
+    let (session, own_replica) = (input.session_id.clone(), input.replica());
     let call_for = move |replica, last| {
-        let mut call = briefing.call(replica, last);
-        if let Answers::Only(question) = &turn.answers {
+        let mut call = input.call(replica, last);
+        if let ResumeTarget::Only(question) = &turn.answers {
             // Only the replica that has the session knows its tasks.
             call.paused = question.clone().filter(|_| !call.first);
         }
@@ -168,39 +168,39 @@ fn dispatch<'a>(
             ..call
         })
     };
-    Either::Left(agent.call(session, own_replica, call_for, feed, delivery))
+    Either::Left(agent.call(session, own_replica, call_for, output, delivery))
 }
 
 /// `access` is the agent's own.
 async fn ask_hosted(
-    access: Access,
+    caller: Caller,
     hosted: &Hosted,
-    turn: &Turn,
-    briefing: Box<Briefing>,
-    feed: &Feed,
+    turn: &TurnRequest,
+    input: Box<AgentInput>,
+    output: &TurnWriter,
     delivery: &Delivery,
 ) -> Result<Outcome, Error> {
-    let session = briefing.session_id.clone();
+    let session = input.session_id.clone();
     let open_calls: HashMap<_, _> =
-        access.visible().map(|peer| (peer.name(), Counter::default())).collect();
-    let ask = |peer: &Listing, text| {
+        caller.visible().map(|peer| (peer.name(), Counter::default())).collect();
+    let ask = |peer: &AgentEntry, text| {
         // A call that is made beside another cannot be the answer to that one's question.
         let alone = open_calls.get(peer.name()).and_then(|open| open.take(1));
-        let answer = access.answer_to(Turn {
+        let answer = caller.answer_to(TurnRequest {
             request_id: turn.request_id.clone(),
             trace: turn.trace.clone(),
             session: SessionHint::Named(session.clone()),
-            lineage: Lineage::Peer { last_hop: None },
-            answers: if alone.is_some() { Answers::Latest } else { Answers::Only(None) },
-            ..Turn::new(peer.name().to_string(), vec![Message::text(Role::User, text)])
+            origin: CallOrigin::Peer { last_hop: None },
+            answers: if alone.is_some() { ResumeTarget::Latest } else { ResumeTarget::Only(None) },
+            ..TurnRequest::new(peer.name().to_string(), vec![Message::text(Role::User, text)])
         });
         answer.inspect(|_| drop(alone)).boxed()
     };
     let assignment = Assignment {
-        messages: briefing.into_transcript(),
+        messages: input.into_transcript(),
         parameters: turn.metadata.get("openai").unwrap_or(&Value::Null),
-        peers: access.visible().cloned().collect(),
+        peers: caller.visible().cloned().collect(),
         ask: &ask,
     };
-    hosted.run(assignment, feed, delivery).await
+    hosted.run(assignment, output, delivery).await
 }

@@ -5,11 +5,15 @@ use super::chat::Chat;
 use super::record::Session;
 use super::resolve::{prefix, scope};
 use super::transcript::Transcript;
-use crate::turn::{Error, SessionHint, SessionRef, Turn};
+use crate::turn::{Error, SessionHint, SessionRef, TurnRequest};
 
 impl Sessions {
     /// The latest first.
-    pub async fn agents_of(&self, owner: Option<&str>, turn: &Turn) -> Result<Vec<String>, Error> {
+    pub async fn agents_of(
+        &self,
+        owner: Option<&str>,
+        turn: &TurnRequest,
+    ) -> Result<Vec<String>, Error> {
         let prefix = prefix(owner);
         let scope = scope(&prefix, turn.end_user.as_deref());
         let mut session = None;

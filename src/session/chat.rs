@@ -2,7 +2,7 @@
 
 use crate::digest::Digest;
 use crate::store::Key;
-pub use crate::stored::{Chat, Seat};
+pub use crate::stored::{Chat, ChatSession};
 
 impl Chat {
     pub fn key(scope: Digest, id: &str) -> Key {
@@ -19,7 +19,7 @@ impl Chat {
     }
 
     /// A chat that starts `anew` drops its past: temporary chats follow each other under one id.
-    pub fn seat(&mut self, new: Seat, anew: bool) {
+    pub fn seat(&mut self, new: ChatSession, anew: bool) {
         self.seats.retain(|seat| {
             seat.agent != new.agent
                 && seat.session != new.session

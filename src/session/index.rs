@@ -2,7 +2,7 @@
 
 use super::Sessions;
 use crate::digest::Digest;
-use crate::store::{Expect, Keep, Key};
+use crate::store::{Expect, Key, Retention};
 use crate::stored::Reached;
 use crate::turn::Error;
 
@@ -43,7 +43,12 @@ impl Sessions {
         }
     }
 
-    pub(super) async fn mark(&self, key: Option<Key>, id: &str, keep: Keep) -> Result<(), Error> {
+    pub(super) async fn mark(
+        &self,
+        key: Option<Key>,
+        id: &str,
+        keep: Retention,
+    ) -> Result<(), Error> {
         let Some(key) = key else { return Ok(()) };
         let mut entry = Reached { session: id.to_owned(), shared: false };
         let mut expect = Expect::Absent;

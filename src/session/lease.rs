@@ -2,21 +2,21 @@
 
 use std::time::Duration;
 
-use super::briefing::{Briefing, for_keeping, trim_kept};
 use super::index::{whole_key, window_key};
-use super::record::{Session, Thread, own_context_id};
+use super::input::{AgentInput, for_keeping, trim_kept};
+use super::record::{AgentState, Session, own_context_id};
 use super::resolve::Asking;
 use super::transcript::{cores, digest};
 use super::{Sessions, keep};
 use crate::digest::Digest;
 use crate::store::{Expect, Key, Lock};
-use crate::turn::{Error, Fork, Message, Outcome, Role, SessionHint, Source};
+use crate::turn::{Error, ForkReason, Message, Outcome, Role, SessionHint, SessionSource};
 
 /// Where a turn has landed.
 pub struct Place {
     pub id: String,
-    pub source: Source,
-    pub fork: Option<Fork>,
+    pub source: SessionSource,
+    pub fork: Option<ForkReason>,
     pub record: Session,
     pub expect: Expect,
     /// How many of the request's messages are the past. The rest are new.
@@ -59,7 +59,7 @@ impl<'a> Lease<'a> {
         sessions: &'a Sessions,
         asking: Asking<'a>,
         place: Place,
-    ) -> (Self, Briefing) {
+    ) -> (Self, AgentInput) {
         let (key, scope) =
             (asking.key(&place.id), (!asking.is_between_agents()).then_some(asking.scope));
         let Asking { ttl, agent, replay, hint, transcript, .. } = asking;
@@ -82,7 +82,7 @@ impl<'a> Lease<'a> {
 
         let system = transcript.system_digest;
         let thread = record.thread(agent).cloned();
-        let briefing = Briefing {
+        let input = AgentInput {
             session_id: id.clone(),
             missed: thread
                 .as_ref()
@@ -99,7 +99,7 @@ impl<'a> Lease<'a> {
         let throwaway = hint == SessionHint::Throwaway;
         (
             Self { sessions, id, key, record, expect, claimed, throwaway, scope, turn, ttl, lock },
-            briefing,
+            input,
         )
     }
 
@@ -109,7 +109,7 @@ impl<'a> Lease<'a> {
         let own = self.record.thread(self.turn.agent).filter(|own| own.replica == replica);
         let known = own.and_then(|own| own.context_id.clone());
         let context_id = self.adopt(context_id.or(known.clone())).await?.or(known);
-        let thread = Thread { replica, context_id, paused, ..Thread::default() };
+        let thread = AgentState { replica, context_id, paused, ..AgentState::default() };
         self.record(Some(answer), thread).await?.release().await;
         Ok(())
     }
@@ -117,7 +117,7 @@ impl<'a> Lease<'a> {
     /// Records a turn that may have reached the agent, and went wrong. The lock keeps the
     /// session's next turn waiting while the agent is being stopped.
     pub async fn spoiled(self) -> Result<Lock, Error> {
-        self.record(None, Thread::default()).await
+        self.record(None, AgentState::default()).await
     }
 
     /// Undoes the claim of a turn that never reached the agent.
@@ -153,7 +153,7 @@ impl<'a> Lease<'a> {
         Ok(None)
     }
 
-    async fn record(self, answer: Option<String>, thread: Thread) -> Result<Lock, Error> {
+    async fn record(self, answer: Option<String>, thread: AgentState) -> Result<Lock, Error> {
         let Self { sessions, id, key, mut record, mut expect, scope, turn, ttl, lock, .. } = self;
         if self.throwaway {
             return Ok(lock);
@@ -188,7 +188,7 @@ impl<'a> Lease<'a> {
 }
 
 impl Said<'_> {
-    fn add_to(&self, record: &mut Session, answer: Option<&Message>, thread: Thread) {
+    fn add_to(&self, record: &mut Session, answer: Option<&Message>, thread: AgentState) {
         record.turns = record.turns.saturating_add(1);
         record.unsettled = answer.is_none();
         record.system = self.system;
@@ -207,7 +207,7 @@ impl Said<'_> {
         if answer.is_some() {
             record.threads.retain(|other| other.agent != self.agent);
             let (agent, seen) = (self.agent.to_owned(), record.history.len());
-            record.threads.push(Thread { agent, seen, system: self.system, ..thread });
+            record.threads.push(AgentState { agent, seen, system: self.system, ..thread });
         } else if let Some(own) = record.threads.iter_mut().find(|own| own.agent == self.agent) {
             // The agent may not have got this turn, so nothing in it counts as seen.
             own.paused = None;

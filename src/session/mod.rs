@@ -4,9 +4,9 @@
 //! a new session and brings its own history along. `docs/sessions.md` has the rules.
 
 mod affinity;
-mod briefing;
 mod chat;
 mod index;
+mod input;
 mod lease;
 mod record;
 mod resolve;
@@ -17,9 +17,9 @@ mod tests;
 
 use std::time::Duration;
 
-use crate::store::{Keep, Locks, Rank, Store};
+use crate::store::{EvictionClass, Locks, Retention, Store};
 
-pub use briefing::Briefing;
+pub use input::AgentInput;
 pub use lease::Lease;
 pub use record::own_context_id;
 pub use resolve::{Request, prefix};
@@ -37,6 +37,6 @@ impl Sessions {
 }
 
 /// One-turn sessions go first from a full store, so a load test evicts no real conversation.
-fn keep(ttl: Duration, turns: u32) -> Keep {
-    Keep { ttl, rank: if turns > 1 { Rank::Normal } else { Rank::Low } }
+fn keep(ttl: Duration, turns: u32) -> Retention {
+    Retention { ttl, rank: if turns > 1 { EvictionClass::Normal } else { EvictionClass::Low } }
 }

@@ -2,7 +2,7 @@
 
 use crate::digest::Digest;
 use crate::store::Key;
-pub use crate::stored::{Session, Thread};
+pub use crate::stored::{AgentState, Session};
 
 /// The most digests that a session keeps. A longer conversation matches as a window.
 const HISTORY: usize = 10_000;
@@ -13,7 +13,7 @@ impl Session {
         Key::new("session", &[own_context_id(id).as_bytes()])
     }
 
-    pub fn thread(&self, agent: &str) -> Option<&Thread> {
+    pub fn thread(&self, agent: &str) -> Option<&AgentState> {
         self.threads.iter().find(|thread| thread.agent == agent)
     }
 

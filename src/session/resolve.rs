@@ -3,16 +3,16 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::briefing::Briefing;
-use super::chat::{Chat, Seat};
+use super::chat::{Chat, ChatSession};
 use super::index::window_key;
+use super::input::AgentInput;
 use super::lease::{Lease, Place};
 use super::record::{Session, own_context_id};
 use super::transcript::Transcript;
 use super::{Sessions, keep};
 use crate::digest::Digest;
 use crate::store::{Expect, Key};
-use crate::turn::{Error, Fork, Message, SessionHint, SessionRef, Source};
+use crate::turn::{Error, ForkReason, Message, SessionHint, SessionRef, SessionSource};
 
 pub struct Request<'a, 'r> {
     /// The name of the caller's key. Two owners' sessions never meet.
@@ -64,7 +64,7 @@ impl Asking<'_> {
     }
 }
 
-type Claim = Result<Place, Fork>;
+type Claim = Result<Place, ForkReason>;
 
 impl Sessions {
     /// Finds the turn's session and tells `found`, then waits until it is this turn's go.
@@ -72,7 +72,7 @@ impl Sessions {
         &'a self,
         request: Request<'a, '_>,
         found: impl Fn(SessionRef),
-    ) -> Result<(Lease<'a>, Briefing), Error> {
+    ) -> Result<(Lease<'a>, AgentInput), Error> {
         let Request { owner, ttl, agent, timeout, replay, hint, end_user, messages } = request;
         let owner = owner.filter(|_| !matches!(hint, SessionHint::Inherited(_)));
         let prefix = prefix(owner);
@@ -83,19 +83,24 @@ impl Sessions {
         let hint = &asking.hint;
         let place = match hint {
             SessionHint::Inherited(id) => {
-                found(SessionRef { id: id.clone(), source: Source::Named, turn: 0, fork: None });
-                self.wait_for(id.clone(), Source::Named, &asking).await?
+                found(SessionRef {
+                    id: id.clone(),
+                    source: SessionSource::Named,
+                    turn: 0,
+                    fork: None,
+                });
+                self.wait_for(id.clone(), SessionSource::Named, &asking).await?
             }
             SessionHint::Named(id) | SessionHint::Peer(id) | SessionHint::Stored(id)
                 if self.name(&full(id), ttl).await? =>
             {
                 let stored = matches!(hint, SessionHint::Stored(_));
-                let source = if stored { Source::Response } else { Source::Named };
+                let source = if stored { SessionSource::Response } else { SessionSource::Named };
                 found(SessionRef { id: id.clone(), source, turn: 0, fork: None });
                 self.wait_for(full(id), source, &asking).await?
             }
             SessionHint::Named(_) | SessionHint::Peer(_) | SessionHint::Stored(_) => {
-                self.start(&asking, Some(Fork::Contested)).await?
+                self.start(&asking, Some(ForkReason::Contested)).await?
             }
             SessionHint::After(reply) => self.after(&full(&reply.id), reply.turn, &asking).await?,
             SessionHint::Throwaway => self.start(&asking, None).await?,
@@ -126,7 +131,7 @@ impl Sessions {
     async fn wait_for(
         &self,
         id: String,
-        source: Source,
+        source: SessionSource,
         asking: &Asking<'_>,
     ) -> Result<Place, Error> {
         let lock = self.locks.lock([&id, asking.agent], asking.timeout).await?;
@@ -147,9 +152,9 @@ impl Sessions {
     }
 
     async fn after(&self, id: &str, turn: u32, asking: &Asking<'_>) -> Result<Place, Error> {
-        let mut fork = Fork::Unknown;
+        let mut fork = ForkReason::Unknown;
         for len in asking.transcript.boundaries() {
-            let session = (id.to_owned(), Source::Response);
+            let session = (id.to_owned(), SessionSource::Response);
             let matches = |record: &mut Session| {
                 record.named = true;
                 record.turns == turn && record.ends_with(&asking.transcript.digests[..len])
@@ -164,13 +169,13 @@ impl Sessions {
 
     async fn by_transcript(&self, asking: &Asking<'_>) -> Result<Place, Error> {
         let transcript = &asking.transcript;
-        let mut fork = (transcript.answered > 0).then_some(Fork::Unknown);
+        let mut fork = (transcript.answered > 0).then_some(ForkReason::Unknown);
         for len in transcript.boundaries() {
             let (system, earlier) = (transcript.earlier_system, &transcript.digests[..len]);
             let Some(reached) = self.look_up(asking.scope, system, earlier).await? else {
                 continue;
             };
-            let session = (reached.session, Source::Transcript);
+            let session = (reached.session, SessionSource::Transcript);
             let matches = |record: &mut Session| {
                 record.contested |= reached.shared;
                 !record.named && record.system == system && record.ends_with(earlier)
@@ -198,7 +203,7 @@ impl Sessions {
         let keep = keep(asking.ttl, place.record.turns + 1);
         loop {
             let session = place.id.clone();
-            chat.seat(Seat { agent: asking.agent.to_owned(), session, asked }, anew);
+            chat.seat(ChatSession { agent: asking.agent.to_owned(), session, asked }, anew);
             if self.store.put(key, &chat, keep, expect).await?.is_some() {
                 return Ok(place);
             }
@@ -208,11 +213,11 @@ impl Sessions {
     }
 
     async fn claim_in(&self, chat: &Chat, asking: &Asking<'_>) -> Result<Claim, Error> {
-        let mut fork = Fork::Unknown;
+        let mut fork = ForkReason::Unknown;
         for id in chat.candidates(asking.agent) {
             for len in asking.transcript.boundaries() {
                 let earlier = &asking.transcript.digests[..len];
-                let session = (id.to_owned(), Source::Chat);
+                let session = (id.to_owned(), SessionSource::Chat);
                 let matches = |record: &mut Session| {
                     unwrap_last_question(record, earlier);
                     record.ends_with(earlier)
@@ -229,25 +234,29 @@ impl Sessions {
     /// Takes the session for this turn if it is idle and `matches`: once, and durably.
     async fn claim(
         &self,
-        (id, source): (String, Source),
+        (id, source): (String, SessionSource),
         asking: &Asking<'_>,
         earlier: usize,
         matches: impl FnOnce(&mut Session) -> bool,
     ) -> Result<Claim, Error> {
         let key = Session::key(&id);
         let (Some(mut record), expect) = self.store.get::<Session>(key).await? else {
-            return Ok(Err(Fork::Unknown));
+            return Ok(Err(ForkReason::Unknown));
         };
         if record.unsettled || !matches(&mut record) {
-            return Ok(Err(if record.unsettled { Fork::Unsettled } else { Fork::Diverged }));
+            return Ok(Err(if record.unsettled {
+                ForkReason::Unsettled
+            } else {
+                ForkReason::Diverged
+            }));
         }
         let Some(lock) = self.locks.try_lock([&id, asking.agent], asking.timeout).await? else {
-            return Ok(Err(Fork::Unsettled));
+            return Ok(Err(ForkReason::Unsettled));
         };
         record.unsettled = true;
         let claim =
             self.store.put(key, &record, keep(asking.ttl, record.turns + 1), expect).await?;
-        Ok(claim.map(Expect::Revision).ok_or(Fork::Unsettled).map(|expect| Place {
+        Ok(claim.map(Expect::Revision).ok_or(ForkReason::Unsettled).map(|expect| Place {
             id,
             source,
             fork: None,
@@ -260,7 +269,7 @@ impl Sessions {
     }
 
     /// A session of its own. Nothing is stored until the turn ends, as nobody can match it yet.
-    async fn start(&self, asking: &Asking<'_>, fork: Option<Fork>) -> Result<Place, Error> {
+    async fn start(&self, asking: &Asking<'_>, fork: Option<ForkReason>) -> Result<Place, Error> {
         let id = format!("{}{}", asking.prefix, uuid::Uuid::new_v4());
         let earlier = if fork.is_some() { asking.transcript.before_newest() } else { 0 };
         let history = asking.transcript.digests[..earlier].to_vec();
@@ -269,7 +278,7 @@ impl Sessions {
         Ok(Place {
             lock: self.locks.lock([&id, asking.agent], asking.timeout).await?,
             id,
-            source: if fork.is_some() { Source::Fork } else { Source::New },
+            source: if fork.is_some() { SessionSource::Fork } else { SessionSource::New },
             fork,
             record: Session { history, named, ..Session::default() },
             expect: Expect::Absent,

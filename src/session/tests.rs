@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use proptest::prelude::*;
 
 use super::*;
-use crate::turn::{Message, Outcome, Part, Role, SessionHint, Source};
+use crate::turn::{Message, Outcome, Part, Role, SessionHint, SessionSource};
 
 /// Few words and an agent that answers alike, so that conversations often coincide.
 const WORDS: [&str; 2] = ["hi", "go on"];
@@ -102,14 +102,14 @@ impl World {
         };
         let found = std::cell::RefCell::new(None);
         let lease = self.sessions.open(request, |session| drop(found.replace(Some(session))));
-        let (lease, mut briefing) = lease.await.unwrap();
+        let (lease, mut input) = lease.await.unwrap();
         let session = found.take().unwrap();
         if let Action::Fail(false) = action {
             chat.messages.pop();
             return lease.give_back().await.unwrap();
         }
 
-        let call = briefing.call(Default::default(), true);
+        let call = input.call(Default::default(), true);
         let held = self.held.entry(session.id.clone()).or_default();
         held.extend(secrets_in(call.parts.iter()));
         let said = secrets_in(chat.messages.iter().flat_map(|message| &message.parts));
@@ -121,7 +121,7 @@ impl World {
         assert_eq!(call.parts.last(), Some(&Part::Text(text.clone())));
         if goes_on && chat.unique && !names {
             assert_eq!(Some(&session.id), chat.told.as_ref(), "{who} was forgotten");
-            assert!(matches!(session.source, Source::Transcript | Source::Chat));
+            assert!(matches!(session.source, SessionSource::Transcript | SessionSource::Chat));
         }
 
         (chat.told, chat.turns) = (Some(session.id), chat.turns + 1);

@@ -14,7 +14,7 @@ use uuid::Uuid;
 use super::backlog::{Backlog, Queued};
 use super::directory::sync_journals;
 use super::tables::Tables;
-use super::{Entry, Expect, Id, Keep, Revision, unavailable};
+use super::{Entry, Expect, Id, Retention, Revision, unavailable};
 use crate::turn::{Error, unix_millis};
 
 /// Requests that may wait their turn; further callers wait to join the queue.
@@ -85,7 +85,7 @@ impl Embedded {
         &self,
         id: Id,
         value: Vec<u8>,
-        keep: Keep,
+        keep: Retention,
         expect: Expect,
     ) -> Result<Option<Revision>, Error> {
         ask(&self.requests, move |tables, now| tables.put(id, value, keep, expect, now)).await

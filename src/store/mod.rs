@@ -21,10 +21,10 @@ use serde::de::DeserializeOwned;
 
 use crate::config::NatsConfig;
 use crate::digest::Digest;
-use crate::turn::{Code, Error};
+use crate::turn::{Error, ErrorCode};
 use embedded::Embedded;
 
-pub use jetstream::{Caller, JetStream};
+pub use jetstream::{JetStream, PendingReply};
 pub use locks::{Lock, Locks};
 pub use queue::{Depth, Entry};
 
@@ -83,7 +83,7 @@ pub enum Expect {
 
 /// A full embedded store drops records in this order, and within a rank those nearest to their expiry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rank {
+pub enum EvictionClass {
     Low = 0,
     Normal = 1,
     /// What keeps a turn from running twice. It is short-lived, and must not go early.
@@ -93,9 +93,9 @@ pub enum Rank {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Keep {
+pub struct Retention {
     pub ttl: Duration,
-    pub rank: Rank,
+    pub rank: EvictionClass,
 }
 
 /// A cheap handle. A write that has returned survives `kill -9`.
@@ -151,7 +151,7 @@ impl Store {
         &self,
         key: Key,
         value: &T,
-        keep: Keep,
+        keep: Retention,
         expect: Expect,
     ) -> Result<Option<Revision>, Error> {
         // Named fields let a later release add to a record without a migration.
@@ -173,5 +173,5 @@ impl Store {
 
 fn unavailable(cause: impl std::fmt::Display) -> Error {
     let message = "The gateway cannot use its session store; its disk may be full. See its log.";
-    Error::new(Code::StoreUnavailable, message).with_detail(cause)
+    Error::new(ErrorCode::StoreUnavailable, message).with_detail(cause)
 }

@@ -16,7 +16,7 @@ use anyhow::{Context, Result};
 use fjall::{Database, Keyspace};
 
 use super::backlog::Queued;
-use super::{Expect, Id, Keep, Key, Rank, Revision, database};
+use super::{EvictionClass, Expect, Id, Key, Retention, Revision, database};
 
 const HEADER: usize = 17;
 /// What a record costs beside its value: its key, header and entry in `order`.
@@ -25,8 +25,10 @@ const OVERHEAD: u64 = 64;
 const REMOVALS_PER_STEP: usize = 512;
 /// The tenths of a full store that each rank may keep. Without a share for `Low`, no new
 /// conversation would get to its second turn.
-const SHARES: [(Rank, u64); 3] = [(Rank::Low, 1), (Rank::Normal, 4), (Rank::Guard, 5)];
-const RANKS: [Rank; 4] = [Rank::Low, Rank::Normal, Rank::Guard, Rank::Kept];
+const SHARES: [(EvictionClass, u64); 3] =
+    [(EvictionClass::Low, 1), (EvictionClass::Normal, 4), (EvictionClass::Guard, 5)];
+const RANKS: [EvictionClass; 4] =
+    [EvictionClass::Low, EvictionClass::Normal, EvictionClass::Guard, EvictionClass::Kept];
 const QUEUED: &[u8] = b"q";
 /// Small enough that fjall does not compress it away.
 const PROOF_BYTES: usize = 4000;
@@ -58,7 +60,7 @@ impl Record {
     }
 
     fn rank(&self) -> usize {
-        usize::from(self.place[0]).min(Rank::Kept as usize)
+        usize::from(self.place[0]).min(EvictionClass::Kept as usize)
     }
 
     fn is_live(&self, now: u64) -> bool {
@@ -70,7 +72,7 @@ impl Record {
     }
 }
 
-fn place(rank: Rank, deadline: u64) -> Place {
+fn place(rank: EvictionClass, deadline: u64) -> Place {
     let mut place = [rank as u8; 9];
     place[1..].copy_from_slice(&deadline.to_be_bytes());
     place
@@ -119,7 +121,7 @@ impl Tables {
 
     /// Shows that there is room to write, with a record that has expired already.
     pub fn proven(mut self) -> Result<Self> {
-        let keep = Keep { ttl: Duration::ZERO, rank: Rank::Low };
+        let keep = Retention { ttl: Duration::ZERO, rank: EvictionClass::Low };
         self.put(Key::new("proof", &[]).id, vec![0; PROOF_BYTES], keep, Expect::Anything, 0)?;
         self.commit().map(|()| self)
     }
@@ -133,7 +135,7 @@ impl Tables {
         &mut self,
         key: Id,
         value: Vec<u8>,
-        keep: Keep,
+        keep: Retention,
         expect: Expect,
         now: u64,
     ) -> Result<Option<Revision>> {
@@ -159,7 +161,7 @@ impl Tables {
     }
 
     pub fn has_room(&self) -> bool {
-        self.sizes[Rank::Kept as usize] < self.capacity
+        self.sizes[EvictionClass::Kept as usize] < self.capacity
     }
 
     /// Returns the entry's sequence number.
@@ -220,7 +222,7 @@ impl Tables {
     }
 
     /// Removes the first records of a rank that are due before `deadline`, down to `size` bytes.
-    fn remove_first(&mut self, rank: Rank, deadline: u64, size: u64) -> Result<bool> {
+    fn remove_first(&mut self, rank: EvictionClass, deadline: u64, size: u64) -> Result<bool> {
         let floor = self.floors[rank as usize];
         let due = (Bound::Included(floor), Bound::Excluded(place(rank, deadline).max(floor)));
         for entry in self.order.range::<Place, _>(due).take(REMOVALS_PER_STEP) {

@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use super::*;
 use crate::config::parse_store;
 
-const KEEP: Keep = Keep { ttl: Duration::from_secs(3600), rank: Rank::Normal };
+const KEEP: Retention = Retention { ttl: Duration::from_secs(3600), rank: EvictionClass::Normal };
 const CAPACITY: u64 = 1 << 30;
 
 #[tokio::test]
@@ -78,7 +78,7 @@ async fn of_racing_writes_one_wins(store: &Store, key: Key, value: impl Fn(u8) -
 }
 
 async fn records_expire(store: &Store, key: Key, value: impl Fn(u8) -> String) {
-    let brief = Keep { ttl: Duration::from_millis(50), ..KEEP };
+    let brief = Retention { ttl: Duration::from_millis(50), ..KEEP };
     store.put(key, &value(1), brief, Expect::Absent).await.unwrap().unwrap();
     tokio::time::sleep(brief.ttl * 2).await;
     assert_eq!(read(store, key).await, None);

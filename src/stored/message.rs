@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::digest::Digest;
-use crate::turn::Code;
+use crate::turn::ErrorCode;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Letter {
+pub struct StoredMessage {
     pub envelope: Envelope,
     /// JSON, as it was sent. It is dropped once nobody can need it.
     pub body: String,
@@ -96,7 +96,7 @@ pub struct Audit {
 /// What a sender is told.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Receipt {
-    pub letter: Letter,
+    pub letter: StoredMessage,
     /// For a message to many, which is not stored itself.
     pub copies: Option<Vec<Copy>>,
     /// It is in its mailboxes.
@@ -110,7 +110,7 @@ pub struct Copy {
     /// The receiver's name in a trace.
     pub agent: String,
     /// Why its mailbox has not taken it.
-    pub error: Option<Code>,
+    pub error: Option<ErrorCode>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -10,8 +10,8 @@ mod slack;
 mod turn;
 mod values;
 
-pub use message::{Audit, Copy, Entry, Envelope, Kind, Letter, Queued, Receipt, State};
-pub use session::{Chat, Reached, Seat, Session, Thread};
+pub use message::{Audit, Copy, Entry, Envelope, Kind, Queued, Receipt, State, StoredMessage};
+pub use session::{AgentState, Chat, ChatSession, Reached, Session};
 pub use slack::{SlackQueueEntry, SlackRoute};
 pub use turn::{Conversation, Hop, Paused, StoredResponse, TurnRecord};
 
@@ -40,7 +40,7 @@ mod tests {
         assert_unchanged::<Paused>("paused");
         assert_unchanged::<StoredResponse>("response");
         assert_unchanged::<Conversation>("conversation");
-        assert_unchanged::<Letter>("message");
+        assert_unchanged::<StoredMessage>("message");
         assert_unchanged::<Receipt>("receipt");
         assert_unchanged::<Queued>("queued");
         assert_unchanged::<SlackRoute>("slack route");

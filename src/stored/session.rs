@@ -24,13 +24,13 @@ pub struct Session {
     /// The latest messages, once an agent with `history: replay` has taken part.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub kept: Vec<Message>,
-    pub threads: Vec<Thread>,
+    pub threads: Vec<AgentState>,
 }
 
 /// One agent's side of a session.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Thread {
+pub struct AgentState {
     pub agent: String,
     /// The replica that has seen it.
     pub replica: Digest,
@@ -47,12 +47,12 @@ pub struct Thread {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Chat {
-    pub seats: Vec<Seat>,
+    pub seats: Vec<ChatSession>,
 }
 
 /// A session, and the agent that had its last turn.
 #[derive(Serialize, Deserialize)]
-pub struct Seat {
+pub struct ChatSession {
     pub agent: String,
     pub session: String,
     /// Equal for agents that were asked the same thing, side by side.

@@ -7,13 +7,14 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use crate::digest::Digest;
-use crate::turn::{Ended, SessionRef, Ticket};
+use crate::turn::{Ended, SessionRef, TurnId};
 
 /// The turn of an `Idempotency-Key`, or the latest turn of an A2A task. It is written before the
 /// agent is called, so a crash cannot lead to a second run.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct TurnRecord {
-    pub ticket: Ticket,
+    #[serde(rename = "ticket")]
+    pub turn_id: TurnId,
     pub ended: Option<Ended>,
     /// For an `Idempotency-Key`: the digest of the request that it was first used for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -29,7 +30,8 @@ pub struct TurnRecord {
 /// A turn's place in its chain.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Hop {
-    pub ticket: Ticket,
+    #[serde(rename = "ticket")]
+    pub turn_id: TurnId,
     /// As agents see it. Empty until a turn with no parent has found it.
     pub session: String,
     /// The agents from the first to this turn's own.
@@ -59,7 +61,8 @@ pub struct Paused {
 /// Its input can be large and is seldom needed, so that is a record of its own.
 #[derive(Serialize, Deserialize)]
 pub struct StoredResponse {
-    pub ticket: Ticket,
+    #[serde(rename = "ticket")]
+    pub turn_id: TurnId,
     /// As the API shows it.
     pub object: Value,
     pub session: Option<SessionRef>,

@@ -7,7 +7,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use uuid::Uuid;
 
 use crate::turn::{
-    Code, Error, File, FileSource, Fork, Message, Part, Role, SessionRef, Source, Ticket, Usage,
+    Error, ErrorCode, File, FileSource, ForkReason, Message, Part, Role, SessionRef, SessionSource,
+    TurnId, Usage,
 };
 
 /// Makes each mirror the only way in which its type is serialized.
@@ -28,15 +29,16 @@ macro_rules! stored_as {
 }
 
 stored_as! {
-    Ticket => TurnIdV1, SessionRef => SessionRefV1, Source => SessionSourceV1, Usage => UsageV1,
+    TurnId => TurnIdV1, SessionRef => SessionRefV1, SessionSource => SessionSourceV1, Usage => UsageV1,
     Error => ErrorV1, Message => MessageV1, Role => RoleV1, Part => PartV1, File => FileV1,
     FileSource => FileSourceV1,
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Ticket")]
+#[serde(remote = "TurnId")]
 struct TurnIdV1 {
-    id: Uuid,
+    #[serde(rename = "id")]
+    uuid: Uuid,
     created: u64,
     #[serde(default)]
     gateway: Uuid,
@@ -46,14 +48,14 @@ struct TurnIdV1 {
 #[serde(remote = "SessionRef")]
 struct SessionRefV1 {
     id: String,
-    source: Source,
+    source: SessionSource,
     turn: u32,
     #[serde(skip)]
-    fork: Option<Fork>,
+    fork: Option<ForkReason>,
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Source")]
+#[serde(remote = "SessionSource")]
 enum SessionSourceV1 {
     New,
     Named,
@@ -74,7 +76,7 @@ struct UsageV1 {
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Error")]
 struct ErrorV1 {
-    code: Code,
+    code: ErrorCode,
     message: String,
     param: Option<String>,
     delivered: bool,

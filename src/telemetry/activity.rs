@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::{Chain, Report};
-use crate::turn::{Error, Fork, unix_millis};
+use crate::turn::{Error, ForkReason, unix_millis};
 
 const TURNS: usize = 1000;
 const BUCKET_MS: u64 = 5000;
@@ -36,7 +36,7 @@ pub struct Entry {
     agent: Option<String>,
     session: Option<String>,
     source: Option<&'static str>,
-    fork: Option<Fork>,
+    fork: Option<ForkReason>,
     outcome: &'static str,
     /// What the caller was told, less any words of the agent's.
     error: Option<String>,

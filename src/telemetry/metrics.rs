@@ -8,7 +8,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
 use super::Report;
-use crate::turn::Code;
+use crate::turn::ErrorCode;
 
 const PREFIX: &str = "vystak_gateway";
 const SECONDS: [f64; 14] =
@@ -27,17 +27,17 @@ pub struct Metrics {
 }
 
 /// What is read off the gateway when it is scraped.
-pub struct Now {
+pub struct Gauges {
     pub open_turns: usize,
     pub open_streams: usize,
     pub open_connections: usize,
     /// For each agent, whether each replica is up.
     pub agents: Vec<(String, Vec<bool>)>,
-    pub mailboxes: Vec<MailboxNow>,
+    pub mailboxes: Vec<MailboxGauges>,
 }
 
 #[derive(serde::Serialize)]
-pub struct MailboxNow {
+pub struct MailboxGauges {
     pub address: String,
     /// Its messages that have not ended, and the age of the oldest in seconds.
     pub depth: u64,
@@ -79,12 +79,12 @@ impl Metrics {
         }
     }
 
-    pub fn refusal(&self, code: Code) {
+    pub fn refusal(&self, code: ErrorCode) {
         self.refusals.get_or_create(&[("code", code.as_str())]).inc();
     }
 
     /// The OpenMetrics text, with the lines of only those agents that `shows` lets through.
-    pub fn render(&self, now: Now, shows: impl Fn(&str) -> bool) -> String {
+    pub fn render(&self, now: Gauges, shows: impl Fn(&str) -> bool) -> String {
         let mut gauges = Registry::with_prefix(PREFIX);
         let gauge = |count: usize| ConstGauge::new(count as i64);
         gauges.register(
@@ -102,7 +102,7 @@ impl Metrics {
             }
         }
         gauges.register("agent_up", "Whether a replica took its last connection", up);
-        let mut of_mailboxes = |name, help, value: fn(&MailboxNow) -> u64| {
+        let mut of_mailboxes = |name, help, value: fn(&MailboxGauges) -> u64| {
             let family = Family::<Labels<1>, Gauge>::default();
             for mailbox in &now.mailboxes {
                 // A key's name is any text, and a label is written as it is.

@@ -14,7 +14,7 @@ use crate::turn::{Error, SessionRef, Usage};
 
 pub use activity::Activity;
 pub use log::{Log, LogFormat};
-pub use metrics::{MailboxNow, Metrics, Now};
+pub use metrics::{Gauges, MailboxGauges, Metrics};
 pub use traces::{Span, Traces};
 
 /// How one turn went.

@@ -19,7 +19,7 @@ pub struct Call {
     pub paused: Option<String>,
     pub metadata: serde_json::Map<String, serde_json::Value>,
     pub trace: TraceContext,
-    /// See [`Reading::live`](super::Reading::live).
+    /// See [`OutputMode::live`](super::Reading::live).
     pub live: bool,
 }
 

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub enum Code {
+pub enum ErrorCode {
     InvalidRequest,
     AgentRejected,
     InvalidApiKey,
@@ -38,7 +38,7 @@ pub enum Code {
     LoopDetected,
 }
 
-impl Code {
+impl ErrorCode {
     pub fn as_str(self) -> &'static str {
         self.into()
     }
@@ -46,7 +46,7 @@ impl Code {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Error {
-    pub code: Code,
+    pub code: ErrorCode,
     pub message: String,
     /// The request field at fault.
     pub param: Option<String>,
@@ -65,7 +65,7 @@ pub struct Error {
 }
 
 impl Error {
-    pub fn new(code: Code, message: impl Into<String>) -> Self {
+    pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
         let (param, delivered, cancelled, detail, quote_at, retry_after, reported) =
             Default::default();
         Self {
@@ -82,16 +82,16 @@ impl Error {
     }
 
     pub fn invalid(param: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { param: Some(param.into()), ..Self::new(Code::InvalidRequest, message) }
+        Self { param: Some(param.into()), ..Self::new(ErrorCode::InvalidRequest, message) }
     }
 
     pub fn cut_off() -> Self {
         let message = "The gateway stopped before the turn ended. The agent may have acted on it.";
-        Self { delivered: true, ..Self::new(Code::AgentFailed, message) }
+        Self { delivered: true, ..Self::new(ErrorCode::AgentFailed, message) }
     }
 
     pub fn cancelled() -> Self {
-        Self { cancelled: true, ..Self::new(Code::AgentFailed, "The turn was cancelled.") }
+        Self { cancelled: true, ..Self::new(ErrorCode::AgentFailed, "The turn was cancelled.") }
     }
 
     pub fn retry_after(self, wait: Duration) -> Self {

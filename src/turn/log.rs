@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Attachments, Error, Part, SessionRef, Usage, markdown};
+use super::{AnswerFormat, Error, Part, SessionRef, Usage, markdown};
 
 /// The most pieces that one read hands over, which bounds a channel's write buffer.
 const PIECES_PER_READ: usize = 256;
@@ -38,7 +38,7 @@ pub struct Completed {
     /// The answer is a question, and the agent waits for the next turn.
     #[serde(default)]
     pub asks: bool,
-    /// Only with [`Attachments::Parts`].
+    /// Only with [`AnswerFormat::Parts`].
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attachments: Vec<Part>,
 }
@@ -68,7 +68,7 @@ pub struct Log {
     progress_before_answer: usize,
     pieces: Vec<Piece>,
     after_attachment: bool,
-    form: Attachments,
+    form: AnswerFormat,
     attachments: Vec<Part>,
     attachment_bytes: usize,
     /// Data that will be the bare answer, if nothing joins it.
@@ -76,7 +76,7 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn new(form: Attachments) -> Self {
+    pub fn new(form: AnswerFormat) -> Self {
         Self { form, ..Self::default() }
     }
 
@@ -101,13 +101,13 @@ impl Log {
                 }
             }
             Event::Attachment(data @ Part::Data(_))
-                if self.form == Attachments::Json
+                if self.form == AnswerFormat::Json
                     && self.answer.is_empty()
                     && self.lone_data.is_none() =>
             {
                 self.lone_data = Some(Box::new(data.clone()));
             }
-            Event::Attachment(part) if self.form == Attachments::Parts => {
+            Event::Attachment(part) if self.form == AnswerFormat::Parts => {
                 self.attachment_bytes += part.content().len() + size_of::<Part>();
                 self.attachments.push(part.clone());
             }

@@ -2,18 +2,18 @@
 
 mod call;
 mod error;
-mod feed;
 mod log;
 pub mod markdown;
 mod message;
 mod name;
+mod output;
 
 pub use call::{Call, Delivery, Outcome, WorkingText};
-pub use error::{Code, Error};
-pub use feed::{Feed, Permit, Reply};
+pub use error::{Error, ErrorCode};
 pub use log::{Completed, Event, Text};
 pub use message::{File, FileSource, Message, Part, Role};
 pub use name::{AgentName, DEFAULT_NAMESPACE, key_address};
+pub use output::{Permit, TurnReader, TurnWriter};
 
 use std::sync::LazyLock;
 
@@ -25,42 +25,42 @@ use uuid::Uuid;
 use crate::digest::Digest;
 
 /// One request for an answer, as a channel hands it to the pipeline.
-pub struct Turn {
-    pub ticket: Ticket,
+pub struct TurnRequest {
+    pub id: TurnId,
     pub request_id: String,
     pub trace: TraceContext,
     pub agent: String,
     pub session: SessionHint,
-    pub lineage: Lineage,
-    pub answers: Answers,
+    pub origin: CallOrigin,
+    pub answers: ResumeTarget,
     pub end_user: Option<String>,
     /// The conversation as the caller sent it, oldest first.
     pub messages: Vec<Message>,
     /// For the agent, beside the session id and the end user.
     pub metadata: Map<String, Value>,
-    pub reading: Reading,
-    pub repeat: Repeat,
+    pub reading: OutputMode,
+    pub repeat: RetryKey,
     /// It runs on with nobody reading, until it ends or is cancelled by its ticket.
     pub detached: bool,
     pub on_end: Option<OnEnd>,
 }
 
-impl Turn {
+impl TurnRequest {
     /// A client's first turn, which is read whole.
     pub fn new(agent: String, messages: Vec<Message>) -> Self {
         Self {
-            ticket: Ticket::new(),
+            id: TurnId::new(),
             request_id: String::new(),
             trace: Vec::new(),
             agent,
             session: SessionHint::None,
-            lineage: Lineage::Client,
-            answers: Answers::Latest,
+            origin: CallOrigin::Client,
+            answers: ResumeTarget::Latest,
             end_user: None,
             messages,
             metadata: Map::new(),
-            reading: Reading::default(),
-            repeat: Repeat::Unknown,
+            reading: OutputMode::default(),
+            repeat: RetryKey::Unknown,
             detached: false,
             on_end: None,
         }
@@ -69,7 +69,7 @@ impl Turn {
 
 /// How a turn came in, which says where its parent may be.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Lineage {
+pub enum CallOrigin {
     Client,
     /// As agents call agents. Where its own trace ends is a hint for when there are no keys.
     Peer {
@@ -84,7 +84,7 @@ pub enum Lineage {
 
 /// Which of its agent's questions a turn is the answer to.
 #[derive(Clone, Debug)]
-pub enum Answers {
+pub enum ResumeTarget {
     /// That of the turn before, if it ended with one.
     Latest,
     /// The one that was left [`Ended::paused`], or none.
@@ -114,8 +114,8 @@ pub fn reached_agent<T>(end: &Result<T, Error>) -> bool {
 
 /// Identifies a turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Ticket {
-    pub id: Uuid,
+pub struct TurnId {
+    pub uuid: Uuid,
     /// In Unix seconds.
     pub created: u64,
     /// The gateway that runs it.
@@ -125,9 +125,9 @@ pub struct Ticket {
 /// This run of the process, among those that have used its store.
 pub static THIS_GATEWAY: LazyLock<Uuid> = LazyLock::new(Uuid::new_v4);
 
-impl Ticket {
+impl TurnId {
     pub fn new() -> Self {
-        Self { id: Uuid::new_v4(), created: unix_now(), gateway: *THIS_GATEWAY }
+        Self { uuid: Uuid::new_v4(), created: unix_now(), gateway: *THIS_GATEWAY }
     }
 }
 
@@ -141,15 +141,15 @@ pub fn unix_millis() -> u64 {
 
 /// How the caller takes the answer.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Reading {
+pub struct OutputMode {
     /// As it comes, so nothing can be taken back.
     pub live: bool,
-    pub attachments: Attachments,
+    pub attachments: AnswerFormat,
 }
 
 /// What becomes of the files and data in an answer.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Attachments {
+pub enum AnswerFormat {
     #[default]
     Markdown,
     /// The same, but a lone data part is the answer as it is.
@@ -160,7 +160,7 @@ pub enum Attachments {
 
 /// How to tell that a request has been made before. `request` is a digest of all of it.
 #[derive(Clone, Debug, Default)]
-pub enum Repeat {
+pub enum RetryKey {
     /// Equal requests alone are never a repeat.
     #[default]
     Unknown,
@@ -211,17 +211,17 @@ impl SessionHint {
 #[derive(Clone, Debug, PartialEq)]
 pub struct SessionRef {
     pub id: String,
-    pub source: Source,
+    pub source: SessionSource,
     /// The turn's place in the session, from 1.
     pub turn: u32,
     /// Why the source is a fork.
-    pub fork: Option<Fork>,
+    pub fork: Option<ForkReason>,
 }
 
 /// Why a conversation could not go on in its session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Fork {
+pub enum ForkReason {
     /// No session has had these earlier messages.
     Unknown,
     /// They are not the session's latest.
@@ -234,7 +234,7 @@ pub enum Fork {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-pub enum Source {
+pub enum SessionSource {
     New,
     Named,
     Response,
@@ -243,7 +243,7 @@ pub enum Source {
     Fork,
 }
 
-impl Source {
+impl SessionSource {
     pub fn as_str(self) -> &'static str {
         self.into()
     }

@@ -2,7 +2,6 @@
 
 use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
 
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use serde_json::{Value, json};
@@ -199,7 +198,7 @@ async fn repeated_requests_do_not_run(gateway: &Gateway, ids: &Value) {
     for (mut chat, text) in [(keyed("running"), "hold key"), (retry, "hold attempt")] {
         chat.messages.push(user(text));
         // A second run would be held for good.
-        let reply = Reply::of(chat.request(gateway).timeout(Duration::from_secs(60))).await;
+        let reply = within_limit("a repeat is refused", Reply::of(chat.request(gateway))).await;
         reply.assert_error(502, "agent_failed", "gateway stopped");
         assert_eq!(reply.header("x-should-retry"), "false");
     }

@@ -11,7 +11,7 @@ use crate::a2a::parts::given;
 use crate::a2a::update::{Message, State, Status};
 use crate::a2a::working::{Run, Shape};
 use crate::digest::Digest;
-use crate::turn::{Code, Error, Event, WorkingText, markdown};
+use crate::turn::{Error, ErrorCode, Event, WorkingText, markdown};
 
 impl<E: FnMut(Event<'_>)> Answer<E> {
     /// Some servers open a continuation with the task as it was, question and all.
@@ -42,9 +42,9 @@ impl<E: FnMut(Event<'_>)> Answer<E> {
         let content = self.read(parts, self.polling);
         let failure = |code, what| Step::Failed(quoting(code, what, &content.text));
         match state {
-            State::Failed => failure(Code::AgentFailed, "The agent failed"),
-            State::Canceled => failure(Code::AgentFailed, "The agent's task was cancelled"),
-            State::Rejected => failure(Code::AgentRejected, "The agent rejected the request"),
+            State::Failed => failure(ErrorCode::AgentFailed, "The agent failed"),
+            State::Canceled => failure(ErrorCode::AgentFailed, "The agent's task was cancelled"),
+            State::Rejected => failure(ErrorCode::AgentRejected, "The agent rejected the request"),
             State::Completed => self.completed(&content, history),
             _ => {
                 self.is_question = true;
@@ -132,7 +132,7 @@ impl<E: FnMut(Event<'_>)> Answer<E> {
 
 fn no_copy() -> Step {
     let message = "The agent's stream was cut, and the agent kept no copy of its answer.";
-    Step::Failed(Error::new(Code::AgentFailed, message))
+    Step::Failed(Error::new(ErrorCode::AgentFailed, message))
 }
 
 /// Vystak asks for a tool's approval in JSON; this says it in words.

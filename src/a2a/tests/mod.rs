@@ -9,15 +9,15 @@ use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt};
 
 use super::*;
-use crate::turn::{Code, Event, Feed, Outcome, Reading, Ticket, WorkingText};
+use crate::turn::{ErrorCode, Event, Outcome, OutputMode, TurnId, TurnWriter, WorkingText};
 
 #[derive(Debug, PartialEq)]
 enum End {
     Answer(String),
     Question(String),
-    Error(Code),
+    Error(ErrorCode),
     /// The task is still running, and has said this much.
-    Running(String),
+    RunningTurn(String),
 }
 
 struct Played {
@@ -51,7 +51,7 @@ fn frames(chunks: Vec<&[u8]>, limit: usize) -> Vec<Result<String, StreamError<In
 
 /// Plays events through the rule. The event `LOST` stands for a cut stream.
 fn play(events: &[String], setup: Setup<'_>) -> Played {
-    let (feed, _reply) = Feed::new(Ticket::new(), Reading::default());
+    let (output, _reply) = TurnWriter::new(TurnId::new(), OutputMode::default());
     let (mut progress, mut pieces) = (String::new(), Vec::new());
     let mut answer = Answer::new(setup.working_text, setup.live, setup.paused, |event| {
         match event {
@@ -59,7 +59,7 @@ fn play(events: &[String], setup: Setup<'_>) -> Played {
             Event::Answer(text) => pieces.push(text.to_owned()),
             Event::Attachment(_) => {}
         }
-        feed.push(event);
+        output.push(event);
     });
     let mut step = Step::Continue;
     for event in events {
@@ -74,9 +74,9 @@ fn play(events: &[String], setup: Setup<'_>) -> Played {
     let end = match step {
         Step::Fault(fault) => End::Error(fault.into_error().code),
         Step::Failed(error) => End::Error(error.code),
-        _ if outcome.paused.is_some() => End::Question(feed.answer()),
-        _ if ended => End::Answer(feed.answer()),
-        _ => End::Running(feed.answer()),
+        _ if outcome.paused.is_some() => End::Question(output.answer()),
+        _ if ended => End::Answer(output.answer()),
+        _ => End::RunningTurn(output.answer()),
     };
     Played { end, progress, pieces, outcome }
 }

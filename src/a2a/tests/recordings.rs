@@ -43,10 +43,12 @@ fn expected(server: &str, case: &str, working_text: WorkingText) -> End {
     let speaks = working_text == WorkingText::Answer || adk && working_text == WorkingText::Auto;
     let (name, form) = case.split_once('.').unwrap();
     match name {
-        "send-text" | "send-tool" if server.starts_with("fasta2a") => End::Running(String::new()),
-        "send-immediate" => End::Running(String::new()),
-        "crash" if server == "a2a-sdk-0.3.26" => End::Running("Hello".into()),
-        "slow-canceled" if server == "a2a-sdk-0.3.26" => End::Running("tick 1 tick 2 ".into()),
+        "send-text" | "send-tool" if server.starts_with("fasta2a") => {
+            End::RunningTurn(String::new())
+        }
+        "send-immediate" => End::RunningTurn(String::new()),
+        "crash" if server == "a2a-sdk-0.3.26" => End::RunningTurn("Hello".into()),
+        "slow-canceled" if server == "a2a-sdk-0.3.26" => End::RunningTurn("tick 1 tick 2 ".into()),
         "tool" if !adk => answer(&format!("Let me check.{GREETING}")),
         "tool" | "no-partials-tool" if speaks => answer(&format!("Let me check.\n\n{GREETING}")),
         "extension-tool" | "extension-send-tool" => answer(&format!("Let me check.\n\n{GREETING}")),
@@ -61,9 +63,11 @@ fn expected(server: &str, case: &str, working_text: WorkingText) -> End {
         "ask" | "send-ask" => End::Question("Which city?".into()),
         "auth" => End::Question("Sign in at https://example.com/login".into()),
         "ask-followup" => answer("answer: Oslo"),
-        "reject" | "error-context-mismatch" => End::Error(Code::AgentRejected),
-        "error-task-finished" if form == "sse" => End::Error(Code::AgentRejected),
-        "error-other-version" | "error-no-version-header" => End::Error(Code::AgentProtocolError),
+        "reject" | "error-context-mismatch" => End::Error(ErrorCode::AgentRejected),
+        "error-task-finished" if form == "sse" => End::Error(ErrorCode::AgentRejected),
+        "error-other-version" | "error-no-version-header" => {
+            End::Error(ErrorCode::AgentProtocolError)
+        }
         "fail"
         | "crash"
         | "send-crash"
@@ -71,7 +75,7 @@ fn expected(server: &str, case: &str, working_text: WorkingText) -> End {
         | "slow-canceled"
         | "no-streaming-error"
         | "error-task-finished"
-        | "error-task-not-found" => End::Error(Code::AgentFailed),
+        | "error-task-not-found" => End::Error(ErrorCode::AgentFailed),
         _ => answer(GREETING),
     }
 }

@@ -101,7 +101,10 @@ fn polls_complete_a_lost_stream() {
         "one two three",
     );
     let bare = json!({"id": "t", "kind": "task", "status": {"state": "completed"}});
-    assert_eq!(played(&[&start[..2], &[bare]].concat(), LIVE).end, End::Error(Code::AgentFailed));
+    assert_eq!(
+        played(&[&start[..2], &[bare]].concat(), LIVE).end,
+        End::Error(ErrorCode::AgentFailed)
+    );
     for setup in [LIVE, SPEAKS] {
         let with_history = task("completed", "", &["one", " two", " three"]);
         check(
@@ -110,7 +113,7 @@ fn polls_complete_a_lost_stream() {
             "one two three",
         );
         let no_copy = [working("one"), lost.clone(), task("completed", "", &[])];
-        assert_eq!(played(&no_copy, setup).end, End::Error(Code::AgentFailed));
+        assert_eq!(played(&no_copy, setup).end, End::Error(ErrorCode::AgentFailed));
     }
 }
 

@@ -20,7 +20,7 @@ use super::cut;
 use super::step::text;
 use crate::agents::remote::secrets;
 use crate::config::{McpConfig, McpTransport};
-use crate::turn::{Code, Error};
+use crate::turn::{Error, ErrorCode};
 
 /// For connecting, and for listing the tools. A call has the turn's own timeout.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -83,7 +83,8 @@ impl Server {
         anew.context("it does not answer").flatten().map_err(|why| {
             let message = format!("The MCP server '{}' cannot be used.", self.name());
             let detail = secrets::hidden(&format!("{why:#}"), &self.secrets);
-            Error::new(Code::AgentUnreachable, message).with_detail(cut(&detail, LOG_LINE_BYTES))
+            Error::new(ErrorCode::AgentUnreachable, message)
+                .with_detail(cut(&detail, LOG_LINE_BYTES))
         })
     }
 

@@ -14,10 +14,12 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, join_all, try_join_all};
 use serde_json::Value;
 
-use super::Listing;
+use super::AgentEntry;
 use crate::a2a::Skill;
 use crate::config::{AgentConfig, HostedConfig, Limits};
-use crate::turn::{AgentName, Code, Delivery, Error, Event, Feed, Message, Outcome, Usage};
+use crate::turn::{
+    AgentName, Delivery, Error, ErrorCode, Event, Message, Outcome, TurnWriter, Usage,
+};
 use model::Model;
 use tools::Toolbox;
 
@@ -28,12 +30,12 @@ pub struct Assignment<'a> {
     /// An OpenAI caller's `temperature` and the like, or null.
     pub parameters: &'a Value,
     /// Its subagents.
-    pub peers: Vec<Listing>,
+    pub peers: Vec<AgentEntry>,
     pub ask: &'a Ask<'a>,
 }
 
 /// Runs a turn at a peer, in the same session, and gives its answer.
-pub type Ask<'a> = dyn Fn(&Listing, String) -> BoxFuture<'a, Result<String, Error>> + Sync + 'a;
+pub type Ask<'a> = dyn Fn(&AgentEntry, String) -> BoxFuture<'a, Result<String, Error>> + Sync + 'a;
 
 pub struct Hosted {
     config: HostedConfig,
@@ -105,11 +107,11 @@ impl Hosted {
     pub async fn run(
         &self,
         assignment: Assignment<'_>,
-        feed: &Feed,
+        output: &TurnWriter,
         delivery: &Delivery,
     ) -> Result<Outcome, Error> {
-        let result = self.converse(assignment, feed, delivery).await;
-        let lost = result.as_ref().is_err_and(|error| error.code == Code::AgentUnreachable);
+        let result = self.converse(assignment, output, delivery).await;
+        let lost = result.as_ref().is_err_and(|error| error.code == ErrorCode::AgentUnreachable);
         self.up.store(!lost, Relaxed);
         result.map(|usage| Outcome { usage, ..Outcome::default() })
     }
@@ -117,7 +119,7 @@ impl Hosted {
     async fn converse(
         &self,
         assignment: Assignment<'_>,
-        feed: &Feed,
+        output: &TurnWriter,
         delivery: &Delivery,
     ) -> Result<Option<Usage>, Error> {
         let Assignment { messages, parameters, peers, ask } = assignment;
@@ -130,7 +132,7 @@ impl Hosted {
             // Until the model has said something, nothing can have happened.
             let response = self.model.send(&request).await;
             let response = response.inspect_err(|_| delivery.set_sent(number > 1))?;
-            let step = self.model.read(response, feed, spoke).await?;
+            let step = self.model.read(response, output, spoke).await?;
             spoke |= !step.text.is_empty();
             usage = usage.zip(step.usage).map(|(sum, more)| Usage {
                 input_tokens: sum.input_tokens.saturating_add(more.input_tokens),
@@ -142,9 +144,10 @@ impl Hosted {
             // No tool runs whose result the model would never see.
             if number < self.config.max_steps {
                 if step.thought {
-                    feed.push(Event::Progress("\n"));
+                    output.push(Event::Progress("\n"));
                 }
-                let results = join_all(step.calls.iter().map(|call| toolbox.run(call, feed))).await;
+                let results =
+                    join_all(step.calls.iter().map(|call| toolbox.run(call, output))).await;
                 request.messages.extend(self.model.format.follow_up(step, results));
             }
         }
@@ -161,7 +164,7 @@ impl Hosted {
 }
 
 fn failed(message: impl Into<String>) -> Error {
-    Error::new(Code::AgentFailed, message)
+    Error::new(ErrorCode::AgentFailed, message)
 }
 
 fn cut(text: &str, bytes: usize) -> &str {

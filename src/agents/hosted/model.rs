@@ -19,7 +19,7 @@ use crate::a2a::{StreamError, data_frames};
 use crate::agents::remote::secrets;
 use crate::config::{Api, Limits, ModelConfig};
 use crate::json;
-use crate::turn::{Code, Error, Event, Feed};
+use crate::turn::{Error, ErrorCode, Event, TurnWriter};
 
 /// How much of a provider's complaint goes to the log.
 const COMPLAINT_BYTES: usize = 1024;
@@ -100,7 +100,8 @@ impl Model {
     async fn execute(&self, request: RequestBuilder) -> Result<Response, Error> {
         let sent = self.format.sign(request, self.config.api_key.as_deref()).send().await;
         sent.map_err(|why| {
-            let error = Error::new(Code::AgentUnreachable, "The agent's model cannot be reached.");
+            let error =
+                Error::new(ErrorCode::AgentUnreachable, "The agent's model cannot be reached.");
             self.explained(error, &format!("{:#}", anyhow::Error::new(why.without_url())))
         })
     }
@@ -114,11 +115,11 @@ impl Model {
             429 => {
                 let wait = response.headers().get(RETRY_AFTER);
                 let wait = wait.and_then(|wait| wait.to_str().ok()?.parse().ok()).unwrap_or(1);
-                Error::new(Code::RateLimitExceeded, format!("{said}. Try again later."))
+                Error::new(ErrorCode::RateLimitExceeded, format!("{said}. Try again later."))
                     .retry_after(Duration::from_secs(wait))
             }
             400 | 413 | 422 => Error::new(
-                Code::AgentRejected,
+                ErrorCode::AgentRejected,
                 format!("{said}. The chat may be too long, or a parameter or an image unwelcome."),
             ),
             _ => failed(format!("{said}. The gateway's log has its words.")),
@@ -139,9 +140,14 @@ impl Model {
     }
 
     /// If an earlier step `spoke`, this one starts a new paragraph.
-    pub async fn read(&self, response: Response, feed: &Feed, spoke: bool) -> Result<Step, Error> {
+    pub async fn read(
+        &self,
+        response: Response,
+        output: &TurnWriter,
+        spoke: bool,
+    ) -> Result<Step, Error> {
         let unreadable =
-            || Error::new(Code::AgentProtocolError, "The model's stream is not valid.");
+            || Error::new(ErrorCode::AgentProtocolError, "The model's stream is not valid.");
         let too_large = || failed("The model's answer is larger than the gateway's limits allow.");
         let mut frames = data_frames(response.bytes_stream(), self.limits.agent_event);
         let (mut step, mut unsaid) = (Step::default(), 0);
@@ -168,21 +174,21 @@ impl Model {
             // What is not in the feed, such as a call's arguments, is bounded by its events.
             let bytes = said.thought.len() + said.text.len();
             unsaid += if bytes == 0 || !step.calls.is_empty() { frame.len() } else { 0 };
-            if feed.len() + bytes > self.limits.answer || unsaid > self.limits.agent_event {
+            if output.len() + bytes > self.limits.answer || unsaid > self.limits.agent_event {
                 return Err(too_large());
             }
             if !said.thought.is_empty() {
                 step.thought = true;
-                feed.push(Event::Progress(said.thought));
+                output.push(Event::Progress(said.thought));
             }
             if !said.text.is_empty() {
                 if spoke && step.text.is_empty() {
-                    feed.add(Event::Answer("\n\n"));
+                    output.add(Event::Answer("\n\n"));
                 }
                 step.text += said.text;
-                feed.push(Event::Answer(said.text));
+                output.push(Event::Answer(said.text));
             }
-            feed.room().await;
+            output.room().await;
         }
         step.finished()
     }

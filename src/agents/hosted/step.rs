@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::prompt::Prompt;
 use super::{cut, failed};
-use crate::turn::{Code, Error, Usage};
+use crate::turn::{Error, ErrorCode, Usage};
 
 const MOST_CALLS: usize = 32;
 
@@ -104,7 +104,7 @@ impl Step {
                 "The model's answer hit its length limit. Raise `max_tokens`, or ask for less.",
             )),
             Some("content_filter" | "refusal") => {
-                Err(Error::new(Code::AgentRejected, "The model's provider refused to answer."))
+                Err(Error::new(ErrorCode::AgentRejected, "The model's provider refused to answer."))
             }
             Some(other) => Err(failed(format!("The model stopped early: {}.", cut(other, 40)))),
             None => Err(failed("The model's answer was cut off.")),

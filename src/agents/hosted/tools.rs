@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use super::mcp::Offer;
 use super::step::{Tool, ToolCall, ToolResult};
 use super::{Ask, cut, failed};
-use crate::agents::Listing;
+use crate::agents::AgentEntry;
 use crate::config::SkillConfig;
-use crate::turn::{AgentName, Error, Event, Feed};
+use crate::turn::{AgentName, Error, Event, TurnWriter};
 
 /// The strictest that providers allow.
 const NAME_BYTES: usize = 64;
@@ -18,7 +18,7 @@ const LINE_BYTES: usize = 200;
 const RESULT_BYTES: usize = 64 << 10;
 
 pub struct Toolbox<'a, 'b> {
-    pub peers: Vec<Listing>,
+    pub peers: Vec<AgentEntry>,
     pub ask: &'a Ask<'a>,
     pub offers: Vec<Offer<'b>>,
 }
@@ -43,19 +43,19 @@ impl Toolbox<'_, '_> {
     }
 
     /// A failure is a result too: the model decides what to make of it.
-    pub async fn run(&self, call: &ToolCall, feed: &Feed) -> ToolResult {
+    pub async fn run(&self, call: &ToolCall, output: &TurnWriter) -> ToolResult {
         let peer = self.peers.iter().find(|peer| ask_name(peer.name()) == call.name);
         let (verb, name) = match peer {
             Some(peer) => ("Asking", peer.label.clone()),
             None => ("Calling", tool_name(&call.name)),
         };
-        feed.push(Event::Progress(&format!("{verb} {name}\n")));
+        output.push(Event::Progress(&format!("{verb} {name}\n")));
         let (key, mut text) = match self.call(call, peer).await {
             Ok(text) => ("result", text),
             Err(text) => ("error", text),
         };
         let failed = key == "error";
-        feed.push(Event::Progress(&format!(
+        output.push(Event::Progress(&format!(
             "{name} {}\n",
             if failed { "failed" } else { "answered" }
         )));
@@ -67,7 +67,7 @@ impl Toolbox<'_, '_> {
         ToolResult { text: json!({key: text}).to_string(), failed }
     }
 
-    async fn call(&self, call: &ToolCall, peer: Option<&Listing>) -> Result<String, String> {
+    async fn call(&self, call: &ToolCall, peer: Option<&AgentEntry>) -> Result<String, String> {
         let input = call.input().ok_or("The arguments are not a JSON object.")?;
         if let Some(peer) = peer {
             let question = input.get("question").and_then(Value::as_str);
@@ -122,7 +122,7 @@ fn tool_name(name: &str) -> String {
 }
 
 /// Only first lines, because a Vystak agent's card holds its whole system prompt.
-fn describe(peer: &Listing) -> String {
+fn describe(peer: &AgentEntry) -> String {
     let line =
         |text: &str| cut(text.trim().lines().next().unwrap_or_default(), LINE_BYTES).to_owned();
     let about = peer.agent.description().or_else(|| peer.agent.card()?.description.clone());

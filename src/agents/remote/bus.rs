@@ -12,12 +12,12 @@ use reqwest::StatusCode;
 use tokio::time::timeout;
 use url::Url;
 
-use super::discovery::Profile;
-use super::http::{Broken, Reply};
+use super::discovery::CallSettings;
+use super::http::{Reply, TransportError};
 use super::secrets;
 use crate::a2a::{Dialect, Fault, Interface, Refusal, Request};
 use crate::config::{AgentConfig, Limits, NatsConfig};
-use crate::turn::{Code, Error};
+use crate::turn::{Error, ErrorCode};
 use link::Link;
 
 /// Each is a dialect, and whether it streams. Those that remember come first.
@@ -57,8 +57,8 @@ impl Bus {
         self.link.fault()
     }
 
-    pub(super) async fn send(&self, request: Request) -> Result<Reply, Broken> {
-        let client = self.link.client().await.map_err(Broken::Unreachable)?;
+    pub(super) async fn send(&self, request: Request) -> Result<Reply, TransportError> {
+        let client = self.link.client().await.map_err(TransportError::Unreachable)?;
         let body = request.body.unwrap_or_default();
         if body.len() > client.max_payload() {
             let limit = bytesize::ByteSize(client.max_payload() as u64);
@@ -66,7 +66,10 @@ impl Bus {
                 "The message is over the limit of {limit} that the agent's NATS server sets \
                  (max_payload). Send a shorter message or smaller files."
             );
-            return Err(Broken::Unreachable(Error::new(Code::RequestTooLarge, message)));
+            return Err(TransportError::Unreachable(Error::new(
+                ErrorCode::RequestTooLarge,
+                message,
+            )));
         }
         let mut frames = inbox::ask(client, &self.subject, body, self.event_limit).await?;
         let first = frames.next().await.ok_or_else(inbox::cut)??;
@@ -81,8 +84,8 @@ impl Bus {
     pub(super) async fn discover(
         &self,
         url: &Url,
-        last: Option<Arc<Profile>>,
-    ) -> Result<Profile, Error> {
+        last: Option<Arc<CallSettings>>,
+    ) -> Result<CallSettings, Error> {
         self.link.client().await?;
         let wait = if last.is_some() { LATER_PROBE } else { FIRST_PROBE };
         let knows_tasks = match timeout(wait, self.send(probe())).await {
@@ -91,7 +94,7 @@ impl Bus {
                     fault.is_a2a() && fault.refusal(false) != Some(Refusal::Dialect)
                 }),
             Ok(Err(broken)) => {
-                return Err(Error { code: Code::AgentUnreachable, ..broken.into_error() });
+                return Err(Error { code: ErrorCode::AgentUnreachable, ..broken.into_error() });
             }
             // It is subscribed, and may take one request at a time.
             _ if last.is_some() => false,
@@ -106,7 +109,7 @@ impl Bus {
             Some(last) => (last.dialect, last.streams),
             None => FORMS[0],
         };
-        Ok(Profile {
+        Ok(CallSettings {
             endpoint: url.clone(),
             dialect,
             tenant: None,
@@ -118,7 +121,7 @@ impl Bus {
 }
 
 /// What to try when an agent refuses this one.
-pub fn next_form(refused: &Profile) -> (Dialect, bool) {
+pub fn next_form(refused: &CallSettings) -> (Dialect, bool) {
     let at = FORMS.iter().position(|form| *form == (refused.dialect, refused.streams));
     FORMS[at.map_or(0, |at| (at + 1) % FORMS.len())]
 }
@@ -129,5 +132,5 @@ fn probe() -> Request {
 }
 
 fn unreachable(why: &str) -> Error {
-    Error::new(Code::AgentUnreachable, format!("The agent is unreachable: {why}."))
+    Error::new(ErrorCode::AgentUnreachable, format!("The agent is unreachable: {why}."))
 }

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use url::Url;
 
-use super::http::{Broken, Http};
+use super::http::{Http, TransportError};
 use crate::a2a::{Card, Dialect, Interface};
 use crate::config::{AgentConfig, Origin};
-use crate::turn::{Code, Error};
+use crate::turn::{Error, ErrorCode};
 
 const CARD_NAMES: [&str; 2] = ["agent-card.json", "agent.json"];
 const CARD_TIMEOUT: Duration = Duration::from_secs(10);
@@ -19,7 +19,7 @@ const CARD_BYTES: usize = 1 << 20;
 
 /// How an agent is called.
 #[derive(Clone, Debug)]
-pub struct Profile {
+pub struct CallSettings {
     pub endpoint: Url,
     pub dialect: Dialect,
     pub tenant: Option<String>,
@@ -29,7 +29,7 @@ pub struct Profile {
     pub vystak: bool,
 }
 
-impl Profile {
+impl CallSettings {
     /// Vystak's agents since A2A 0.3 key their memory on the task, which is new on every call.
     pub fn forgets(&self) -> bool {
         self.vystak && self.dialect != Dialect::V01
@@ -45,15 +45,15 @@ impl Profile {
     }
 }
 
-pub async fn discover(http: &Http, agent: &AgentConfig, url: &Url) -> Result<Profile, Error> {
+pub async fn discover(http: &Http, agent: &AgentConfig, url: &Url) -> Result<CallSettings, Error> {
     let found = tokio::time::timeout(CARD_TIMEOUT, find_card(http, agent, url)).await;
     let profile = match found.unwrap_or(Ok(None))? {
         Some((card, card_url, base)) => {
             let vystak = card.is_vystak(card_url.path().ends_with("/agent.json"));
-            Profile { vystak, ..from_card(card, url, &base)? }
+            CallSettings { vystak, ..from_card(card, url, &base)? }
         }
         // The first call tells the dialect, and whether it streams.
-        None => Profile {
+        None => CallSettings {
             endpoint: with_path(url, card_base(url).unwrap_or(url.path())),
             dialect: Dialect::V1,
             tenant: None,
@@ -62,7 +62,7 @@ pub async fn discover(http: &Http, agent: &AgentConfig, url: &Url) -> Result<Pro
             vystak: false,
         },
     };
-    Ok(Profile { vystak: profile.vystak || agent.origin != Origin::User, ..profile })
+    Ok(CallSettings { vystak: profile.vystak || agent.origin != Origin::User, ..profile })
 }
 
 /// The card, its URL, and the path that it was found under.
@@ -79,7 +79,7 @@ async fn find_card(
                     return Ok(Some((card, card_url, base)));
                 }
             }
-            Err(Broken::Unreachable(mut error)) => {
+            Err(TransportError::Unreachable(mut error)) => {
                 if agent.origin == Origin::VystakPlatform {
                     error.message += " Its address is the one that Vystak gives it, which resolves \
                         only in Vystak's network. Elsewhere, set its `url`, or pass --config FILE --agent NAME=URL.";
@@ -111,7 +111,7 @@ fn places(url: &Url) -> Vec<(Url, String)> {
     bases.into_iter().flat_map(|base| CARD_NAMES.map(|name| place(base, name))).collect()
 }
 
-fn from_card(card: Card, url: &Url, base: &str) -> Result<Profile, Error> {
+fn from_card(card: Card, url: &Url, base: &str) -> Result<CallSettings, Error> {
     let given = url.path().trim_end_matches('/');
     let is_endpoint = card_base(url).is_none() && given != base;
     let offers = card.offers();
@@ -120,10 +120,10 @@ fn from_card(card: Card, url: &Url, base: &str) -> Result<Profile, Error> {
     let Some((offer, offered)) = same.filter(|_| is_endpoint).or(offers.next()) else {
         let message = "The agent's card offers no interface that the gateway speaks: JSON-RPC in \
                        A2A 0.1 to 1.x, or HTTP+JSON in 1.x.";
-        return Err(Error::new(Code::AgentProtocolError, message));
+        return Err(Error::new(ErrorCode::AgentProtocolError, message));
     };
     let differs = offered.path().trim_end_matches('/') != given;
-    Ok(Profile {
+    Ok(CallSettings {
         endpoint: if is_endpoint && differs { url.clone() } else { offered },
         dialect: offer.dialect,
         tenant: offer.tenant.clone(),

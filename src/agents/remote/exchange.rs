@@ -12,12 +12,12 @@ use reqwest::StatusCode;
 use tokio::task::yield_now;
 use tokio::time::{Instant, timeout};
 
-use super::Remote;
+use super::Replica;
 use super::bus::{FORMS, next_form};
-use super::discovery::Profile;
-use super::http::{Broken, Frames, Reply, not_a2a, status_error};
+use super::discovery::CallSettings;
+use super::http::{Frames, Reply, TransportError, not_a2a, status_error};
 use crate::a2a::{Answer, Dialect, Fault, Mode, Outgoing, Refusal, Step, decode, decode_from_bus};
-use crate::turn::{Call, Code, Delivery, Error, Event, Feed, Outcome, WorkingText};
+use crate::turn::{Call, Delivery, Error, ErrorCode, Event, Outcome, TurnWriter, WorkingText};
 
 /// The longest that an event waits while those right behind it are read. The first token never does.
 const GATHER: Duration = Duration::from_millis(1);
@@ -39,11 +39,11 @@ enum Read {
 }
 
 struct Exchange<'a, E> {
-    remote: &'a Remote,
-    profile: Arc<Profile>,
+    remote: &'a Replica,
+    profile: Arc<CallSettings>,
     /// The profile differs from the one that the agent is known by.
     guessing: bool,
-    feed: &'a Feed,
+    output: &'a TurnWriter,
     delivery: &'a Delivery,
     answer: Answer<E>,
     /// An event has come, so the agent has the message.
@@ -55,13 +55,13 @@ struct Exchange<'a, E> {
 }
 
 pub async fn run(
-    remote: &Remote,
-    profile: Arc<Profile>,
+    remote: &Replica,
+    profile: Arc<CallSettings>,
     call: Box<Call>,
-    feed: &Feed,
+    output: &TurnWriter,
     delivery: &Delivery,
 ) -> Result<Outcome, Error> {
-    let emit = |event: Event<'_>| feed.add(event);
+    let emit = |event: Event<'_>| output.add(event);
     let working_text = match remote.config.working_text {
         WorkingText::Auto | WorkingText::Answer if profile.vystak => WorkingText::Tokens,
         setting => setting,
@@ -69,7 +69,7 @@ pub async fn run(
     let answer = Answer::new(working_text, call.live, call.paused.as_deref(), emit);
     let (guessing, heard, waited, own_task) = Default::default();
     let mut exchange =
-        Exchange { remote, profile, guessing, feed, delivery, answer, heard, waited, own_task };
+        Exchange { remote, profile, guessing, output, delivery, answer, heard, waited, own_task };
     let start = Instant::now();
     // Boxed, so that an open stream holds neither the message nor what it took to send it.
     let read = match Box::pin(exchange.send(call)).await {
@@ -88,15 +88,15 @@ pub async fn run(
     let needed_stream = answer.had_working_text();
     let outcome = followed.map(|()| answer.finish());
     if outcome.as_ref().is_ok_and(|outcome| outcome.paused.is_some()) {
-        feed.set_asking();
+        output.set_asking();
     }
     // The last tokens do not wait for the turn to be recorded.
-    feed.flush();
-    let plain = outcome.is_ok() && !needed_stream && feed.is_plain_answer();
+    output.flush();
+    let plain = outcome.is_ok() && !needed_stream && output.is_plain_answer();
     remote.pace.note(start, Instant::now(), plain);
-    if waited && outcome.is_ok() && feed.first_text().is_none() {
+    if waited && outcome.is_ok() && output.first_text().is_none() {
         // Its words may have been in the stream that it was not asked for.
-        return Err(Error::new(Code::AgentFailed, "The agent's reply held no answer."));
+        return Err(Error::new(ErrorCode::AgentFailed, "The agent's reply held no answer."));
     }
     outcome
 }
@@ -153,14 +153,14 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
                 false => sending.await,
             };
             let reply = match reply {
-                Err(Broken::Cut(error)) if self.delivery.task.initialized() => {
+                Err(TransportError::Cut(error)) if self.delivery.task.initialized() => {
                     return Ok(Read::Lost(error));
                 }
-                Err(Broken::Unreachable(error)) => {
+                Err(TransportError::Unreachable(error)) => {
                     self.delivery.set_sent(false);
                     return Err(error);
                 }
-                reply => reply.map_err(Broken::into_error)?,
+                reply => reply.map_err(TransportError::into_error)?,
             };
             let (refusal, error) = match self.read(reply).await? {
                 Read::Refused(fault) => (fault.refusal(resuming), fault.into_error()),
@@ -197,12 +197,12 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
         if remembered && profile.forgets() && !first && self.remote.config.history.is_none() {
             self.remote.learn(self.profile.clone());
             let message = "The agent has changed how it is called. No turn ran; send it again.";
-            return Err(Error::new(Code::AgentProtocolError, message).retry_soon());
+            return Err(Error::new(ErrorCode::AgentProtocolError, message).retry_soon());
         }
         Ok(())
     }
 
-    fn guess(&mut self) -> &mut Profile {
+    fn guess(&mut self) -> &mut CallSettings {
         self.guessing = true;
         Arc::make_mut(&mut self.profile)
     }
@@ -240,13 +240,13 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
         // When the oldest event came that the reader has not been woken for.
         let mut unflushed: Option<Instant> = None;
         loop {
-            self.feed.room().await;
+            self.output.room().await;
             // Events that have arrived together go out together. A yield waits for no network.
             let frame = tokio::select! {
                 biased;
                 frame = frames.next() => frame,
                 () = yield_now(), if unflushed.is_some() => {
-                    self.feed.flush();
+                    self.output.flush();
                     unflushed = None;
                     continue;
                 }
@@ -261,17 +261,17 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
                         return Ok(read);
                     }
                 }
-                Some(Err(Broken::Unreadable(error))) => return Err(error),
+                Some(Err(TransportError::Unreadable(error))) => return Err(error),
                 Some(Err(broken)) => return Ok(Read::Lost(broken.into_error())),
             }
             if self.heard != had_heard {
-                self.feed.flush();
+                self.output.flush();
                 return Ok(Read::Begun(frames));
             }
             let now = Instant::now();
             if had_answer != self.answer.has_begun() || now - *unflushed.get_or_insert(now) > GATHER
             {
-                self.feed.flush();
+                self.output.flush();
                 unflushed = None;
             }
         }
@@ -282,7 +282,7 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
             return Err(not_a2a("its stream holds no task or message"));
         }
         let message = "The agent closed its stream before its answer was complete.";
-        Ok(Read::Lost(Error::new(Code::AgentFailed, message)))
+        Ok(Read::Lost(Error::new(ErrorCode::AgentFailed, message)))
     }
 
     /// Applies one event, or a `whole` reply. `None` means that more must follow.
@@ -318,11 +318,11 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
             let _ = self.delivery.task.set(id.to_owned());
         }
         let limit = self.remote.transport.limits.answer;
-        if self.feed.len().max(self.answer.held_bytes()) > limit {
+        if self.output.len().max(self.answer.held_bytes()) > limit {
             let limit = bytesize::ByteSize(limit as u64);
             let message =
                 format!("The agent's answer is over the limit of {limit} (limits.answer).");
-            return Err(Error::new(Code::AgentProtocolError, message));
+            return Err(Error::new(ErrorCode::AgentProtocolError, message));
         }
         match step {
             Step::Continue => Ok(None),

@@ -14,7 +14,7 @@ use super::oauth::Tokens;
 use super::secrets;
 use crate::a2a::{Request, StreamError, data_frames};
 use crate::config::{AgentConfig, Credentials, Limits};
-use crate::turn::{Code, Error};
+use crate::turn::{Error, ErrorCode};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Below the 5 s after which uvicorn and Node close an idle connection. A message written to a
@@ -36,7 +36,7 @@ fn builder() -> ClientBuilder {
 }
 
 #[derive(Debug)]
-pub enum Broken {
+pub enum TransportError {
     /// Nothing was sent, or nobody was there to get it.
     Unreachable(Error),
     /// The connection broke. The agent may be at work all the same.
@@ -44,14 +44,14 @@ pub enum Broken {
     Unreadable(Error),
 }
 
-impl Broken {
+impl TransportError {
     pub fn into_error(self) -> Error {
         let (Self::Unreachable(error) | Self::Cut(error) | Self::Unreadable(error)) = self;
         error
     }
 }
 
-pub type Frames = BoxStream<'static, Result<String, Broken>>;
+pub type Frames = BoxStream<'static, Result<String, TransportError>>;
 
 /// A response, by its content type rather than by what was asked for.
 pub enum Reply {
@@ -93,7 +93,7 @@ impl Http {
         secrets
     }
 
-    async fn execute(&self, request: RequestBuilder) -> Result<Response, Broken> {
+    async fn execute(&self, request: RequestBuilder) -> Result<Response, TransportError> {
         let request = request.headers(self.headers.clone());
         match &self.tokens {
             Some(tokens) => Box::pin(self.with_token(request, tokens)).await,
@@ -106,17 +106,18 @@ impl Http {
         &self,
         request: RequestBuilder,
         tokens: &Tokens,
-    ) -> Result<Response, Broken> {
+    ) -> Result<Response, TransportError> {
         let send = |request: RequestBuilder, token: HeaderValue| {
             request.headers(HeaderMap::from_iter([(AUTHORIZATION, token)])).send()
         };
         let spare = request.try_clone();
-        let token = tokens.header(&self.client, None).await.map_err(Broken::Unreachable)?;
+        let token = tokens.header(&self.client, None).await.map_err(TransportError::Unreachable)?;
         let response = send(request, token.clone()).await.map_err(broken)?;
         let Some(request) = spare.filter(|_| response.status() == StatusCode::UNAUTHORIZED) else {
             return Ok(response);
         };
-        let token = tokens.header(&self.client, Some(&token)).await.map_err(Broken::Unreachable)?;
+        let token =
+            tokens.header(&self.client, Some(&token)).await.map_err(TransportError::Unreachable)?;
         send(request, token).await.map_err(broken)
     }
 
@@ -125,7 +126,7 @@ impl Http {
         endpoint: &Url,
         request: Request,
         trace: &[(String, String)],
-    ) -> Result<Reply, Broken> {
+    ) -> Result<Reply, TransportError> {
         let mut url = endpoint.clone();
         if !request.path.is_empty()
             && let Ok(mut path) = url.path_segments_mut()
@@ -156,21 +157,25 @@ impl Http {
         let frames =
             data_frames(response.bytes_stream(), limit).map_err(move |error| match error {
                 StreamError::Transport(error) => broken(error),
-                StreamError::CutShort => Broken::Cut(cut()),
-                StreamError::NotUtf8 => Broken::Unreadable(not_a2a("it is not UTF-8")),
+                StreamError::CutShort => TransportError::Cut(cut()),
+                StreamError::NotUtf8 => TransportError::Unreadable(not_a2a("it is not UTF-8")),
                 StreamError::TooLarge => too_large(limit),
             });
         Ok(Reply::Stream(frames.boxed()))
     }
 
-    pub async fn get_card(&self, url: Url, limit: usize) -> Result<(StatusCode, Vec<u8>), Broken> {
+    pub async fn get_card(
+        &self,
+        url: Url,
+        limit: usize,
+    ) -> Result<(StatusCode, Vec<u8>), TransportError> {
         let request = self.client.get(url).header(ACCEPT, "application/json");
         let response = self.execute(request.header(VERSION, "1.0")).await?;
         Ok((response.status(), read(response, limit).await?))
     }
 }
 
-pub async fn read(mut response: Response, limit: usize) -> Result<Vec<u8>, Broken> {
+pub async fn read(mut response: Response, limit: usize) -> Result<Vec<u8>, TransportError> {
     let mut body = Vec::new();
     while let Some::<Bytes>(chunk) = response.chunk().await.map_err(broken)? {
         if body.len() + chunk.len() > limit {
@@ -182,30 +187,30 @@ pub async fn read(mut response: Response, limit: usize) -> Result<Vec<u8>, Broke
 }
 
 pub fn not_a2a(why: &str) -> Error {
-    Error::new(Code::AgentProtocolError, format!("The agent's reply is not A2A: {why}."))
+    Error::new(ErrorCode::AgentProtocolError, format!("The agent's reply is not A2A: {why}."))
 }
 
-pub fn too_large(limit: usize) -> Broken {
+pub fn too_large(limit: usize) -> TransportError {
     let limit = bytesize::ByteSize(limit as u64);
     let message =
         format!("The agent sent an event over the limit of {limit} (limits.agent_event).");
-    Broken::Unreadable(Error::new(Code::AgentProtocolError, message))
+    TransportError::Unreadable(Error::new(ErrorCode::AgentProtocolError, message))
 }
 
 fn cut() -> Error {
     Error::new(
-        Code::AgentFailed,
+        ErrorCode::AgentFailed,
         "The connection to the agent broke before its answer was complete.",
     )
 }
 
-fn broken(error: reqwest::Error) -> Broken {
+fn broken(error: reqwest::Error) -> TransportError {
     let causes = std::iter::successors(error.source(), |cause| (*cause).source());
     let causes = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
     let origin = error.url().map(|url| url.origin().ascii_serialization()).unwrap_or_default();
     let detail = format!("{origin} {causes}");
     if !error.is_connect() {
-        return Broken::Cut(cut().with_detail(detail));
+        return TransportError::Cut(cut().with_detail(detail));
     }
     // The causes themselves can name hosts, which are for the log only.
     let why = match causes.to_lowercase() {
@@ -216,17 +221,23 @@ fn broken(error: reqwest::Error) -> Broken {
         _ => "no connection could be made",
     };
     let message = format!("The agent is unreachable: {why}. Check that it is running at its URL.");
-    Broken::Unreachable(Error::new(Code::AgentUnreachable, message).with_detail(detail))
+    TransportError::Unreachable(
+        Error::new(ErrorCode::AgentUnreachable, message).with_detail(detail),
+    )
 }
 
 /// An HTTP failure that carries no A2A error.
 pub fn status_error(status: StatusCode) -> Error {
     let (code, advice) = match status.as_u16() {
-        300..=399 => (Code::AgentProtocolError, " Redirects are not followed: correct its `url`."),
-        401 | 403 => (Code::AgentFailed, " Check the credentials that the gateway has for it."),
-        404 | 405 => (Code::AgentProtocolError, " Check that its `url` is an A2A endpoint."),
-        413 => (Code::RequestTooLarge, " Send a shorter message or smaller files."),
-        _ => (Code::AgentFailed, ""),
+        300..=399 => {
+            (ErrorCode::AgentProtocolError, " Redirects are not followed: correct its `url`.")
+        }
+        401 | 403 => {
+            (ErrorCode::AgentFailed, " Check the credentials that the gateway has for it.")
+        }
+        404 | 405 => (ErrorCode::AgentProtocolError, " Check that its `url` is an A2A endpoint."),
+        413 => (ErrorCode::RequestTooLarge, " Send a shorter message or smaller files."),
+        _ => (ErrorCode::AgentFailed, ""),
     };
     Error::new(code, format!("The agent answered with HTTP {status}.{advice}"))
 }

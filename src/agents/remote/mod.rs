@@ -20,10 +20,10 @@ use url::Url;
 
 use crate::config::AgentConfig;
 use crate::digest::Digest;
-use crate::turn::{Call, Code, Delivery, Error, Feed, Outcome};
-use discovery::{Profile, discover};
+use crate::turn::{Call, Delivery, Error, ErrorCode, Outcome, TurnWriter};
+use discovery::{CallSettings, discover};
 use pace::Pace;
-use transport::Way;
+use transport::Protocol;
 
 pub use http::http_client;
 pub use transport::Transport;
@@ -38,9 +38,9 @@ const REFRESH_WHILE_DOWN: Duration = Duration::from_secs(2);
 const QUICK: Duration = Duration::from_secs(1);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
 
-type Fetched = Result<Arc<Profile>, Error>;
+type Fetched = Result<Arc<CallSettings>, Error>;
 
-pub struct Remote {
+pub struct Replica {
     /// Stands for its address in a session's record.
     pub id: Digest,
     url: Url,
@@ -55,14 +55,14 @@ pub struct Remote {
 
 #[derive(Default)]
 struct Known {
-    profile: Option<Arc<Profile>>,
+    profile: Option<Arc<CallSettings>>,
     /// A call went wrong in a way that a restarted or replaced agent would explain.
     doubted: bool,
     /// Why it is down, and how long it took to find that out.
     down: Option<(Error, Duration)>,
 }
 
-impl Remote {
+impl Replica {
     pub fn new(config: Arc<AgentConfig>, url: Url, transport: Arc<Transport>) -> Self {
         let id = Digest::of([transport.address(&url)]);
         let (known, fetch, went_down, pace) = Default::default();
@@ -93,7 +93,7 @@ impl Remote {
     }
 
     /// How it was last called, without asking it.
-    pub fn last_profile(&self) -> Option<Arc<Profile>> {
+    pub fn last_settings(&self) -> Option<Arc<CallSettings>> {
         self.known.read().profile.clone()
     }
 
@@ -114,13 +114,13 @@ impl Remote {
     pub async fn call(
         &self,
         call: Box<Call>,
-        feed: &Feed,
+        output: &TurnWriter,
         delivery: &Delivery,
     ) -> Result<Outcome, Error> {
         let profile = self.profile().await?;
         let start = Instant::now();
         // Awaited outside the match, so that this future keeps no room for the result.
-        let hiding = match exchange::run(self, profile, call, feed, delivery).await {
+        let hiding = match exchange::run(self, profile, call, output, delivery).await {
             Ok(outcome) => return Ok(outcome),
             Err(error) => Box::pin(self.transport.without_secrets(error)),
         };
@@ -134,8 +134,9 @@ impl Remote {
         let asks = self.transport.bus().is_some_and(bus::Bus::has_connected);
         let took = if asks { Duration::ZERO } else { start.elapsed() };
         let mut known = self.known.write();
-        known.doubted |= matches!(error.code, Code::AgentUnreachable | Code::AgentProtocolError);
-        if error.code == Code::AgentUnreachable
+        known.doubted |=
+            matches!(error.code, ErrorCode::AgentUnreachable | ErrorCode::AgentProtocolError);
+        if error.code == ErrorCode::AgentUnreachable
             && known.down.replace((error.clone(), took)).is_none()
         {
             self.went_down.notify_waiters();
@@ -144,7 +145,7 @@ impl Remote {
 
     /// Asks the agent to stop. The task may have ended already, so a refusal is no fault.
     pub async fn cancel(&self, task_id: &str) {
-        let Some(profile) = self.last_profile() else { return };
+        let Some(profile) = self.last_settings() else { return };
         let cancel =
             self.transport.send(&profile.endpoint, profile.interface().cancel_task(task_id), &[]);
         if !matches!(timeout(CANCEL_TIMEOUT, cancel).await, Ok(Ok(_))) {
@@ -160,8 +161,8 @@ impl Remote {
             return result.clone();
         }
         let found = match &self.transport.way {
-            Way::Http(http) => discover(http, &self.config, &self.url).await,
-            Way::Bus(bus) => bus.discover(&self.url, self.last_profile()).await,
+            Protocol::Http(http) => discover(http, &self.config, &self.url).await,
+            Protocol::Bus(bus) => bus.discover(&self.url, self.last_settings()).await,
         };
         let result =
             found.map(|found| self.take_on(found)).inspect_err(|error| self.note(error, asked));
@@ -170,9 +171,9 @@ impl Remote {
     }
 
     /// What calls have taught is kept, until the card changes or a call goes wrong.
-    fn take_on(&self, found: Profile) -> Arc<Profile> {
+    fn take_on(&self, found: CallSettings) -> Arc<CallSettings> {
         let mut known = self.known.write();
-        let still_holds = |old: &Arc<Profile>| found.card.is_none() || found.card == old.card;
+        let still_holds = |old: &Arc<CallSettings>| found.card.is_none() || found.card == old.card;
         let kept = known.profile.clone().filter(|old| !known.doubted && still_holds(old));
         let profile = kept.unwrap_or_else(|| Arc::new(found));
         *known = Known { profile: Some(profile.clone()), doubted: false, down: None };
@@ -180,12 +181,12 @@ impl Remote {
     }
 
     /// A call has worked with a profile other than the card's.
-    fn learn(&self, profile: Arc<Profile>) {
+    fn learn(&self, profile: Arc<CallSettings>) {
         self.known.write().profile = Some(profile);
     }
 }
 
-async fn keep_card_fresh(remote: Weak<Remote>, went_down: Arc<Notify>) {
+async fn keep_card_fresh(remote: Weak<Replica>, went_down: Arc<Notify>) {
     let mut retries = START_RETRIES.iter();
     let mut reported = None;
     while let Some(remote) = remote.upgrade() {

@@ -11,7 +11,7 @@ use url::form_urlencoded::byte_serialize;
 
 use super::http::read;
 use crate::config::OAuth;
-use crate::turn::{Code, Error};
+use crate::turn::{Error, ErrorCode};
 
 /// Two of these fit into the wait for a card, so that a stalled endpoint is named as the cause.
 const TIMEOUT: Duration = Duration::from_secs(4);
@@ -50,7 +50,10 @@ impl Tokens {
             Ok((token, life)) => (Ok(token), life),
             Err(why) => {
                 let message = "The gateway could not get a token for the agent. Check its `oauth`.";
-                (Err(Error::new(Code::AgentUnreachable, message).with_detail(why)), FAILURE_STANDS)
+                (
+                    Err(Error::new(ErrorCode::AgentUnreachable, message).with_detail(why)),
+                    FAILURE_STANDS,
+                )
             }
         };
         *current = Some((Instant::now() + life, token.clone()));

@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::Remote;
-use super::discovery::Profile;
+use super::Replica;
+use super::discovery::CallSettings;
 use super::http::Reply;
 use crate::turn::Delivery;
 
@@ -55,13 +55,13 @@ impl Pace {
     }
 }
 
-impl Remote {
+impl Replica {
     /// A call that waits has no task id. If it turns out slow after all, this looks the id up
     /// meanwhile, so that the task can still be cancelled, or polled if the connection breaks.
     pub(super) async fn watch_slow<T>(
         &self,
         sending: impl Future<Output = T>,
-        profile: &Profile,
+        profile: &CallSettings,
         context_id: &str,
         delivery: &Delivery,
     ) -> T {
@@ -88,7 +88,7 @@ impl Remote {
     }
 
     /// Only if the context has just one.
-    async fn running_task(&self, profile: &Profile, context_id: &str) -> Option<String> {
+    async fn running_task(&self, profile: &CallSettings, context_id: &str) -> Option<String> {
         let request = profile.interface().list_tasks(context_id);
         let Reply::Whole(_, body) =
             self.transport.send(&profile.endpoint, request, &[]).await.ok()?

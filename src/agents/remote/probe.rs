@@ -2,18 +2,18 @@
 
 use std::time::{Duration, Instant};
 
-use super::Remote;
-use super::discovery::Profile;
-use super::http::{Broken, Reply, not_a2a, status_error};
+use super::Replica;
+use super::discovery::CallSettings;
+use super::http::{Reply, TransportError, not_a2a, status_error};
 use crate::a2a::{Fault, Refusal};
-use crate::turn::{Code, Error};
+use crate::turn::{Error, ErrorCode};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 
-impl Remote {
+impl Replica {
     /// How the agent is called, and the time of one round trip.
-    pub async fn probe(&self) -> Result<(Profile, Duration), Error> {
-        let mut profile = Profile::clone(&*self.profile().await?);
+    pub async fn probe(&self) -> Result<(CallSettings, Duration), Error> {
+        let mut profile = CallSettings::clone(&*self.profile().await?);
         if let Some(bus) = self.transport.bus() {
             let start = Instant::now();
             return Ok((bus.discover(&self.url, None).await?, start.elapsed()));
@@ -28,8 +28,8 @@ impl Remote {
                 self.transport.send(&profile.endpoint, request, &[]),
             );
             let silent = "The agent took the connection, and did not answer. Check its own log.";
-            let reply = reply.await.map_err(|_| Error::new(Code::AgentTimeout, silent))?;
-            let Reply::Whole(status, body) = reply.map_err(Broken::into_error)? else {
+            let reply = reply.await.map_err(|_| Error::new(ErrorCode::AgentTimeout, silent))?;
+            let Reply::Whole(status, body) = reply.map_err(TransportError::into_error)? else {
                 return Ok((profile, start.elapsed()));
             };
             let refusal = match Fault::in_body(&String::from_utf8_lossy(&body))

@@ -4,18 +4,18 @@ use futures_util::future::Either;
 use url::Url;
 
 use super::bus::Bus;
-use super::http::{Broken, Http, Reply};
+use super::http::{Http, Reply, TransportError};
 use super::secrets;
 use crate::a2a::Request;
 use crate::config::{AgentConfig, Limits};
 use crate::turn::Error;
 
 pub struct Transport {
-    pub(super) way: Way,
+    pub(super) way: Protocol,
     pub(super) limits: Limits,
 }
 
-pub(super) enum Way {
+pub(super) enum Protocol {
     Http(Box<Http>),
     Bus(Bus),
 }
@@ -27,16 +27,16 @@ impl Transport {
         shared: &reqwest::Client,
     ) -> anyhow::Result<Self> {
         let way = match agent.bus().map_err(anyhow::Error::msg)? {
-            Some((cluster, subject)) => Way::Bus(Bus::new(agent, cluster, subject, limits)),
-            None => Way::Http(Box::new(Http::new(agent, limits, shared)?)),
+            Some((cluster, subject)) => Protocol::Bus(Bus::new(agent, cluster, subject, limits)),
+            None => Protocol::Http(Box::new(Http::new(agent, limits, shared)?)),
         };
         Ok(Self { way, limits })
     }
 
     pub fn bus(&self) -> Option<&Bus> {
         match &self.way {
-            Way::Http(_) => None,
-            Way::Bus(bus) => Some(bus),
+            Protocol::Http(_) => None,
+            Protocol::Bus(bus) => Some(bus),
         }
     }
 
@@ -51,18 +51,18 @@ impl Transport {
         endpoint: &Url,
         request: Request,
         trace: &[(String, String)],
-    ) -> impl Future<Output = Result<Reply, Broken>> {
+    ) -> impl Future<Output = Result<Reply, TransportError>> {
         match &self.way {
-            Way::Http(http) => Either::Left(http.send(endpoint, request, trace)),
-            Way::Bus(bus) => Either::Right(Box::pin(bus.send(request))),
+            Protocol::Http(http) => Either::Left(http.send(endpoint, request, trace)),
+            Protocol::Bus(bus) => Either::Right(Box::pin(bus.send(request))),
         }
     }
 
     /// Agents quote the credentials that they refuse.
     pub(super) async fn without_secrets(&self, mut error: Error) -> Error {
         let secrets = match &self.way {
-            Way::Http(http) => http.secrets().await,
-            Way::Bus(bus) => bus.secrets.clone(),
+            Protocol::Http(http) => http.secrets().await,
+            Protocol::Bus(bus) => bus.secrets.clone(),
         };
         for text in [&mut error.message].into_iter().chain(&mut error.detail) {
             *text = secrets::hidden(text, &secrets);

@@ -15,8 +15,8 @@ use serde_json::{Value, json};
 use url::Url;
 
 use crate::a2a;
-use crate::agents::Listing;
-use crate::gateway::{Access, Gateway};
+use crate::agents::AgentEntry;
+use crate::gateway::{Caller, Gateway};
 use crate::turn::Error;
 use tasks::AgentTasks;
 
@@ -29,33 +29,33 @@ pub fn routes() -> Router<Arc<Gateway>> {
 }
 
 async fn call(
-    access: Access,
+    caller: Caller,
     Path(agent): Path<String>,
     headers: HeaderMap,
     body: Body,
 ) -> Response {
-    let tasks = AgentTasks { access: access.beyond_chat(), agent, headers };
-    server::serve(&tasks, body, &tasks.access.setup.config).await
+    let tasks = AgentTasks { caller: caller.beyond_chat(), agent, headers };
+    server::serve(&tasks, body, &tasks.caller.snapshot.config).await
 }
 
 async fn card(
-    access: Access,
+    caller: Caller,
     Path(name): Path<String>,
     headers: HeaderMap,
 ) -> Result<Json<Value>, Error> {
-    let access = access.beyond_chat();
-    let Listing { label, agent, .. } = access.find(&name)?;
+    let caller = caller.beyond_chat();
+    let AgentEntry { label, agent, .. } = caller.find(&name)?;
     let description = agent.description().unwrap_or(format!("The agent {label}."));
     let url = address(&headers, &name)? + "/a2a";
-    Ok(Json(a2a::card(label, &description, &agent.skills(), &url, access.key.is_some())))
+    Ok(Json(a2a::card(label, &description, &agent.skills(), &url, caller.key.is_some())))
 }
 
 /// In the shape of Vystak's `VYSTAK_ROUTES_JSON`, by the shortest names that the caller can use.
-async fn route_table(access: Access, headers: HeaderMap) -> Result<Json<Value>, Error> {
-    let access = access.beyond_chat();
-    let route = |listing: &Listing| {
-        let canonical = listing.name();
-        let is_clear = access.find(&canonical.short).is_ok_and(|found| found.name() == canonical);
+async fn route_table(caller: Caller, headers: HeaderMap) -> Result<Json<Value>, Error> {
+    let caller = caller.beyond_chat();
+    let route = |entry: &AgentEntry| {
+        let canonical = entry.name();
+        let is_clear = caller.find(&canonical.short).is_ok_and(|found| found.name() == canonical);
         let name = if is_clear { canonical.short.clone() } else { canonical.to_string() };
         let address = address(&headers, &name)?;
         let route = json!({
@@ -65,7 +65,7 @@ async fn route_table(access: Access, headers: HeaderMap) -> Result<Json<Value>, 
         });
         Ok((name, route))
     };
-    access.visible().map(route).collect::<Result<_, _>>().map(Json)
+    caller.visible().map(route).collect::<Result<_, _>>().map(Json)
 }
 
 /// Where the caller reaches an agent. The headers only shape the reply to whoever sent them.

@@ -11,13 +11,13 @@ use crate::a2a::{Incoming, Method, Served, codes};
 use crate::channels::body::{self, Fields};
 use crate::channels::respond::{self, Frames};
 use crate::config::Config;
-use crate::turn::{Code, Completed, Error, Reply, Text, Usage};
+use crate::turn::{Completed, Error, ErrorCode, Text, TurnReader, Usage};
 
 pub struct Task {
     pub id: String,
     pub context_id: String,
     /// Its latest turn, running or ended.
-    pub reply: Reply,
+    pub reply: TurnReader,
 }
 
 pub trait Tasks {
@@ -33,11 +33,11 @@ pub struct Refusal(i64, Box<Error>);
 
 impl Refusal {
     fn new(code: i64, message: impl Into<String>) -> Self {
-        Self(code, Box::new(Error::new(Code::InvalidRequest, message)))
+        Self(code, Box::new(Error::new(ErrorCode::InvalidRequest, message)))
     }
 
     pub fn no_such_task() -> Self {
-        Error::new(Code::NotFound, "There is no such task. It may have expired.").into()
+        Error::new(ErrorCode::NotFound, "There is no such task. It may have expired.").into()
     }
 
     pub fn not_asking() -> Self {
@@ -48,7 +48,10 @@ impl Refusal {
     /// Clients and proxies know what to do with a 401 or a 429, so those stay as they are.
     pub fn into_response(self, id: &Value) -> Response {
         let Self(code, error) = self;
-        if matches!(error.code, Code::InvalidApiKey | Code::RateLimitExceeded | Code::MailboxFull) {
+        if matches!(
+            error.code,
+            ErrorCode::InvalidApiKey | ErrorCode::RateLimitExceeded | ErrorCode::MailboxFull
+        ) {
             return error.into_response();
         }
         let fault = json!({"code": code, "message": error.message, "data": {"code": error.code}});
@@ -62,8 +65,8 @@ impl Refusal {
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         let code = match error.code {
-            Code::InvalidRequest | Code::RequestTooLarge => codes::INVALID_PARAMS,
-            Code::NotFound => codes::TASK_NOT_FOUND,
+            ErrorCode::InvalidRequest | ErrorCode::RequestTooLarge => codes::INVALID_PARAMS,
+            ErrorCode::NotFound => codes::TASK_NOT_FOUND,
             _ => codes::SERVER_ERROR,
         };
         Self(code, Box::new(error))
@@ -161,7 +164,7 @@ impl Events {
 }
 
 impl Frames for Events {
-    fn begin_write(&mut self, out: &mut Vec<u8>, reply: &Reply) {
+    fn begin_write(&mut self, out: &mut Vec<u8>, reply: &TurnReader) {
         self.asks = reply.asks();
         if !std::mem::replace(&mut self.opened, true) {
             self.write(out, &self.served.task_event(&Completed::default(), &None));
@@ -183,7 +186,7 @@ impl Frames for Events {
         out.extend(b": ping\n\n");
     }
 
-    fn end(&mut self, out: &mut Vec<u8>, end: Result<Usage, Error>, reply: &Reply) {
+    fn end(&mut self, out: &mut Vec<u8>, end: Result<Usage, Error>, reply: &TurnReader) {
         for event in self.served.last_events(&reply.so_far(), &Some(end)) {
             self.write(out, &event);
         }

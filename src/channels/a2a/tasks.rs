@@ -6,13 +6,13 @@ use axum::http::HeaderMap;
 
 use super::server::{Refusal, Task, Tasks};
 use crate::a2a::Incoming;
-use crate::channels::front::{request_id, trace_context};
-use crate::gateway::Access;
-use crate::store::{Bucket, Expect, Keep, Key, Rank, Store};
+use crate::channels::middleware::{request_id, trace_context};
+use crate::gateway::Caller;
+use crate::store::{Bucket, EvictionClass, Expect, Key, Retention, Store};
 use crate::stored::TurnRecord;
 use crate::turn::{
-    Answers, Attachments, Ended, Error, Lineage, Message, Reading, Reply, Role, SessionHint,
-    Ticket, Turn,
+    AnswerFormat, CallOrigin, Ended, Error, Message, OutputMode, ResumeTarget, Role, SessionHint,
+    TurnId, TurnReader, TurnRequest,
 };
 
 const KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
@@ -20,7 +20,7 @@ const KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
 const SESSION_ID_BYTES: usize = 512;
 
 pub struct AgentTasks {
-    pub access: Access,
+    pub caller: Caller,
     /// As the caller named it.
     pub agent: String,
     pub headers: HeaderMap,
@@ -32,20 +32,24 @@ impl TurnRecord {
     }
 
     async fn put(&self, store: &Store, key: Key, expect: Expect) -> Result<bool, Error> {
-        let rank = if self.ended.is_none() || self.asks() { Rank::Normal } else { Rank::Low };
-        Ok(store.put(key, self, Keep { ttl: KEPT_FOR, rank }, expect).await?.is_some())
+        let rank = if self.ended.is_none() || self.asks() {
+            EvictionClass::Normal
+        } else {
+            EvictionClass::Low
+        };
+        Ok(store.put(key, self, Retention { ttl: KEPT_FOR, rank }, expect).await?.is_some())
     }
 }
 
 impl AgentTasks {
     fn key(&self, task: &str) -> Result<Key, Error> {
-        let agent = &self.access.find(&self.agent)?.agent.id;
-        let names = [self.access.owner().unwrap_or_default(), agent, task].map(str::as_bytes);
+        let agent = &self.caller.find(&self.agent)?.agent.id;
+        let names = [self.caller.owner().unwrap_or_default(), agent, task].map(str::as_bytes);
         Ok(Key::new("task", &names).within(Bucket::Results))
     }
 
     async fn record(&self, task: &str) -> Result<(TurnRecord, Expect), Refusal> {
-        let (record, expect) = self.access.gateway.store.get(self.key(task)?).await?;
+        let (record, expect) = self.caller.gateway.store.get(self.key(task)?).await?;
         Ok((record.ok_or_else(Refusal::no_such_task)?, expect))
     }
 
@@ -57,30 +61,30 @@ impl AgentTasks {
         question: Option<String>,
         record: TurnRecord,
         key: Key,
-    ) -> Result<Reply, Error> {
+    ) -> Result<TurnReader, Error> {
         let Incoming { parts, metadata, .. } = message;
         let text = |value: &serde_json::Value| value.as_str().map(str::to_owned);
         let last_hop = metadata.get("trace").and_then(|trace| text(trace.as_array()?.last()?));
         let session = record.session_id.clone().unwrap_or(record.context_id.clone());
-        let store = self.access.gateway.store.clone();
-        let turn = Turn {
-            ticket: record.ticket,
+        let store = self.caller.gateway.store.clone();
+        let turn = TurnRequest {
+            id: record.turn_id,
             request_id: request_id(&self.headers).into(),
             trace: trace_context(&self.headers),
             session: SessionHint::named(session, "metadata.sessionId", SESSION_ID_BYTES)?,
-            lineage: Lineage::Peer { last_hop },
-            answers: Answers::Only(question),
+            origin: CallOrigin::Peer { last_hop },
+            answers: ResumeTarget::Only(question),
             end_user: metadata.get("user_id").and_then(text),
             metadata,
-            reading: Reading { live, attachments: Attachments::Parts },
+            reading: OutputMode { live, attachments: AnswerFormat::Parts },
             detached: true,
             on_end: Some(Box::new(move |ended| {
                 let record = TurnRecord { ended: Some(ended), ..record };
                 Box::pin(async move { record.put(&store, key, Expect::Anything).await.map(drop) })
             })),
-            ..Turn::new(self.agent.clone(), vec![Message { role: Role::User, parts }])
+            ..TurnRequest::new(self.agent.clone(), vec![Message { role: Role::User, parts }])
         };
-        let mut reply = self.access.start(turn).await?;
+        let mut reply = self.caller.start(turn).await?;
         reply.placed().await;
         reply.early_failure().filter(|_| reply.session().is_none()).map_or(Ok(reply), Err)
     }
@@ -88,8 +92,8 @@ impl AgentTasks {
 
 impl Tasks for AgentTasks {
     async fn start(&self, message: Incoming, live: bool) -> Result<Task, Refusal> {
-        let (ticket, store) = (Ticket::new(), &self.access.gateway.store);
-        let id = message.task_id.clone().unwrap_or(ticket.id.to_string());
+        let (turn_id, store) = (TurnId::new(), &self.caller.gateway.store);
+        let id = message.task_id.clone().unwrap_or(turn_id.uuid.to_string());
         let (key, given) = (self.key(&id)?, message.context_id.clone());
         let (record, asking, expect) = if message.task_id.is_some() {
             let (asking, expect) = self.record(&id).await?;
@@ -97,14 +101,14 @@ impl Tasks for AgentTasks {
                 let message = "`contextId` is not that of the task.";
                 return Err(Error::invalid("params.message.contextId", message).into());
             }
-            (TurnRecord { ticket, ended: None, ..asking.clone() }, Some(asking), expect)
+            (TurnRecord { turn_id, ended: None, ..asking.clone() }, Some(asking), expect)
         } else {
             let named = message.metadata.get("sessionId").and_then(|id| id.as_str());
             let session_id = named.filter(|id| !id.is_empty()).map(str::to_owned);
             let context_id =
                 given.or(session_id.clone()).unwrap_or(uuid::Uuid::new_v4().to_string());
             (
-                TurnRecord { ticket, context_id, session_id, ended: None, request: None },
+                TurnRecord { turn_id, context_id, session_id, ended: None, request: None },
                 None,
                 Expect::Absent,
             )
@@ -129,25 +133,25 @@ impl Tasks for AgentTasks {
     async fn find(&self, id: &str) -> Result<Task, Refusal> {
         let (mut record, _) = self.record(id).await?;
         if record.ended.is_none() {
-            if let Some(reply) = self.access.gateway.join(record.ticket).await? {
+            if let Some(reply) = self.caller.gateway.join(record.turn_id).await? {
                 return Ok(Task { id: id.into(), context_id: record.context_id, reply });
             }
             // A turn is recorded before it stops running, unless its gateway stops first.
             record = self.record(id).await?.0;
         }
         let result = record.ended.map_or(Err(Error::cut_off()), |ended| ended.result);
-        let reply = Reply::ended(record.ticket, None, result);
+        let reply = TurnReader::ended(record.turn_id, None, result);
         Ok(Task { id: id.into(), context_id: record.context_id, reply })
     }
 
     async fn cancel(&self, task: Task) -> Result<(), Refusal> {
         let (record, expect) = self.record(&task.id).await?;
         if !record.asks() {
-            return Ok(self.access.gateway.cancel(record.ticket).await?);
+            return Ok(self.caller.gateway.cancel(record.turn_id).await?);
         }
         let ended = Some(Ended { session: None, result: Err(Error::cancelled()), paused: None });
         let key = self.key(&task.id)?;
-        TurnRecord { ended, ..record }.put(&self.access.gateway.store, key, expect).await?;
+        TurnRecord { ended, ..record }.put(&self.caller.gateway.store, key, expect).await?;
         Ok(())
     }
 }

@@ -3,22 +3,22 @@
 use axum::Json;
 use serde_json::{Value, json};
 
-use crate::agents::{Listing, Remote};
-use crate::gateway::Access;
+use crate::agents::{AgentEntry, Replica};
+use crate::gateway::Caller;
 
-pub async fn list(access: Access) -> Json<Value> {
-    let admin = access.is_admin();
+pub async fn list(caller: Caller) -> Json<Value> {
+    let admin = caller.is_admin();
     let shown: Vec<_> = match admin {
-        true => access.setup.directory.listings.iter().collect(),
-        false => access.visible().collect(),
+        true => caller.snapshot.directory.entries.iter().collect(),
+        false => caller.visible().collect(),
     };
-    let describe = |listing: &&Listing| {
-        let agent = &listing.agent;
+    let describe = |entry: &&AgentEntry| {
+        let agent = &entry.agent;
         let peers = shown.iter().filter(|peer| agent.config.subagents.contains(peer.name()));
-        let usable = access.visible().any(|visible| visible.name() == listing.name());
+        let usable = caller.visible().any(|visible| visible.name() == entry.name());
         json!({
-            "name": listing.label,
-            "model": usable.then(|| listing.model()),
+            "name": entry.label,
+            "model": usable.then(|| entry.model()),
             "description": agent.description(),
             "dialect": agent.dialect(),
             "up": agent.is_up(),
@@ -29,10 +29,10 @@ pub async fn list(access: Access) -> Json<Value> {
         })
     };
     let agents: Value = shown.iter().map(describe).collect();
-    Json(json!({"key": access.owner(), "admin": admin, "agents": agents}))
+    Json(json!({"key": caller.owner(), "admin": admin, "agents": agents}))
 }
 
-fn replica(remote: &Remote, admin: bool) -> Value {
+fn replica(remote: &Replica, admin: bool) -> Value {
     json!({
         "address": admin.then(|| remote.address()),
         "fault": remote.fault().map(|error| error.message),

@@ -18,9 +18,9 @@ use tokio::sync::Semaphore;
 
 use super::body::{self, Fields};
 use super::errors::no_route;
-use super::front::is_own_host;
-use crate::gateway::{Access, Gateway};
-use crate::turn::{Code, Error};
+use super::middleware::is_own_host;
+use crate::gateway::{Caller, Gateway};
+use crate::turn::{Error, ErrorCode};
 
 const ACTIVITY_ROWS: usize = 100;
 /// Rendering takes no more than this many threads from the turns.
@@ -39,7 +39,7 @@ pub fn routes(gateway: &Arc<Gateway>) -> Router<Arc<Gateway>> {
 }
 
 async fn if_enabled(State(gateway): State<Arc<Gateway>>, request: Request, next: Next) -> Response {
-    match gateway.setup().config.console {
+    match gateway.snapshot().config.console {
         true => next.run(request).await,
         false => no_route(request.method().clone(), request.uri().clone()).await.into_response(),
     }
@@ -52,38 +52,39 @@ async fn for_own_page(
     next: Next,
 ) -> Result<impl IntoResponse, Error> {
     let host = request.headers().get(HOST).and_then(|host| host.to_str().ok());
-    if !host.is_some_and(|host| is_own_host(host, &gateway.setup().config)) {
+    if !host.is_some_and(|host| is_own_host(host, &gateway.snapshot().config)) {
         let message = "With no API keys, the console opens only by an IP address or localhost. \
                        To use this host name, add keys, or list its origin in `cors_origins`.";
-        return Err(Error::new(Code::RouteDenied, message));
+        return Err(Error::new(ErrorCode::RouteDenied, message));
     }
     Ok(([(CACHE_CONTROL, "no-store")], next.run(request).await))
 }
 
-async fn activity(access: Access, uri: Uri) -> Result<Json<Value>, Error> {
-    if !access.is_admin() {
-        return Err(Error::new(Code::RouteDenied, "Activity needs a key with `admin: true`."));
+async fn activity(caller: Caller, uri: Uri) -> Result<Json<Value>, Error> {
+    if !caller.is_admin() {
+        return Err(Error::new(ErrorCode::RouteDenied, "Activity needs a key with `admin: true`."));
     }
-    let activity = &access.gateway.activity;
+    let activity = &caller.gateway.activity;
     Ok(Json(json!({
-        "open_turns": access.gateway.open_turns.get(),
+        "open_turns": caller.gateway.open_turns.get(),
         "turns": activity.latest(ACTIVITY_ROWS, uri.query() == Some("errors")),
         "buckets": activity.buckets(),
-        "mailboxes": access.mailboxes().await,
+        "mailboxes": caller.mailboxes().await,
     })))
 }
 
 /// Empty if this gateway has no such turn in memory.
-async fn turn(access: Access, Path(request_id): Path<String>) -> Json<Value> {
-    let sees = |agent: &str| access.sees(agent);
-    Json(json!(access.gateway.activity.of_request(access.owner(), &request_id, sees)))
+async fn turn(caller: Caller, Path(request_id): Path<String>) -> Json<Value> {
+    let sees = |agent: &str| caller.sees(agent);
+    Json(json!(caller.gateway.activity.of_request(caller.owner(), &request_id, sees)))
 }
 
-async fn render(access: Access, request: Request) -> Result<Json<Value>, Error> {
-    let body = body::read(request.into_body(), access.setup.config.limits).await?;
+async fn render(caller: Caller, request: Request) -> Result<Json<Value>, Error> {
+    let body = body::read(request.into_body(), caller.snapshot.config.limits).await?;
     let text: String = Fields::parse(&body)?.require("text")?;
     let permit = RENDERING.acquire().await;
     let html = tokio::task::spawn_blocking(move || (markdown::to_html(&text), permit).0).await;
-    let stopped = |why| Error::new(Code::Overloaded, "Rendering was stopped.").with_detail(why);
+    let stopped =
+        |why| Error::new(ErrorCode::Overloaded, "Rendering was stopped.").with_detail(why);
     Ok(Json(json!({"html": html.map_err(stopped)?})))
 }

@@ -6,7 +6,7 @@ use axum::http::header::{
 };
 use axum::response::{IntoResponse, Response};
 
-use crate::turn::{Code, Error};
+use crate::turn::{Error, ErrorCode};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
     img-src 'self' data:; connect-src 'self'; base-uri 'none'; form-action 'none'; \
@@ -22,7 +22,7 @@ pub async fn index() -> Result<Response, Error> {
 
 pub async fn file(Path(name): Path<String>) -> Result<Response, Error> {
     let file = Files::get(&name)
-        .ok_or_else(|| Error::new(Code::NotFound, "The console has no such file."))?;
+        .ok_or_else(|| Error::new(ErrorCode::NotFound, "The console has no such file."))?;
     let headers = [
         (CONTENT_TYPE, mime_guess::from_path(&name).first_raw().unwrap_or("text/plain")),
         (CONTENT_SECURITY_POLICY, POLICY),

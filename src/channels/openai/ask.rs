@@ -3,12 +3,12 @@
 use axum::extract::Request;
 use serde_json::{Map, Value};
 
-use super::chores::{self, Chore};
+use super::background_tasks::{self, BackgroundTask};
 use super::{identity, messages};
 use crate::channels::body::{self, Fields};
-use crate::channels::front::{request_id, trace_context};
-use crate::gateway::Access;
-use crate::turn::{Attachments, Error, Message, Reading, Reply, SessionHint, Turn};
+use crate::channels::middleware::{request_id, trace_context};
+use crate::gateway::Caller;
+use crate::turn::{AnswerFormat, Error, Message, OutputMode, SessionHint, TurnReader, TurnRequest};
 
 /// These reach the agent under `metadata.openai`, as they were sent.
 const PASSED_ON: [&str; 16] = [
@@ -31,15 +31,15 @@ const PASSED_ON: [&str; 16] = [
 ];
 
 pub struct Ask {
-    pub turn: Turn,
+    pub turn: TurnRequest,
     /// The `X-Task` header, by which a chat UI marks its chores.
     task: Option<String>,
 }
 
 impl Ask {
-    pub async fn read(access: &Access, request: Request) -> Result<(Self, Fields), Error> {
+    pub async fn read(caller: &Caller, request: Request) -> Result<(Self, Fields), Error> {
         let (head, body) = request.into_parts();
-        let body = body::read(body, access.setup.config.limits).await?;
+        let body = body::read(body, caller.snapshot.config.limits).await?;
         let fields = Fields::parse(&body)?;
         if fields.get::<u64>("n")?.is_some_and(|n| n > 1) {
             return Err(Error::invalid("n", "`n` must be 1: an agent's turn is run once."));
@@ -55,16 +55,16 @@ impl Ask {
         let format = parameters["response_format"]["type"].as_str();
         let users = [&fields.value("safety_identifier")?, &fields.value("user")?];
         let json = format.is_some_and(|format| format.starts_with("json"));
-        let attachments = if json { Attachments::Json } else { Attachments::Markdown };
+        let attachments = if json { AnswerFormat::Json } else { AnswerFormat::Markdown };
         let agent = fields.require("model")?;
-        let mut turn = Turn {
+        let mut turn = TurnRequest {
             request_id: request_id(&head.headers).to_owned(),
             trace: trace_context(&head.headers),
             session: identity::session_hint(&head.headers, &parameters["metadata"])?,
             end_user: identity::end_user(&head.headers, users)?,
-            reading: Reading { live: fields.flag("stream")?, attachments },
+            reading: OutputMode { live: fields.flag("stream")?, attachments },
             repeat: identity::repeat(&head, &body)?,
-            ..Turn::new(agent, Vec::new())
+            ..TurnRequest::new(agent, Vec::new())
         };
         if parameters.as_object().is_some_and(|given| !given.is_empty()) {
             turn.metadata.insert("openai".into(), parameters);
@@ -73,29 +73,29 @@ impl Ask {
         Ok((Self { turn, task }, fields))
     }
 
-    pub fn chore(&self, messages: &[Message]) -> Option<Chore> {
-        chores::recognise(self.task.as_deref(), messages, self.turn.reading.live)
+    pub fn background_task(&self, messages: &[Message]) -> Option<BackgroundTask> {
+        background_tasks::recognise(self.task.as_deref(), messages, self.turn.reading.live)
     }
 
     /// `param` is the field that the messages came from.
     pub async fn start(
         self,
-        access: &Access,
+        caller: &Caller,
         messages: Vec<Message>,
         param: &str,
-    ) -> Result<Reply, Error> {
+    ) -> Result<TurnReader, Error> {
         messages::check(&messages, param)?;
-        let chore = self.chore(&messages);
-        let mut turn = Turn { messages, ..self.turn };
-        if let Some(chore) = chore {
+        let background_task = self.background_task(&messages);
+        let mut turn = TurnRequest { messages, ..self.turn };
+        if let Some(background_task) = background_task {
             turn.session = SessionHint::Throwaway;
-            if access.background_agent().is_none() {
-                let answer =
-                    chore.answer(&turn.messages, turn.reading.attachments == Attachments::Json);
-                return access.answer_directly(turn, answer).await;
+            if caller.background_agent().is_none() {
+                let answer = background_task
+                    .answer(&turn.messages, turn.reading.attachments == AnswerFormat::Json);
+                return caller.answer_directly(turn, answer).await;
             }
         }
-        access.start(turn).await
+        caller.start(turn).await
     }
 }
 

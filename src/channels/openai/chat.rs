@@ -14,9 +14,9 @@ use super::messages;
 use crate::channels::body::Fields;
 use crate::channels::errors::error_json;
 use crate::channels::respond::{self, Frames};
-use crate::gateway::Access;
+use crate::gateway::Caller;
 use crate::json;
-use crate::turn::{Completed, Error, Message, Reply, Role, Text, Ticket, Usage};
+use crate::turn::{Completed, Error, Message, Role, Text, TurnId, TurnReader, Usage};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Api {
@@ -30,16 +30,16 @@ struct StreamOptions {
     include_usage: Option<bool>,
 }
 
-pub async fn chat(access: Access, request: Request) -> Result<Response, Error> {
-    serve(&access, request, Api::Chat).await
+pub async fn chat(caller: Caller, request: Request) -> Result<Response, Error> {
+    serve(&caller, request, Api::Chat).await
 }
 
-pub async fn complete(access: Access, request: Request) -> Result<Response, Error> {
-    serve(&access, request, Api::Completions).await
+pub async fn complete(caller: Caller, request: Request) -> Result<Response, Error> {
+    serve(&caller, request, Api::Completions).await
 }
 
-async fn serve(access: &Access, request: Request, api: Api) -> Result<Response, Error> {
-    let (ask, fields) = Ask::read(access, request).await?;
+async fn serve(caller: &Caller, request: Request, api: Api) -> Result<Response, Error> {
+    let (ask, fields) = Ask::read(caller, request).await?;
     let (messages, param) = match api {
         Api::Chat => (messages::convert(fields.require("messages")?)?, "messages"),
         Api::Completions => (vec![prompt(&fields)?], "prompt"),
@@ -47,14 +47,14 @@ async fn serve(access: &Access, request: Request, api: Api) -> Result<Response, 
     let options: Option<StreamOptions> = fields.get("stream_options")?;
     drop(fields);
     let (model, live) = (ask.turn.agent.clone(), ask.turn.reading.live);
-    let reply = ask.start(access, messages, param).await?;
-    let head = Head { api, ticket: reply.ticket(), model };
+    let reply = ask.start(caller, messages, param).await?;
+    let head = Head { api, turn_id: reply.turn_id(), model };
     Ok(if live {
         let include_usage = options.is_some_and(|options| options.include_usage == Some(true));
         respond::stream(
             reply,
             Chunks::new(&head, include_usage),
-            access.setup.config.keep_alive,
+            caller.snapshot.config.keep_alive,
             false,
         )
         .await
@@ -76,7 +76,7 @@ fn prompt(fields: &Fields) -> Result<Message, Error> {
 
 struct Head {
     api: Api,
-    ticket: Ticket,
+    turn_id: TurnId,
     model: String,
 }
 
@@ -89,7 +89,7 @@ impl Head {
             }
             Api::Completions => ("cmpl", "text_completion"),
         };
-        let (id, created) = (self.ticket.id.simple(), self.ticket.created);
+        let (id, created) = (self.turn_id.uuid.simple(), self.turn_id.created);
         let _ = write!(
             out,
             r#"{{"id":"{prefix}-{id}","object":"{object}","created":{created},"model":"#
@@ -195,7 +195,7 @@ impl Frames for Chunks {
         out.extend(b"]}\n\n");
     }
 
-    fn end(&mut self, out: &mut Vec<u8>, end: Result<Usage, Error>, _: &Reply) {
+    fn end(&mut self, out: &mut Vec<u8>, end: Result<Usage, Error>, _: &TurnReader) {
         match end {
             Ok(usage) => {
                 self.stop(out);

@@ -5,7 +5,7 @@ use axum::http::request::Parts;
 use serde_json::Value;
 
 use crate::digest::Digest;
-use crate::turn::{Error, Repeat, SessionHint};
+use crate::turn::{Error, RetryKey, SessionHint};
 
 const SESSION_HEADERS: [&str; 2] = ["x-session-id", "x-conversation-id"];
 const CHAT_HEADERS: [&str; 2] = ["x-openwebui-chat-id", "x-chat-id"];
@@ -31,18 +31,18 @@ pub fn end_user(headers: &HeaderMap, fields: [&Value; 2]) -> Result<Option<Strin
 }
 
 /// How to tell that this request, with this `body`, has been made before.
-pub fn repeat(head: &Parts, body: &[u8]) -> Result<Repeat, Error> {
+pub fn repeat(head: &Parts, body: &[u8]) -> Result<RetryKey, Error> {
     let request = || {
         let names = SESSION_HEADERS.iter().chain(&CHAT_HEADERS).chain(&USER_HEADERS);
         let values = names.map(|name| head.headers.get(*name).map_or(&[][..], |id| id.as_bytes()));
         Digest::of(values.chain([head.uri.path().as_bytes(), body]))
     };
     if let Some(key) = from_headers(&head.headers, ["idempotency-key"])? {
-        return Ok(Repeat::Key { key, request: request() });
+        return Ok(RetryKey::Key { key, request: request() });
     }
     let count = from_headers(&head.headers, ["x-stainless-retry-count"])?;
     let number = count.and_then(|count| count.parse().ok());
-    Ok(number.map_or(Repeat::Unknown, |number| Repeat::Attempt { number, request: request() }))
+    Ok(number.map_or(RetryKey::Unknown, |number| RetryKey::Attempt { number, request: request() }))
 }
 
 pub fn from_headers<const N: usize>(

@@ -1,8 +1,8 @@
 //! The OpenAI API. Chat, completions and Responses are thin translations over one pipeline.
 
 mod ask;
+mod background_tasks;
 mod chat;
-mod chores;
 mod identity;
 mod messages;
 mod models;

@@ -10,10 +10,11 @@ use super::event::Said;
 use super::line::Place;
 use super::mrkdwn::{escape, render, split, unescape};
 use super::{Bot, history};
-use crate::gateway::Access;
-use crate::store::{Expect, Keep, Key, Rank};
+use crate::gateway::Caller;
+use crate::store::{EvictionClass, Expect, Key, Retention};
 use crate::turn::{
-    Code, Error, Message, Part, Reply, Role, SessionHint, Text, Turn, reached_agent,
+    Error, ErrorCode, Message, Part, Role, SessionHint, Text, TurnReader, TurnRequest,
+    reached_agent,
 };
 
 /// Every unfinished message ends with this, so that one left by a crash is not taken for whole.
@@ -31,7 +32,7 @@ const BETWEEN_POSTS: Duration = Duration::from_secs(1);
 
 pub struct Job {
     pub bot: Arc<Bot>,
-    pub access: Access,
+    pub caller: Caller,
     pub said: Said,
     pub agent: String,
     /// How a message names the bot.
@@ -65,7 +66,7 @@ impl Job {
     }
 
     async fn converse(&self, place: &Place, shown: &mut Shown) -> Result<(), Error> {
-        let (said, store) = (&self.said, &self.access.gateway.store);
+        let (said, store) = (&self.said, &self.caller.gateway.store);
         // Set for as long as the agent has had the thread's earlier messages.
         let briefed =
             Key::new("slack briefed", &[said.session().as_bytes(), self.agent.as_bytes()]);
@@ -76,7 +77,8 @@ impl Job {
                 None => self.history().await,
             })
         };
-        let closed = || Error::new(Code::Overloaded, "The gateway is shutting down. Try again.");
+        let closed =
+            || Error::new(ErrorCode::Overloaded, "The gateway is shutting down. Try again.");
         let history = self.bot.closing.run_until_cancelled(prepare).await.ok_or_else(closed)??;
         let had_history = history.is_ok();
         let history = history.unwrap_or_else(|fault| {
@@ -86,11 +88,14 @@ impl Job {
         if !said.files.is_empty() {
             shown.warnings.push(":warning: Files are not passed on to the agent.".into());
         }
-        let reply = self.access.start(self.turn(history)).await?;
+        let reply = self.caller.start(self.turn(history)).await?;
         shown.ts = self.post(WORKING).await;
         let end = self.follow(reply, shown).await;
         if had_history && reached_agent(&end) && store.health().is_ok() {
-            let keep = Keep { ttl: self.access.setup.config.session_ttl, rank: Rank::Normal };
+            let keep = Retention {
+                ttl: self.caller.snapshot.config.session_ttl,
+                rank: EvictionClass::Normal,
+            };
             // At worst the history is sent once more.
             let _ = store.put(briefed, &true, keep, Expect::Anything).await;
         }
@@ -99,7 +104,7 @@ impl Job {
 
     /// What was said before the bot was brought into the thread.
     async fn history(&self) -> Result<Option<String>, Fault> {
-        let (said, config) = (&self.said, self.access.setup.config.slack.as_ref());
+        let (said, config) = (&self.said, self.caller.snapshot.config.slack.as_ref());
         let late = !said.is_direct() && said.thread() != said.ts;
         match config.filter(|config| late && config.history_limit > 0) {
             Some(config) => history::before(&self.bot.api, said, config).await,
@@ -107,8 +112,8 @@ impl Job {
         }
     }
 
-    fn turn(&self, history: Option<String>) -> Turn {
-        let (said, config) = (&self.said, self.access.setup.config.slack.as_ref());
+    fn turn(&self, history: Option<String>) -> TurnRequest {
+        let (said, config) = (&self.said, self.caller.snapshot.config.slack.as_ref());
         let mut parts = Vec::from_iter(history.map(Part::Text));
         let text = unescape(said.text.replace(&self.mention, "").trim());
         // With no text at all, the agent would be asked to carry on its last answer.
@@ -116,7 +121,7 @@ impl Job {
         let prompt = config.and_then(|all| all.overrides.get(&said.channel)?.system_prompt.clone());
         let system = prompt.map(|prompt| Message::text(Role::System, prompt));
         let messages = system.into_iter().chain([Message { role: Role::User, parts }]).collect();
-        let mut turn = Turn::new(self.agent.clone(), messages);
+        let mut turn = TurnRequest::new(self.agent.clone(), messages);
         turn.request_id = format!("slack-{}-{}", said.channel, said.ts);
         turn.session = SessionHint::Named(said.session());
         turn.end_user = Some(format!("slack:{}", said.sender()));
@@ -127,8 +132,8 @@ impl Job {
     }
 
     /// Reads the turn to its end, and edits the message meanwhile.
-    async fn follow(&self, mut reply: Reply, shown: &mut Shown) -> Result<(), Error> {
-        let notes = self.access.setup.config.slack.as_ref().is_some_and(|own| own.show_progress);
+    async fn follow(&self, mut reply: TurnReader, shown: &mut Shown) -> Result<(), Error> {
+        let notes = self.caller.snapshot.config.slack.as_ref().is_some_and(|own| own.show_progress);
         let (mut progress, mut stale, mut next) = (String::new(), false, Instant::now());
         loop {
             tokio::select! {

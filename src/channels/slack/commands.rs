@@ -7,29 +7,29 @@ use super::answer::failure;
 use super::event::{Command, Joined};
 use super::mrkdwn::escape;
 use super::routes::{Fact, Routes};
-use crate::agents::{self, Listing};
+use crate::agents::{self, AgentEntry};
 use crate::config::{Policy, SlackConfig};
-use crate::gateway::Access;
+use crate::gateway::Caller;
 use crate::turn::Error;
 
 const HELP: &str = "`/vystak route AGENT` pins this channel to an agent; `/vystak unroute` unpins it.\n\
     `/vystak prefer AGENT` picks your agent for direct messages; `/vystak unprefer` forgets it.\n\
     `/vystak status` shows both.";
 
-pub fn named<'a>(access: &'a Access, name: &str) -> Option<&'a Listing> {
-    agents::find(name, None, access.visible()).ok()
+pub fn named<'a>(caller: &'a Caller, name: &str) -> Option<&'a AgentEntry> {
+    agents::find(name, None, caller.visible()).ok()
 }
 
-pub fn label(access: &Access, name: &str) -> String {
-    named(access, name).map_or(name, |listing| &listing.label).into()
+pub fn label(caller: &Caller, name: &str) -> String {
+    named(caller, name).map_or(name, |entry| &entry.label).into()
 }
 
-pub fn choices(access: &Access) -> String {
-    access.visible().map(|listing| format!("`{}`", listing.label)).collect::<Vec<_>>().join(", ")
+pub fn choices(caller: &Caller) -> String {
+    caller.visible().map(|entry| format!("`{}`", entry.label)).collect::<Vec<_>>().join(", ")
 }
 
-pub async fn obey(bot: &Arc<Bot>, command: Command, access: &Access, config: &SlackConfig) {
-    let text = run(&command, access, config).await.unwrap_or_else(|error| failure(&error));
+pub async fn obey(bot: &Arc<Bot>, command: Command, caller: &Caller, config: &SlackConfig) {
+    let text = run(&command, caller, config).await.unwrap_or_else(|error| failure(&error));
     let own = bot.clone();
     bot.spawn(async move {
         if let Err(fault) = own.api.respond(command.response_url, &text).await {
@@ -39,8 +39,8 @@ pub async fn obey(bot: &Arc<Bot>, command: Command, access: &Access, config: &Sl
     .await;
 }
 
-async fn run(command: &Command, access: &Access, config: &SlackConfig) -> Result<String, Error> {
-    let routes = Routes { store: &access.gateway.store, team: &command.team_id };
+async fn run(command: &Command, caller: &Caller, config: &SlackConfig) -> Result<String, Error> {
+    let routes = Routes { store: &caller.gateway.store, team: &command.team_id };
     let (channel, user, text) = (&*command.channel_id, &*command.user_id, command.text.trim());
     let (verb, name) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
     let (verb, name) = (&*verb.to_lowercase(), name.trim());
@@ -71,33 +71,33 @@ async fn run(command: &Command, access: &Access, config: &SlackConfig) -> Result
         "prefer" | "unprefer" => (Fact::Preference(user), "Your direct messages"),
         "status" => {
             let pin = routes.get(Fact::Pin(channel)).await?;
-            let here = describe(fixed.map(ToString::to_string).or(pin), access, config);
-            let own = describe(routes.get(Fact::Preference(user)).await?, access, config);
+            let here = describe(fixed.map(ToString::to_string).or(pin), caller, config);
+            let own = describe(routes.get(Fact::Preference(user)).await?, caller, config);
             return Ok(format!("This channel: {here}\nYour direct messages: {own}"));
         }
-        _ => return Ok(format!("{HELP}\nAgents: {}", choices(access))),
+        _ => return Ok(format!("{HELP}\nAgents: {}", choices(caller))),
     };
-    let agent = match named(access, name) {
+    let agent = match named(caller, name) {
         _ if verb.starts_with("un") => None,
-        Some(listing) => Some(listing.name().to_string()),
-        None => return Ok(format!("Name one of these agents: {}", choices(access))),
+        Some(entry) => Some(entry.name().to_string()),
+        None => return Ok(format!("Name one of these agents: {}", choices(caller))),
     };
     routes.set(fact, agent.clone()).await?;
-    Ok(format!("{subject}: {}", describe(agent, access, config)))
+    Ok(format!("{subject}: {}", describe(agent, caller, config)))
 }
 
-fn describe(chosen: Option<String>, access: &Access, config: &SlackConfig) -> String {
+fn describe(chosen: Option<String>, caller: &Caller, config: &SlackConfig) -> String {
     match (chosen, &config.default_agent) {
-        (Some(name), _) => format!("`{}`", escape(&label(access, &name))),
-        (None, Some(name)) => format!("`{}` (the default)", label(access, &name.to_string())),
+        (Some(name), _) => format!("`{}`", escape(&label(caller, &name))),
+        (None, Some(name)) => format!("`{}` (the default)", label(caller, &name.to_string())),
         (None, None) => "no agent".into(),
     }
 }
 
 /// The bot has joined a channel.
-pub async fn settle_in(bot: &Arc<Bot>, joined: Joined, access: &Access, config: &SlackConfig) {
+pub async fn settle_in(bot: &Arc<Bot>, joined: Joined, caller: &Caller, config: &SlackConfig) {
     let (routes, channel) =
-        (Routes { store: &access.gateway.store, team: &joined.team }, &*joined.channel);
+        (Routes { store: &caller.gateway.store, team: &joined.team }, &*joined.channel);
     let welcome = async {
         if !routes.claim(channel, &joined.event_id).await? {
             return Ok(None);
@@ -107,7 +107,7 @@ pub async fn settle_in(bot: &Arc<Bot>, joined: Joined, access: &Access, config: 
             routes.set(Fact::Pin(channel), Some(only.to_string())).await?;
         }
         let welcome = config.welcome.as_ref().filter(|_| config.group_policy != Policy::Disabled);
-        Ok(welcome.map(|text| text.replace("{agent_mentions}", &choices(access))))
+        Ok(welcome.map(|text| text.replace("{agent_mentions}", &choices(caller))))
     };
     let Some(text) = welcome.await.unwrap_or_else(|error: Error| Some(failure(&error))) else {
         return;

@@ -12,8 +12,8 @@ use super::line::Place;
 use super::routes::{Fact, Routes};
 use super::{Bot, commands};
 use crate::config::SlackConfig;
-use crate::gateway::Access;
-use crate::turn::{Code, Error};
+use crate::gateway::Caller;
+use crate::turn::{Error, ErrorCode};
 
 const REMEMBERED: usize = 2048;
 
@@ -38,19 +38,19 @@ pub async fn run(bot: &Arc<Bot>, me: Identity, mut events: mpsc::Receiver<Event>
 
 impl Intake<'_> {
     async fn take(&mut self, event: Event) {
-        let access = self.bot.gateway.access_for_slack();
-        let Some(config) = &access.setup.config.slack else { return };
+        let caller = self.bot.gateway.slack_caller();
+        let Some(config) = &caller.snapshot.config.slack else { return };
         match event {
-            Event::Said(said) => self.hear(said, &access, config).await,
-            Event::Command(command) => commands::obey(self.bot, command, &access, config).await,
+            Event::Said(said) => self.hear(said, &caller, config).await,
+            Event::Command(command) => commands::obey(self.bot, command, &caller, config).await,
             Event::Joined(joined) if joined.user == self.me.user_id => {
-                commands::settle_in(self.bot, joined, &access, config).await;
+                commands::settle_in(self.bot, joined, &caller, config).await;
             }
             Event::Joined(_) => {}
         }
     }
 
-    async fn hear(&mut self, said: Said, access: &Access, config: &SlackConfig) {
+    async fn hear(&mut self, said: Said, caller: &Caller, config: &SlackConfig) {
         let own = said.sender() == self.me.user_id
             || said.bot_id.is_some() && said.bot_id == self.me.bot_id;
         let barred = (said.bot_id.is_some() || said.sender() == "USLACKBOT") && !config.allow_bots;
@@ -68,14 +68,15 @@ impl Intake<'_> {
             return;
         }
         let bot = self.bot.clone();
-        match admit(&said, addressed, access, config).await {
+        match admit(&said, addressed, caller, config).await {
             Ok(None) => return,
             Ok(Some((agent, place))) => {
-                let job = Job { bot, access: access.clone(), said, agent, mention };
+                let job = Job { bot, caller: caller.clone(), said, agent, mention };
                 self.bot.spawn(job.run(place)).await;
             }
             Err(error) => {
-                let for_us = error.code != Code::StoreUnavailable || self.recent.contains(&session);
+                let for_us =
+                    error.code != ErrorCode::StoreUnavailable || self.recent.contains(&session);
                 if !addressed && !for_us {
                     return;
                 }
@@ -96,10 +97,10 @@ impl Intake<'_> {
 async fn admit(
     said: &Said,
     addressed: bool,
-    access: &Access,
+    caller: &Caller,
     config: &SlackConfig,
 ) -> Result<Option<(String, Place)>, Error> {
-    let routes = Routes { store: &access.gateway.store, team: &said.team };
+    let routes = Routes { store: &caller.gateway.store, team: &said.team };
     let session = said.session();
     let bound = routes.get(Fact::Binding(&session)).await?;
     if !addressed && bound.is_none() || !routes.claim(&said.channel, &said.ts).await? {
@@ -116,18 +117,18 @@ async fn admit(
         let followed = bound.clone().filter(|_| !addressed);
         (followed.or(fixed.map(ToString::to_string)).or(pin).or(default), "route")
     };
-    let Some(listing) = name.as_ref().and_then(|name| commands::named(access, name)) else {
+    let Some(entry) = name.as_ref().and_then(|name| commands::named(caller, name)) else {
         let what = name.map_or("No agent is chosen here".into(), |name| {
-            format!("{} cannot be reached from Slack", commands::label(access, &name))
+            format!("{} cannot be reached from Slack", commands::label(caller, &name))
         });
-        let choices = commands::choices(access);
+        let choices = commands::choices(caller);
         let message = format!("{what}. Use `/vystak {command}` with one of: {choices}.");
-        return Err(Error::new(Code::ModelNotFound, message));
+        return Err(Error::new(ErrorCode::ModelNotFound, message));
     };
-    let agent = listing.name().to_string();
+    let agent = entry.name().to_string();
     // Bound before it is answered, so that a reply which comes meanwhile is not lost.
     if !said.is_direct() && bound.as_ref() != Some(&agent) {
         routes.set(Fact::Binding(&session), Some(agent.clone())).await?;
     }
-    Ok(Some((agent, Place::take(routes.store, said, listing.agent.config.timeout).await?)))
+    Ok(Some((agent, Place::take(routes.store, said, entry.agent.config.timeout).await?)))
 }

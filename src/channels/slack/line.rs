@@ -6,9 +6,9 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::event::Said;
-use crate::store::{Bucket, Keep, Key, Rank, Store};
+use crate::store::{Bucket, EvictionClass, Key, Retention, Store};
 use crate::stored::SlackQueueEntry;
-use crate::turn::{Code, Error, THIS_GATEWAY, unix_now};
+use crate::turn::{Error, ErrorCode, THIS_GATEWAY, unix_now};
 
 const LONGEST_LINE: usize = 20;
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -39,7 +39,7 @@ impl Place {
         };
         if !place.change(join).await?.contains(&place.entry) {
             let message = "Too many messages are waiting here. Send this one again later.";
-            return Err(Error::new(Code::Overloaded, message));
+            return Err(Error::new(ErrorCode::Overloaded, message));
         }
         Ok(place)
     }
@@ -57,7 +57,9 @@ impl Place {
             }
         };
         let message = "This message waited too long for an earlier one. Send it again.";
-        timeout(self.patience, first).await.map_err(|_| Error::new(Code::AgentTimeout, message))?
+        timeout(self.patience, first)
+            .await
+            .map_err(|_| Error::new(ErrorCode::AgentTimeout, message))?
     }
 
     /// A place that stays holds up its thread, so this outlasts a short fault of the store.
@@ -91,7 +93,7 @@ impl Place {
             let ttl = Duration::from_secs(last.saturating_sub(unix_now()) + 1);
             if self
                 .store
-                .put(self.key, &line, Keep { ttl, rank: Rank::Guard }, expect)
+                .put(self.key, &line, Retention { ttl, rank: EvictionClass::Guard }, expect)
                 .await?
                 .is_some()
             {

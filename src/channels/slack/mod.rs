@@ -58,7 +58,7 @@ pub struct Slack(Arc<Bot>);
 impl Slack {
     /// Connects in the background, and keeps trying. `None` if there is no channel with tokens.
     pub fn start(gateway: &Arc<Gateway>) -> Result<Option<Self>> {
-        let Some(api) = gateway.setup().config.slack_login().map(Api::new).transpose()? else {
+        let Some(api) = gateway.snapshot().config.slack_login().map(Api::new).transpose()? else {
             return Ok(None);
         };
         let bot = Arc::new(Bot {

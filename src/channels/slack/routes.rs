@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use crate::store::{Bucket, Expect, Keep, Key, Rank, Store};
+use crate::store::{Bucket, EvictionClass, Expect, Key, Retention, Store};
 use crate::stored::SlackRoute;
-use crate::turn::{Error, Ticket, unix_now};
+use crate::turn::{Error, TurnId, unix_now};
 
 const DAY: u64 = 24 * 3600;
 /// Never dropped to make room, and renewed by use.
-const ROUTE: Keep = Keep { ttl: Duration::from_secs(90 * DAY), rank: Rank::Kept };
-const CLAIM: Keep = Keep { ttl: Duration::from_secs(DAY), rank: Rank::Guard };
+const ROUTE: Retention =
+    Retention { ttl: Duration::from_secs(90 * DAY), rank: EvictionClass::Kept };
+const CLAIM: Retention = Retention { ttl: Duration::from_secs(DAY), rank: EvictionClass::Guard };
 
 #[derive(Clone, Copy)]
 pub enum Fact<'a> {
@@ -51,7 +52,7 @@ impl Routes<'_> {
     pub async fn claim(&self, channel: &str, event: &str) -> Result<bool, Error> {
         self.store.health()?;
         let key = Key::new("slack event", &[self.team, channel, event].map(str::as_bytes));
-        let claim = Ticket::new();
+        let claim = TurnId::new();
         Ok(self
             .store
             .put(key.within(Bucket::Results), &claim, CLAIM, Expect::Absent)

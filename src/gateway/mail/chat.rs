@@ -5,13 +5,13 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::agents::Listing;
-use crate::broker::{Envelope, Kind, Letter, Receipt};
+use crate::agents::AgentEntry;
+use crate::broker::{Envelope, Kind, Receipt, StoredMessage};
 use crate::config::Mailbox;
 use crate::gateway::hops::Hop;
-use crate::gateway::{Access, Gateway};
+use crate::gateway::{Caller, Gateway};
 use crate::turn::{
-    Code, Delivery, Error, Event, Feed, File, FileSource, Outcome, Part, unix_millis,
+    Delivery, Error, ErrorCode, Event, File, FileSource, Outcome, Part, TurnWriter, unix_millis,
 };
 
 /// Withdraws the message if its turn is stopped.
@@ -26,18 +26,18 @@ impl Drop for Waiting {
 }
 
 pub async fn ask_mailbox(
-    access: &Access,
-    listing: &Listing,
+    caller: &Caller,
+    entry: &AgentEntry,
     hop: Box<Hop>,
     parts: Vec<Part>,
-    feed: &Feed,
+    output: &TurnWriter,
     delivery: &Delivery,
 ) -> Result<Outcome, Error> {
-    let (gateway, id) = (&access.gateway, hop.ticket.id);
-    let from = access.acts_as().map_or_else(|| access.key_mailbox(), Listing::address);
+    let (gateway, id) = (&caller.gateway, hop.turn_id.uuid);
+    let from = caller.acts_as().map_or_else(|| caller.key_mailbox(), AgentEntry::address);
     let envelope = Envelope {
         id,
-        to: listing.address(),
+        to: entry.address(),
         thread_id: Some(hop.session.clone()),
         session_id: hop.session.clone(),
         correlation_id: id.to_string(),
@@ -49,24 +49,27 @@ pub async fn ask_mailbox(
         expires_at: hop.deadline,
         ..Envelope::default()
     };
-    let mut letter = Letter::new(envelope, body(parts).to_string(), None);
+    let mut letter = StoredMessage::new(envelope, body(parts).to_string(), None);
     (letter.inherits_session, letter.end_user) = (true, hop.end_user.clone());
 
     let mut waiting = Waiting(Some((gateway.clone(), id)));
     delivery.set_sent(true);
-    let most = access.setup.config.limits.mailbox as u64;
+    let most = caller.snapshot.config.limits.mailbox as u64;
     let sent = gateway.broker.send(Receipt::new(letter, None), None, most).await;
-    let sent = sent.inspect_err(|error| delivery.set_sent(error.code != Code::MailboxFull))?;
+    let sent = sent.inspect_err(|error| delivery.set_sent(error.code != ErrorCode::MailboxFull))?;
     let reply = gateway.broker.reply_for_turn(&sent.letter).await?;
     let json: Value = serde_json::from_str(&reply.body).unwrap_or_default();
     if reply.envelope.kind == Kind::Failure {
-        let code =
-            if json["error"]["code"] == "expired" { Code::AgentTimeout } else { Code::AgentFailed };
+        let code = if json["error"]["code"] == "expired" {
+            ErrorCode::AgentTimeout
+        } else {
+            ErrorCode::AgentFailed
+        };
         return Err(Error::new(code, json["error"]["message"].as_str().unwrap_or_default()));
     }
     // A topic would keep it for further consumers.
-    waiting.0.take_if(|_| listing.agent.config.mailbox == Some(Mailbox::Queue));
-    feed.push(Event::Answer(json["text"].as_str().or(json.as_str()).unwrap_or(&reply.body)));
+    waiting.0.take_if(|_| entry.agent.config.mailbox == Some(Mailbox::Queue));
+    output.push(Event::Answer(json["text"].as_str().or(json.as_str()).unwrap_or(&reply.body)));
     Ok(Outcome::default())
 }
 

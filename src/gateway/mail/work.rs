@@ -9,10 +9,12 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
-use crate::agents::Listing;
-use crate::broker::{Letter, Settler, Terms};
+use crate::agents::AgentEntry;
+use crate::broker::{ReceiveOptions, Settler, StoredMessage};
 use crate::gateway::Gateway;
-use crate::turn::{AgentName, Code, Error, Lineage, Message, Role, SessionHint, Turn};
+use crate::turn::{
+    AgentName, CallOrigin, Error, ErrorCode, Message, Role, SessionHint, TurnRequest,
+};
 
 /// How many messages one gateway gives one agent at a time.
 const TURNS_PER_AGENT: usize = 16;
@@ -25,9 +27,9 @@ pub async fn keep_working(gateway: Arc<Gateway>) {
     let mut workers = HashMap::<AgentName, JoinHandle<()>>::new();
     loop {
         workers.retain(|_, worker| !worker.is_finished());
-        for listing in gateway.setup().directory.listings.iter().filter(|each| runs_turns(each)) {
-            let worker = || tokio::spawn(work(gateway.clone(), listing.name().clone()));
-            workers.entry(listing.name().clone()).or_insert_with(worker);
+        for entry in gateway.snapshot().directory.entries.iter().filter(|each| runs_turns(each)) {
+            let worker = || tokio::spawn(work(gateway.clone(), entry.name().clone()));
+            workers.entry(entry.name().clone()).or_insert_with(worker);
         }
         // A store that fails says so in the log itself.
         if gateway.store.health().is_err() || gateway.broker.sweep().await != Ok(true) {
@@ -36,13 +38,13 @@ pub async fn keep_working(gateway: Arc<Gateway>) {
     }
 }
 
-fn runs_turns(listing: &Listing) -> bool {
-    listing.agent.config.mailbox.is_none()
+fn runs_turns(entry: &AgentEntry) -> bool {
+    entry.agent.config.mailbox.is_none()
 }
 
 async fn work(gateway: Arc<Gateway>, name: AgentName) {
     let mailbox = name.address();
-    let terms = Terms {
+    let terms = ReceiveOptions {
         mailbox: &mailbox,
         consumer: None,
         correlation_id: None,
@@ -54,24 +56,24 @@ async fn work(gateway: Arc<Gateway>, name: AgentName) {
         calls_agents: false,
     };
     let own = || {
-        let listings = &gateway.setup().directory.listings;
-        listings.iter().find(|each| runs_turns(each) && *each.name() == name).cloned()
+        let entries = &gateway.snapshot().directory.entries;
+        entries.iter().find(|each| runs_turns(each) && *each.name() == name).cloned()
     };
     let slots = Arc::new(Semaphore::new(TURNS_PER_AGENT));
-    while let (Ok(slot), Some(listing)) = (slots.clone().acquire_owned().await, own()) {
+    while let (Ok(slot), Some(entry)) = (slots.clone().acquire_owned().await, own()) {
         // Only a turn shows that a hosted agent is back.
-        if listing.agent.hosted.is_some() && !listing.agent.is_up() {
+        if entry.agent.hosted.is_some() && !entry.agent.is_up() {
             sleep(PAUSE).await;
         }
-        let is_ready = (listing.agent.is_up() || listing.agent.hosted.is_some())
-            && gateway.readiness().is_ok();
+        let is_ready =
+            (entry.agent.is_up() || entry.agent.hosted.is_some()) && gateway.readiness().is_ok();
         let received = if is_ready { gateway.broker.receive(&terms).await.ok() } else { None };
         match received.map(|mut letters| letters.pop()) {
             Some(Some(letter)) => {
                 // A drain waits until the message is settled too.
                 let (job, gateway) = (gateway.jobs.take(usize::MAX), gateway.clone());
                 tokio::spawn(async move {
-                    if let Err(error) = deliver(&gateway, listing, letter).await {
+                    if let Err(error) = deliver(&gateway, entry, letter).await {
                         tracing::warn!(detail = error.detail, "a message was not settled: {error}");
                     }
                     drop((slot, job));
@@ -83,10 +85,14 @@ async fn work(gateway: Arc<Gateway>, name: AgentName) {
     }
 }
 
-async fn deliver(gateway: &Arc<Gateway>, listing: Listing, letter: Letter) -> Result<(), Error> {
+async fn deliver(
+    gateway: &Arc<Gateway>,
+    entry: AgentEntry,
+    letter: StoredMessage,
+) -> Result<(), Error> {
     let (broker, is_reply) = (&gateway.broker, letter.envelope.is_reply());
     let settler = Settler { id: letter.envelope.id, mailbox: None, delivery: None };
-    let turn = async { gateway.run_for_broker(listing, as_turn(letter))?.completed().await };
+    let turn = async { gateway.run_for_broker(entry, as_turn(letter))?.completed().await };
     let keep_lease = async {
         loop {
             sleep(LEASE / 3).await;
@@ -99,7 +105,7 @@ async fn deliver(gateway: &Arc<Gateway>, listing: Listing, letter: Letter) -> Re
         Ok(said) => broker.reply(settler, json!({"text": said.answer}).to_string()).await,
         Err(Error {
             delivered: false,
-            code: Code::AgentUnreachable | Code::Overloaded | Code::StoreUnavailable,
+            code: ErrorCode::AgentUnreachable | ErrorCode::Overloaded | ErrorCode::StoreUnavailable,
             ..
         }) => broker.put_back(settler, PAUSE).await,
         Err(error) => broker.give_up(settler, &error).await,
@@ -108,18 +114,20 @@ async fn deliver(gateway: &Arc<Gateway>, listing: Listing, letter: Letter) -> Re
 }
 
 /// A body that is just text is sent as that; any other as its JSON.
-fn as_turn(Letter { envelope, body, inherits_session, end_user, .. }: Letter) -> Turn {
+fn as_turn(
+    StoredMessage { envelope, body, inherits_session, end_user, .. }: StoredMessage,
+) -> TurnRequest {
     let json: Value = serde_json::from_str(&body).unwrap_or_default();
     let only_text =
         json.as_object().filter(|fields| fields.len() == 1).map_or(&json, |_| &json["text"]);
     let text = only_text.as_str().map_or(body, str::to_owned);
     let session = if inherits_session { SessionHint::Inherited } else { SessionHint::Peer };
-    let mut turn = Turn {
+    let mut turn = TurnRequest {
         request_id: envelope.id.to_string(),
         session: session(envelope.session_id),
-        lineage: Lineage::Message { trace: envelope.trace, deadline: envelope.expires_at },
+        origin: CallOrigin::Message { trace: envelope.trace, deadline: envelope.expires_at },
         end_user,
-        ..Turn::new(String::new(), vec![Message::text(Role::User, text)])
+        ..TurnRequest::new(String::new(), vec![Message::text(Role::User, text)])
     };
     turn.metadata.insert("correlation_id".into(), envelope.correlation_id.into());
     turn

@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use super::{patiently, streams, unreachable};
 use crate::store::{Expect, Revision};
-use crate::turn::{Code, Error, unix_millis};
+use crate::turn::{Error, ErrorCode, unix_millis};
 
 const HEAD_BYTES: usize = 28;
 const LARGEST_CHUNK: usize = 512 << 10;
@@ -143,7 +143,7 @@ impl Kv {
     ) -> Result<Option<Revision>, Error> {
         if self.capacity.is_some_and(|capacity| value.len() as u64 > capacity / 4) {
             let message = "This is too large to store: it would push out others (limits.store).";
-            return Err(Error::new(Code::RequestTooLarge, message));
+            return Err(Error::new(ErrorCode::RequestTooLarge, message));
         }
         if (ttl + SLACK).as_secs() > self.max_age.load(Relaxed) {
             patiently(|| self.keep_for(ttl + SLACK)).await?;

@@ -21,12 +21,12 @@ use uuid::Uuid;
 
 use super::{Bucket, Expect, Key, Revision};
 use crate::config::NatsConfig;
-use crate::turn::{Code, Error, THIS_GATEWAY};
+use crate::turn::{Error, ErrorCode, THIS_GATEWAY};
 use kv::Kv;
 use queues::Queues;
 
 pub use lease::Lease;
-pub use peers::Caller;
+pub use peers::PendingReply;
 
 const BEAT_EVERY: Duration = Duration::from_secs(1);
 /// A gateway whose heartbeat is this old counts as dead, and its leases are free.
@@ -205,5 +205,5 @@ async fn patiently<T, E: Display, F: Future<Output = Result<T, E>>>(
 
 fn unreachable(cause: impl Display) -> Error {
     let message = "The gateway cannot use its session store in NATS. Try again; its log says why.";
-    Error::new(Code::StoreUnavailable, message).with_detail(cause).retry_soon()
+    Error::new(ErrorCode::StoreUnavailable, message).with_detail(cause).retry_soon()
 }

@@ -15,9 +15,9 @@ use crate::turn::Error;
 const ANSWER_TIME: Duration = Duration::from_secs(3);
 
 /// Whoever waits for the answer to a request.
-pub struct Caller(Client, Subject);
+pub struct PendingReply(Client, Subject);
 
-impl Caller {
+impl PendingReply {
     /// A caller that gets no answer fails by itself.
     pub async fn answer(self, answer: &impl Serialize) {
         if let Ok(bytes) = rmp_serde::to_vec_named(answer) {
@@ -51,12 +51,14 @@ impl JetStream {
     pub async fn listen<R: DeserializeOwned>(
         &self,
         address: Uuid,
-    ) -> Result<impl Stream<Item = (R, Caller)> + Unpin + use<R>, Error> {
+    ) -> Result<impl Stream<Item = (R, PendingReply)> + Unpin + use<R>, Error> {
         let client = self.link.wait().await.client.clone();
         let messages = client.subscribe(self.subject(address)).await.map_err(unreachable)?;
         Ok(messages.filter_map(move |message| {
             let request = rmp_serde::from_slice(&message.payload).ok();
-            std::future::ready(request.zip(message.reply.map(|to| Caller(client.clone(), to))))
+            std::future::ready(
+                request.zip(message.reply.map(|to| PendingReply(client.clone(), to))),
+            )
         }))
     }
 }

@@ -1,6 +1,6 @@
 use super::*;
 
-const KEEP: Keep = Keep { ttl: Duration::from_millis(100), rank: Rank::Normal };
+const KEEP: Retention = Retention { ttl: Duration::from_millis(100), rank: EvictionClass::Normal };
 
 fn key(n: u64) -> Id {
     Key::new("test", &[&n.to_be_bytes()]).id
@@ -38,7 +38,7 @@ fn expired_records_are_absent_then_swept_and_renewed_ones_stay() {
     assert!(tables.sweep(120).unwrap());
     assert!(!tables.sweep(120).unwrap());
     assert_eq!(held(&tables, 2), [1]);
-    assert_eq!(tables.order.prefix([Rank::Normal as u8]).count(), 1);
+    assert_eq!(tables.order.prefix([EvictionClass::Normal as u8]).count(), 1);
 }
 
 #[test]
@@ -46,16 +46,16 @@ fn a_full_store_drops_low_records_first_then_the_oldest() {
     let dir = tempfile::tempdir().unwrap();
     let mut tables = Tables::open(dir.path(), 3 * OVERHEAD).unwrap();
     let mut add = |n: u64, rank| {
-        tables.put(key(n), vec![], Keep { rank, ..KEEP }, Expect::Absent, n).unwrap();
+        tables.put(key(n), vec![], Retention { rank, ..KEEP }, Expect::Absent, n).unwrap();
         tables.commit().unwrap();
         held(&tables, 10)
     };
-    add(0, Rank::Normal);
-    add(1, Rank::Normal);
-    add(2, Rank::Low);
-    assert_eq!(add(3, Rank::Low), [0, 1, 3]);
-    assert_eq!(add(4, Rank::Normal), [0, 1, 4]);
-    assert_eq!(add(5, Rank::Normal), [1, 4, 5]);
+    add(0, EvictionClass::Normal);
+    add(1, EvictionClass::Normal);
+    add(2, EvictionClass::Low);
+    assert_eq!(add(3, EvictionClass::Low), [0, 1, 3]);
+    assert_eq!(add(4, EvictionClass::Normal), [0, 1, 4]);
+    assert_eq!(add(5, EvictionClass::Normal), [1, 4, 5]);
 }
 
 #[test]
@@ -64,11 +64,11 @@ fn a_store_full_of_old_records_still_takes_low_ones_and_keeps_guards() {
     let mut tables = Tables::open(dir.path(), 10 * OVERHEAD).unwrap();
     for n in 0..12 {
         let rank = match n {
-            0 => Rank::Guard,
-            1..10 => Rank::Normal,
-            _ => Rank::Low,
+            0 => EvictionClass::Guard,
+            1..10 => EvictionClass::Normal,
+            _ => EvictionClass::Low,
         };
-        tables.put(key(n), vec![], Keep { rank, ..KEEP }, Expect::Absent, n).unwrap();
+        tables.put(key(n), vec![], Retention { rank, ..KEEP }, Expect::Absent, n).unwrap();
         tables.commit().unwrap();
     }
     assert_eq!(held(&tables, 12), [0, 2, 3, 4, 5, 6, 7, 8, 9, 11]);

@@ -4,6 +4,8 @@
 //! |---|---|
 //! | `hold` | says "wait ", then "done" once the test calls `release` |
 //! | `mute` | is like `hold`, but sends no event until it is released |
+//! | `linger` | is like `hold`, also as the answer to a question |
+//! | `draft` | says "Here is a draft.", then asks "Send it?" |
 //! | `ask` | asks "Which city?"; the next message on that task gets "answer: ..." |
 //! | `fail`, `reject` | ends in that state |
 //! | `cut`, `stuck`, `vanish` | breaks the stream after "half"; a poll then finds the task completed, still working, or unknown |
@@ -318,19 +320,25 @@ struct Task {
 
 impl Task {
     async fn run(self, text: String, resumed: bool) {
-        let word = if resumed { "resumed" } else { text.split(' ').next().unwrap() };
+        let first_word = text.split(' ').next().unwrap();
+        let word = if resumed && first_word != "linger" { "resumed" } else { first_word };
         if word == "mute" {
             self.wait().await;
         }
         self.state("working").await;
         match word {
             "resumed" => self.chunk(&format!("answer: {text}")).await,
-            "hold" | "mute" => {
+            "hold" | "mute" | "linger" => {
                 self.chunk("wait ").await;
                 self.wait().await;
                 self.chunk("done").await;
             }
             "ask" => return self.state("input-required").await,
+            "draft" => {
+                self.chunk("Here is a draft.").await;
+                self.update(|task| task.0 = "input-required");
+                return self.event(said("input-required", "Send it?")).await;
+            }
             "fail" => return self.state("failed").await,
             "reject" => return self.state("rejected").await,
             "cut" | "stuck" | "vanish" | "garbage" | "binary" | "endless" => {

@@ -50,3 +50,15 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     }
     panic!("never happened: {what}");
 }
+
+/// Awaits something that must happen. The limit only keeps a failure from hanging.
+pub async fn within_limit<T>(what: &str, future: impl Future<Output = T>) -> T {
+    let result = tokio::time::timeout(Duration::from_secs(30), future).await;
+    result.unwrap_or_else(|_| panic!("never happened: {what}"))
+}
+
+/// The lines of history for the messages `turn N` and the scripted agent's answers.
+pub fn echo_history(turns: impl IntoIterator<Item = usize>) -> Vec<String> {
+    let lines = |n| [format!("user: turn {n}"), format!("assistant: echo: turn {n}")];
+    turns.into_iter().flat_map(lines).collect()
+}

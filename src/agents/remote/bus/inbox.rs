@@ -15,8 +15,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout};
 
 use super::{probe, unreachable};
-use crate::agents::remote::http::{Broken, Frames, not_a2a, too_large};
-use crate::turn::{Code, Error};
+use crate::agents::remote::http::{Frames, TransportError, not_a2a, too_large};
+use crate::turn::{Error, ErrorCode};
 
 /// How often a silent turn looks at its connection.
 const CHECK_EVERY: Duration = Duration::from_millis(250);
@@ -28,7 +28,7 @@ const ENQUEUE: Duration = Duration::from_secs(5);
 const SMALLEST_BYTES: usize = 64;
 
 /// A reply, and its share of the backlog.
-type Waiting = Result<(String, OwnedSemaphorePermit), Broken>;
+type Waiting = Result<(String, OwnedSemaphorePermit), TransportError>;
 
 struct Inbox {
     client: Client,
@@ -45,7 +45,7 @@ pub async fn ask(
     subject: &str,
     body: Vec<u8>,
     limit: usize,
-) -> Result<Frames, Broken> {
+) -> Result<Frames, TransportError> {
     let (name, connects) = (client.new_inbox(), connects(client));
     let inbox = Inbox { client: client.clone(), subject: subject.into(), name, connects, limit };
     let enqueue = async {
@@ -54,7 +54,9 @@ pub async fn ask(
     };
     // A publish that fails or is dropped has not entered the queue, so it never goes out.
     let Ok(Some(replies)) = timeout(ENQUEUE, enqueue).await else {
-        return Err(Broken::Unreachable(unreachable("its NATS connection takes no messages")));
+        return Err(TransportError::Unreachable(unreachable(
+            "its NATS connection takes no messages",
+        )));
     };
     let (sender, mut receiver) = unbounded_channel();
     tokio::spawn(async move {
@@ -73,7 +75,11 @@ impl Inbox {
         self.client.publish_with_reply(self.subject.clone(), reply_to, body.into()).await.is_ok()
     }
 
-    async fn collect(&self, mut replies: Subscriber, out: &UnboundedSender<Waiting>) -> Broken {
+    async fn collect(
+        &self,
+        mut replies: Subscriber,
+        out: &UnboundedSender<Waiting>,
+    ) -> TransportError {
         let backlog =
             Arc::new(Semaphore::new(self.limit.clamp(SMALLEST_BYTES, Semaphore::MAX_PERMITS)));
         let (mut quiet_since, mut heard) = (Instant::now(), false);
@@ -100,7 +106,9 @@ impl Inbox {
                 (true, false) => continue,
                 (false, true) if !heard => {
                     let why = "nothing is subscribed to its NATS subject. Check that it is running";
-                    return Broken::Unreachable(unreachable(why).with_detail(&self.subject));
+                    return TransportError::Unreachable(
+                        unreachable(why).with_detail(&self.subject),
+                    );
                 }
                 (_, true) => return lost("The agent left NATS before its answer was complete."),
             }
@@ -116,7 +124,7 @@ impl Inbox {
                 );
             };
             let Ok(text) = String::from_utf8(message.payload.to_vec()) else {
-                return Broken::Unreadable(not_a2a("it is not UTF-8"));
+                return TransportError::Unreadable(not_a2a("it is not UTF-8"));
             };
             let _ = out.send(Ok((text, share)));
         }
@@ -127,10 +135,10 @@ fn connects(client: &Client) -> u64 {
     client.statistics().connects.load(Ordering::Relaxed)
 }
 
-pub fn cut() -> Broken {
+pub fn cut() -> TransportError {
     lost("The connection to NATS broke before the agent's answer was complete.")
 }
 
-fn lost(message: &str) -> Broken {
-    Broken::Cut(Error::new(Code::AgentFailed, message))
+fn lost(message: &str) -> TransportError {
+    TransportError::Cut(Error::new(ErrorCode::AgentFailed, message))
 }

@@ -6,9 +6,9 @@ use reqwest::StatusCode;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Exchange, Read};
-use crate::agents::remote::http::{Broken, Reply, not_a2a};
+use crate::agents::remote::http::{Reply, TransportError, not_a2a};
 use crate::digest::Digest;
-use crate::turn::{Code, Error, Event};
+use crate::turn::{Error, ErrorCode, Event};
 
 const FIRST_POLL: Duration = Duration::from_millis(20);
 const SLOWEST_POLL: Duration = Duration::from_secs(1);
@@ -27,12 +27,12 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
         let give_up = |why: &str, detail: Option<String>| {
             let what =
                 lost.as_ref().map_or("The agent's task was still running.", |lost| &lost.message);
-            Error { detail, ..Error::new(Code::AgentFailed, format!("{what} {why}")) }
+            Error { detail, ..Error::new(ErrorCode::AgentFailed, format!("{what} {why}")) }
         };
         self.answer.start_polling();
         let (mut pause, mut last_body, mut last_news) = (FIRST_POLL, None, Instant::now());
         loop {
-            self.feed.flush();
+            self.output.flush();
             sleep(pause).await;
             pause = SLOWEST_POLL.min(pause * 3 / 2);
             let request = self.profile.interface().get_task(task_id);
@@ -47,8 +47,8 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
                 {
                     (status, body)
                 }
-                Ok(Err(Broken::Unreadable(error))) => return Err(error),
-                Ok(Err(Broken::Unreachable(error))) if last_news.elapsed() > RECONNECT => {
+                Ok(Err(TransportError::Unreadable(error))) => return Err(error),
+                Ok(Err(TransportError::Unreachable(error))) if last_news.elapsed() > RECONNECT => {
                     return Err(give_up("The agent has gone down since.", error.detail));
                 }
                 _ if last_news.elapsed() > PATIENCE => {
@@ -73,7 +73,7 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
                     return Err(give_up("The agent cannot say what became of the task.", detail));
                 }
                 Read::NoRoute(_) => return Err(give_up("The agent cannot be polled.", None)),
-                Read::Running | Read::Begun(_) | Read::Lost(_) => self.feed.room().await,
+                Read::Running | Read::Begun(_) | Read::Lost(_) => self.output.room().await,
             }
         }
     }

@@ -6,10 +6,10 @@ use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
 use super::items::{self, Page};
-use super::stored::{Conversation, Shelf, not_found, uuid_in};
+use super::stored::{Conversation, ResponseStore, not_found, uuid_in};
 use super::{Answer, Params};
 use crate::channels::body::{self, Fields};
-use crate::gateway::Access;
+use crate::gateway::Caller;
 use crate::turn::{Error, unix_now};
 
 fn object(id: &str, conversation: &Conversation) -> Json<Value> {
@@ -19,9 +19,9 @@ fn object(id: &str, conversation: &Conversation) -> Json<Value> {
     )
 }
 
-async fn fields(access: &Access, body: Body) -> Result<Fields, Error> {
-    access.charge()?;
-    let body = body::read(body, access.setup.config.limits).await?;
+async fn fields(caller: &Caller, body: Body) -> Result<Fields, Error> {
+    caller.charge()?;
+    let body = body::read(body, caller.snapshot.config.limits).await?;
     if body.is_empty() { Ok(Fields::default()) } else { Fields::parse(&body) }
 }
 
@@ -29,11 +29,11 @@ fn metadata(fields: &Fields) -> Result<Value, Error> {
     Ok(fields.get::<Map<String, Value>>("metadata")?.unwrap_or_default().into())
 }
 
-pub async fn create(access: Access, body: Body) -> Answer {
-    let (shelf, fields) = (Shelf::of(&access), fields(&access, body).await?);
+pub async fn create(caller: Caller, body: Body) -> Answer {
+    let (responses, fields) = (ResponseStore::of(&caller), fields(&caller, body).await?);
     let owner = Uuid::new_v4();
     let id = format!("conv_{}", owner.simple());
-    let mut items = items::read(&shelf, fields.value("items")?, "items").await?;
+    let mut items = items::read(&responses, fields.value("items")?, "items").await?;
     items::number(&mut items, owner, 0);
     let conversation = Conversation {
         created_at: unix_now(),
@@ -42,40 +42,40 @@ pub async fn create(access: Access, body: Body) -> Answer {
         items,
         session: id.clone(),
     };
-    shelf.add_conversation(&id, &conversation).await?;
+    responses.add_conversation(&id, &conversation).await?;
     Ok(object(&id, &conversation))
 }
 
-pub async fn retrieve(access: Access, Params(id, _): Params<String>) -> Answer {
-    Ok(object(&id, &Shelf::of(&access).conversation(&id).await?))
+pub async fn retrieve(caller: Caller, Params(id, _): Params<String>) -> Answer {
+    Ok(object(&id, &ResponseStore::of(&caller).conversation(&id).await?))
 }
 
-pub async fn update(access: Access, Params(id, _): Params<String>, body: Body) -> Answer {
-    let metadata = metadata(&fields(&access, body).await?)?;
+pub async fn update(caller: Caller, Params(id, _): Params<String>, body: Body) -> Answer {
+    let metadata = metadata(&fields(&caller, body).await?)?;
     let change = |conversation: &mut Conversation| {
         conversation.metadata = metadata.clone();
         Ok(object(&id, conversation))
     };
-    Shelf::of(&access).change(&id, change).await
+    ResponseStore::of(&caller).change(&id, change).await
 }
 
-pub async fn delete(access: Access, Params(id, _): Params<String>) -> Answer {
-    let shelf = Shelf::of(&access);
-    shelf.conversation(&id).await?;
-    shelf.delete(&id).await?;
+pub async fn delete(caller: Caller, Params(id, _): Params<String>) -> Answer {
+    let responses = ResponseStore::of(&caller);
+    responses.conversation(&id).await?;
+    responses.delete(&id).await?;
     Ok(Json(json!({"id": id, "object": "conversation.deleted", "deleted": true})))
 }
 
-pub async fn list_items(access: Access, Params(id, page): Params<String, Page>) -> Answer {
-    page.of(Shelf::of(&access).conversation(&id).await?.items).map(Json)
+pub async fn list_items(caller: Caller, Params(id, page): Params<String, Page>) -> Answer {
+    page.of(ResponseStore::of(&caller).conversation(&id).await?.items).map(Json)
 }
 
-pub async fn add_items(access: Access, Params(id, _): Params<String>, body: Body) -> Answer {
-    let shelf = Shelf::of(&access);
+pub async fn add_items(caller: Caller, Params(id, _): Params<String>, body: Body) -> Answer {
+    let responses = ResponseStore::of(&caller);
     let given =
-        items::read(&shelf, fields(&access, body).await?.require("items")?, "items").await?;
+        items::read(&responses, fields(&caller, body).await?.require("items")?, "items").await?;
     let change = |conversation: &mut Conversation| {
-        shelf.check_room(&conversation.items, &given)?;
+        responses.check_room(&conversation.items, &given)?;
         let mut items = given.clone();
         items::number(&mut items, uuid_in(&id).unwrap_or_default(), conversation.added);
         conversation.added += items.len();
@@ -83,16 +83,16 @@ pub async fn add_items(access: Access, Params(id, _): Params<String>, body: Body
         conversation.items.extend(items);
         Ok(Json(list))
     };
-    shelf.change(&id, change).await
+    responses.change(&id, change).await
 }
 
-pub async fn get_item(access: Access, Params((id, item), _): Params<(String, String)>) -> Answer {
-    let mut conversation = Shelf::of(&access).conversation(&id).await?;
+pub async fn get_item(caller: Caller, Params((id, item), _): Params<(String, String)>) -> Answer {
+    let mut conversation = ResponseStore::of(&caller).conversation(&id).await?;
     remove(&mut conversation, &item).map(Json)
 }
 
 pub async fn delete_item(
-    access: Access,
+    caller: Caller,
     Params((id, item), _): Params<(String, String)>,
 ) -> Answer {
     let change = |conversation: &mut Conversation| {
@@ -101,7 +101,7 @@ pub async fn delete_item(
         }
         Ok(object(&id, conversation))
     };
-    Shelf::of(&access).change(&id, change).await
+    ResponseStore::of(&caller).change(&id, change).await
 }
 
 fn remove(conversation: &mut Conversation, id: &str) -> Result<Value, Error> {

@@ -8,11 +8,11 @@ use super::object::{self, COMPLETED, IN_PROGRESS, Slot};
 use crate::channels::errors::error_json;
 use crate::channels::respond::Frames;
 use crate::json;
-use crate::turn::{Completed, Error, Reply, Text, Ticket, Usage};
+use crate::turn::{Completed, Error, Text, TurnId, TurnReader, Usage};
 
 pub struct Events {
     object: Value,
-    ticket: Ticket,
+    turn_id: TurnId,
     sequence: u64,
     /// The items so far, each with the fields that its deltas start with.
     items: Vec<(Slot, String)>,
@@ -31,8 +31,8 @@ fn names(slot: Slot) -> [&'static str; 3] {
 }
 
 impl Events {
-    pub fn new(object: Value, ticket: Ticket) -> Self {
-        Self { object, ticket, sequence: 0, items: Vec::new(), before: String::new() }
+    pub fn new(object: Value, turn_id: TurnId) -> Self {
+        Self { object, turn_id, sequence: 0, items: Vec::new(), before: String::new() }
     }
 
     fn send(&mut self, out: &mut Vec<u8>, kind: &str, mut event: Value) {
@@ -56,7 +56,7 @@ impl Events {
 
     /// An event about the one part of an item.
     fn about(&self, slot: Slot, at: usize, field: &str, value: Value) -> Value {
-        json!({"item_id": slot.id(self.ticket), "output_index": at, names(slot)[2]: 0, field: value})
+        json!({"item_id": slot.id(self.turn_id), "output_index": at, names(slot)[2]: 0, field: value})
     }
 
     fn open(&mut self, out: &mut Vec<u8>, slot: Slot) -> usize {
@@ -66,7 +66,7 @@ impl Events {
             self.close(out, Slot::Before, &before);
         }
         let (at, [part, _, index]) = (self.items.len(), names(slot));
-        let item = slot.item(self.ticket, None, IN_PROGRESS);
+        let item = slot.item(self.turn_id, None, IN_PROGRESS);
         self.send(out, "response.output_item.added", json!({"output_index": at, "item": item}));
         self.send(
             out,
@@ -74,7 +74,7 @@ impl Events {
             self.about(slot, at, "part", slot.part("")),
         );
         let logprobs = if slot == Slot::Answer { r#","logprobs":[]"# } else { "" };
-        let id = slot.id(self.ticket);
+        let id = slot.id(self.turn_id);
         self.items
             .push((slot, format!(r#""item_id":"{id}","output_index":{at},"{index}":0{logprobs}"#)));
         at
@@ -93,7 +93,7 @@ impl Events {
             &format!("response.{part}.done"),
             self.about(slot, at, "part", slot.part(text)),
         );
-        let item = slot.item(self.ticket, Some(text), COMPLETED);
+        let item = slot.item(self.turn_id, Some(text), COMPLETED);
         self.send(out, "response.output_item.done", json!({"output_index": at, "item": item}));
     }
 }
@@ -128,7 +128,7 @@ impl Frames for Events {
         self.send(out, "keepalive", json!({}));
     }
 
-    fn end(&mut self, out: &mut Vec<u8>, end: Result<Usage, Error>, reply: &Reply) {
+    fn end(&mut self, out: &mut Vec<u8>, end: Result<Usage, Error>, reply: &TurnReader) {
         self.begin(out);
         let kind = match end {
             Ok(usage) => {
@@ -138,7 +138,7 @@ impl Frames for Events {
                 }
                 self.close(out, Slot::Answer, &said.answer);
                 self.close(out, Slot::After, &said.after);
-                object::complete(&mut self.object, self.ticket, &said);
+                object::complete(&mut self.object, self.turn_id, &said);
                 "response.completed"
             }
             Err(error) => {

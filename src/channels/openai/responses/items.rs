@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::object::take_output;
-use super::stored::{MOST_ITEMS, Shelf, not_found, uuid_in, weight};
+use super::stored::{MOST_ITEMS, ResponseStore, not_found, uuid_in, weight};
 use crate::channels::openai::messages::{WireRole, content};
-use crate::turn::{Code, Error, Message, Part, Role};
+use crate::turn::{Error, ErrorCode, Message, Part, Role};
 
 /// References may make the gateway read this many times `limits.body`.
 const READS_PER_BODY: usize = 4;
@@ -16,7 +16,11 @@ const LARGEST_PAGE: usize = 100;
 
 /// Checks the items of the field `param`, and brings them into their full form, with references
 /// replaced by what they point to.
-pub async fn read(shelf: &Shelf, given: Value, param: &str) -> Result<Vec<Value>, Error> {
+pub async fn read(
+    responses: &ResponseStore,
+    given: Value,
+    param: &str,
+) -> Result<Vec<Value>, Error> {
     let given = match given {
         Value::Null => Vec::new(),
         Value::String(text) => vec![json!({"role": "user", "content": text})],
@@ -39,14 +43,14 @@ pub async fn read(shelf: &Shelf, given: Value, param: &str) -> Result<Vec<Value>
             if id.starts_with("rs_") {
                 continue;
             }
-            item = sources.copy(shelf, id).await?;
+            item = sources.copy(responses, id).await?;
         }
         bytes += weight([&item]);
-        if !shelf.fits(items.len() + 1, bytes.max(sources.bytes / READS_PER_BODY)) {
+        if !responses.fits(items.len() + 1, bytes.max(sources.bytes / READS_PER_BODY)) {
             let message = format!(
                 "`{param}` is over {MOST_ITEMS} items or `limits.body`, with what it refers to."
             );
-            return Err(Error::new(Code::RequestTooLarge, message));
+            return Err(Error::new(ErrorCode::RequestTooLarge, message));
         }
         message(item.clone(), || format!("{param}[{at}]"))?;
         if item["role"].is_string() {
@@ -67,19 +71,19 @@ struct Sources {
 
 impl Sources {
     /// A copy of the item, without its id.
-    async fn copy(&mut self, shelf: &Shelf, id: &str) -> Result<Value, Error> {
+    async fn copy(&mut self, responses: &ResponseStore, id: &str) -> Result<Value, Error> {
         let find = |items: &[Value]| items.iter().position(|item| item["id"] == id);
         if find(&self.last).is_none() {
             let owner = uuid_in(id).ok_or_else(|| not_found("item", id))?.simple();
             let (response, conversation) = (format!("resp_{owner}"), format!("conv_{owner}"));
-            self.last = match shelf
+            self.last = match responses
                 .build_on(&response)
                 .await?
                 .map(|mut found| take_output(&mut found.object))
             {
                 Some(output) if find(&output).is_some() => output,
-                Some(_) => shelf.input(&response).await?,
-                None => shelf
+                Some(_) => responses.input(&response).await?,
+                None => responses
                     .find_conversation(&conversation)
                     .await?
                     .map(|found| found.items)

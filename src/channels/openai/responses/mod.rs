@@ -18,10 +18,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::channels::params::Query;
-use crate::gateway::{Access, Gateway};
-use crate::turn::{Code, Error};
+use crate::gateway::{Caller, Gateway};
+use crate::turn::{Error, ErrorCode};
 use items::Page;
-use stored::{Shelf, StoredResponse};
+use stored::{ResponseStore, StoredResponse};
 
 type Answer = Result<Json<Value>, Error>;
 
@@ -50,7 +50,7 @@ impl<S: Send + Sync, P: DeserializeOwned + Send, Q: DeserializeOwned + Send> Fro
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Error> {
-        let invalid = |why: String| Error::new(Code::InvalidRequest, why);
+        let invalid = |why: String| Error::new(ErrorCode::InvalidRequest, why);
         let path = Path::from_request_parts(parts, state).await;
         let Path(path) = path.map_err(|why| invalid(why.body_text()))?;
         let Query(query) = Query::from_request_parts(parts, state).await?;
@@ -63,56 +63,56 @@ struct Retrieve {
     stream: Option<bool>,
 }
 
-async fn retrieve(access: Access, Params(id, query): Params<String, Retrieve>) -> Answer {
+async fn retrieve(caller: Caller, Params(id, query): Params<String, Retrieve>) -> Answer {
     if query.stream == Some(true) {
         return Err(Error::invalid(
             "stream",
             "A stream cannot be resumed. Poll the response instead.",
         ));
     }
-    current(&access, &id).await
+    current(&caller, &id).await
 }
 
 /// The stored object, brought up to date if its turn has not ended.
-async fn current(access: &Access, id: &str) -> Answer {
-    let shelf = Shelf::of(access);
-    let StoredResponse { mut object, ticket, .. } = shelf.response(id).await?;
+async fn current(caller: &Caller, id: &str) -> Answer {
+    let responses = ResponseStore::of(caller);
+    let StoredResponse { mut object, turn_id, .. } = responses.response(id).await?;
     if object["status"] != object::IN_PROGRESS {
         return Ok(Json(object));
     }
-    if let Some(reply) = access.gateway.join(ticket).await? {
-        object["output"] = object::output(ticket, &reply.so_far(), object::IN_PROGRESS).into();
+    if let Some(reply) = caller.gateway.join(turn_id).await? {
+        object["output"] = object::output(turn_id, &reply.so_far(), object::IN_PROGRESS).into();
         return Ok(Json(object));
     }
     // A turn is recorded before it stops running, unless its gateway stops first.
-    object = shelf.response(id).await?.object;
+    object = responses.response(id).await?.object;
     if object["status"] == object::IN_PROGRESS {
         object::fail(&mut object, &Error::cut_off());
     }
     Ok(Json(object))
 }
 
-async fn cancel(access: Access, Params(id, _): Params<String>) -> Answer {
-    let stored = Shelf::of(&access).response(&id).await?;
+async fn cancel(caller: Caller, Params(id, _): Params<String>) -> Answer {
+    let stored = ResponseStore::of(&caller).response(&id).await?;
     if stored.object["background"] != true {
         let message = "Only a response made with `background: true` can be cancelled.";
-        return Err(Error::new(Code::InvalidRequest, message));
+        return Err(Error::new(ErrorCode::InvalidRequest, message));
     }
-    access.gateway.cancel(stored.ticket).await?;
-    current(&access, &id).await
+    caller.gateway.cancel(stored.turn_id).await?;
+    current(&caller, &id).await
 }
 
-async fn delete(access: Access, Params(id, _): Params<String>) -> Answer {
-    let shelf = Shelf::of(&access);
-    let StoredResponse { object, ticket, .. } = shelf.response(&id).await?;
+async fn delete(caller: Caller, Params(id, _): Params<String>) -> Answer {
+    let responses = ResponseStore::of(&caller);
+    let StoredResponse { object, turn_id, .. } = responses.response(&id).await?;
     // A turn that is still running would store it again.
     if object["status"] == object::IN_PROGRESS {
-        access.gateway.cancel(ticket).await?;
+        caller.gateway.cancel(turn_id).await?;
     }
-    shelf.delete(&id).await?;
+    responses.delete(&id).await?;
     Ok(Json(json!({"id": id, "object": "response.deleted", "deleted": true})))
 }
 
-async fn input_items(access: Access, Params(id, page): Params<String, Page>) -> Answer {
-    page.of(Shelf::of(&access).input(&id).await?).map(Json)
+async fn input_items(caller: Caller, Params(id, page): Params<String, Page>) -> Answer {
+    page.of(ResponseStore::of(&caller).input(&id).await?).map(Json)
 }

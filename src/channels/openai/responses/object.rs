@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::channels::body::Fields;
-use crate::turn::{Completed, Error, Ticket, Usage};
+use crate::turn::{Completed, Error, TurnId, Usage};
 
 pub const IN_PROGRESS: &str = "in_progress";
 pub const COMPLETED: &str = "completed";
@@ -46,15 +46,15 @@ pub fn new(fields: &Fields, conversation: Option<&str>, store: bool) -> Result<V
     Ok(object)
 }
 
-pub fn identify(object: &mut Value, ticket: Ticket) {
-    object["id"] = format!("resp_{}", ticket.id.simple()).into();
-    object["created_at"] = ticket.created.into();
+pub fn identify(object: &mut Value, turn_id: TurnId) {
+    object["id"] = format!("resp_{}", turn_id.uuid.simple()).into();
+    object["created_at"] = turn_id.created.into();
 }
 
-pub fn complete(object: &mut Value, ticket: Ticket, completed: &Completed) {
+pub fn complete(object: &mut Value, turn_id: TurnId, completed: &Completed) {
     let Usage { input_tokens, output_tokens } = completed.usage;
     object["status"] = COMPLETED.into();
-    object["output"] = output(ticket, completed, COMPLETED).into();
+    object["output"] = output(turn_id, completed, COMPLETED).into();
     object["usage"] = json!({
         "input_tokens": input_tokens,
         "input_tokens_details": {"cached_tokens": 0},
@@ -78,8 +78,8 @@ pub enum Slot {
 }
 
 impl Slot {
-    pub fn id(self, ticket: Ticket) -> String {
-        let id = ticket.id.simple();
+    pub fn id(self, turn_id: TurnId) -> String {
+        let id = turn_id.uuid.simple();
         match self {
             Self::Before => format!("rs_{id}"),
             Self::Answer => format!("msg_{id}"),
@@ -96,8 +96,8 @@ impl Slot {
         }
     }
 
-    pub fn item(self, ticket: Ticket, text: Option<&str>, status: &str) -> Value {
-        let (id, parts) = (self.id(ticket), Vec::from_iter(text.map(|text| self.part(text))));
+    pub fn item(self, turn_id: TurnId, text: Option<&str>, status: &str) -> Value {
+        let (id, parts) = (self.id(turn_id), Vec::from_iter(text.map(|text| self.part(text))));
         match self {
             Self::Answer => {
                 json!({"id": id, "type": "message", "role": "assistant", "status": status, "content": parts})
@@ -107,13 +107,13 @@ impl Slot {
     }
 }
 
-pub fn output(ticket: Ticket, said: &Completed, status: &str) -> Vec<Value> {
+pub fn output(turn_id: TurnId, said: &Completed, status: &str) -> Vec<Value> {
     let slots =
         [(Slot::Before, &said.before), (Slot::Answer, &said.answer), (Slot::After, &said.after)];
     let filled = slots
         .into_iter()
         .filter(|(slot, text)| !text.is_empty() || *slot == Slot::Answer && status == COMPLETED);
-    filled.map(|(slot, text)| slot.item(ticket, Some(text), status)).collect()
+    filled.map(|(slot, text)| slot.item(turn_id, Some(text), status)).collect()
 }
 
 pub fn take_output(object: &mut Value) -> Vec<Value> {

@@ -7,16 +7,16 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use uuid::Uuid;
 
-use crate::gateway::Access;
-use crate::store::{Expect, Keep, Key, Rank, Store};
+use crate::gateway::Caller;
+use crate::store::{EvictionClass, Expect, Key, Retention, Store};
 pub use crate::stored::{Conversation, StoredResponse};
-use crate::turn::{Code, Error, unix_now};
+use crate::turn::{Error, ErrorCode, unix_now};
 
 /// The most items in a conversation, and in the part of a chain of responses that is read.
 pub const MOST_ITEMS: usize = 10_000;
 
 #[derive(Clone)]
-pub struct Shelf {
+pub struct ResponseStore {
     store: Store,
     /// The name of the caller's key.
     owner: String,
@@ -36,15 +36,15 @@ fn input_id(response: &str) -> String {
 pub fn not_found(what: &str, id: &str) -> Error {
     let message =
         format!("There is no {what} '{id:.100}'. It may have expired, or not been stored.");
-    Error::new(Code::NotFound, message)
+    Error::new(ErrorCode::NotFound, message)
 }
 
-impl Shelf {
-    pub fn of(access: &Access) -> Self {
-        let config = &access.setup.config;
+impl ResponseStore {
+    pub fn of(caller: &Caller) -> Self {
+        let config = &caller.snapshot.config;
         Self {
-            owner: access.owner().unwrap_or_default().to_owned(),
-            store: access.gateway.store.clone(),
+            owner: caller.owner().unwrap_or_default().to_owned(),
+            store: caller.gateway.store.clone(),
             ttl: config.session_ttl,
             most_bytes: config.limits.body,
         }
@@ -69,10 +69,11 @@ impl Shelf {
         &self,
         id: &str,
         value: &impl Serialize,
-        rank: Rank,
+        rank: EvictionClass,
         expect: Expect,
     ) -> Result<bool, Error> {
-        let written = self.store.put(self.key(id), value, Keep { ttl: self.ttl, rank }, expect);
+        let written =
+            self.store.put(self.key(id), value, Retention { ttl: self.ttl, rank }, expect);
         Ok(written.await?.is_some())
     }
 
@@ -101,7 +102,8 @@ impl Shelf {
             || object["background"] == true
             || object["previous_response_id"].is_string();
         let id = object["id"].as_str().unwrap_or_default();
-        let (rank, input_id) = (if lasts { Rank::Normal } else { Rank::Low }, input_id(id));
+        let (rank, input_id) =
+            (if lasts { EvictionClass::Normal } else { EvictionClass::Low }, input_id(id));
         let input = self.put(&input_id, &input, rank, Expect::Anything);
         tokio::try_join!(input, self.put(id, response, rank, expect)).map(drop)
     }
@@ -132,7 +134,7 @@ impl Shelf {
         id: &str,
         conversation: &Conversation,
     ) -> Result<(), Error> {
-        self.put(id, conversation, Rank::Normal, Expect::Absent).await.map(drop)
+        self.put(id, conversation, EvictionClass::Normal, Expect::Absent).await.map(drop)
     }
 
     /// Applies `change`, again if another request has got in first.
@@ -145,7 +147,7 @@ impl Shelf {
             let (conversation, expect) = self.find("conv_", id).await?;
             let mut conversation = conversation.ok_or_else(|| not_found("conversation", id))?;
             let result = change(&mut conversation)?;
-            if self.put(id, &conversation, Rank::Normal, expect).await? {
+            if self.put(id, &conversation, EvictionClass::Normal, expect).await? {
                 return Ok(result);
             }
         }
@@ -164,7 +166,7 @@ impl Shelf {
             "The conversation is full: it holds at most {MOST_ITEMS} items, and what `limits.body` \
              allows. Start another, or delete items."
         );
-        Err(Error::new(Code::RequestTooLarge, message))
+        Err(Error::new(ErrorCode::RequestTooLarge, message))
     }
 }
 

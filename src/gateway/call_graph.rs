@@ -4,25 +4,25 @@ use std::collections::HashMap;
 
 use parking_lot::Mutex;
 
-use super::Access;
+use super::Caller;
 use super::hops::{Hop, check_circle, check_hops, check_waits};
-use crate::agents::Listing;
+use crate::agents::AgentEntry;
 use crate::session::own_context_id;
-use crate::store::{Bucket, Keep, Key, Rank};
-use crate::turn::{Code, Error, Lineage, SessionHint, Turn};
+use crate::store::{Bucket, EvictionClass, Key, Retention};
+use crate::turn::{CallOrigin, Error, ErrorCode, SessionHint, TurnRequest};
 
 /// The open turns of one session, which are stored as one record.
 const MOST_OPEN: usize = 256;
 
 /// The open turns by their session's context, where they need not be shared.
 #[derive(Default)]
-pub struct Board(Mutex<HashMap<String, Vec<Hop>>>);
+pub struct CallGraph(Mutex<HashMap<String, Vec<Hop>>>);
 
-impl Access {
+impl Caller {
     /// Puts a turn under its parent, if it has one, and refuses it if it would close a circle.
-    pub(super) async fn find_parent(&self, hop: &mut Hop, turn: &Turn) -> Result<(), Error> {
+    pub(super) async fn find_parent(&self, hop: &mut Hop, turn: &TurnRequest) -> Result<(), Error> {
         let SessionHint::Named(session) = &turn.session else { return Ok(()) };
-        if self.acts_as().is_none() && (self.key.is_some() || turn.lineage == Lineage::Client) {
+        if self.acts_as().is_none() && (self.key.is_some() || turn.origin == CallOrigin::Client) {
             return Ok(());
         }
         let (first, mut lease) = (hop.clone(), None);
@@ -32,18 +32,18 @@ impl Access {
         }
         self.change_hops(session, |open| {
             *hop = first.clone();
-            let parent = self.parent_among(open, hop, &turn.lineage);
+            let parent = self.parent_among(open, hop, &turn.origin);
             let Some((parent, guessed)) = parent.or(lease.as_ref().map(|lease| (lease, false)))
             else {
                 return Ok(false);
             };
             *hop = first.under(parent, guessed);
             check_circle(&hop.trace)?;
-            check_hops(&hop.trace, hop.count(), self.setup.config.limits.max_hops)?;
+            check_hops(&hop.trace, hop.count(), self.snapshot.config.limits.max_hops)?;
             check_waits(hop, open)?;
             if open.len() >= MOST_OPEN {
                 let message = format!("This session has {MOST_OPEN} calls open. Wait for one.");
-                return Err(Error::new(Code::Overloaded, message).retry_soon());
+                return Err(Error::new(ErrorCode::Overloaded, message).retry_soon());
             }
             open.push(hop.clone());
             Ok(true)
@@ -65,9 +65,9 @@ impl Access {
     }
 
     /// Lets the calls that the turn's agent makes find it.
-    pub(super) async fn enter_hop(&self, hop: &mut Hop, listing: &Listing) -> Result<(), Error> {
+    pub(super) async fn enter_hop(&self, hop: &mut Hop, entry: &AgentEntry) -> Result<(), Error> {
         let may_call =
-            self.setup.config.keys.is_empty() || !listing.agent.config.subagents.is_empty();
+            self.snapshot.config.keys.is_empty() || !entry.agent.config.subagents.is_empty();
         if !may_call && hop.parent.is_none() {
             return Ok(());
         }
@@ -75,7 +75,7 @@ impl Access {
         self.change_hops(&hop.session, |open| {
             // Another that seems to have this agent was left behind by a gateway that died.
             open.retain(|other| {
-                other.ticket != hop.ticket && !(other.running && other.agent() == hop.agent())
+                other.turn_id != hop.turn_id && !(other.running && other.agent() == hop.agent())
             });
             open.push(hop.clone());
             Ok(true)
@@ -92,9 +92,9 @@ impl Access {
         // What cannot be removed now goes at its deadline.
         let _ = self
             .change_hops(&hop.session, |open| {
-                open.retain(|other| other.ticket != hop.ticket);
-                let own = open.iter().filter(|other| other.stops_with == Some(hop.ticket.id));
-                children = own.filter(|_| failed).map(|child| child.ticket).collect();
+                open.retain(|other| other.turn_id != hop.turn_id);
+                let own = open.iter().filter(|other| other.stops_with == Some(hop.turn_id.uuid));
+                children = own.filter(|_| failed).map(|child| child.turn_id).collect();
                 Ok(true)
             })
             .await;
@@ -110,17 +110,17 @@ impl Access {
         &self,
         open: &'a [Hop],
         call: &Hop,
-        lineage: &Lineage,
+        origin: &CallOrigin,
     ) -> Option<(&'a Hop, bool)> {
         let running = open.iter().filter(|hop| hop.running);
         let named = |name: &str| Some((running.clone().find(|hop| hop.agent() == name)?, false));
-        if let Some(caller) = self.acts_as() {
-            return named(&caller.label);
+        if let Some(calling_agent) = self.acts_as() {
+            return named(&calling_agent.label);
         }
-        let Lineage::Peer { last_hop } = lineage else { return None };
+        let CallOrigin::Peer { last_hop } = origin else { return None };
         let config = |hop: &Hop| {
-            let mut listings = self.setup.directory.listings.iter();
-            listings.find(|each| each.label == hop.agent()).map(|each| &each.agent.config)
+            let mut entries = self.snapshot.directory.entries.iter();
+            entries.find(|each| each.label == hop.agent()).map(|each| &each.agent.config)
         };
         // A hosted agent's calls do not come this way.
         let running =
@@ -147,11 +147,12 @@ impl Access {
     ) -> Result<(), Error> {
         let (context, gateway) = (own_context_id(session), &self.gateway);
         // Sharing costs every turn two writes, so it is left out where no agent has subagents.
-        let has_routes = || self.setup.config.agents.iter().any(|each| !each.subagents.is_empty());
+        let has_routes =
+            || self.snapshot.config.agents.iter().any(|each| !each.subagents.is_empty());
         if gateway.store.shared().is_some() && has_routes() {
             return Box::pin(self.change_stored_hops(&context, change)).await;
         }
-        let mut all = gateway.board.0.lock();
+        let mut all = gateway.call_graph.0.lock();
         let mut open = all.remove(&context).unwrap_or_else(|| Vec::with_capacity(1));
         let changed = change(&mut open);
         if !open.is_empty() {
@@ -174,7 +175,7 @@ impl Access {
                 return Ok(());
             }
             let ttl = open.iter().map(Hop::time_left).max().unwrap_or_default();
-            let keep = Keep { ttl, rank: Rank::Guard };
+            let keep = Retention { ttl, rank: EvictionClass::Guard };
             if self.gateway.store.put(key, &open, keep, expect).await?.is_some() {
                 return Ok(());
             }

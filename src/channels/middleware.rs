@@ -19,8 +19,8 @@ use tower_http::cors::{AllowHeaders, AllowOrigin, Cors, CorsLayer};
 use url::{Host, Url};
 
 use crate::config::Config;
-use crate::gateway::{Access, Gateway};
-use crate::turn::{Code, Error, TraceContext};
+use crate::gateway::{Caller, Gateway};
+use crate::turn::{Error, ErrorCode, TraceContext};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const REQUEST_ID_BYTES: usize = 128;
@@ -28,7 +28,7 @@ const PREFLIGHT_STANDS: Duration = Duration::from_secs(600);
 
 /// The routes, behind the checks.
 #[derive(Clone)]
-pub struct Front(Arc<Behind>);
+pub struct Middleware(Arc<Behind>);
 
 struct Behind {
     gateway: Arc<Gateway>,
@@ -36,7 +36,7 @@ struct Behind {
     for_pages: Cors<Router>,
 }
 
-impl Front {
+impl Middleware {
     pub fn new(routes: Router<Arc<Gateway>>, gateway: &Arc<Gateway>) -> Self {
         let routes = routes.with_state(gateway.clone());
         let for_pages = cors(gateway.clone()).layer(routes.clone());
@@ -44,7 +44,7 @@ impl Front {
     }
 }
 
-impl Service<Request<Incoming>> for Front {
+impl Service<Request<Incoming>> for Middleware {
     type Response = Response;
     type Error = Infallible;
     type Future = BoxFuture<'static, Result<Response, Infallible>>;
@@ -54,11 +54,11 @@ impl Service<Request<Incoming>> for Front {
     }
 
     fn call(&mut self, request: Request<Incoming>) -> Self::Future {
-        Box::pin(front(self.0.clone(), request).map(Ok))
+        Box::pin(middleware(self.0.clone(), request).map(Ok))
     }
 }
 
-async fn front(behind: Arc<Behind>, mut request: Request<Incoming>) -> Response {
+async fn middleware(behind: Arc<Behind>, mut request: Request<Incoming>) -> Response {
     let gateway = &behind.gateway;
     let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:".contains(byte);
     let given = request
@@ -82,8 +82,8 @@ async fn front(behind: Arc<Behind>, mut request: Request<Incoming>) -> Response 
         tracing::info!(request_id, code, param = error.param, detail = error.detail, "refused");
         gateway.metrics.refusal(error.code);
         if asks_for_work {
-            let access = gateway.access(bearer(shown.as_ref())).ok();
-            let key = access.as_ref().and_then(Access::owner);
+            let caller = gateway.authenticate(bearer(shown.as_ref())).ok();
+            let key = caller.as_ref().and_then(Caller::owner);
             gateway.activity.refusal(request_id.unwrap_or_default(), key, error);
         }
     }
@@ -110,12 +110,12 @@ pub fn trace_context(headers: &HeaderMap) -> TraceContext {
 /// CORS alone would only hide the reply: a page can send a plain POST without asking first.
 fn check_origin(headers: &HeaderMap, gateway: &Gateway) -> Result<bool, Error> {
     let Some(origin) = headers.get(ORIGIN) else { return Ok(false) };
-    let config = &gateway.setup().config;
+    let config = &gateway.snapshot().config;
     if is_listed(origin, config) || is_own(origin, headers.get(HOST), config).unwrap_or(false) {
         return Ok(true);
     }
     let message = "Pages from this origin may not use the gateway. List it in `cors_origins`.";
-    Err(Error::new(Code::RouteDenied, message).with_detail(format_args!("origin {origin:?}")))
+    Err(Error::new(ErrorCode::RouteDenied, message).with_detail(format_args!("origin {origin:?}")))
 }
 
 fn is_listed(origin: &HeaderValue, config: &Config) -> bool {
@@ -141,7 +141,7 @@ fn cors(gateway: Arc<Gateway>) -> CorsLayer {
     let ours = ["x-session-id", "x-session-source", "x-should-retry"].map(HeaderName::from_static);
     CorsLayer::new()
         .allow_origin(AllowOrigin::predicate(move |origin, _| {
-            is_listed(origin, &gateway.setup().config)
+            is_listed(origin, &gateway.snapshot().config)
         }))
         .allow_methods([Method::GET, Method::POST, Method::DELETE])
         .allow_headers(AllowHeaders::mirror_request())
@@ -149,11 +149,11 @@ fn cors(gateway: Arc<Gateway>) -> CorsLayer {
         .max_age(PREFLIGHT_STANDS)
 }
 
-impl FromRequestParts<Arc<Gateway>> for Access {
+impl FromRequestParts<Arc<Gateway>> for Caller {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self, Error> {
-        gateway.access(bearer(parts.headers.get(AUTHORIZATION)))
+        gateway.authenticate(bearer(parts.headers.get(AUTHORIZATION)))
     }
 }
 

@@ -7,7 +7,7 @@ use futures_util::future::{Either, select};
 use tokio::sync::{Notify, watch};
 
 use super::log::{Cursor, Log};
-use super::{Attachments, Completed, Error, Event, Reading, SessionRef, Text, Ticket, Usage};
+use super::{AnswerFormat, Completed, Error, Event, OutputMode, SessionRef, Text, TurnId, Usage};
 
 /// How many bytes the writer may run ahead of a live reader.
 const READ_AHEAD: usize = 64 * 1024;
@@ -16,7 +16,7 @@ const READ_AHEAD: usize = 64 * 1024;
 pub type Permit = Arc<dyn Send + Sync>;
 
 struct Shared {
-    ticket: Ticket,
+    turn_id: TurnId,
     bytes_read: AtomicUsize,
     /// How many readers have come after the first.
     joined: AtomicUsize,
@@ -27,19 +27,19 @@ struct Shared {
 }
 
 /// The writing end. Dropping it ends the turn with an error, never with a short success.
-pub struct Feed {
+pub struct TurnWriter {
     log: watch::Sender<Log>,
     shared: Arc<Shared>,
     live: bool,
 }
 
-impl Feed {
-    pub fn new(ticket: Ticket, reading: Reading) -> (Self, Reply) {
+impl TurnWriter {
+    pub fn new(turn_id: TurnId, reading: OutputMode) -> (Self, TurnReader) {
         let (log, receiver) = watch::channel(Log::new(reading.attachments));
         let (bytes_read, joined, collected, session_awaited, moved) = Default::default();
         let shared =
-            Arc::new(Shared { ticket, bytes_read, joined, collected, session_awaited, moved });
-        let reply = Reply {
+            Arc::new(Shared { turn_id, bytes_read, joined, collected, session_awaited, moved });
+        let reply = TurnReader {
             log: receiver,
             shared: shared.clone(),
             cursor: Cursor::default(),
@@ -49,9 +49,9 @@ impl Feed {
     }
 
     /// Another reader, who starts at the start.
-    pub fn join(&self) -> Reply {
+    pub fn join(&self) -> TurnReader {
         self.shared.joined.fetch_add(1, Relaxed);
-        Reply {
+        TurnReader {
             log: self.log.subscribe(),
             shared: self.shared.clone(),
             cursor: Cursor::default(),
@@ -176,7 +176,7 @@ impl Feed {
     }
 }
 
-impl Drop for Feed {
+impl Drop for TurnWriter {
     fn drop(&mut self) {
         if self.log.borrow().end.is_none() {
             self.end(Err(Error::cut_off()));
@@ -185,30 +185,30 @@ impl Drop for Feed {
 }
 
 /// The reading end. Dropping it tells the turn that its caller has left.
-pub struct Reply {
+pub struct TurnReader {
     log: watch::Receiver<Log>,
     shared: Arc<Shared>,
     cursor: Cursor,
     permit: Option<Permit>,
 }
 
-impl Reply {
+impl TurnReader {
     /// The reply of a turn that has ended already.
     pub fn ended(
-        ticket: Ticket,
+        turn_id: TurnId,
         session: Option<SessionRef>,
         end: Result<Completed, Error>,
     ) -> Self {
-        let (feed, reply) =
-            Feed::new(ticket, Reading { live: false, attachments: Attachments::Parts });
-        feed.end(end.map(|Completed { before, answer, after, usage, asks, attachments }| {
+        let (output, reply) =
+            TurnWriter::new(turn_id, OutputMode { live: false, attachments: AnswerFormat::Parts });
+        output.end(end.map(|Completed { before, answer, after, usage, asks, attachments }| {
             let texts = [Event::Progress(&before), Event::Answer(&answer), Event::Progress(&after)];
             let events = texts.into_iter().chain(attachments.iter().map(Event::Attachment));
-            events.for_each(|event| feed.add(event));
-            feed.log.send_modify(|log| log.asks = asks);
+            events.for_each(|event| output.add(event));
+            output.log.send_modify(|log| log.asks = asks);
             usage
         }));
-        feed.log.send_modify(|log| log.session = session);
+        output.log.send_modify(|log| log.session = session);
         reply
     }
 
@@ -217,8 +217,8 @@ impl Reply {
     }
 
     /// That of the turn that is being read, which for a repeated request is the first one.
-    pub fn ticket(&self) -> Ticket {
-        self.shared.ticket
+    pub fn turn_id(&self) -> TurnId {
+        self.shared.turn_id
     }
 
     pub fn session(&self) -> Option<SessionRef> {
@@ -296,45 +296,46 @@ mod tests {
     use futures_util::FutureExt;
 
     use super::*;
-    use crate::turn::{Code, Part};
+    use crate::turn::{ErrorCode, Part};
 
     #[tokio::test]
     async fn a_slow_reader_holds_the_writer_back_until_it_reads_or_leaves() {
-        let (feed, mut reply) =
-            Feed::new(Ticket::new(), Reading { live: true, ..Reading::default() });
+        let (output, mut reply) =
+            TurnWriter::new(TurnId::new(), OutputMode { live: true, ..OutputMode::default() });
         let flood = "x".repeat(READ_AHEAD + 1);
-        feed.push(Event::Answer(&flood));
-        assert!(feed.room().now_or_never().is_none());
+        output.push(Event::Answer(&flood));
+        assert!(output.room().now_or_never().is_none());
         reply.read(|_| {});
-        assert!(feed.room().now_or_never().is_some());
-        feed.push(Event::Progress(&flood));
+        assert!(output.room().now_or_never().is_some());
+        output.push(Event::Progress(&flood));
         drop(reply);
-        assert!(feed.room().now_or_never().is_some());
+        assert!(output.room().now_or_never().is_some());
     }
 
     #[tokio::test]
     async fn a_writer_that_vanishes_is_a_failure() {
-        let (feed, mut reply) = Feed::new(Ticket::new(), Reading::default());
-        feed.push(Event::Answer("half"));
-        drop(feed);
-        assert_eq!(reply.completed().await.unwrap_err().code, Code::AgentFailed);
+        let (output, mut reply) = TurnWriter::new(TurnId::new(), OutputMode::default());
+        output.push(Event::Answer("half"));
+        drop(output);
+        assert_eq!(reply.completed().await.unwrap_err().code, ErrorCode::AgentFailed);
     }
 
     #[test]
     fn data_is_bare_only_if_json_was_asked_for_and_it_stands_alone() {
         let data = Part::Data(serde_json::json!([]));
         let answer = |attachments, events: &[Event<'_>]| {
-            let (feed, _reply) = Feed::new(Ticket::new(), Reading { live: true, attachments });
-            events.iter().for_each(|event| feed.push(*event));
-            feed.whole_answer()
+            let (output, _reply) =
+                TurnWriter::new(TurnId::new(), OutputMode { live: true, attachments });
+            events.iter().for_each(|event| output.push(*event));
+            output.whole_answer()
         };
         let (data, fenced) = (Event::Attachment(&data), "```json\n[]\n```");
-        assert_eq!(answer(Attachments::Json, &[data, Event::Progress("done")]), "[]");
-        assert_eq!(answer(Attachments::Markdown, &[data]), fenced);
+        assert_eq!(answer(AnswerFormat::Json, &[data, Event::Progress("done")]), "[]");
+        assert_eq!(answer(AnswerFormat::Markdown, &[data]), fenced);
         assert_eq!(
-            answer(Attachments::Json, &[data, Event::Answer("ok")]),
+            answer(AnswerFormat::Json, &[data, Event::Answer("ok")]),
             format!("{fenced}\n\nok")
         );
-        assert_eq!(answer(Attachments::Json, &[data, data]), format!("{fenced}\n\n{fenced}"));
+        assert_eq!(answer(AnswerFormat::Json, &[data, data]), format!("{fenced}\n\n{fenced}"));
     }
 }

@@ -11,7 +11,7 @@ const TITLE_WORDS: usize = 8;
 const TITLE_CHARS: usize = 60;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Chore {
+pub enum BackgroundTask {
     JsonTitle,
     PlainTitle,
     ImagePrompt,
@@ -20,33 +20,33 @@ pub enum Chore {
 }
 
 /// Open WebUI's task names, how the line after `### Task:` starts, and the answer.
-const OPEN_WEBUI: [(&str, &[&str], Chore); 10] = [
+const OPEN_WEBUI: [(&str, &[&str], BackgroundTask); 10] = [
     (
         "title_generation",
         &["Generate a concise title", "Generate a concise, 3-5 word title"],
-        Chore::JsonTitle,
+        BackgroundTask::JsonTitle,
     ),
-    ("tags_generation", &["Generate 1-3 broad tags"], Chore::Fixed(r#"{"tags":[]}"#)),
+    ("tags_generation", &["Generate 1-3 broad tags"], BackgroundTask::Fixed(r#"{"tags":[]}"#)),
     (
         "follow_up_generation",
         &["Predict 3-5 useful messages", "Suggest 3-5 relevant follow-up"],
-        Chore::Fixed(r#"{"follow_ups":[]}"#),
+        BackgroundTask::Fixed(r#"{"follow_ups":[]}"#),
     ),
-    ("query_generation", &["Analyze the chat history"], Chore::Fixed(r#"{"queries":[]}"#)),
-    ("image_prompt_generation", &["Generate a detailed prompt"], Chore::ImagePrompt),
+    ("query_generation", &["Analyze the chat history"], BackgroundTask::Fixed(r#"{"queries":[]}"#)),
+    ("image_prompt_generation", &["Generate a detailed prompt"], BackgroundTask::ImagePrompt),
     (
         "autocomplete_generation",
         &["You are an autocompletion system"],
-        Chore::Fixed(r#"{"text":""}"#),
+        BackgroundTask::Fixed(r#"{"text":""}"#),
     ),
-    ("context_compaction", &["Summarize the conversation history"], Chore::Summary),
-    ("function_calling", &[], Chore::Fixed(r#"{"tool_calls":[]}"#)),
+    ("context_compaction", &["Summarize the conversation history"], BackgroundTask::Summary),
+    ("function_calling", &[], BackgroundTask::Fixed(r#"{"tool_calls":[]}"#)),
     (
         "moa_response_generation",
         &[],
-        Chore::Fixed("To merge answers, set `gateway.background_agent`."),
+        BackgroundTask::Fixed("To merge answers, set `gateway.background_agent`."),
     ),
-    ("emoji_generation", &[], Chore::Fixed("🙂")),
+    ("emoji_generation", &[], BackgroundTask::Fixed("🙂")),
 ];
 
 /// Each of those prompts has one of these.
@@ -60,14 +60,22 @@ const MARKS: [&str; 7] = [
     "compact",
 ];
 
-pub fn recognise(task: Option<&str>, messages: &[Message], streamed: bool) -> Option<Chore> {
+pub fn recognise(
+    task: Option<&str>,
+    messages: &[Message],
+    streamed: bool,
+) -> Option<BackgroundTask> {
     let Some(task) = task else { return by_prompt(messages, streamed) };
-    let named = OPEN_WEBUI.iter().find(|(name, ..)| *name == task).map(|(.., chore)| *chore);
-    let by_name = if task.contains("title") { Chore::PlainTitle } else { Chore::Fixed("") };
+    let named = OPEN_WEBUI
+        .iter()
+        .find(|(name, ..)| *name == task)
+        .map(|(.., background_task)| *background_task);
+    let by_name =
+        if task.contains("title") { BackgroundTask::PlainTitle } else { BackgroundTask::Fixed("") };
     named.or_else(|| by_prompt(messages, streamed)).or(Some(by_name))
 }
 
-fn by_prompt(messages: &[Message], streamed: bool) -> Option<Chore> {
+fn by_prompt(messages: &[Message], streamed: bool) -> Option<BackgroundTask> {
     let (system, user) = match messages {
         [user] => (None, user),
         [system, user] if system.role == Role::System => (Some(system.joined_text()), user),
@@ -83,20 +91,20 @@ fn by_prompt(messages: &[Message], streamed: bool) -> Option<Chore> {
     if system.is_some_and(|text| lobe_chat(&text))
         || text.starts_with("Provide a concise, 5-word-or-less title")
     {
-        return Some(Chore::PlainTitle);
+        return Some(BackgroundTask::PlainTitle);
     }
     if text.starts_with("Analyze this conversation and provide:") && wants_title(text) {
-        return Some(Chore::JsonTitle);
+        return Some(BackgroundTask::JsonTitle);
     }
     // Open WebUI never streams these, and people start real questions the same way.
     let has_mark = |_: &&str| !streamed && MARKS.iter().any(|mark| text.contains(mark));
     let task = text.strip_prefix("### Task:").filter(has_mark)?.trim_start();
     let found =
         OPEN_WEBUI.iter().find(|(_, starts, _)| starts.iter().any(|start| task.starts_with(start)));
-    found.map(|(.., chore)| *chore)
+    found.map(|(.., background_task)| *background_task)
 }
 
-impl Chore {
+impl BackgroundTask {
     pub fn answer(self, messages: &[Message], wants_json: bool) -> String {
         let prompt = messages.last().map(Message::joined_text).unwrap_or_default();
         match self {

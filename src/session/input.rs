@@ -1,6 +1,6 @@
 //! Writes the one message that an agent gets: system text, turns that it missed, then what is new.
 
-use super::record::{Thread, own_context_id};
+use super::record::{AgentState, own_context_id};
 use crate::digest::Digest;
 use crate::turn::{Call, Message, Part, Role};
 
@@ -14,9 +14,9 @@ const CARRY_ON: &str = "Continue your last answer from where it stopped, without
 const KEPT_BYTES: usize = 1 << 20;
 
 /// All that a turn could tell its agent. How much it does depends on which replica gets it.
-pub struct Briefing {
+pub struct AgentInput {
     pub session_id: String,
-    pub(super) thread: Option<Thread>,
+    pub(super) thread: Option<AgentState>,
     pub(super) system: String,
     pub(super) knows_system: bool,
     pub(super) past: Vec<Message>,
@@ -25,7 +25,7 @@ pub struct Briefing {
     pub(super) new: Vec<Message>,
 }
 
-impl Briefing {
+impl AgentInput {
     /// The replica that holds the session.
     pub fn replica(&self) -> Option<Digest> {
         self.thread.as_ref().map(|thread| thread.replica)

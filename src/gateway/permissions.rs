@@ -1,0 +1,195 @@
+//! Who a caller is, and which agents it may reach.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::{ConfigSnapshot, Gateway};
+use crate::agents::{self, AgentEntry};
+use crate::auth::Key;
+use crate::config::SLACK_CALLER;
+use crate::digest::Digest;
+use crate::turn::{AgentName, Error, ErrorCode, key_address};
+
+/// The gateway as one caller may use it.
+#[derive(Clone)]
+pub struct Caller {
+    pub gateway: Arc<Gateway>,
+    pub snapshot: Arc<ConfigSnapshot>,
+    /// `None` if no keys are configured, or the caller is a hosted agent or Slack.
+    pub key: Option<Arc<Key>>,
+    /// Where the agent that the caller is stands in the directory.
+    agent: Option<usize>,
+    entry_point: EntryPoint,
+}
+
+/// How a caller has come in. Unless it is an agent, that decides what is on offer.
+#[derive(Clone, Copy, PartialEq)]
+enum EntryPoint {
+    Chat,
+    /// The routes by which agents call agents.
+    Peers,
+    Slack,
+}
+
+impl Gateway {
+    pub fn authenticate(self: &Arc<Self>, secret: Option<&[u8]>) -> Result<Caller, Error> {
+        let snapshot = self.snapshot();
+        let key = snapshot.keys.identify(secret)?;
+        let agent = key.as_ref().and_then(|key| snapshot.position(key.config.acts_as.as_ref()?));
+        Ok(Caller { gateway: self.clone(), key, agent, entry_point: EntryPoint::Chat, snapshot })
+    }
+
+    pub fn slack_caller(self: &Arc<Self>) -> Caller {
+        Caller { entry_point: EntryPoint::Slack, ..Caller::of_broker(self) }
+    }
+}
+
+impl ConfigSnapshot {
+    fn position(&self, name: &AgentName) -> Option<usize> {
+        self.directory.entries.iter().position(|entry| entry.name() == name)
+    }
+}
+
+impl Caller {
+    /// For turns whose right to reach their agent was checked when they were sent as messages.
+    pub(super) fn of_broker(gateway: &Arc<Gateway>) -> Self {
+        Self {
+            gateway: gateway.clone(),
+            snapshot: gateway.snapshot(),
+            key: None,
+            agent: None,
+            entry_point: EntryPoint::Peers,
+        }
+    }
+
+    pub fn beyond_chat(self) -> Self {
+        Self { entry_point: EntryPoint::Peers, ..self }
+    }
+
+    /// A hosted agent's own calls count against no key: the turn that makes them has.
+    pub(super) fn as_agent(&self, entry: &AgentEntry) -> Self {
+        Self {
+            key: None,
+            entry_point: EntryPoint::Peers,
+            agent: self.snapshot.position(entry.name()),
+            ..self.clone()
+        }
+    }
+
+    /// The key's name, or `slack`. Whatever is stored for a caller is stored under it.
+    pub fn owner(&self) -> Option<&str> {
+        match self.entry_point {
+            EntryPoint::Slack => Some(SLACK_CALLER),
+            EntryPoint::Chat | EntryPoint::Peers => self.key.as_ref().map(|key| &*key.config.name),
+        }
+    }
+
+    pub fn acts_as(&self) -> Option<&AgentEntry> {
+        self.snapshot.directory.entries.get(self.agent?)
+    }
+
+    /// It may see addresses, every agent, and other callers' activity.
+    pub fn is_admin(&self) -> bool {
+        self.entry_point != EntryPoint::Slack
+            && self.key.as_ref().is_none_or(|key| key.config.admin)
+    }
+
+    pub fn visible(&self) -> impl Iterator<Item = &AgentEntry> + Clone {
+        self.routed().filter(|entry| self.is_accepted_by(entry))
+    }
+
+    /// Whether it may know of the agent with this label.
+    pub fn sees(&self, label: &str) -> bool {
+        self.is_admin() || self.visible().any(|entry| entry.label == label)
+    }
+
+    fn routed(&self) -> impl Iterator<Item = &AgentEntry> + Clone {
+        self.snapshot.directory.entries.iter().filter(|entry| self.reaches(entry))
+    }
+
+    fn is_accepted_by(&self, entry: &AgentEntry) -> bool {
+        let Some(accepted) = &entry.agent.config.accept_from else { return true };
+        let own = [self.acts_as().map(AgentEntry::address), self.owner().map(key_address)];
+        own == [None, None] || own.iter().flatten().any(|own| accepted.contains(own))
+    }
+
+    fn reaches(&self, entry: &AgentEntry) -> bool {
+        if self.entry_point == EntryPoint::Slack {
+            let channel = self.snapshot.config.slack.as_ref();
+            return channel.is_some_and(|channel| channel.agents.contains(entry.name()));
+        }
+        let allowed = self.key.as_ref().is_none_or(|key| key.may_use(entry.name()));
+        let is_listed = || self.key.as_ref().is_none_or(|key| key.config.agents.is_some());
+        allowed
+            && match self.acts_as() {
+                Some(calling_agent) => calling_agent.agent.config.subagents.contains(entry.name()),
+                None => entry.offered || self.entry_point == EntryPoint::Peers && is_listed(),
+            }
+    }
+
+    /// For a capability, it is any agent that has it.
+    pub fn find(&self, model: &str) -> Result<&AgentEntry, Error> {
+        let entry = match (self.find_routed(model), agents::capability_in(model)) {
+            (Err(_), Some(capability)) => self.capable(capability, &Uuid::new_v4().to_string())?[0],
+            (found, _) => found?,
+        };
+        if !self.is_accepted_by(entry) {
+            let message = format!("{} does not have you in its `accept_from`.", entry.label);
+            return Err(Error::new(ErrorCode::RouteDenied, message));
+        }
+        Ok(entry)
+    }
+
+    /// At least one. Those that are up come first, in an order that depends only on `seed`.
+    pub(super) fn capable(&self, capability: &str, seed: &str) -> Result<Vec<&AgentEntry>, Error> {
+        let has =
+            |entry: &&AgentEntry| entry.agent.capabilities().iter().any(|own| own == capability);
+        let mut capable: Vec<_> = self.visible().filter(has).collect();
+        capable.sort_by_cached_key(|each| {
+            (!each.agent.is_up(), Digest::of([seed, &each.agent.id]).bytes())
+        });
+        if capable.is_empty() {
+            let known: BTreeSet<_> =
+                self.visible().flat_map(|each| each.agent.capabilities()).collect();
+            let known = Vec::from_iter(known).join(", ");
+            let message = format!(
+                "No agent that you may use can do '{capability:.200}'. They can do: [{known}]."
+            );
+            return Err(Error {
+                code: ErrorCode::ModelNotFound,
+                ..Error::invalid("model", message)
+            });
+        }
+        Ok(capable)
+    }
+
+    fn find_routed(&self, model: &str) -> Result<&AgentEntry, Error> {
+        let Some(calling_agent) = self.acts_as() else {
+            return agents::find(model, self.snapshot.config.default_agent.as_ref(), self.routed());
+        };
+        let near =
+            self.routed().filter(|peer| peer.name().namespace == calling_agent.name().namespace);
+        let found =
+            agents::find(model, None, near).or_else(|_| agents::find(model, None, self.routed()));
+        found.map_err(|error| {
+            if error.code != ErrorCode::ModelNotFound {
+                return error;
+            }
+            let peers: Vec<_> = self.visible().map(|peer| &*peer.label).collect();
+            let (calling_agent, peers) = (&calling_agent.label, peers.join(", "));
+            let message =
+                format!("{calling_agent} may not call '{model:.200}'. Its `subagents`: [{peers}].");
+            Error::new(ErrorCode::RouteDenied, message)
+        })
+    }
+
+    /// The agent for a chat UI's chores, offered over chat or not, if the key may use it.
+    pub fn background_agent(&self) -> Option<&AgentEntry> {
+        let name =
+            self.snapshot.config.background_agent.as_ref().filter(|_| self.agent.is_none())?;
+        let allowed = self.key.as_ref().is_none_or(|key| key.may_use(name));
+        self.snapshot.directory.entries.iter().find(|entry| allowed && entry.name() == name)
+    }
+}
