@@ -28,6 +28,7 @@ agents:
   - name: weather-agent
     url: http://127.0.0.1:9001
     working_text: auto
+    stream: true
     on_disconnect: cancel
     timeout: 10m
 

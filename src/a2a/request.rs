@@ -180,15 +180,6 @@ impl Interface<'_> {
         }
     }
 
-    /// Only in 1.0 over JSON-RPC.
-    pub fn list_tasks(self, context_id: &str) -> Request {
-        let mut params = json!({"contextId": context_id, "historyLength": 0});
-        if let Some(tenant) = self.tenant {
-            params["tenant"] = tenant.into();
-        }
-        self.rpc("ListTasks", params)
-    }
-
     fn task_params(self, id: &str) -> Value {
         match self.tenant {
             Some(tenant) => json!({"id": id, "tenant": tenant}),

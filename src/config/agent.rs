@@ -25,6 +25,7 @@ pub(super) const KEYS: Keys = Keys {
         "ca_file",
         "history",
         "working_text",
+        "stream",
         "on_disconnect",
         "timeout",
         "subagents",
@@ -62,6 +63,8 @@ pub struct AgentConfig {
     /// If not set, it depends on the kind of agent.
     pub history: Option<History>,
     pub working_text: WorkingText,
+    /// If not, it is asked for one reply even though it could stream.
+    pub stream: bool,
     pub on_disconnect: OnDisconnect,
     pub timeout: Duration,
     /// The agents that it may call.
@@ -118,6 +121,7 @@ impl AgentConfig {
             credentials: Credentials::default(),
             history: None,
             working_text: WorkingText::Auto,
+            stream: true,
             on_disconnect: OnDisconnect::Cancel,
             timeout: Duration::from_secs(600),
             subagents: Vec::new(),
@@ -230,6 +234,7 @@ impl AgentConfig {
             use WorkingText::{Answer, Auto, Progress};
             value.one_of(&[("auto", Auto), ("progress", Progress), ("answer", Answer)])
         })?;
+        section.set("stream", &mut agent.stream, Value::flag)?;
         section.set("on_disconnect", &mut agent.on_disconnect, |value| {
             value.one_of(&[("cancel", OnDisconnect::Cancel), ("finish", OnDisconnect::Finish)])
         })?;

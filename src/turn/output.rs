@@ -113,12 +113,6 @@ impl TurnWriter {
         self.log.borrow().size()
     }
 
-    /// There is an answer, and no progress.
-    pub fn is_plain_answer(&self) -> bool {
-        let log = self.log.borrow();
-        log.first_text.is_some() && log.len() == log.answer.len()
-    }
-
     pub fn answer(&self) -> String {
         self.log.borrow().answer.clone()
     }

@@ -133,27 +133,25 @@ async fn a_client_that_stops_reading_stalls_its_own_agent_stream_only() {
     drop(stalled);
 }
 
-/// A slow machine may never be brisk enough for the gateway to stop streaming, so this has to hold
-/// either way.
 #[tokio::test(flavor = "multi_thread")]
-async fn under_load_answers_are_whole_and_a_slow_turn_is_still_cancelled() {
+async fn a_burst_does_not_change_how_an_agent_is_called() {
     let (agent, gateway) = pair("").await;
-    for _ in 0..40 {
-        let turns = (0..4).map(async |_| {
-            for _ in 0..10 {
-                assert_eq!(gateway.ask("a", "hi", false).await.text(), "echo: hi");
-            }
-        });
-        futures_util::future::join_all(turns).await;
-        if !agent.last().streamed {
-            break;
+    let turns = (0..16).map(async |_| {
+        for _ in 0..50 {
+            assert_eq!(gateway.ask("a", "hi", false).await.text(), "echo: hi");
         }
-    }
-    let calls = agent.calls().len();
-    let slow = tokio::spawn(Chat::of([user("hold")]).request(&gateway).send());
-    agent.wait_for_calls(calls + 1).await;
-    println!("the slow turn was streamed: {}", agent.last().streamed);
-    slow.abort();
-    eventually("the task is cancelled", async || agent.cancels() == 1).await;
+    });
+    futures_util::future::join_all(turns).await;
     assert_eq!(gateway.ask("a", "think", false).await.field("reasoning_content"), "beforeafter");
+    assert!(agent.calls().iter().all(|call| call.streamed));
+}
+
+#[tokio::test]
+async fn stream_false_asks_for_one_reply_whatever_the_caller_wants() {
+    let (agent, gateway) = pair("stream: false").await;
+    for stream in [false, true] {
+        assert_eq!(gateway.ask("a", "hi", stream).await.text(), "echo: hi");
+        let call = agent.last();
+        assert!(!call.streamed && call.params["configuration"]["returnImmediately"] != true);
+    }
 }

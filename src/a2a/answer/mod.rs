@@ -113,10 +113,6 @@ impl<E: FnMut(Event<'_>)> Answer<E> {
         !self.out.answer().is_empty()
     }
 
-    pub fn had_working_text(&self) -> bool {
-        !self.run.text().is_empty()
-    }
-
     /// Whether a clean close now ends the turn well. Bare messages have no end event.
     pub fn may_close(&self) -> bool {
         self.last_was_message

@@ -48,8 +48,6 @@ struct Exchange<'a, E> {
     answer: Answer<E>,
     /// An event has come, so the agent has the message.
     heard: bool,
-    /// It could have streamed, and was asked for one reply because of its pace.
-    waited: bool,
     /// The task that was resumed, or in 0.1 the one that the gateway named.
     own_task: Option<String>,
 }
@@ -67,10 +65,9 @@ pub async fn run(
         setting => setting,
     };
     let answer = Answer::new(working_text, call.live, call.paused.as_deref(), emit);
-    let (guessing, heard, waited, own_task) = Default::default();
+    let (guessing, heard, own_task) = Default::default();
     let mut exchange =
-        Exchange { remote, profile, guessing, output, delivery, answer, heard, waited, own_task };
-    let start = Instant::now();
+        Exchange { remote, profile, guessing, output, delivery, answer, heard, own_task };
     // Boxed, so that an open stream holds neither the message nor what it took to send it.
     let read = match Box::pin(exchange.send(call)).await {
         Ok(Read::Begun(frames)) => exchange.read_stream(frames).await,
@@ -84,19 +81,15 @@ pub async fn run(
         Ok(_) => Box::pin(exchange.poll(None)).await,
         Err(error) => Err(error),
     };
-    let Exchange { answer, waited, .. } = exchange;
-    let needed_stream = answer.had_working_text();
-    let outcome = followed.map(|()| answer.finish());
+    let outcome = followed.map(|()| exchange.answer.finish());
     if outcome.as_ref().is_ok_and(|outcome| outcome.paused.is_some()) {
         output.set_asking();
     }
     // The last tokens do not wait for the turn to be recorded.
     output.flush();
-    let plain = outcome.is_ok() && !needed_stream && output.is_plain_answer();
-    remote.pace.note(start, Instant::now(), plain);
-    if waited && outcome.is_ok() && output.first_text().is_none() {
-        // Its words may have been in the stream that it was not asked for.
-        return Err(Error::new(ErrorCode::AgentFailed, "The agent's reply held no answer."));
+    if !remote.config.stream && outcome.is_ok() && output.first_text().is_none() {
+        let message = "The agent's reply held no answer. It may need `stream: true`.";
+        return Err(Error::new(ErrorCode::AgentFailed, message));
     }
     outcome
 }
@@ -118,18 +111,12 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
         loop {
             let task_id = self.answer.resumes();
             let resuming = task_id.is_some();
-            self.waited = !call.live
-                && !resuming
-                && self.profile.streams
-                && self.profile.dialect == Dialect::V1
-                && self.remote.pace.is_brisk(Instant::now());
-            let mode = match (self.profile.streams, resuming) {
-                _ if self.waited => Mode::Wait,
+            let mode = match (self.profile.streams && self.remote.config.stream, resuming) {
                 (true, _) => Mode::Stream,
                 _ if self.remote.is_on_bus() => Mode::Brief,
-                (false, false) => Mode::Poll,
-                // An immediate reply would be the task as it was, still asking.
-                (false, true) => Mode::Wait,
+                (false, false) if self.remote.config.stream => Mode::Poll,
+                // For a resumed task, an immediate reply would show it as it was, still asking.
+                (false, _) => Mode::Wait,
             };
             let parts = &call.parts;
             let message = Outgoing {
@@ -145,17 +132,7 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
 
             self.delivery.set_sent(true);
             let sending = self.remote.transport.send(&self.profile.endpoint, request, &call.trace);
-            let reply = match self.waited {
-                true => {
-                    let (profile, context) = (&self.profile, &call.context_id);
-                    self.remote.watch_slow(sending, profile, context, self.delivery).await
-                }
-                false => sending.await,
-            };
-            let reply = match reply {
-                Err(TransportError::Cut(error)) if self.delivery.task.initialized() => {
-                    return Ok(Read::Lost(error));
-                }
+            let reply = match sending.await {
                 Err(TransportError::Unreachable(error)) => {
                     self.delivery.set_sent(false);
                     return Err(error);

@@ -5,7 +5,6 @@ mod discovery;
 mod exchange;
 mod http;
 mod oauth;
-mod pace;
 mod probe;
 pub mod secrets;
 mod transport;
@@ -22,7 +21,6 @@ use crate::config::AgentConfig;
 use crate::digest::Digest;
 use crate::turn::{Call, Delivery, Error, ErrorCode, Outcome, TurnWriter};
 use discovery::{CallSettings, discover};
-use pace::Pace;
 use transport::Protocol;
 
 pub use http::http_client;
@@ -50,7 +48,6 @@ pub struct Replica {
     /// Held while the card is fetched. It keeps the last result for those who waited for it.
     fetch: tokio::sync::Mutex<Option<(Instant, Fetched)>>,
     went_down: Arc<Notify>,
-    pace: Pace,
 }
 
 #[derive(Default)]
@@ -65,8 +62,8 @@ struct Known {
 impl Replica {
     pub fn new(config: Arc<AgentConfig>, url: Url, transport: Arc<Transport>) -> Self {
         let id = Digest::of([transport.address(&url)]);
-        let (known, fetch, went_down, pace) = Default::default();
-        Self { id, url, config, transport, known, fetch, went_down, pace }
+        let (known, fetch, went_down) = Default::default();
+        Self { id, url, config, transport, known, fetch, went_down }
     }
 
     pub fn watch(self: &Arc<Self>) {

@@ -229,13 +229,6 @@ async fn rpc(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Bytes)
         _ => ["tasks/send", "tasks/sendSubscribe", "tasks/get", "tasks/cancel"],
     };
     let id = params["id"].as_str().unwrap_or_default().to_owned();
-    if request["method"] == "ListTasks" {
-        let tasks = shared.tasks.lock().unwrap();
-        let working = tasks.iter().filter(|(_, task)| task.0 == "working");
-        let task = |(id, _)| json!({"id": id, "contextId": params["contextId"], "status": {"state": "TASK_STATE_WORKING"}});
-        return Json(json!({"result": {"tasks": working.map(task).collect::<Value>()}}))
-            .into_response();
-    }
     match methods.iter().position(|method| request["method"] == *method) {
         None => refuse(-32601, "Method not found"),
         Some(_) if headers.contains_key("a2a-version") != (shared.kind.version == "1.0") => {
