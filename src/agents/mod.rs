@@ -1,109 +1,100 @@
-//! The directory of agents. To the core, an agent is a call in and events out.
+//! The three kinds of agent, behind one trait, and the directory that lists them.
 
-mod agent;
+mod directory;
 mod hosted;
+mod mailbox;
 mod remote;
 
 use std::sync::Arc;
 
-use futures_util::future::try_join_all;
+use async_trait::async_trait;
+use serde_json::{Map, Value};
 
-use crate::config::Config;
-use crate::turn::{AgentName, Error, ErrorCode};
+use crate::a2a::{Card, Skill};
+use crate::session::AgentInput;
+use crate::stored::Hop;
+use crate::turn::{Delivery, Error, Outcome, ResumeTarget, TaskRef, TraceContext, TurnWriter};
 
-pub use agent::Agent;
-pub use hosted::{Assignment, Hosted};
-pub use remote::{Replica, http_client};
+pub use directory::{AgentEntry, CAPABILITY_PREFIX, Directory, capability_in, find};
+pub use hosted::HostedAgent;
+pub use remote::{RemoteAgent, Replica, http_client};
 
-/// What model names start with.
-const MODEL_PREFIX: &str = "vystak/";
-pub const CAPABILITY_PREFIX: &str = "cap.";
+#[async_trait]
+pub trait Agent: Send + Sync {
+    /// Runs one turn and writes its events to `output`. The future may be dropped at any point, so
+    /// it keeps `delivery` up to date.
+    async fn run(
+        &self,
+        call: Box<Call<'_>>,
+        output: &TurnWriter,
+        delivery: &Delivery,
+    ) -> Result<Outcome, Error>;
 
-/// The capability that a model name asks for, if it asks for one.
-pub fn capability_in(model: &str) -> Option<&str> {
-    model.strip_prefix(MODEL_PREFIX).unwrap_or(model).strip_prefix(CAPABILITY_PREFIX)
-}
+    /// Stops the work that a failed or dropped `run` has left behind.
+    async fn cancel(&self, _task: &TaskRef) {}
 
-/// An agent, as the configuration of the moment presents it.
-#[derive(Clone)]
-pub struct AgentEntry {
-    /// Its short name, or the canonical one if another agent has the same.
-    pub label: String,
-    /// Chat clients may use it.
-    pub offered: bool,
-    pub agent: Arc<Agent>,
-}
+    /// Whether it keeps no memory, so that every turn must bring the whole conversation.
+    async fn needs_history(&self) -> bool;
 
-impl AgentEntry {
-    pub fn model(&self) -> String {
-        format!("{MODEL_PREFIX}{}", self.label)
+    fn status(&self) -> AgentStatus;
+
+    /// Called once, before its first turn.
+    async fn start(&self) -> Result<(), Error> {
+        Ok(())
     }
 
-    pub fn address(&self) -> String {
-        self.name().address()
-    }
+    /// Ends the processes that it started.
+    fn stop(&self) {}
 
-    pub fn name(&self) -> &AgentName {
-        &self.agent.config.name
-    }
+    /// The agent has just asked for the messages in its mailbox.
+    fn note_receive(&self) {}
 }
 
-pub struct Directory {
-    pub entries: Vec<AgentEntry>,
-    http: reqwest::Client,
-    /// The limits that its agents were built with.
-    sizes: [usize; 2],
+/// A turn as an agent gets it, once its session is known.
+pub struct Call<'a> {
+    pub input: AgentInput,
+    pub resume: ResumeTarget,
+    pub metadata: Map<String, Value>,
+    pub trace: TraceContext,
+    pub hop: Hop,
+    /// The caller's mailbox address.
+    pub sender: String,
+    pub subagents: &'a dyn Subagents,
 }
 
-impl Directory {
-    /// Waits only for MCP servers; cards are fetched in the background. An agent of `old` whose
-    /// own settings are unchanged is kept, with its card, its token, its servers and its health.
-    pub async fn new(config: &Config, old: Option<&Self>) -> anyhow::Result<Self> {
-        let http = old.map_or_else(http_client, |old| Ok(old.http.clone()))?;
-        let sizes = [config.limits.agent_event, config.limits.answer];
-        let old = old.filter(|old| old.sizes == sizes).map_or(&[][..], |old| &old.entries);
-        let mut entries = Vec::new();
-        for settings in &config.agents {
-            entries.push(async {
-                let agent = match old.iter().find(|old| *old.agent.config == *settings) {
-                    Some(old) => old.agent.clone(),
-                    None => Arc::new(Agent::new(settings, config.limits, &http)?.started().await?),
-                };
-                let (label, offered) = (config.label(settings), config.offers(settings));
-                anyhow::Ok(AgentEntry { label, offered, agent })
-            });
-        }
-        Ok(Self { entries: try_join_all(entries).await?, http, sizes })
-    }
+/// How an agent that runs in the gateway calls other agents during its turn.
+#[async_trait]
+pub trait Subagents: Sync {
+    fn list(&self) -> Vec<AgentEntry>;
 
-    /// Ends the processes that its agents started.
-    pub fn stop(&self) {
-        self.entries.iter().filter_map(|entry| entry.agent.hosted.as_ref()).for_each(Hosted::stop);
-    }
+    /// Runs a turn at `subagent` in the same session, and returns its answer.
+    async fn ask(&self, subagent: &AgentEntry, question: String) -> Result<String, Error>;
 }
 
-/// Finds one of the `visible` agents by its short or canonical name, with or without the model
-/// prefix. An empty name means the `default`.
-pub fn find<'a>(
-    model: &str,
-    default: Option<&AgentName>,
-    visible: impl Iterator<Item = &'a AgentEntry> + Clone,
-) -> Result<&'a AgentEntry, Error> {
-    let name = model.strip_prefix(MODEL_PREFIX).unwrap_or(model);
-    let named = visible.clone().filter(|entry| match name {
-        "" => Some(entry.name()) == default,
-        name => entry.name().answers_to(name),
-    });
-    let mut found = named.clone();
-    let (code, what, choices): (_, _, Vec<_>) = match (found.next(), found.next()) {
-        (Some(entry), None) => return Ok(entry),
-        (Some(_), Some(_)) => {
-            (ErrorCode::InvalidRequest, "is ambiguous", named.map(AgentEntry::model).collect())
-        }
-        (None, _) => {
-            (ErrorCode::ModelNotFound, "does not exist", visible.map(AgentEntry::model).collect())
-        }
-    };
-    let message = format!("The model '{model:.200}' {what}. Use one of: {}.", choices.join(", "));
-    Err(Error { code, ..Error::invalid("model", message) })
+/// What is known of an agent without asking it.
+#[derive(Default)]
+pub struct AgentStatus {
+    pub health: Health,
+    /// How it is called, in words.
+    pub dialect: Option<String>,
+    /// The description in its card, if that may be shown to any caller.
+    pub description: Option<String>,
+    pub skills: Vec<Skill>,
+    pub card: Option<Arc<Card>>,
+    pub replicas: Vec<ReplicaStatus>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Health {
+    Up,
+    #[default]
+    Down,
+    /// Its last turn found it down, and only another turn can show that it is back.
+    DownUntilNextTurn,
+}
+
+pub struct ReplicaStatus {
+    pub address: String,
+    /// Why it is down, if it is.
+    pub error: Option<Error>,
 }

@@ -52,7 +52,8 @@ async fn ready(State(gateway): State<Arc<Gateway>>) -> Result<Json<Value>, Error
 async fn metrics(caller: &Caller, connections: &Counter) -> Response {
     let gateway = &caller.gateway;
     let health = |entry: &AgentEntry| {
-        (entry.label.clone(), entry.agent.replicas.iter().map(|replica| replica.is_up()).collect())
+        let replicas = entry.agent.status().replicas;
+        (entry.label.clone(), replicas.iter().map(|replica| replica.error.is_none()).collect())
     };
     let now = Gauges {
         mailboxes: caller.mailboxes().await,

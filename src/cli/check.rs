@@ -1,5 +1,6 @@
 //! `check`: what is wrong with the configuration or an agent, and how to fix it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -8,7 +9,7 @@ use futures_util::future::join_all;
 
 use super::printable;
 use crate::a2a::Dialect;
-use crate::agents::{Agent, Hosted, Replica, http_client};
+use crate::agents::{Agent, HostedAgent, RemoteAgent, Replica, http_client};
 use crate::channels::Slack;
 use crate::config::Config;
 use crate::nats;
@@ -27,17 +28,17 @@ pub async fn check(config: Config, offline: bool) -> Result<()> {
         ensure!(client.server_info().jetstream, "{place} has no JetStream; start it with -js");
     }
     let http = http_client()?;
-    let agents = config.agents.iter().map(|agent| Agent::new(agent, config.limits, &http));
-    let agents = agents.collect::<Result<Vec<_>>>()?;
     let (mut places, mut findings) = (Vec::new(), Vec::new());
-    for agent in &agents {
-        for replica in &agent.replicas {
-            places.push((config.label(&agent.config), replica.address()));
-            findings.push(contact(replica, offline).boxed());
-        }
+    for agent in &config.agents {
         if let Some(hosted) = &agent.hosted {
-            places.push((config.label(&agent.config), hosted.address()));
+            let hosted = HostedAgent::new(agent, hosted, config.limits, &http)
+                .context(agent.name.short.clone())?;
+            places.push((config.label(agent), hosted.address()));
             findings.push(try_out(hosted, offline).boxed());
+        }
+        for replica in RemoteAgent::new(agent, config.limits, &http)?.replicas {
+            places.push((config.label(agent), replica.address()));
+            findings.push(contact(replica, offline).boxed());
         }
     }
     let findings = join_all(findings).await;
@@ -73,7 +74,7 @@ pub async fn check(config: Config, offline: bool) -> Result<()> {
     Ok(())
 }
 
-async fn contact(remote: &Replica, offline: bool) -> Result<Vec<String>, String> {
+async fn contact(remote: Arc<Replica>, offline: bool) -> Result<Vec<String>, String> {
     if offline {
         return Ok(Vec::new());
     }
@@ -99,13 +100,19 @@ async fn contact(remote: &Replica, offline: bool) -> Result<Vec<String>, String>
     Ok(vec![dialect, streaming.into(), millis(round_trip), skills])
 }
 
-async fn try_out(hosted: &Hosted, offline: bool) -> Result<Vec<String>, String> {
+async fn try_out(hosted: HostedAgent, offline: bool) -> Result<Vec<String>, String> {
     if offline {
         return Ok(Vec::new());
     }
     let round_trip = hosted.probe().await.map_err(explain)?;
-    let skills: Vec<_> = hosted.skills().into_iter().map(|skill| skill.id).collect();
-    Ok(vec![hosted.dialect(), "yes".into(), millis(round_trip), skills.join(", ")])
+    let status = hosted.status();
+    let skills: Vec<_> = status.skills.into_iter().map(|skill| skill.id).collect();
+    Ok(vec![
+        status.dialect.unwrap_or_default(),
+        "yes".into(),
+        millis(round_trip),
+        skills.join(", "),
+    ])
 }
 
 async fn try_slack(config: &Config, offline: bool) -> Result<Option<String>> {

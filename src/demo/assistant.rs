@@ -6,9 +6,9 @@ use futures_util::future::try_join_all;
 
 use super::places::places_in;
 use super::{About, Ending, FIRST_QUESTION, Heard, Response, Rules, mentions, say, time, weather};
-use crate::agents::{Agent, http_client};
+use crate::agents::{RemoteAgent, http_client};
 use crate::config::Limits;
-use crate::turn::{Call, Delivery, Error, Event, OutputMode, Part, TurnId, TurnWriter};
+use crate::turn::{AgentMessage, Delivery, Error, Event, OutputMode, Part, TurnId, TurnWriter};
 
 static ABOUT: About = About {
     name: "assistant-agent",
@@ -19,14 +19,14 @@ static ABOUT: About = About {
 };
 
 pub struct Assistant {
-    weather: Agent,
-    time: Agent,
+    weather: RemoteAgent,
+    time: RemoteAgent,
 }
 
 impl Assistant {
     pub fn new(gateway: SocketAddr) -> anyhow::Result<Self> {
         let (folder, http) = (format!("http://{gateway}/agents"), http_client()?);
-        let peer = |about: &About| Agent::new(&about.at(&folder)?, Limits::default(), &http);
+        let peer = |about: &About| RemoteAgent::new(&about.at(&folder)?, Limits::default(), &http);
         Ok(Self { weather: peer(&weather::ABOUT)?, time: peer(&time::ABOUT)? })
     }
 }
@@ -57,19 +57,14 @@ impl Rules for Assistant {
     }
 }
 
-async fn ask(peer: &Agent, heard: &Heard) -> Result<String, Error> {
-    let call = |_, _| {
-        Box::new(Call {
-            session_id: heard.metadata["sessionId"]
-                .as_str()
-                .unwrap_or(&heard.context_id)
-                .to_owned(),
-            context_id: heard.context_id.clone(),
-            parts: vec![Part::Text(heard.text.clone())],
-            ..Call::default()
-        })
-    };
+async fn ask(peer: &RemoteAgent, heard: &Heard) -> Result<String, Error> {
+    let message = Box::new(AgentMessage {
+        session_id: heard.metadata["sessionId"].as_str().unwrap_or(&heard.context_id).to_owned(),
+        context_id: heard.context_id.clone(),
+        parts: vec![Part::Text(heard.text.clone())],
+        ..AgentMessage::default()
+    });
     let (output, _) = TurnWriter::new(TurnId::new(), OutputMode::default());
-    peer.call(heard.context_id.clone(), None, call, &output, &Delivery::default()).await?;
+    peer.replicas[0].call(message, &output, &Delivery::default()).await?;
     Ok(output.answer())
 }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
@@ -110,11 +109,6 @@ impl Caller {
         told.await.map_err(|_| Error::cut_off())?
     }
 
-    /// Boxed, because a turn may run further turns.
-    pub(super) fn answer_to(&self, turn: TurnRequest) -> BoxFuture<'_, Result<String, Error>> {
-        Box::pin(async { Ok(self.start(turn).await?.completed().await?.answer) })
-    }
-
     /// Ends a turn with an answer that its channel has made, and that no agent is asked for.
     pub async fn answer_directly(
         &self,
@@ -155,8 +149,8 @@ impl Caller {
         };
         let Ok(capable) = self.capable(capability, &seed) else { return Ok(()) };
         let had = self.gateway.sessions.agents_of(self.owner(), turn).await?;
-        let own = had.into_iter().find(|had| capable.iter().any(|each| each.agent.id == *had));
-        turn.agent = own.unwrap_or_else(|| capable[0].agent.id.clone());
+        let own = had.into_iter().find(|had| capable.iter().any(|each| each.id == *had));
+        turn.agent = own.unwrap_or_else(|| capable[0].id.clone());
         Ok(())
     }
 

@@ -106,7 +106,7 @@ impl Gateway {
         request: Digest,
     ) {
         let key = Key::new("attempt", &[&request.bytes()]).within(Bucket::Turns);
-        let lasts = admitted.as_ref().ok().map(|(job, _)| job.entry.agent.config.timeout + WINDOW);
+        let lasts = admitted.as_ref().ok().map(|(job, _)| job.entry.config.timeout + WINDOW);
         let earlier = self.first_or_retried(key, lasts, number, request).await;
         let Some(job) = hand_over(admitted, earlier, tell) else { return };
         let (attempts, running) = (&self.attempts, job.running.clone());

@@ -26,7 +26,7 @@ impl Caller {
             return Ok(());
         }
         let (first, mut lease) = (hop.clone(), None);
-        if let Some(own) = self.acts_as().filter(|own| own.agent.config.mailbox.is_some()) {
+        if let Some(own) = self.acts_as().filter(|own| own.config.mailbox.is_some()) {
             let letter = Box::pin(self.gateway.broker.leased_in(&own.address(), session)).await?;
             lease = letter.map(|letter| Hop::of_letter(&letter, Some(own)));
         }
@@ -66,8 +66,7 @@ impl Caller {
 
     /// Lets the calls that the turn's agent makes find it.
     pub(super) async fn enter_hop(&self, hop: &mut Hop, entry: &AgentEntry) -> Result<(), Error> {
-        let may_call =
-            self.snapshot.config.keys.is_empty() || !entry.agent.config.subagents.is_empty();
+        let may_call = self.snapshot.config.keys.is_empty() || !entry.config.subagents.is_empty();
         if !may_call && hop.parent.is_none() {
             return Ok(());
         }
@@ -120,7 +119,7 @@ impl Caller {
         let CallOrigin::Peer { last_hop } = origin else { return None };
         let config = |hop: &Hop| {
             let mut entries = self.snapshot.directory.entries.iter();
-            entries.find(|each| each.label == hop.agent()).map(|each| &each.agent.config)
+            entries.find(|each| each.label == hop.agent()).map(|each| &each.config)
         };
         // A hosted agent's calls do not come this way.
         let running =

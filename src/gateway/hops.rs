@@ -26,7 +26,7 @@ impl Hop {
             turn_id: turn.id,
             session: String::new(),
             trace,
-            deadline: deadline.min(unix_millis() + entry.agent.config.timeout.as_millis() as u64),
+            deadline: deadline.min(unix_millis() + entry.config.timeout.as_millis() as u64),
             end_user: turn.end_user.clone(),
             parent: None,
             root: turn.id.uuid,

@@ -74,7 +74,7 @@ impl Life<'_> {
         work: impl Future<Output = Result<T, Error>> + Unpin,
         called: bool,
     ) -> Result<T, Error> {
-        let config = &self.entry.agent.config;
+        let config = &self.entry.config;
         let RunningTurn { output, cancel, .. } = self.running;
         let needs_reader =
             !self.detached && (!called || config.on_disconnect == OnDisconnect::Cancel);

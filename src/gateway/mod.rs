@@ -11,6 +11,7 @@ mod mail;
 mod permissions;
 mod relay;
 mod run;
+mod subagents;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -44,7 +45,7 @@ const DRAIN_POLL: Duration = Duration::from_millis(20);
 
 pub struct Gateway {
     pub store: Store,
-    pub broker: Broker,
+    pub broker: Arc<Broker>,
     pub metrics: Metrics,
     pub activity: Activity,
     pub open_turns: Counter,
@@ -70,8 +71,12 @@ pub struct ConfigSnapshot {
 }
 
 impl ConfigSnapshot {
-    async fn new(config: Config, old: Option<&Self>) -> anyhow::Result<Arc<Self>> {
-        let directory = Directory::new(&config, old.map(|old| &old.directory)).await?;
+    async fn new(
+        config: Config,
+        broker: &Arc<Broker>,
+        old: Option<&Self>,
+    ) -> anyhow::Result<Arc<Self>> {
+        let directory = Directory::new(&config, broker, old.map(|old| &old.directory)).await?;
         let keys = Keys::new(&config.keys, old.map_or(&Keys::default(), |old| &old.keys));
         Ok(Arc::new(Self { config, directory, keys }))
     }
@@ -79,10 +84,11 @@ impl ConfigSnapshot {
 
 impl Gateway {
     pub async fn new(config: Config, store: Store, traces: Traces) -> anyhow::Result<Arc<Self>> {
+        let broker = Arc::new(Broker::new(store.clone()));
         let gateway = Arc::new(Self {
-            snapshot: RwLock::new(ConfigSnapshot::new(config, None).await?),
+            snapshot: RwLock::new(ConfigSnapshot::new(config, &broker, None).await?),
             sessions: Sessions::new(store.clone()),
-            broker: Broker::new(store.clone()),
+            broker,
             store,
             traces,
             metrics: Metrics::new(),
@@ -109,7 +115,7 @@ impl Gateway {
 
     /// Open turns go on with the agents that they started with.
     pub async fn reload(&self, config: Config) -> anyhow::Result<()> {
-        let snapshot = ConfigSnapshot::new(config, Some(&self.snapshot())).await?;
+        let snapshot = ConfigSnapshot::new(config, &self.broker, Some(&self.snapshot())).await?;
         *self.snapshot.write() = snapshot;
         Ok(())
     }

@@ -110,7 +110,7 @@ impl Caller {
     }
 
     fn is_accepted_by(&self, entry: &AgentEntry) -> bool {
-        let Some(accepted) = &entry.agent.config.accept_from else { return true };
+        let Some(accepted) = &entry.config.accept_from else { return true };
         let own = [self.acts_as().map(AgentEntry::address), self.owner().map(key_address)];
         own == [None, None] || own.iter().flatten().any(|own| accepted.contains(own))
     }
@@ -124,7 +124,7 @@ impl Caller {
         let is_listed = || self.key.as_ref().is_none_or(|key| key.config.agents.is_some());
         allowed
             && match self.acts_as() {
-                Some(calling_agent) => calling_agent.agent.config.subagents.contains(entry.name()),
+                Some(calling_agent) => calling_agent.config.subagents.contains(entry.name()),
                 None => entry.offered || self.entry_point == EntryPoint::Peers && is_listed(),
             }
     }
@@ -144,15 +144,11 @@ impl Caller {
 
     /// At least one. Those that are up come first, in an order that depends only on `seed`.
     pub(super) fn capable(&self, capability: &str, seed: &str) -> Result<Vec<&AgentEntry>, Error> {
-        let has =
-            |entry: &&AgentEntry| entry.agent.capabilities().iter().any(|own| own == capability);
+        let has = |entry: &&AgentEntry| entry.capabilities().iter().any(|own| own == capability);
         let mut capable: Vec<_> = self.visible().filter(has).collect();
-        capable.sort_by_cached_key(|each| {
-            (!each.agent.is_up(), Digest::of([seed, &each.agent.id]).bytes())
-        });
+        capable.sort_by_cached_key(|each| (!each.is_up(), Digest::of([seed, &each.id]).bytes()));
         if capable.is_empty() {
-            let known: BTreeSet<_> =
-                self.visible().flat_map(|each| each.agent.capabilities()).collect();
+            let known: BTreeSet<_> = self.visible().flat_map(|each| each.capabilities()).collect();
             let known = Vec::from_iter(known).join(", ");
             let message = format!(
                 "No agent that you may use can do '{capability:.200}'. They can do: [{known}]."

@@ -1,28 +1,19 @@
 //! The steps of one turn: find its parent and its session, call its agent, record how it went.
 
-use std::collections::HashMap;
 use std::mem::take;
 use std::pin::pin;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::Either;
 use serde_json::{Map, Value};
 use tokio::time::timeout;
 
-use super::Caller;
 use super::admit::Job;
 use super::hops::Hop;
 use super::life::Life;
-use super::mail::ask_mailbox;
-use crate::agents::{AgentEntry, Assignment, Hosted};
-use crate::counter::Counter;
-use crate::digest::Digest;
+use super::subagents::SubagentCalls;
+use crate::agents::{AgentEntry, Call};
 use crate::session::{AgentInput, Lease, Request};
-use crate::turn::{
-    Call, CallOrigin, Delivery, Error, Message, Outcome, ResumeTarget, Role, SessionHint,
-    TurnRequest, TurnWriter, Usage,
-};
+use crate::turn::{CallOrigin, Delivery, Error, Message, SessionHint, TurnRequest, Usage};
 
 /// How long a stopped turn waits to learn the id that it needs to cancel the agent's task.
 const WAIT_FOR_TASK_ID: Duration = Duration::from_secs(30);
@@ -54,9 +45,20 @@ impl Job {
         };
 
         describe(&life.hop, &mut turn.metadata);
-        let (delivery, for_mailbox) =
-            (Delivery::default(), agent.config.mailbox.map(|_| life.hop.clone()));
-        let mut call = pin!(dispatch(caller, entry, turn, for_mailbox, input, output, &delivery));
+        let metadata = take(&mut turn.metadata);
+        let (delivery, session_id) = (Delivery::default(), input.session_id.clone());
+        let subagents =
+            SubagentCalls { caller, entry, request: turn, session_id, open: Default::default() };
+        let call = Box::new(Call {
+            input: *input,
+            resume: turn.answers.clone(),
+            metadata,
+            trace: turn.trace.clone(),
+            hop: (*life.hop).clone(),
+            sender: caller.acts_as().map_or_else(|| caller.key_mailbox(), AgentEntry::address),
+            subagents: &subagents,
+        });
+        let mut call = agent.run(call, output, &delivery);
         let error = match life.unless_stopped(&mut call, true).await {
             Ok(outcome) => {
                 life.paused.clone_from(&outcome.paused);
@@ -79,13 +81,15 @@ impl Job {
                 tracing::error!(detail = fault.detail, "a failed turn could not be recorded");
             }
             life.end(Err(error)).await;
-            if delivered && life.stopped.is_some() && !agent.replicas.is_empty() {
+            if life.stopped.is_some() && delivery.expects_task() {
                 let named = async {
                     tokio::select! { _ = call => {}, _ = delivery.task.wait() => {} }
                 };
                 let _ = timeout(WAIT_FOR_TASK_ID, named).await;
             }
-            agent.cancel(&delivery).await;
+            if let Some(task) = delivery.task_to_cancel() {
+                agent.cancel(task).await;
+            }
         })
         .await;
     }
@@ -107,9 +111,9 @@ async fn open<'a, 'l: 'a>(
     let opening = pin!(async {
         let request = Request {
             owner: caller.owner(),
-            agent: &agent.id,
-            timeout: agent.config.timeout,
-            replay: agent.replays().await,
+            agent: &entry.id,
+            timeout: entry.config.timeout,
+            replay: agent.needs_history().await,
             hint,
             end_user: turn.end_user.as_deref(),
             ttl: caller.snapshot.config.session_ttl,
@@ -133,74 +137,4 @@ fn describe(hop: &Hop, metadata: &mut Map<String, Value>) {
     for (name, value) in [("from", hop.caller()), ("user_id", hop.end_user.as_deref())] {
         metadata.extend(value.map(|value| (name.into(), value.into())));
     }
-}
-
-fn dispatch<'a>(
-    caller: &'a Caller,
-    entry: &'a AgentEntry,
-    turn: &'a mut TurnRequest,
-    for_mailbox: Option<Box<Hop>>,
-    mut input: Box<AgentInput>,
-    output: &'a TurnWriter,
-    delivery: &'a Delivery,
-) -> impl Future<Output = Result<Outcome, Error>> + 'a {
-    let agent = &entry.agent;
-    if let Some(hosted) = &agent.hosted {
-        return Either::Right(
-            ask_hosted(caller.as_agent(entry), hosted, turn, input, output, delivery).boxed(),
-        );
-    }
-    if let Some(hop) = for_mailbox {
-        let parts = input.call(Digest::default(), true).parts;
-        return Either::Right(ask_mailbox(caller, entry, hop, parts, output, delivery).boxed());
-    }
-    let (session, own_replica) = (input.session_id.clone(), input.replica());
-    let call_for = move |replica, last| {
-        let mut call = input.call(replica, last);
-        if let ResumeTarget::Only(question) = &turn.answers {
-            // Only the replica that has the session knows its tasks.
-            call.paused = question.clone().filter(|_| !call.first);
-        }
-        Box::new(Call {
-            live: turn.reading.live,
-            metadata: if last { take(&mut turn.metadata) } else { turn.metadata.clone() },
-            trace: turn.trace.clone(),
-            ..call
-        })
-    };
-    Either::Left(agent.call(session, own_replica, call_for, output, delivery))
-}
-
-/// `access` is the agent's own.
-async fn ask_hosted(
-    caller: Caller,
-    hosted: &Hosted,
-    turn: &TurnRequest,
-    input: Box<AgentInput>,
-    output: &TurnWriter,
-    delivery: &Delivery,
-) -> Result<Outcome, Error> {
-    let session = input.session_id.clone();
-    let open_calls: HashMap<_, _> =
-        caller.visible().map(|peer| (peer.name(), Counter::default())).collect();
-    let ask = |peer: &AgentEntry, text| {
-        // A call that is made beside another cannot be the answer to that one's question.
-        let alone = open_calls.get(peer.name()).and_then(|open| open.take(1));
-        let answer = caller.answer_to(TurnRequest {
-            request_id: turn.request_id.clone(),
-            trace: turn.trace.clone(),
-            session: SessionHint::Named(session.clone()),
-            origin: CallOrigin::Peer { last_hop: None },
-            answers: if alone.is_some() { ResumeTarget::Latest } else { ResumeTarget::Only(None) },
-            ..TurnRequest::new(peer.name().to_string(), vec![Message::text(Role::User, text)])
-        });
-        answer.inspect(|_| drop(alone)).boxed()
-    };
-    let assignment = Assignment {
-        messages: input.into_transcript(),
-        parameters: turn.metadata.get("openai").unwrap_or(&Value::Null),
-        peers: caller.visible().cloned().collect(),
-        ask: &ask,
-    };
-    hosted.run(assignment, output, delivery).await
 }

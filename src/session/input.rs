@@ -2,7 +2,7 @@
 
 use super::record::{AgentState, own_context_id};
 use crate::digest::Digest;
-use crate::turn::{Call, Message, Part, Role};
+use crate::turn::{AgentMessage, Message, Part, Role};
 
 const SYSTEM_HEADING: &str = "[System instructions for this conversation]";
 const HISTORY_HEADING: &str = "[Earlier turns of this conversation. This is history that is \
@@ -39,7 +39,7 @@ impl AgentInput {
     }
 
     /// The call for a replica. The `last` one takes the messages, which saves copying their files.
-    pub fn call(&mut self, replica: Digest, last: bool) -> Call {
+    pub fn call(&mut self, replica: Digest, last: bool) -> AgentMessage {
         let thread = self.thread.as_ref().filter(|thread| thread.replica == replica);
         let seen =
             thread.and(self.missed).map_or(0, |missed| self.past.len().saturating_sub(missed));
@@ -49,13 +49,13 @@ impl AgentInput {
         };
         let has_system = self.system.is_empty() || thread.is_some() && self.knows_system;
         let adopted = thread.and_then(|thread| thread.context_id.clone());
-        Call {
+        AgentMessage {
             context_id: adopted.unwrap_or_else(|| own_context_id(&self.session_id)),
             session_id: self.session_id.clone(),
             first: thread.is_none(),
             parts: brief((!has_system).then_some(&self.system), missed, new),
             paused: thread.and_then(|thread| thread.paused.clone()),
-            ..Call::default()
+            ..AgentMessage::default()
         }
     }
 }

@@ -1,6 +1,6 @@
 //! A turn as an agent sees it, once its session is known.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tokio::sync::SetOnce;
 
@@ -8,7 +8,7 @@ use super::{Part, TraceContext, Usage};
 use crate::digest::Digest;
 
 #[derive(Debug, Default)]
-pub struct Call {
+pub struct AgentMessage {
     pub session_id: String,
     pub context_id: String,
     /// The agent has answered no turn of this session yet.
@@ -19,8 +19,6 @@ pub struct Call {
     pub paused: Option<String>,
     pub metadata: serde_json::Map<String, serde_json::Value>,
     pub trace: TraceContext,
-    /// See [`OutputMode::live`](super::Reading::live).
-    pub live: bool,
 }
 
 /// What a turn that went well leaves behind, beside its answer.
@@ -35,41 +33,48 @@ pub struct Outcome {
     pub replica: Digest,
 }
 
+/// Work at an agent that can be cancelled.
+#[derive(Debug)]
+pub struct TaskRef {
+    pub id: String,
+    pub replica: Digest,
+}
+
 /// How far a call has got. It outlives the call, which may be dropped at any point.
 #[derive(Debug, Default)]
 pub struct Delivery {
     sent: AtomicBool,
     ended: AtomicBool,
-    replica: AtomicUsize,
-    /// The id by which the agent's work can be cancelled.
-    pub task: SetOnce<String>,
+    expects_task: AtomicBool,
+    pub task: SetOnce<TaskRef>,
 }
 
 impl Delivery {
     /// Set before the first byte leaves, and cleared only when the agent surely did not start.
     pub fn set_sent(&self, sent: bool) {
-        self.sent.store(sent, Ordering::Relaxed);
-    }
-
-    pub fn set_replica(&self, at: usize) {
-        self.replica.store(at, Ordering::Relaxed);
-    }
-
-    pub fn replica(&self) -> usize {
-        self.replica.load(Ordering::Relaxed)
+        self.sent.store(sent, Relaxed);
     }
 
     pub fn may_have_arrived(&self) -> bool {
-        self.sent.load(Ordering::Relaxed)
+        self.sent.load(Relaxed)
+    }
+
+    /// Dropping this call will not stop the agent: its `task` must be learnt and cancelled.
+    pub fn expect_task(&self) {
+        self.expects_task.store(true, Relaxed);
+    }
+
+    pub fn expects_task(&self) -> bool {
+        self.expects_task.load(Relaxed) && self.may_have_arrived()
     }
 
     /// The agent has reported a failure, so there is nothing to cancel.
     pub fn set_ended(&self) {
-        self.ended.store(true, Ordering::Relaxed);
+        self.ended.store(true, Relaxed);
     }
 
-    pub fn task_to_cancel(&self) -> Option<&str> {
-        self.task.get().filter(|_| !self.ended.load(Ordering::Relaxed)).map(String::as_str)
+    pub fn task_to_cancel(&self) -> Option<&TaskRef> {
+        self.task.get().filter(|_| !self.ended.load(Relaxed))
     }
 }
 

@@ -9,7 +9,7 @@ mod message;
 mod name;
 mod output;
 
-pub use call::{Call, Delivery, Outcome, WorkingText};
+pub use call::{AgentMessage, Delivery, Outcome, TaskRef, WorkingText};
 #[cfg(test)]
 pub use clock::stop_auto_advance;
 pub use clock::{unix_millis, unix_now};

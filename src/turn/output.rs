@@ -113,6 +113,10 @@ impl TurnWriter {
         self.log.borrow().size()
     }
 
+    pub fn is_live(&self) -> bool {
+        self.live
+    }
+
     pub fn answer(&self) -> String {
         self.log.borrow().answer.clone()
     }

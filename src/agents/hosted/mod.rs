@@ -11,33 +11,18 @@ mod tools;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, join_all, try_join_all};
+use async_trait::async_trait;
+use futures_util::future::{join_all, try_join_all};
 use serde_json::Value;
 
-use super::AgentEntry;
+use super::{Agent, AgentStatus, Call, Health};
 use crate::a2a::Skill;
 use crate::config::{AgentConfig, HostedConfig, Limits};
-use crate::turn::{
-    AgentName, Delivery, Error, ErrorCode, Event, Message, Outcome, TurnWriter, Usage,
-};
+use crate::turn::{AgentName, Delivery, Error, ErrorCode, Event, Outcome, TurnWriter, Usage};
 use model::Model;
 use tools::Toolbox;
 
-/// A turn as a hosted agent gets it.
-pub struct Assignment<'a> {
-    /// The caller's system text, the session so far, and what is new.
-    pub messages: Vec<Message>,
-    /// An OpenAI caller's `temperature` and the like, or null.
-    pub parameters: &'a Value,
-    /// Its subagents.
-    pub peers: Vec<AgentEntry>,
-    pub ask: &'a Ask<'a>,
-}
-
-/// Runs a turn at a peer, in the same session, and gives its answer.
-pub type Ask<'a> = dyn Fn(&AgentEntry, String) -> BoxFuture<'a, Result<String, Error>> + Sync + 'a;
-
-pub struct Hosted {
+pub struct HostedAgent {
     config: HostedConfig,
     subagents: Vec<AgentName>,
     model: Model,
@@ -45,7 +30,7 @@ pub struct Hosted {
     up: AtomicBool,
 }
 
-impl Hosted {
+impl HostedAgent {
     /// Contacts nothing, so it finds only the faults that no MCP server could mend.
     pub fn new(
         agent: &AgentConfig,
@@ -64,16 +49,6 @@ impl Hosted {
         })
     }
 
-    /// Connects to the MCP servers and checks their tools.
-    pub async fn start(&self) -> Result<(), Error> {
-        self.offers().await.map(drop)
-    }
-
-    /// Ends the MCP servers that it started.
-    pub fn stop(&self) {
-        self.servers.iter().for_each(mcp::Server::stop);
-    }
-
     /// Tries the tools and the provider without running a turn, and gives the round trip.
     pub async fn probe(&self) -> Result<Duration, Error> {
         self.start().await?;
@@ -84,47 +59,16 @@ impl Hosted {
         self.model.address()
     }
 
-    pub fn skills(&self) -> Vec<Skill> {
-        let skills = self.config.skills.iter().map(|skill| Skill {
-            id: skill.name.clone(),
-            name: skill.name.clone(),
-            description: skill.description.clone(),
-            examples: Vec::new(),
-        });
-        skills.collect()
-    }
-
-    pub fn dialect(&self) -> String {
-        format!("Hosted ({})", self.model.format.name())
-    }
-
-    /// Its last turn reached the model and the MCP servers.
-    pub fn is_up(&self) -> bool {
-        self.up.load(Relaxed)
-    }
-
-    /// Dropping the future stops the turn.
-    pub async fn run(
-        &self,
-        assignment: Assignment<'_>,
-        output: &TurnWriter,
-        delivery: &Delivery,
-    ) -> Result<Outcome, Error> {
-        let result = self.converse(assignment, output, delivery).await;
-        let lost = result.as_ref().is_err_and(|error| error.code == ErrorCode::AgentUnreachable);
-        self.up.store(!lost, Relaxed);
-        result.map(|usage| Outcome { usage, ..Outcome::default() })
-    }
-
     async fn converse(
         &self,
-        assignment: Assignment<'_>,
+        call: Box<Call<'_>>,
         output: &TurnWriter,
         delivery: &Delivery,
     ) -> Result<Option<Usage>, Error> {
-        let Assignment { messages, parameters, peers, ask } = assignment;
-        let prompt = prompt::write(&self.config, messages)?;
-        let toolbox = Toolbox { peers, ask, offers: self.offers().await? };
+        let Call { input, metadata, subagents, .. } = *call;
+        let prompt = prompt::write(&self.config, input.into_transcript())?;
+        let toolbox = Toolbox { peers: subagents.list(), subagents, offers: self.offers().await? };
+        let parameters = metadata.get("openai").unwrap_or(&Value::Null);
         let mut request = self.model.request(prompt, toolbox.describe(), parameters);
         let (mut usage, mut spoke) = (Some(Usage::default()), false);
         for number in 1..=self.config.max_steps {
@@ -160,6 +104,50 @@ impl Hosted {
         let offers = try_join_all(self.servers.iter().map(mcp::Server::offer)).await?;
         tools::check(&self.subagents, &offers, &self.config.skills)?;
         Ok(offers)
+    }
+}
+
+#[async_trait]
+impl Agent for HostedAgent {
+    /// Dropping the future stops the turn.
+    async fn run(
+        &self,
+        call: Box<Call<'_>>,
+        output: &TurnWriter,
+        delivery: &Delivery,
+    ) -> Result<Outcome, Error> {
+        let result = self.converse(call, output, delivery).await;
+        let is_down = result.as_ref().is_err_and(|error| error.code == ErrorCode::AgentUnreachable);
+        self.up.store(!is_down, Relaxed);
+        result.map(|usage| Outcome { usage, ..Outcome::default() })
+    }
+
+    async fn needs_history(&self) -> bool {
+        true
+    }
+
+    fn status(&self) -> AgentStatus {
+        let skills = self.config.skills.iter().map(|skill| Skill {
+            id: skill.name.clone(),
+            name: skill.name.clone(),
+            description: skill.description.clone(),
+            examples: Vec::new(),
+        });
+        AgentStatus {
+            health: if self.up.load(Relaxed) { Health::Up } else { Health::DownUntilNextTurn },
+            dialect: Some(format!("Hosted ({})", self.model.format.name())),
+            skills: skills.collect(),
+            ..AgentStatus::default()
+        }
+    }
+
+    /// Connects to the MCP servers and checks their tools.
+    async fn start(&self) -> Result<(), Error> {
+        self.offers().await.map(drop)
+    }
+
+    fn stop(&self) {
+        self.servers.iter().for_each(mcp::Server::stop);
     }
 }
 

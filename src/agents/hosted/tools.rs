@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::mcp::Offer;
 use super::step::{Tool, ToolCall, ToolResult};
-use super::{Ask, cut, failed};
-use crate::agents::AgentEntry;
+use super::{cut, failed};
+use crate::agents::{AgentEntry, Subagents};
 use crate::config::SkillConfig;
 use crate::turn::{AgentName, Error, Event, TurnWriter};
 
@@ -19,7 +19,7 @@ const RESULT_BYTES: usize = 64 << 10;
 
 pub struct Toolbox<'a, 'b> {
     pub peers: Vec<AgentEntry>,
-    pub ask: &'a Ask<'a>,
+    pub subagents: &'a dyn Subagents,
     pub offers: Vec<Offer<'b>>,
 }
 
@@ -73,7 +73,7 @@ impl Toolbox<'_, '_> {
             let question = input.get("question").and_then(Value::as_str);
             let question = question.filter(|question| !question.trim().is_empty());
             let question = question.ok_or("`question` must be a text.")?;
-            return (self.ask)(peer, question.into()).await.map_err(|error| error.message);
+            return self.subagents.ask(peer, question.into()).await.map_err(|error| error.message);
         }
         for offer in &self.offers {
             if let Some(tool) = offer.tools.iter().find(|tool| tool_name(&tool.name) == call.name) {
@@ -125,9 +125,10 @@ fn tool_name(name: &str) -> String {
 fn describe(peer: &AgentEntry) -> String {
     let line =
         |text: &str| cut(text.trim().lines().next().unwrap_or_default(), LINE_BYTES).to_owned();
-    let about = peer.agent.description().or_else(|| peer.agent.card()?.description.clone());
+    let status = peer.agent.status();
+    let about = peer.description().or_else(|| status.card?.description.clone());
     let mut text = format!("Ask the agent {}. {}", peer.label, line(&about.unwrap_or_default()));
-    let skills = peer.agent.skills().into_iter().map(|skill| match line(&skill.description) {
+    let skills = status.skills.into_iter().map(|skill| match line(&skill.description) {
         about if about.is_empty() => line(&skill.name),
         about => format!("{}: {about}", line(&skill.name)),
     });

@@ -17,7 +17,9 @@ use super::bus::{FORMS, next_form};
 use super::discovery::CallSettings;
 use super::http::{Frames, Reply, TransportError, not_a2a, status_error};
 use crate::a2a::{Answer, Dialect, Fault, Mode, Outgoing, Refusal, Step, decode, decode_from_bus};
-use crate::turn::{Call, Delivery, Error, ErrorCode, Event, Outcome, TurnWriter, WorkingText};
+use crate::turn::{
+    AgentMessage, Delivery, Error, ErrorCode, Event, Outcome, TaskRef, TurnWriter, WorkingText,
+};
 
 /// The longest that an event waits while those right behind it are read. The first token never does.
 const GATHER: Duration = Duration::from_millis(1);
@@ -55,7 +57,7 @@ struct Exchange<'a, E> {
 pub async fn run(
     remote: &Replica,
     profile: Arc<CallSettings>,
-    call: Box<Call>,
+    call: Box<AgentMessage>,
     output: &TurnWriter,
     delivery: &Delivery,
 ) -> Result<Outcome, Error> {
@@ -64,7 +66,7 @@ pub async fn run(
         WorkingText::Auto | WorkingText::Answer if profile.vystak => WorkingText::Tokens,
         setting => setting,
     };
-    let answer = Answer::new(working_text, call.live, call.paused.as_deref(), emit);
+    let answer = Answer::new(working_text, output.is_live(), call.paused.as_deref(), emit);
     let (guessing, heard, own_task) = Default::default();
     let mut exchange =
         Exchange { remote, profile, guessing, output, delivery, answer, heard, own_task };
@@ -95,7 +97,7 @@ pub async fn run(
 }
 
 impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
-    async fn send(&mut self, mut call: Box<Call>) -> Result<Read, Error> {
+    async fn send(&mut self, mut call: Box<AgentMessage>) -> Result<Read, Error> {
         call.metadata.insert("sessionId".into(), call.session_id.into());
         if self.remote.is_on_bus() {
             // Where Vystak's agents look for it.
@@ -292,7 +294,7 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
             && !self.delivery.task.initialized()
             && let Some(id) = self.answer.task_id().or(self.own_task.as_deref())
         {
-            let _ = self.delivery.task.set(id.to_owned());
+            let _ = self.delivery.task.set(TaskRef { id: id.to_owned(), replica: self.remote.id });
         }
         let limit = self.remote.transport.limits.answer;
         if self.output.len().max(self.answer.held_bytes()) > limit {

@@ -1,5 +1,6 @@
 //! An A2A agent at one URL or NATS subject, and what the gateway has learnt about how to call it.
 
+mod agent;
 mod bus;
 mod discovery;
 mod exchange;
@@ -19,12 +20,13 @@ use url::Url;
 
 use crate::config::AgentConfig;
 use crate::digest::Digest;
-use crate::turn::{Call, Delivery, Error, ErrorCode, Outcome, TurnWriter};
+use crate::turn::{AgentMessage, Delivery, Error, ErrorCode, Outcome, TurnWriter};
 use discovery::{CallSettings, discover};
 use transport::Protocol;
 
+pub use agent::RemoteAgent;
 pub use http::http_client;
-pub use transport::Transport;
+use transport::Transport;
 
 const START_RETRIES: [Duration; 3] =
     [Duration::from_millis(500), Duration::from_secs(1), Duration::from_secs(2)];
@@ -60,7 +62,7 @@ struct Known {
 }
 
 impl Replica {
-    pub fn new(config: Arc<AgentConfig>, url: Url, transport: Arc<Transport>) -> Self {
+    fn new(config: Arc<AgentConfig>, url: Url, transport: Arc<Transport>) -> Self {
         let id = Digest::of([transport.address(&url)]);
         let (known, fetch, went_down) = Default::default();
         Self { id, url, config, transport, known, fetch, went_down }
@@ -110,7 +112,7 @@ impl Replica {
     /// Runs one turn. Dropping the future does not stop the agent; [`Self::cancel`] does.
     pub async fn call(
         &self,
-        call: Box<Call>,
+        call: Box<AgentMessage>,
         output: &TurnWriter,
         delivery: &Delivery,
     ) -> Result<Outcome, Error> {

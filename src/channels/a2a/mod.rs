@@ -44,10 +44,11 @@ async fn card(
     headers: HeaderMap,
 ) -> Result<Json<Value>, Error> {
     let caller = caller.beyond_chat();
-    let AgentEntry { label, agent, .. } = caller.find(&name)?;
-    let description = agent.description().unwrap_or(format!("The agent {label}."));
+    let entry = caller.find(&name)?;
+    let (label, skills) = (&entry.label, entry.agent.status().skills);
+    let description = entry.description().unwrap_or(format!("The agent {label}."));
     let url = address(&headers, &name)? + "/a2a";
-    Ok(Json(a2a::card(label, &description, &agent.skills(), &url, caller.key.is_some())))
+    Ok(Json(a2a::card(label, &description, &skills, &url, caller.key.is_some())))
 }
 
 /// In the shape of Vystak's `VYSTAK_ROUTES_JSON`, by the shortest names that the caller can use.

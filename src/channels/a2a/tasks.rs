@@ -43,7 +43,7 @@ impl TurnRecord {
 
 impl AgentTasks {
     fn key(&self, task: &str) -> Result<Key, Error> {
-        let agent = &self.caller.find(&self.agent)?.agent.id;
+        let agent = &self.caller.find(&self.agent)?.id;
         let names = [self.caller.owner().unwrap_or_default(), agent, task].map(str::as_bytes);
         Ok(Key::new("task", &names).within(Bucket::Results))
     }

@@ -3,7 +3,7 @@
 use axum::Json;
 use serde_json::{Value, json};
 
-use crate::agents::{AgentEntry, Replica};
+use crate::agents::{AgentEntry, Health, ReplicaStatus};
 use crate::gateway::Caller;
 
 pub async fn list(caller: Caller) -> Json<Value> {
@@ -13,28 +13,28 @@ pub async fn list(caller: Caller) -> Json<Value> {
         false => caller.visible().collect(),
     };
     let describe = |entry: &&AgentEntry| {
-        let agent = &entry.agent;
-        let peers = shown.iter().filter(|peer| agent.config.subagents.contains(peer.name()));
+        let status = entry.agent.status();
+        let peers = shown.iter().filter(|peer| entry.config.subagents.contains(peer.name()));
         let usable = caller.visible().any(|visible| visible.name() == entry.name());
         json!({
             "name": entry.label,
             "model": usable.then(|| entry.model()),
-            "description": agent.description(),
-            "dialect": agent.dialect(),
-            "up": agent.is_up(),
-            "skills": agent.skills(),
+            "description": entry.description(),
+            "dialect": status.dialect,
+            "up": status.health == Health::Up,
+            "skills": status.skills,
             "subagents": peers.map(|peer| &*peer.label).collect::<Value>(),
-            "replicas": agent.replicas.iter().map(|each| replica(each, admin)).collect::<Value>(),
-            "card": agent.card().filter(|_| admin).map(|card| card.json.clone()),
+            "replicas": status.replicas.iter().map(|each| replica(each, admin)).collect::<Value>(),
+            "card": status.card.filter(|_| admin).map(|card| card.json.clone()),
         })
     };
     let agents: Value = shown.iter().map(describe).collect();
     Json(json!({"key": caller.owner(), "admin": admin, "agents": agents}))
 }
 
-fn replica(remote: &Replica, admin: bool) -> Value {
+fn replica(replica: &ReplicaStatus, admin: bool) -> Value {
     json!({
-        "address": admin.then(|| remote.address()),
-        "fault": remote.fault().map(|error| error.message),
+        "address": admin.then_some(&replica.address),
+        "fault": replica.error.as_ref().map(|error| &error.message),
     })
 }

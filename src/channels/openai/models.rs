@@ -35,6 +35,6 @@ fn model(entry: &AgentEntry) -> Value {
         "owned_by": "vystak",
         "name": entry.label,
         "root": id,
-        "description": entry.agent.description(),
+        "description": entry.description(),
     })
 }

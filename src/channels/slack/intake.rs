@@ -130,5 +130,5 @@ async fn admit(
     if !said.is_direct() && bound.as_ref() != Some(&agent) {
         routes.set(Fact::Binding(&session), Some(agent.clone())).await?;
     }
-    Ok(Some((agent, Place::take(routes.store, said, entry.agent.config.timeout).await?)))
+    Ok(Some((agent, Place::take(routes.store, said, entry.config.timeout).await?)))
 }

@@ -1,6 +1,5 @@
 //! Joins the broker to keys and agents: who may send what, and turns as messages and back.
 
-mod chat;
 mod send;
 mod work;
 
@@ -16,7 +15,6 @@ use crate::config::Mailbox;
 use crate::telemetry::MailboxGauges;
 use crate::turn::{Error, ErrorCode, key_address, unix_millis};
 
-pub use chat::ask_mailbox;
 pub use send::SendRequest;
 pub use work::keep_working;
 
@@ -57,14 +55,14 @@ impl Caller {
                 ));
             }
         };
-        let mailbox = match agent.as_ref().filter(|agent| agent.agent.config.mailbox.is_some()) {
+        let mailbox = match agent.as_ref().filter(|agent| agent.config.mailbox.is_some()) {
             Some(agent) => agent.address(),
             None => caller.key_mailbox(),
         };
         Ok(MailboxClient { caller, agent, mailbox })
     }
 
-    fn key_mailbox(&self) -> String {
+    pub(super) fn key_mailbox(&self) -> String {
         key_address(self.owner().unwrap_or(ANONYMOUS))
     }
 
@@ -110,7 +108,7 @@ impl MailboxClient {
     }
 
     pub async fn receive(&self, wish: ReceiveRequest) -> Result<Vec<StoredMessage>, Error> {
-        let config = self.agent.as_ref().map(|agent| &agent.agent.config);
+        let config = self.agent.as_ref().map(|agent| &agent.config);
         let is_topic = config.is_some_and(|config| config.mailbox == Some(Mailbox::Topic));
         if is_topic && wish.consumer.is_none() {
             return Err(Error::invalid("consumer", "This mailbox is a topic. Name a `consumer`."));
@@ -128,7 +126,7 @@ impl MailboxClient {
         };
         self.caller.gateway.store.health()?;
         if let Some(own) = self.agent.as_ref().filter(|own| own.address() == self.mailbox) {
-            own.agent.note_poll();
+            own.agent.note_receive();
         }
         self.caller.gateway.broker.receive(&terms).await
     }

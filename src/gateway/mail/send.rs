@@ -130,8 +130,7 @@ impl MailboxClient {
     ) -> Result<Vec<&AgentEntry>, Error> {
         let is_new = |entry: &&AgentEntry| !envelope.trace.contains(&entry.label);
         if envelope.kind == Kind::Announcement {
-            let mailboxes =
-                self.caller.visible().filter(|each| each.agent.config.mailbox.is_some());
+            let mailboxes = self.caller.visible().filter(|each| each.config.mailbox.is_some());
             return Ok(mailboxes.filter(is_new).collect());
         }
         let Some(capability) = draft.to.strip_prefix(CAPABILITY_PREFIX) else {
@@ -163,7 +162,7 @@ fn is_answered_at(StoredMessage { envelope, sender, .. }: &StoredMessage, addres
 
 /// Replies come from the receivers, so `reply_to` must not let them past an `accept_from`.
 fn check_accepted(reply_to: &AgentEntry, receivers: &[&AgentEntry]) -> Result<(), Error> {
-    let Some(accepted) = &reply_to.agent.config.accept_from else { return Ok(()) };
+    let Some(accepted) = &reply_to.config.accept_from else { return Ok(()) };
     let Some(refused) = receivers.iter().find(|each| !accepted.contains(&each.address())) else {
         return Ok(());
     };

@@ -9,7 +9,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
-use crate::agents::AgentEntry;
+use crate::agents::{AgentEntry, Health};
 use crate::broker::{ReceiveOptions, Settler, StoredMessage};
 use crate::gateway::Gateway;
 use crate::turn::{
@@ -39,7 +39,7 @@ pub async fn keep_working(gateway: Arc<Gateway>) {
 }
 
 fn runs_turns(entry: &AgentEntry) -> bool {
-    entry.agent.config.mailbox.is_none()
+    entry.config.mailbox.is_none()
 }
 
 async fn work(gateway: Arc<Gateway>, name: AgentName) {
@@ -61,12 +61,11 @@ async fn work(gateway: Arc<Gateway>, name: AgentName) {
     };
     let slots = Arc::new(Semaphore::new(TURNS_PER_AGENT));
     while let (Ok(slot), Some(entry)) = (slots.clone().acquire_owned().await, own()) {
-        // Only a turn shows that a hosted agent is back.
-        if entry.agent.hosted.is_some() && !entry.agent.is_up() {
+        let health = entry.agent.status().health;
+        if health == Health::DownUntilNextTurn {
             sleep(PAUSE).await;
         }
-        let is_ready =
-            (entry.agent.is_up() || entry.agent.hosted.is_some()) && gateway.readiness().is_ok();
+        let is_ready = health != Health::Down && gateway.readiness().is_ok();
         let received = if is_ready { gateway.broker.receive(&terms).await.ok() } else { None };
         match received.map(|mut letters| letters.pop()) {
             Some(Some(letter)) => {

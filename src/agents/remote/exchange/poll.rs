@@ -21,7 +21,7 @@ const RECONNECT: Duration = Duration::from_secs(2);
 impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
     /// Polls until the task ends. `lost` says why there is no stream, if there was one.
     pub(super) async fn poll(&mut self, lost: Option<Error>) -> Result<(), Error> {
-        let Some(task_id) = self.delivery.task.get() else {
+        let Some(task) = self.delivery.task.get() else {
             return Err(lost.unwrap_or_else(|| not_a2a("its task has no id")));
         };
         let give_up = |why: &str, detail: Option<String>| {
@@ -35,7 +35,7 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
             self.output.flush();
             sleep(pause).await;
             pause = SLOWEST_POLL.min(pause * 3 / 2);
-            let request = self.profile.interface().get_task(task_id);
+            let request = self.profile.interface().get_task(&task.id);
             let (status, body) = match timeout(
                 PATIENCE,
                 self.remote.transport.send(&self.profile.endpoint, request, &[]),

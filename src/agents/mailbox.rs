@@ -1,0 +1,129 @@
+//! An agent that fetches its work. A turn is a message that is delivered once, and its reply.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+
+use super::{Agent, AgentStatus, Call, Health};
+use crate::broker::{Broker, Envelope, Kind, Receipt, StoredMessage};
+use crate::config::{AgentConfig, History, Limits, Mailbox};
+use crate::digest::Digest;
+use crate::turn::{
+    Delivery, Error, ErrorCode, Event, File, FileSource, Outcome, Part, TaskRef, TurnWriter,
+    unix_millis, unix_now,
+};
+
+/// It counts as up for this long after it has asked for messages.
+const UP_FOR_SECONDS: u64 = 90;
+
+pub struct MailboxAgent {
+    config: Arc<AgentConfig>,
+    broker: Arc<Broker>,
+    max_messages: u64,
+    /// When it last asked this gateway for messages, in Unix seconds.
+    last_receive: AtomicU64,
+}
+
+impl MailboxAgent {
+    pub fn new(config: &Arc<AgentConfig>, limits: Limits, broker: &Arc<Broker>) -> Self {
+        let (config, broker) = (config.clone(), broker.clone());
+        Self { config, broker, max_messages: limits.mailbox as u64, last_receive: 0.into() }
+    }
+}
+
+#[async_trait]
+impl Agent for MailboxAgent {
+    async fn run(
+        &self,
+        call: Box<Call<'_>>,
+        output: &TurnWriter,
+        delivery: &Delivery,
+    ) -> Result<Outcome, Error> {
+        let Call { mut input, hop, sender, .. } = *call;
+        let id = hop.turn_id.uuid;
+        let envelope = Envelope {
+            id,
+            to: self.config.name.address(),
+            thread_id: Some(hop.session.clone()),
+            session_id: hop.session.clone(),
+            correlation_id: id.to_string(),
+            reply_to: sender.clone(),
+            from: sender,
+            hop_count: hop.count(),
+            trace: hop.trace,
+            created_at: unix_millis(),
+            expires_at: hop.deadline,
+            ..Envelope::default()
+        };
+        let body = body(input.call(Digest::default(), true).parts).to_string();
+        let mut message = StoredMessage::new(envelope, body, None);
+        (message.inherits_session, message.end_user) = (true, hop.end_user);
+
+        delivery.expect_task();
+        delivery.set_sent(true);
+        let sent = self.broker.send(Receipt::new(message, None), None, self.max_messages).await;
+        let _ = delivery.task.set(TaskRef { id: id.to_string(), replica: Digest::default() });
+        let sent =
+            sent.inspect_err(|error| delivery.set_sent(error.code != ErrorCode::MailboxFull))?;
+        let reply = self.broker.reply_for_turn(&sent.letter).await?;
+        let json: Value = serde_json::from_str(&reply.body).unwrap_or_default();
+        if reply.envelope.kind == Kind::Failure {
+            let expired = json["error"]["code"] == "expired";
+            let code = if expired { ErrorCode::AgentTimeout } else { ErrorCode::AgentFailed };
+            return Err(Error::new(code, json["error"]["message"].as_str().unwrap_or_default()));
+        }
+        if self.config.mailbox == Some(Mailbox::Topic) {
+            // The topic would keep the message for further consumers.
+            let broker = self.broker.clone();
+            tokio::spawn(async move { broker.withdraw(id).await });
+        }
+        output.push(Event::Answer(json["text"].as_str().or(json.as_str()).unwrap_or(&reply.body)));
+        Ok(Outcome::default())
+    }
+
+    async fn cancel(&self, task: &TaskRef) {
+        if let Ok(id) = task.id.parse() {
+            // A message that cannot be withdrawn now expires at the turn's deadline.
+            let _ = self.broker.withdraw(id).await;
+        }
+    }
+
+    async fn needs_history(&self) -> bool {
+        self.config.history == Some(History::Replay)
+    }
+
+    fn status(&self) -> AgentStatus {
+        let is_up = self.last_receive.load(Relaxed) + UP_FOR_SECONDS > unix_now();
+        let health = if is_up { Health::Up } else { Health::Down };
+        AgentStatus { health, dialect: Some("Mailbox".into()), ..AgentStatus::default() }
+    }
+
+    fn note_receive(&self) {
+        self.last_receive.store(unix_now(), Relaxed);
+    }
+}
+
+/// Files and data go beside the text.
+fn body(parts: Vec<Part>) -> Value {
+    let (mut texts, mut others) = (Vec::new(), Vec::new());
+    for part in parts {
+        match part {
+            Part::Text(text) => texts.push(text),
+            Part::Data(data) => others.push(json!({ "data": data })),
+            Part::File(File { name, media_type, source }) => {
+                let (form, content) = match source {
+                    FileSource::Base64(bytes) => ("base64", bytes),
+                    FileSource::Url(url) => ("url", url),
+                };
+                others.push(json!({"name": name, "media_type": media_type, form: content}));
+            }
+        }
+    }
+    let mut body = json!({"text": texts.join("\n")});
+    if !others.is_empty() {
+        body["parts"] = others.into();
+    }
+    body
+}

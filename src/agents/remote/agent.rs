@@ -1,0 +1,118 @@
+//! An A2A agent, and which of its replicas gets a turn.
+
+use std::mem::take;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{Replica, Transport};
+use crate::agents::{Agent, AgentStatus, Call, Health, ReplicaStatus};
+use crate::config::{AgentConfig, History, Limits};
+use crate::digest::Digest;
+use crate::turn::{Delivery, Error, ErrorCode, Outcome, ResumeTarget, TaskRef, TurnWriter};
+
+pub struct RemoteAgent {
+    pub replicas: Vec<Arc<Replica>>,
+    history: Option<History>,
+}
+
+impl RemoteAgent {
+    /// Contacts nothing yet.
+    pub fn new(
+        config: &AgentConfig,
+        limits: Limits,
+        http: &reqwest::Client,
+    ) -> anyhow::Result<Self> {
+        let transport = Arc::new(Transport::new(config, limits, http)?);
+        let config = Arc::new(config.clone());
+        let replica =
+            |url: &url::Url| Arc::new(Replica::new(config.clone(), url.clone(), transport.clone()));
+        // NATS URLs are servers of one cluster, which picks the replica itself.
+        let count = if transport.bus().is_some() { 1 } else { config.urls.len() };
+        let replicas = config.urls.iter().take(count).map(replica).collect();
+        Ok(Self { replicas, history: config.history })
+    }
+
+    /// Replicas that are up come first, and of those the one that `holds` the session. New
+    /// sessions are spread by a hash.
+    fn by_preference(&self, session_id: &str, holds: Option<Digest>) -> Vec<&Replica> {
+        let mut replicas = Vec::from_iter(self.replicas.iter().map(Arc::as_ref));
+        replicas.sort_by_cached_key(|replica| {
+            let hash = Digest::of([session_id.as_bytes(), &replica.id.bytes()]).bytes();
+            (!replica.is_up(), holds != Some(replica.id), hash)
+        });
+        replicas
+    }
+}
+
+#[async_trait]
+impl Agent for RemoteAgent {
+    /// Goes on to the next replica only if one takes no connection.
+    async fn run(
+        &self,
+        mut call: Box<Call<'_>>,
+        output: &TurnWriter,
+        delivery: &Delivery,
+    ) -> Result<Outcome, Error> {
+        delivery.expect_task();
+        let replicas = self.by_preference(&call.input.session_id, call.input.replica());
+        for (index, replica) in replicas.iter().enumerate() {
+            let is_last = index + 1 == replicas.len();
+            let mut message = Box::new(call.input.call(replica.id, is_last));
+            message.metadata =
+                if is_last { take(&mut call.metadata) } else { call.metadata.clone() };
+            message.trace.clone_from(&call.trace);
+            if let ResumeTarget::Only(question) = &call.resume {
+                // Only the replica that holds the session knows its tasks.
+                message.paused = question.clone().filter(|_| !message.first);
+            }
+            match replica.call(message, output, delivery).await {
+                Err(Error { code: ErrorCode::AgentUnreachable, .. }) if !is_last => {}
+                result => return result.map(|outcome| Outcome { replica: replica.id, ..outcome }),
+            }
+        }
+        Err(Error::new(ErrorCode::AgentUnreachable, "The agent has no address."))
+    }
+
+    async fn cancel(&self, task: &TaskRef) {
+        if let Some(replica) = self.replicas.iter().find(|replica| replica.id == task.replica) {
+            replica.cancel(&task.id).await;
+        }
+    }
+
+    async fn needs_history(&self) -> bool {
+        if let Some(history) = self.history {
+            return history == History::Replay;
+        }
+        for replica in self.by_preference("", None) {
+            if let Ok(settings) = replica.profile().await {
+                return settings.forgets();
+            }
+        }
+        // All are down, but one may be back by the time that it is called.
+        let mut known = self.replicas.iter().filter_map(|replica| replica.last_settings());
+        known.any(|settings| settings.forgets())
+    }
+
+    fn status(&self) -> AgentStatus {
+        let known = Vec::from_iter(self.replicas.iter().filter_map(|each| each.last_settings()));
+        let card = known.iter().find_map(|settings| settings.card.clone());
+        let replica =
+            |each: &Arc<Replica>| ReplicaStatus { address: each.address(), error: each.fault() };
+        let is_up = self.replicas.iter().any(|replica| replica.is_up());
+        AgentStatus {
+            health: if is_up { Health::Up } else { Health::Down },
+            dialect: known.first().map(|settings| settings.dialect.to_string()),
+            description: known.iter().find_map(|each| each.public_description()).map(Into::into),
+            skills: card.as_ref().map(|card| card.skills()).unwrap_or_default(),
+            card,
+            replicas: self.replicas.iter().map(replica).collect(),
+        }
+    }
+
+    /// Cards are fetched in the background, for as long as the agent exists.
+    async fn start(&self) -> Result<(), Error> {
+        self.replicas.iter().for_each(Replica::watch);
+        Ok(())
+    }
+}
