@@ -132,11 +132,11 @@ impl Agent {
 
     /// Runs one turn, at the session's `own` replica if that takes a connection, else at the next.
     /// `call_for` writes the call for a replica, and is told whether that is the last one.
-    pub async fn call(
+    pub async fn call<F: Future<Output = Result<Box<Call>, Error>>>(
         &self,
         session_id: String,
         own: Option<Digest>,
-        mut call_for: impl FnMut(Digest, bool) -> Box<Call>,
+        mut call_for: impl FnMut(Digest, bool) -> F,
         output: &TurnWriter,
         delivery: &Delivery,
     ) -> Result<Outcome, Error> {
@@ -144,7 +144,7 @@ impl Agent {
         while let Some(at) = order.next() {
             let (replica, last) = (&self.replicas[at], order.peek().is_none());
             delivery.set_replica(at);
-            match replica.call(call_for(replica.id, last), output, delivery).await {
+            match replica.call(call_for(replica.id, last).await?, output, delivery).await {
                 Err(Error { code: ErrorCode::AgentUnreachable, .. }) if !last => {}
                 result => return result.map(|outcome| Outcome { replica: replica.id, ..outcome }),
             }

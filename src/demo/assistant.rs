@@ -59,7 +59,7 @@ impl Rules for Assistant {
 
 async fn ask(peer: &Agent, heard: &Heard) -> Result<String, Error> {
     let call = |_, _| {
-        Box::new(Call {
+        std::future::ready(Ok(Box::new(Call {
             session_id: heard.metadata["sessionId"]
                 .as_str()
                 .unwrap_or(&heard.context_id)
@@ -67,7 +67,7 @@ async fn ask(peer: &Agent, heard: &Heard) -> Result<String, Error> {
             context_id: heard.context_id.clone(),
             parts: vec![Part::Text(heard.text.clone())],
             ..Call::default()
-        })
+        })))
     };
     let (output, _) = TurnWriter::new(TurnId::new(), OutputMode::default());
     peer.call(heard.context_id.clone(), None, call, &output, &Delivery::default()).await?;

@@ -12,8 +12,8 @@ use crate::agents::{AgentEntry, capability_in};
 use crate::counter::Slot;
 use crate::digest::Digest;
 use crate::turn::{
-    Completed, Ended, Error, ErrorCode, Message, Permit, RetryKey, SessionHint, SessionRef,
-    SessionSource, TurnReader, TurnRequest, Usage,
+    Completed, Ended, Error, ErrorCode, Permit, RetryKey, SessionHint, SessionRef, SessionSource,
+    TurnReader, TurnRequest, Usage,
 };
 
 /// A turn that has been admitted.
@@ -125,8 +125,7 @@ impl Caller {
         if turn.on_end.is_some() {
             self.charge()?;
         }
-        let usage =
-            Usage::estimate(turn.messages.iter().map(Message::text_len).sum(), answer.len());
+        let usage = Usage::estimate(turn.text_len(), answer.len());
         let result = Ok(Completed { answer, usage, ..Completed::default() });
         let session = Some(SessionRef {
             id: Uuid::new_v4().to_string(),

@@ -47,7 +47,7 @@ impl Job {
             paused: None,
         };
         turn.trace = trace;
-        let input_bytes = turn.messages.iter().map(Message::text_len).sum();
+        let input_bytes = turn.text_len();
         let (lease, input) = match Box::pin(open(&mut life, entry, turn)).await {
             Ok(opened) => opened,
             Err(error) => return life.end(Err(error)).await,
@@ -114,6 +114,7 @@ async fn open<'a, 'l: 'a>(
             end_user: turn.end_user.as_deref(),
             ttl: caller.snapshot.config.session_ttl,
             messages: take(&mut turn.messages),
+            omitted: turn.omitted.take(),
         };
         caller.gateway.sessions.open(request, |session| output.set_session(session)).await
     });
@@ -151,21 +152,24 @@ fn dispatch<'a>(
         );
     }
     if let Some(hop) = for_mailbox {
-        let parts = input.call(Digest::default(), true).parts;
-        return Either::Right(ask_mailbox(caller, entry, hop, parts, output, delivery).boxed());
+        let call = input.call(Digest::default(), true);
+        let ask = async move {
+            ask_mailbox(caller, entry, hop, call.await?.parts, output, delivery).await
+        };
+        return Either::Right(ask.boxed());
     }
     let (session, own_replica) = (input.session_id.clone(), input.replica());
     let call_for = move |replica, last| {
-        let mut call = input.call(replica, last);
-        if let ResumeTarget::Only(question) = &turn.answers {
-            // Only the replica that has the session knows its tasks.
-            call.paused = question.clone().filter(|_| !call.first);
-        }
-        Box::new(Call {
-            live: turn.reading.live,
-            metadata: if last { take(&mut turn.metadata) } else { turn.metadata.clone() },
-            trace: turn.trace.clone(),
-            ..call
+        let call = input.call(replica, last);
+        let (answers, live, trace) = (turn.answers.clone(), turn.reading.live, turn.trace.clone());
+        let metadata = if last { take(&mut turn.metadata) } else { turn.metadata.clone() };
+        Box::pin(async move {
+            let mut call = call.await?;
+            if let ResumeTarget::Only(question) = answers {
+                // Only the replica that has the session knows its tasks.
+                call.paused = question.filter(|_| !call.first);
+            }
+            Ok(Box::new(Call { live, metadata, trace, ..call }))
         })
     };
     Either::Left(agent.call(session, own_replica, call_for, output, delivery))

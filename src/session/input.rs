@@ -2,7 +2,7 @@
 
 use super::record::{AgentState, own_context_id};
 use crate::digest::Digest;
-use crate::turn::{Call, Message, Part, Role};
+use crate::turn::{Call, Error, Message, OmittedHistory, Part, Role};
 
 const SYSTEM_HEADING: &str = "[System instructions for this conversation]";
 const HISTORY_HEADING: &str = "[Earlier turns of this conversation. This is history that is \
@@ -19,6 +19,8 @@ pub struct AgentInput {
     pub(super) thread: Option<AgentState>,
     pub(super) system: String,
     pub(super) knows_system: bool,
+    /// What comes before `past`, if it has not been read.
+    pub(super) omitted: Option<Box<OmittedHistory>>,
     pub(super) past: Vec<Message>,
     /// How much of the past the thread's replica has missed; `None` for all of it.
     pub(super) missed: Option<usize>,
@@ -39,23 +41,36 @@ impl AgentInput {
     }
 
     /// The call for a replica. The `last` one takes the messages, which saves copying their files.
-    pub fn call(&mut self, replica: Digest, last: bool) -> Call {
+    pub fn call(
+        &mut self,
+        replica: Digest,
+        last: bool,
+    ) -> impl Future<Output = Result<Call, Error>> + use<> {
         let thread = self.thread.as_ref().filter(|thread| thread.replica == replica);
-        let seen =
-            thread.and(self.missed).map_or(0, |missed| self.past.len().saturating_sub(missed));
-        let (missed, new) = match last {
+        let seen = thread.and(self.missed).and_then(|missed| self.past.len().checked_sub(missed));
+        let omitted = self.omitted.as_ref().filter(|_| seen.is_none());
+        let (load, seen) = (omitted.map(|omitted| omitted.load.clone()), seen.unwrap_or(0));
+        let max_missed = thread.and(self.missed).unwrap_or(usize::MAX);
+        let (mut missed, new) = match last {
             true => (std::mem::take(&mut self.past).split_off(seen), std::mem::take(&mut self.new)),
             false => (self.past[seen..].to_vec(), self.new.clone()),
         };
         let has_system = self.system.is_empty() || thread.is_some() && self.knows_system;
         let adopted = thread.and_then(|thread| thread.context_id.clone());
-        Call {
+        let system = (!has_system).then(|| self.system.clone());
+        let call = Call {
             context_id: adopted.unwrap_or_else(|| own_context_id(&self.session_id)),
             session_id: self.session_id.clone(),
             first: thread.is_none(),
-            parts: brief((!has_system).then_some(&self.system), missed, new),
             paused: thread.and_then(|thread| thread.paused.clone()),
             ..Call::default()
+        };
+        async move {
+            if let Some(load) = load {
+                missed.splice(..0, load().await?);
+                missed.drain(..missed.len().saturating_sub(max_missed));
+            }
+            Ok(Call { parts: brief(system.as_deref(), missed, new), ..call })
         }
     }
 }

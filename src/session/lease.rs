@@ -62,7 +62,7 @@ impl<'a> Lease<'a> {
     ) -> (Self, AgentInput) {
         let (key, scope) =
             (asking.key(&place.id), (!asking.is_between_agents()).then_some(asking.scope));
-        let Asking { ttl, agent, replay, hint, transcript, .. } = asking;
+        let Asking { ttl, agent, replay, hint, transcript, omitted, .. } = asking;
         let Place { id, mut record, expect, earlier, claimed, lock, .. } = place;
         let last = transcript.messages.last();
         let carried_on = last.filter(|_| transcript.is_continuation());
@@ -91,6 +91,7 @@ impl<'a> Lease<'a> {
             knows_system: !replay && thread.as_ref().is_some_and(|thread| thread.system == system),
             system: transcript.system,
             thread,
+            omitted: omitted.filter(|_| !keeps_text),
             past,
             new,
         };

@@ -23,6 +23,7 @@ pub use input::AgentInput;
 pub use lease::Lease;
 pub use record::own_context_id;
 pub use resolve::{Request, prefix};
+pub use transcript::{digest as message_digest, extend_checksum};
 
 pub struct Sessions {
     store: Store,

@@ -8,11 +8,13 @@ use super::index::window_key;
 use super::input::AgentInput;
 use super::lease::{Lease, Place};
 use super::record::{Session, own_context_id};
-use super::transcript::Transcript;
+use super::transcript::{Transcript, extend_checksum};
 use super::{Sessions, keep};
 use crate::digest::Digest;
 use crate::store::{Expect, Key};
-use crate::turn::{Error, ForkReason, Message, SessionHint, SessionRef, SessionSource};
+use crate::turn::{
+    Error, ForkReason, Message, OmittedHistory, SessionHint, SessionRef, SessionSource,
+};
 
 pub struct Request<'a, 'r> {
     /// The name of the caller's key. Two owners' sessions never meet.
@@ -25,6 +27,7 @@ pub struct Request<'a, 'r> {
     pub hint: SessionHint,
     pub end_user: Option<&'r str>,
     pub messages: Vec<Message>,
+    pub omitted: Option<Box<OmittedHistory>>,
 }
 
 /// A request on its way to a session.
@@ -39,6 +42,7 @@ pub struct Asking<'a> {
     /// Chat ids and transcripts are looked up within this.
     pub scope: Digest,
     pub transcript: Transcript,
+    pub omitted: Option<Box<OmittedHistory>>,
 }
 
 /// What an owner's session ids start with.
@@ -73,15 +77,59 @@ impl Sessions {
         request: Request<'a, '_>,
         found: impl Fn(SessionRef),
     ) -> Result<(Lease<'a>, AgentInput), Error> {
-        let Request { owner, ttl, agent, timeout, replay, hint, end_user, messages } = request;
+        let Request { owner, ttl, agent, timeout, replay, hint, end_user, messages, omitted } =
+            request;
         let owner = owner.filter(|_| !matches!(hint, SessionHint::Inherited(_)));
         let prefix = prefix(owner);
         let scope = scope(&prefix, end_user);
         let transcript = Transcript::new(messages);
-        let asking = Asking { prefix, ttl, agent, timeout, replay, hint, scope, transcript };
+        let mut asking =
+            Asking { prefix, ttl, agent, timeout, replay, hint, scope, transcript, omitted };
+        let place = match self.claim_without_loading(&asking).await? {
+            Some(place) => place,
+            None => {
+                if let Some(omitted) = asking.omitted.take() {
+                    asking.transcript.prepend((omitted.load)().await?);
+                }
+                self.resolve(&asking, &found).await?
+            }
+        };
+        let (id, turn) = (place.id[asking.prefix.len()..].to_owned(), place.record.turns + 1);
+        found(SessionRef { id, source: place.source, turn, fork: place.fork });
+        Ok(Lease::new(self, asking, place))
+    }
+
+    /// Claims the session of the previous response, if the omitted history need not be read for it.
+    async fn claim_without_loading(&self, asking: &Asking<'_>) -> Result<Option<Place>, Error> {
+        let (SessionHint::After(previous), Some(omitted)) = (&asking.hint, &asking.omitted) else {
+            return Ok(None);
+        };
+        let len = asking.transcript.answered;
+        let matches = |record: &mut Session| {
+            record.named = true;
+            let total = omitted.messages + len;
+            let Some(start) = record.history.len().checked_sub(total) else { return false };
+            let (older, latest) = record.history[start..].split_at(omitted.messages);
+            // A session that keeps text must have all of it, to stand in for the omitted history.
+            let keeps_text = asking.replay || !record.kept.is_empty();
+            record.turns == previous.turn
+                && (!keeps_text || omitted.text_only && record.kept.len() >= total)
+                && *latest == asking.transcript.digests[..len]
+                && older.iter().fold(0, extend_checksum) == omitted.checksum
+                && record.ends_with(&record.history[start..])
+        };
+        let session = (format!("{}{}", asking.prefix, previous.id), SessionSource::Response);
+        Ok(self.claim(session, asking, len, matches).await?.ok())
+    }
+
+    async fn resolve(
+        &self,
+        asking: &Asking<'_>,
+        found: &impl Fn(SessionRef),
+    ) -> Result<Place, Error> {
         let full = |id: &str| format!("{}{id}", asking.prefix);
-        let hint = &asking.hint;
-        let place = match hint {
+        let (hint, ttl) = (&asking.hint, asking.ttl);
+        Ok(match hint {
             SessionHint::Inherited(id) => {
                 found(SessionRef {
                     id: id.clone(),
@@ -89,7 +137,7 @@ impl Sessions {
                     turn: 0,
                     fork: None,
                 });
-                self.wait_for(id.clone(), SessionSource::Named, &asking).await?
+                self.wait_for(id.clone(), SessionSource::Named, asking).await?
             }
             SessionHint::Named(id) | SessionHint::Peer(id) | SessionHint::Stored(id)
                 if self.name(&full(id), ttl).await? =>
@@ -97,19 +145,16 @@ impl Sessions {
                 let stored = matches!(hint, SessionHint::Stored(_));
                 let source = if stored { SessionSource::Response } else { SessionSource::Named };
                 found(SessionRef { id: id.clone(), source, turn: 0, fork: None });
-                self.wait_for(full(id), source, &asking).await?
+                self.wait_for(full(id), source, asking).await?
             }
             SessionHint::Named(_) | SessionHint::Peer(_) | SessionHint::Stored(_) => {
-                self.start(&asking, Some(ForkReason::Contested)).await?
+                self.start(asking, Some(ForkReason::Contested)).await?
             }
-            SessionHint::After(reply) => self.after(&full(&reply.id), reply.turn, &asking).await?,
-            SessionHint::Throwaway => self.start(&asking, None).await?,
-            SessionHint::Chat(id) => self.by_chat(id, &asking).await?,
-            SessionHint::None => self.by_transcript(&asking).await?,
-        };
-        let (id, turn) = (place.id[asking.prefix.len()..].to_owned(), place.record.turns + 1);
-        found(SessionRef { id, source: place.source, turn, fork: place.fork });
-        Ok(Lease::new(self, asking, place))
+            SessionHint::After(reply) => self.after(&full(&reply.id), reply.turn, asking).await?,
+            SessionHint::Throwaway => self.start(asking, None).await?,
+            SessionHint::Chat(id) => self.by_chat(id, asking).await?,
+            SessionHint::None => self.by_transcript(asking).await?,
+        })
     }
 
     /// Marks the session as the caller's own, unless another chat may know its id too.

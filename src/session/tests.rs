@@ -99,6 +99,7 @@ impl World {
             hint: hint.clone(),
             end_user: Some(&user),
             messages,
+            omitted: None,
         };
         let found = std::cell::RefCell::new(None);
         let lease = self.sessions.open(request, |session| drop(found.replace(Some(session))));
@@ -109,7 +110,7 @@ impl World {
             return lease.give_back().await.unwrap();
         }
 
-        let call = input.call(Default::default(), true);
+        let call = input.call(Default::default(), true).await.unwrap();
         let held = self.held.entry(session.id.clone()).or_default();
         held.extend(secrets_in(call.parts.iter()));
         let said = secrets_in(chat.messages.iter().flat_map(|message| &message.parts));

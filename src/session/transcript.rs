@@ -68,6 +68,13 @@ impl Transcript {
         Self { messages, digests, answered, system, system_digest, earlier_system }
     }
 
+    /// Inserts messages at the start. The transcript must hold an answer already.
+    pub fn prepend(&mut self, earlier: Vec<Message>) {
+        self.answered += earlier.len();
+        self.digests.splice(..0, earlier.iter().map(digest));
+        self.messages.splice(..0, earlier);
+    }
+
     /// The history ends with an answer, which the caller wants carried on.
     pub fn is_continuation(&self) -> bool {
         self.answered == self.messages.len()
@@ -91,6 +98,15 @@ pub fn digest(message: &Message) -> Digest {
     let text =
         if message.role == Role::Assistant { without_thinking(&text) } else { (&*text).into() };
     digest_with(message.role, &text, attachments(message))
+}
+
+/// Adds a message to the checksum of a history. That of an empty history is 0.
+///
+/// Each Responses turn sums its session's history again, so this is arithmetic and not a hash.
+/// The digests are random already, and the rotation and the odd factor make their order count.
+pub fn extend_checksum(checksum: u128, message: &Digest) -> u128 {
+    let mixed = checksum.rotate_left(61).wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835);
+    mixed ^ u128::from_le_bytes(message.bytes())
 }
 
 /// What a message would digest to without context that a UI put before or after its text.

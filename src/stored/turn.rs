@@ -7,7 +7,7 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use crate::digest::Digest;
-use crate::turn::{Ended, SessionRef, TurnId};
+use crate::turn::{Ended, SessionRef, TurnId, unix_now};
 
 /// The turn of an `Idempotency-Key`, or the latest turn of an A2A task. It is written before the
 /// agent is called, so a crash cannot lead to a second run.
@@ -68,6 +68,36 @@ pub struct StoredResponse {
     pub session: Option<SessionRef>,
     /// When it was last stored anew, because a later turn built on it.
     pub renewed: Option<u64>,
+    /// Absent in the records of earlier releases.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chain: Option<ChainSummary>,
+}
+
+/// Describes the responses that one was built on, so that a turn need not read them all.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct ChainSummary {
+    /// The turn of the chain's first response, or nil if that response has no summary.
+    pub root: Uuid,
+    /// The chain's deletion marker when the responses were read.
+    pub last_deletion: Option<Uuid>,
+    /// The oldest of their `renewed` times.
+    pub renewed: u64,
+    pub items: usize,
+    pub json_bytes: usize,
+    /// The ids of those with system messages. The fields below leave such messages out.
+    pub system_responses: Vec<String>,
+    pub text_bytes: usize,
+    /// The count and the checksum of the messages that are not blank.
+    pub messages: usize,
+    pub checksum: u128,
+    /// Some message is more than a single text.
+    pub has_other_parts: bool,
+}
+
+impl ChainSummary {
+    pub fn new(root: Uuid) -> Self {
+        Self { root, renewed: unix_now(), ..Self::default() }
+    }
 }
 
 #[derive(Serialize, Deserialize)]

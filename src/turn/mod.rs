@@ -15,7 +15,7 @@ pub use message::{File, FileSource, Message, Part, Role};
 pub use name::{AgentName, DEFAULT_NAMESPACE, key_address};
 pub use output::{Permit, TurnReader, TurnWriter};
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
@@ -36,6 +36,7 @@ pub struct TurnRequest {
     pub end_user: Option<String>,
     /// The conversation as the caller sent it, oldest first.
     pub messages: Vec<Message>,
+    pub omitted: Option<Box<OmittedHistory>>,
     /// For the agent, beside the session id and the end user.
     pub metadata: Map<String, Value>,
     pub reading: OutputMode,
@@ -58,6 +59,7 @@ impl TurnRequest {
             answers: ResumeTarget::Latest,
             end_user: None,
             messages,
+            omitted: None,
             metadata: Map::new(),
             reading: OutputMode::default(),
             repeat: RetryKey::Unknown,
@@ -65,6 +67,24 @@ impl TurnRequest {
             on_end: None,
         }
     }
+
+    /// The bytes of text in the whole conversation.
+    pub fn text_len(&self) -> usize {
+        let omitted = self.omitted.as_ref().map_or(0, |omitted| omitted.text_bytes);
+        omitted + self.messages.iter().map(Message::text_len).sum::<usize>()
+    }
+}
+
+/// Stored messages that come before a request's own, and are read only if the agent needs them.
+/// None is blank or a system message.
+pub struct OmittedHistory {
+    pub messages: usize,
+    /// The result of `session::extend_checksum` over them.
+    pub checksum: u128,
+    pub text_bytes: usize,
+    /// Each of them is a single text, as is each of the request's up to its last stored answer.
+    pub text_only: bool,
+    pub load: Arc<dyn Fn() -> BoxFuture<'static, Result<Vec<Message>, Error>> + Send + Sync>,
 }
 
 /// How a turn came in, which says where its parent may be.

@@ -4,13 +4,22 @@ use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use futures_util::future::join_all;
-use serde_json::json;
+use futures_util::{FutureExt, StreamExt};
+use serde_json::{Value, json};
 
 use crate::support::*;
 
 async fn fleet<const N: usize>(store: &str) -> (Agent, [Gateway; N]) {
+    fleet_with(store, "").await
+}
+
+/// `settings` are the agent's.
+async fn fleet_with<const N: usize>(store: &str, settings: &str) -> (Agent, [Gateway; N]) {
     let agent = Agent::start(Kind::default()).await;
-    let gateways = [(); N].map(|()| Gateway::serve(&config(&format!("store: '{store}'"), &agent)));
+    let url = &agent.url;
+    let config =
+        format!("gateway: {{store: '{store}'}}\nagents: [{{name: a, url: '{url}', {settings}}}]");
+    let gateways = [(); N].map(|()| Gateway::serve(&config));
     for gateway in &gateways {
         gateway.until_ready_is(200).await;
     }
@@ -74,6 +83,47 @@ async fn a_repeat_at_another_gateway_reads_the_first_turn() {
         assert!(reply.text() == format!("echo: {large}"));
     }
     assert_eq!((agent.calls().len(), agent.cancels()), (23, 0));
+}
+
+/// Afterwards NATS has all that the client sent, and the client all that NATS had for it.
+async fn round_trip(client: &async_nats::Client) {
+    client.request("$JS.API.INFO", "".into()).await.unwrap();
+}
+
+/// Runs a chain of 40 responses, and checks that the last turn reads no more than the fifth.
+/// `settings` are the agent's. `history` is what the agent must get with the last turn.
+async fn assert_reads_do_not_grow(settings: &str, history: &[String]) {
+    let nats = Nats::start("");
+    let (agent, [gateway]) = fleet_with(&nats.url, settings).await;
+    let client = async_nats::connect(&nats.url).await.unwrap();
+    let mut reads = client.subscribe("$JS.API.STREAM.MSG.GET.KV_vystak_sessions").await.unwrap();
+    round_trip(&client).await;
+    let (mut previous, mut counts) = (Value::Null, Vec::new());
+    for turn in 1..=40 {
+        let body = json!({"input": format!("turn {turn}"), "previous_response_id": previous});
+        let reply = gateway.respond(body).await;
+        assert_eq!(reply.source(), if turn == 1 { "new" } else { "response" });
+        previous = reply.json()["id"].take();
+        round_trip(&client).await;
+        // Tokio's budget would end the count early.
+        let next_read = || tokio::task::unconstrained(reads.next()).now_or_never().flatten();
+        counts.push(std::iter::from_fn(next_read).count());
+    }
+    assert_eq!(agent.last().history(), history);
+    assert!(counts[1..].iter().sum::<usize>() > 0, "reads use another subject");
+    assert!(counts[39] <= counts[4], "reads of each turn: {counts:?}");
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn store_reads_do_not_grow_with_a_chain_of_responses() {
+    assert_reads_do_not_grow("", &[]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn store_reads_do_not_grow_with_a_chain_that_is_replayed_to_its_agent() {
+    assert_reads_do_not_grow("history: replay", &echo_history(1..40)).await;
 }
 
 #[tokio::test]

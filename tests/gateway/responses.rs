@@ -252,3 +252,138 @@ async fn items_added_during_a_turn_reach_the_agent_and_chores_do_not() {
     gateway.respond(body("next")).await;
     assert_eq!(agent.last().history(), ["user: aside", "user: hold", "assistant: wait done"]);
 }
+
+async fn respond_after(gateway: &Gateway, model: &str, previous: &Value, text: &str) -> Reply {
+    let body = json!({"model": model, "input": text, "previous_response_id": previous["id"]});
+    let reply = Reply::of(gateway.post("/v1/responses", &body)).await;
+    assert_eq!(reply.status, 200, "{}", reply.body);
+    reply
+}
+
+/// Responses to `turn 1`, `turn 2` and so on. The first one's input has a developer message.
+async fn chain(gateway: &Gateway, length: usize) -> Vec<Value> {
+    let input = json!([{"role": "developer", "content": "Be brief."}, user("turn 1")]);
+    let mut chain = vec![gateway.respond(json!({ "input": input })).await.json()];
+    for turn in 2..=length {
+        let reply = respond_after(gateway, "a", &chain[turn - 2], &format!("turn {turn}")).await;
+        assert_eq!(reply.source(), "response");
+        chain.push(reply.json());
+    }
+    chain
+}
+
+/// Checks that a call brings the developer message of `chain`, and its first `turns`.
+#[track_caller]
+fn assert_whole_history(call: &Call, turns: usize) {
+    assert_eq!(call.history(), echo_history(1..=turns));
+    assert_eq!(call.system(), Some("Be brief."));
+}
+
+#[tokio::test]
+async fn a_developer_message_is_sent_once_and_a_fork_of_a_long_chain_gets_all_before_it() {
+    let (agent, gateway) = pair("").await;
+    let chain = chain(&gateway, 30).await;
+    let calls = agent.calls();
+    assert_eq!(calls[0].system(), Some("Be brief."));
+    for (call, turn) in calls.iter().zip(1..).skip(1) {
+        assert_eq!(call.texts(), [format!("turn {turn}")]);
+    }
+
+    let fork = respond_after(&gateway, "a", &chain[19], "turn 21").await;
+    assert_eq!(fork.source(), "fork");
+    assert_whole_history(&agent.last(), 20);
+    assert_eq!(respond_after(&gateway, "a", &fork.json(), "more").await.session(), fork.session());
+    assert_eq!(agent.last().texts(), ["more"]);
+    assert_eq!(respond_after(&gateway, "a", &fork.json(), "other").await.source(), "fork");
+    assert_whole_history(&agent.last(), 21);
+}
+
+#[tokio::test]
+async fn a_second_agent_gets_the_whole_chain_and_the_first_then_what_it_missed() {
+    let agent = Agent::start(Kind::default()).await;
+    let url = &agent.url;
+    let gateway =
+        Gateway::serve(&format!("agents: [{{name: a, url: '{url}'}}, {{name: b, url: '{url}'}}]"));
+    let mut latest = chain(&gateway, 30).await.pop().unwrap();
+    let session = agent.last().session().to_owned();
+    latest = respond_after(&gateway, "b", &latest, "turn 31").await.json();
+    assert_whole_history(&agent.last(), 30);
+    for turn in 32..=34 {
+        latest = respond_after(&gateway, "b", &latest, &format!("turn {turn}")).await.json();
+    }
+    assert_eq!(respond_after(&gateway, "a", &latest, "back").await.session(), session);
+    assert_eq!(agent.last().history(), echo_history(31..=34));
+    assert_eq!(agent.last().system(), None);
+}
+
+#[tokio::test]
+async fn a_second_replica_gets_the_whole_chain() {
+    let agents = [Agent::start(Kind::default()).await, Agent::start(Kind::default()).await];
+    let mut fronts = agents.each_ref().map(|agent| Front::new(agent, None));
+    let [one, two] = fronts.each_ref().map(|front| front.address);
+    let gateway =
+        Gateway::serve(&format!("agents: [{{name: a, url: ['http://{one}', 'http://{two}']}}]"));
+    let chain = chain(&gateway, 30).await;
+    let first = agents.iter().position(|agent| agent.calls().len() == 30).unwrap();
+    fronts[first].down().await;
+    let moved = respond_after(&gateway, "a", &chain[29], "more").await;
+    assert_eq!(moved.session(), agents[first].last().session());
+    assert_whole_history(&agents[1 - first].last(), 30);
+}
+
+#[tokio::test]
+async fn an_agent_that_forgets_gets_the_first_image_and_developer_message_in_every_turn() {
+    let (agent, gateway) = pair("history: replay").await;
+    let content = json!([
+        {"type": "input_image", "image_url": "data:image/png;base64,aGk="},
+        {"type": "input_text", "text": "turn 1"},
+    ]);
+    let input = json!([{"role": "developer", "content": "Be brief."}, {"role": "user", "content": content}]);
+    let mut latest = gateway.respond(json!({ "input": input })).await.json();
+    for turn in 2..=4 {
+        latest = respond_after(&gateway, "a", &latest, &format!("turn {turn}")).await.json();
+        let call = agent.last();
+        let parts = call.params["message"]["parts"].as_array().unwrap();
+        let files: Vec<_> = parts.iter().filter(|part| part.get("text").is_none()).collect();
+        assert_eq!(files, [&json!({"raw": "aGk=", "mediaType": "image/png"})], "turn {turn}");
+        assert_eq!(call.history()[..2], ["user: [attached: image/png]", "  turn 1"]);
+        assert_eq!(call.history()[2..], echo_history(1..turn)[1..]);
+        assert_eq!(call.system(), Some("Be brief."));
+    }
+}
+
+#[tokio::test]
+async fn a_deleted_response_is_not_in_the_history_of_a_fork() {
+    for settings in ["", "history: replay"] {
+        let (agent, gateway) = pair(settings).await;
+        let chain = chain(&gateway, 9).await;
+        assert_eq!(Reply::of(gateway.delete(&path(&chain[2]))).await.json()["deleted"], true);
+        assert_eq!(respond_after(&gateway, "a", &chain[6], "other").await.source(), "fork");
+        let call = agent.last();
+        assert!(!call.params.to_string().contains("turn 3"), "{}", call.params);
+        assert!(call.history().join("\n").ends_with(&echo_history(4..=7).join("\n")), "{call:?}");
+    }
+}
+
+#[tokio::test]
+async fn usage_and_system_text_cover_the_chain_back_to_a_deleted_response() {
+    let (agent, gateway) = pair("").await;
+    let chain = chain(&gateway, 9).await;
+    let tokens = |object: &Value| object["usage"]["input_tokens"].as_u64().unwrap();
+    let (question, exchange) = ("turn 1".len(), "turn 1echo: turn 1".len());
+    let estimate = |bytes: usize| bytes.div_ceil(4) as u64;
+    assert_eq!(tokens(&chain[8]), estimate("Be brief.".len() + 8 * exchange + question));
+
+    Reply::of(gateway.delete(&path(&chain[2]))).await;
+    let mut latest = chain[8].clone();
+    for exchanges in [6, 7] {
+        let reply = respond_after(&gateway, "a", &latest, "turn 0").await;
+        assert_eq!((reply.source(), agent.last().texts()), ("response", vec!["turn 0"]));
+        latest = reply.json();
+        assert_eq!(tokens(&latest), estimate(exchanges * exchange + question));
+    }
+    respond_after(&gateway, "a", &latest, "next").await;
+    assert_eq!(respond_after(&gateway, "a", &latest, "other").await.source(), "fork");
+    assert_eq!(agent.last().history(), echo_history((4..=9).chain([0, 0])));
+    assert_eq!(agent.last().system(), None);
+}

@@ -6,13 +6,14 @@ use axum::response::{IntoResponse, Response};
 use serde_json::Value;
 
 use super::events::Events;
-use super::stored::{ResponseStore, StoredResponse, not_found, weight};
-use super::{current, items, object};
+use super::stored::{ResponseStore, StoredResponse};
+use super::{chain, current, items, object};
 use crate::channels::body::Fields;
 use crate::channels::openai::ask::Ask;
 use crate::channels::respond;
 use crate::gateway::Caller;
 use crate::store::Expect;
+use crate::stored::ChainSummary;
 use crate::turn::{Ended, Error, ErrorCode, Message, Role, SessionHint, reached_agent};
 
 pub async fn create(caller: Caller, request: Request) -> Result<Response, Error> {
@@ -26,19 +27,24 @@ pub async fn create(caller: Caller, request: Request) -> Result<Response, Error>
     let mut input = items::read(&responses, fields.value("input")?, "input").await?;
     items::number(&mut input, turn_id.uuid, 0);
     let conversation = conversation_id(&fields)?;
-    let mut added_before = 0;
+    let (mut added_before, mut summary) = (0, ChainSummary::new(turn_id.uuid));
     let earlier = match (fields.get::<String>("previous_response_id")?, &conversation) {
         (Some(_), Some(_)) => {
             let message = "`previous_response_id` and `conversation` cannot be used together.";
             return Err(Error::invalid("conversation", message));
         }
-        (Some(id), None) => chain(&responses, &id, &mut ask.turn.session).await?,
+        (Some(id), None) => {
+            let max_items = caller.snapshot.config.limits.messages.saturating_sub(input.len());
+            let messages;
+            (messages, summary) = chain::read(&responses, &id, &mut ask.turn, max_items).await?;
+            messages
+        }
         (None, Some(id)) => {
             let stored = responses.conversation(id).await?;
             responses.check_room(&stored.items, &input)?;
             ask.turn.session = SessionHint::Stored(stored.session);
             added_before = stored.added;
-            stored.items
+            items::messages(stored.items)?
         }
         (None, None) => Vec::new(),
     };
@@ -47,14 +53,18 @@ pub async fn create(caller: Caller, request: Request) -> Result<Response, Error>
     }
     let instructions = fields.get::<String>("instructions")?;
     let mut messages = Vec::from_iter(instructions.map(|text| Message::text(Role::System, text)));
-    for item in earlier.into_iter().chain(input.iter().cloned()) {
-        messages.extend(items::message(item, || "input".into())?);
-    }
+    messages.extend(earlier.into_iter().chain(items::messages(input.clone())?));
     let mut object = object::new(&fields, conversation.as_deref(), store)?;
     drop(fields);
     object::identify(&mut object, turn_id);
     let id = object["id"].as_str().unwrap_or_default().to_owned();
-    let response = StoredResponse { turn_id, object: object.clone(), session: None, renewed: None };
+    let response = StoredResponse {
+        turn_id,
+        object: object.clone(),
+        session: None,
+        renewed: None,
+        chain: Some(summary),
+    };
     if background {
         responses.put_response(&response, &input, Expect::Absent).await?;
     }
@@ -105,35 +115,6 @@ fn conversation_id(fields: &Fields) -> Result<Option<String>, Error> {
         )),
         id => Ok(id.map(str::to_owned)),
     }
-}
-
-/// The items of a response and of those before it, oldest first. Where one has gone, or the
-/// chain is too long, the rest is a window, which still matches its session.
-async fn chain(
-    responses: &ResponseStore,
-    id: &str,
-    hint: &mut SessionHint,
-) -> Result<Vec<Value>, Error> {
-    let param = Some("previous_response_id".to_owned());
-    let last = responses.build_on(id).await?.ok_or(Error { param, ..not_found("response", id) })?;
-    if last.object["status"] == object::IN_PROGRESS {
-        let message = "That response has not ended. Wait for it, or cancel it.";
-        return Err(Error::invalid("previous_response_id", message));
-    }
-    *hint = last.session.clone().map_or(SessionHint::None, SessionHint::After);
-    let (mut newest_first, mut bytes, mut next) = (Vec::new(), 0, Some(last));
-    while let Some(StoredResponse { mut object, .. }) = next.take() {
-        let previous = object["previous_response_id"].as_str().map(str::to_owned);
-        let mut items = responses.input(object["id"].as_str().unwrap_or_default()).await?;
-        items.extend(object::take_output(&mut object));
-        bytes += weight(&items);
-        newest_first.extend(items.into_iter().rev());
-        if let Some(previous) = previous.filter(|_| responses.fits(newest_first.len(), bytes)) {
-            next = responses.build_on(&previous).await?;
-        }
-    }
-    newest_first.reverse();
-    Ok(newest_first)
 }
 
 /// What is stored when the turn ends.

@@ -117,8 +117,13 @@ pub fn number(items: &mut [Value], owner: Uuid, first: usize) {
     }
 }
 
-/// What an item says, if an agent is to hear it.
-pub fn message(mut item: Value, param: impl Fn() -> String) -> Result<Option<Message>, Error> {
+/// The messages of items that have been checked.
+pub fn messages(items: Vec<Value>) -> Result<Vec<Message>, Error> {
+    items.into_iter().filter_map(|item| message(item, || "input".into()).transpose()).collect()
+}
+
+/// `None` for an item that is never sent to an agent.
+fn message(mut item: Value, param: impl Fn() -> String) -> Result<Option<Message>, Error> {
     let invalid = |why: &str| Error::invalid(param(), format!("`{}` {why}.", param()));
     let fields = item.as_object_mut().ok_or_else(|| invalid("must be an object"))?;
     let mut take = |name| fields.get_mut(name).map(Value::take).unwrap_or_default();

@@ -1,5 +1,6 @@
 //! The Responses and Conversations APIs.
 
+mod chain;
 mod conversations;
 mod create;
 mod events;

@@ -33,6 +33,10 @@ fn input_id(response: &str) -> String {
     format!("input of {response}")
 }
 
+fn deletion_id(root: Uuid) -> String {
+    format!("deletion in {root}")
+}
+
 pub fn not_found(what: &str, id: &str) -> Error {
     let message =
         format!("There is no {what} '{id:.100}'. It may have expired, or not been stored.");
@@ -77,9 +81,26 @@ impl ResponseStore {
         Ok(written.await?.is_some())
     }
 
+    /// Deleting a response that was built on outdates the summaries in its chain.
     pub async fn delete(&self, id: &str) -> Result<(), Error> {
+        let response = self.find::<StoredResponse>("resp_", id).await?.0;
         let input = self.store.delete(self.key(&input_id(id)));
-        tokio::try_join!(input, self.store.delete(self.key(id))).map(drop)
+        tokio::try_join!(input, self.store.delete(self.key(id)))?;
+        if let Some(StoredResponse { renewed: Some(_), chain, .. }) = response {
+            let marker = deletion_id(chain.map(|chain| chain.root).unwrap_or_default());
+            self.put(&marker, &Uuid::new_v4(), EvictionClass::Normal, Expect::Anything).await?;
+        }
+        Ok(())
+    }
+
+    /// A value that changes whenever a response is deleted from the chain that starts at `root`.
+    pub async fn last_deletion(&self, root: Uuid) -> Result<Option<Uuid>, Error> {
+        Ok(self.find("", &deletion_id(root)).await?.0)
+    }
+
+    /// Whether a response that was last stored at `renewed` has under half of its time left.
+    pub fn must_renew(&self, renewed: u64) -> bool {
+        unix_now().saturating_sub(renewed) > self.ttl.as_secs() / 2
     }
 
     pub async fn input(&self, id: &str) -> Result<Vec<Value>, Error> {
@@ -114,7 +135,8 @@ impl ResponseStore {
             return Ok(None);
         };
         let now = unix_now();
-        if response.renewed.is_none_or(|then| now.saturating_sub(then) > self.ttl.as_secs() / 2) {
+        // Sooner than `must_renew` asks, so that one pass over a chain lasts for many turns.
+        if response.renewed.is_none_or(|then| now.saturating_sub(then) > self.ttl.as_secs() / 4) {
             response.renewed = Some(now);
             self.put_response(&response, &self.input(id).await?, expect).await?;
         }

@@ -1,0 +1,153 @@
+//! The history behind `previous_response_id`.
+//!
+//! Each response stores a summary of the responses before it. While that is up to date, a turn
+//! reads only the last response and the system messages, and the rest if its agent needs it.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::stored::{ResponseStore, StoredResponse, not_found, weight};
+use super::{items, object};
+use crate::session::{extend_checksum, message_digest};
+use crate::stored::ChainSummary;
+use crate::turn::{Error, Message, OmittedHistory, Part, Role, SessionHint, TurnRequest};
+
+/// A summary lists at most this many responses with system messages. Then the chain is read whole.
+const MAX_SYSTEM_RESPONSES: usize = 32;
+
+/// Returns the messages that `turn` starts with, and the summary to store with its response.
+/// Sets the turn's session hint, and its omitted history if the chain has under `max_items`.
+pub async fn read(
+    responses: &ResponseStore,
+    id: &str,
+    turn: &mut TurnRequest,
+    max_items: usize,
+) -> Result<(Vec<Message>, ChainSummary), Error> {
+    let param = Some("previous_response_id".to_owned());
+    let mut last =
+        responses.build_on(id).await?.ok_or(Error { param, ..not_found("response", id) })?;
+    if last.object["status"] == object::IN_PROGRESS {
+        let message = "That response has not ended. Wait for it, or cancel it.";
+        return Err(Error::invalid("previous_response_id", message));
+    }
+    turn.session = last.session.take().map_or(SessionHint::None, SessionHint::After);
+    let before = last.chain.take();
+    let root = before.as_ref().map(|before| before.root).unwrap_or_default();
+    // Read before the responses, so that the next turn notices a deletion that races this one.
+    let last_deletion = responses.last_deletion(root).await?;
+    let last = Exchange::read(responses, last).await?;
+
+    if let Some(before) = before.filter(|before| before.last_deletion == last_deletion) {
+        let summary = last.add_to(before.clone());
+        let answer = last.messages.last().filter(|message| message.role == Role::Assistant);
+        if answer.is_some_and(|answer| !answer.is_blank())
+            && !responses.must_renew(summary.renewed)
+            && responses.fits(summary.items, summary.json_bytes)
+            && summary.items < max_items
+            && summary.system_responses.len() < MAX_SYSTEM_RESPONSES
+            && let Some(mut messages) = system_messages(responses, &before).await?
+        {
+            let (responses, previous) = (responses.clone(), last.previous);
+            turn.omitted = Some(Box::new(OmittedHistory {
+                messages: before.messages,
+                checksum: before.checksum,
+                text_bytes: before.text_bytes,
+                text_only: !summary.has_other_parts,
+                load: Arc::new(move || Box::pin(load_omitted(responses.clone(), previous.clone()))),
+            }));
+            messages.extend(last.messages);
+            return Ok((messages, summary));
+        }
+    }
+    let chain = read_back_from(responses, last).await?;
+    let empty = ChainSummary { last_deletion, ..ChainSummary::new(root) };
+    let summary = chain.iter().fold(empty, |summary, exchange| exchange.add_to(summary));
+    Ok((chain.into_iter().flat_map(|exchange| exchange.messages).collect(), summary))
+}
+
+/// `None` if a response that had some has gone.
+async fn system_messages(
+    responses: &ResponseStore,
+    summary: &ChainSummary,
+) -> Result<Option<Vec<Message>>, Error> {
+    let mut messages = Vec::new();
+    for id in &summary.system_responses {
+        let Some(exchange) = Exchange::find(responses, Some(id)).await? else { return Ok(None) };
+        messages.extend(exchange.messages.into_iter().filter(|each| each.role == Role::System));
+    }
+    Ok(Some(messages))
+}
+
+async fn load_omitted(responses: ResponseStore, id: Option<String>) -> Result<Vec<Message>, Error> {
+    let Some(last) = Exchange::find(&responses, id.as_ref()).await? else { return Ok(Vec::new()) };
+    let chain = read_back_from(&responses, last).await?;
+    let messages = chain.into_iter().flat_map(|exchange| exchange.messages);
+    Ok(messages.filter(|message| message.role != Role::System && !message.is_blank()).collect())
+}
+
+/// The chain that ends with `last`, oldest first. It stops at a response that has gone, or at the
+/// size limit. What was read still matches the end of its session.
+async fn read_back_from(responses: &ResponseStore, last: Exchange) -> Result<Vec<Exchange>, Error> {
+    let (mut chain, mut items, mut bytes, mut next) = (Vec::new(), 0, 0, Some(last));
+    while let Some(exchange) = next {
+        (items, bytes) = (items + exchange.items, bytes + exchange.json_bytes);
+        let previous = exchange.previous.as_ref().filter(|_| responses.fits(items, bytes));
+        next = Exchange::find(responses, previous).await?;
+        chain.push(exchange);
+    }
+    chain.reverse();
+    Ok(chain)
+}
+
+/// One response's input and output.
+struct Exchange {
+    id: String,
+    previous: Option<String>,
+    renewed: u64,
+    items: usize,
+    json_bytes: usize,
+    messages: Vec<Message>,
+}
+
+impl Exchange {
+    async fn find(responses: &ResponseStore, id: Option<&String>) -> Result<Option<Self>, Error> {
+        let Some(id) = id else { return Ok(None) };
+        let Some(response) = responses.build_on(id).await? else { return Ok(None) };
+        Self::read(responses, response).await.map(Some)
+    }
+
+    async fn read(responses: &ResponseStore, response: StoredResponse) -> Result<Self, Error> {
+        let StoredResponse { mut object, renewed, .. } = response;
+        let id = object["id"].as_str().unwrap_or_default().to_owned();
+        let mut all: Vec<Value> = responses.input(&id).await?;
+        all.extend(object::take_output(&mut object));
+        Ok(Self {
+            id,
+            previous: object["previous_response_id"].as_str().map(str::to_owned),
+            renewed: renewed.unwrap_or_default(),
+            items: all.len(),
+            json_bytes: weight(&all),
+            messages: items::messages(all)?,
+        })
+    }
+
+    fn add_to(&self, mut summary: ChainSummary) -> ChainSummary {
+        summary.renewed = summary.renewed.min(self.renewed);
+        summary.items += self.items;
+        summary.json_bytes += self.json_bytes;
+        if self.messages.iter().any(|message| message.role == Role::System) {
+            summary.system_responses.push(self.id.clone());
+            summary.system_responses.truncate(MAX_SYSTEM_RESPONSES);
+        }
+        for message in self.messages.iter().filter(|message| message.role != Role::System) {
+            summary.text_bytes += message.text_len();
+            if !message.is_blank() {
+                summary.messages += 1;
+                summary.checksum = extend_checksum(summary.checksum, &message_digest(message));
+                summary.has_other_parts |= !matches!(message.parts[..], [Part::Text(_)]);
+            }
+        }
+        summary
+    }
+}
