@@ -13,7 +13,7 @@ use super::life::Life;
 use super::subagents::SubagentCalls;
 use crate::agents::{AgentEntry, Call};
 use crate::session::{AgentInput, Lease, Request};
-use crate::turn::{CallOrigin, Delivery, Error, Message, SessionHint, TurnRequest, Usage};
+use crate::turn::{CallOrigin, Delivery, Error, SessionHint, TurnRequest, Usage};
 
 /// How long a stopped turn waits to learn the id that it needs to cancel the agent's task.
 const WAIT_FOR_TASK_ID: Duration = Duration::from_secs(30);
@@ -38,7 +38,7 @@ impl Job {
             paused: None,
         };
         turn.trace = trace;
-        let input_bytes = turn.messages.iter().map(Message::text_len).sum();
+        let input_bytes = turn.text_len();
         let (lease, input) = match Box::pin(open(&mut life, entry, turn)).await {
             Ok(opened) => opened,
             Err(error) => return life.end(Err(error)).await,
@@ -118,6 +118,7 @@ async fn open<'a, 'l: 'a>(
             end_user: turn.end_user.as_deref(),
             ttl: caller.snapshot.config.session_ttl,
             messages: take(&mut turn.messages),
+            omitted: turn.omitted.take(),
         };
         caller.gateway.sessions.open(request, |session| output.set_session(session)).await
     });
