@@ -6,7 +6,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::Fault;
-use super::hints::tool_note;
+use super::hints::tool_item;
 use super::parts::{Str, WirePart, given};
 use super::update::{Artifact, Body, Message, Status, Update};
 
@@ -197,8 +197,8 @@ impl<'a> Node<'a> {
             }),
             (None, None) => {
                 let tool = self.data.as_ref().and_then(|data| data["tool_name"].as_str());
-                let note = given(&self.r#type).and_then(|kind| tool_note(kind, tool));
-                note.map_or(Body::Unknown, Body::Note)
+                let item = given(&self.r#type).and_then(|kind| tool_item(kind, tool, &Value::Null));
+                item.map_or(Body::Unknown, |item| Body::Tool(Box::new(item)))
             }
         };
         let set = |id: Option<Str<'a>>| id.map(|id| id.0).filter(|id| !id.is_empty());

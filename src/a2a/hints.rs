@@ -6,14 +6,16 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::turn::Usage;
+use crate::turn::{Item, ToolKind, ToolUse, Usage};
 
-/// Describes tool activity by the kind that Vystak, ADK or kagent gives it.
-pub fn tool_note(kind: &str, tool: Option<&str>) -> Option<String> {
-    let tool = tool.unwrap_or("a tool");
+/// A tool event, by the `kind` that Vystak, ADK or kagent gives it. `data` is its data part.
+pub fn tool_item(kind: &str, name: Option<&str>, data: &Value) -> Option<Item> {
+    let id = data["id"].as_str().map(Into::into);
+    let tool = ToolUse { id, name: name.unwrap_or("a tool").into(), kind: ToolKind::Remote };
+    let json = |field| data.get(field).map(Value::to_string).unwrap_or_default();
     match kind {
-        "tool_call" | "function_call" => Some(format!("Calling {tool}.")),
-        "tool_result" | "function_response" => Some(format!("Got a result from {tool}.")),
+        "tool_call" | "function_call" => Some(tool.call(&json("args"))),
+        "tool_result" | "function_response" => Some(tool.result(&json("response"), false)),
         _ => None,
     }
 }
@@ -43,9 +45,9 @@ impl<'a> Hints<'a> {
         self.get(&["adk_type", "kagent_type"])
     }
 
-    pub fn vystak_tool(&self) -> Option<String> {
+    pub fn vystak_tool(&self) -> Option<Item> {
         let kind: String = self.get(&["vystak_event"])?;
-        tool_note(&kind, self.get::<String>(&["tool_name"]).as_deref())
+        tool_item(&kind, self.get::<String>(&["tool_name"]).as_deref(), &Value::Null)
     }
 
     pub fn is_error(&self) -> bool {

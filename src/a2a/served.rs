@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Dialect, PartsOut, Skill};
-use crate::turn::{Completed, Error, Part, Usage};
+use crate::turn::{End, Part, RenderedTurn};
 
 /// One card for both versions: each reads its own fields.
 pub fn card(name: &str, description: &str, skills: &[Skill], url: &str, needs_key: bool) -> Value {
@@ -42,23 +42,21 @@ pub struct Served {
     pub context_id: String,
 }
 
-/// How a turn has ended, if it has.
-pub type End = Option<Result<Usage, Error>>;
-
 impl Served {
-    /// A question is the status's message; any other answer is an artifact.
-    pub fn task(&self, said: &Completed, end: &End) -> Value {
-        let answer = (!said.asks && !said.answer.is_empty()).then(|| self.answer(&said.answer));
-        let mut task = self.status(said, end);
+    /// `end` is `None` while the turn runs. An answer that ends with a question is the message of
+    /// the status; any other is an artifact.
+    pub fn task(&self, turn: &RenderedTurn, end: Option<&End>) -> Value {
+        let answer = (!turn.asks && !turn.answer.is_empty()).then(|| self.answer(&turn.answer));
+        let mut task = self.status(end, &turn.answer);
         task["id"] = self.id.as_str().into();
         task["contextId"] = self.context_id.as_str().into();
-        task["artifacts"] = answer.into_iter().chain(self.attachments(said)).collect();
+        task["artifacts"] = answer.into_iter().chain(self.attachments(turn)).collect();
         self.with_kind("task", task)
     }
 
     /// As the result of a send, or in a stream.
-    pub fn task_event(&self, said: &Completed, end: &End) -> Value {
-        let task = self.task(said, end);
+    pub fn task_event(&self, turn: &RenderedTurn, end: Option<&End>) -> Value {
+        let task = self.task(turn, end);
         if self.dialect.is_v1() { json!({ "task": task }) } else { task }
     }
 
@@ -70,22 +68,25 @@ impl Served {
         self.status_event(json!({"status": self.state("working", Some(text))}), false)
     }
 
-    pub fn last_events(&self, said: &Completed, end: &End) -> impl Iterator<Item = Value> {
+    /// The events that end a stream, which has carried all the text before the question.
+    pub fn last_events(&self, mut turn: RenderedTurn, end: &End) -> impl Iterator<Item = Value> {
         let whole =
             |artifact| self.artifact_event(json!({"artifact": artifact, "lastChunk": true}));
-        let status = self.status_event(self.status(said, end), true);
-        self.attachments(said).map(whole).into_iter().chain([status])
+        let status = self.status(Some(end), turn.take_question().trim_start_matches('\n'));
+        self.attachments(&turn).map(whole).into_iter().chain([self.status_event(status, true)])
     }
 
-    fn status(&self, said: &Completed, end: &End) -> Value {
+    fn status(&self, end: Option<&End>, question: &str) -> Value {
         let (state, text) = match end {
             None => ("working", None),
-            Some(Ok(_)) if said.asks => ("input-required", Some(&*said.answer)),
-            Some(Ok(_)) => ("completed", None),
-            Some(Err(error)) if error.cancelled => ("canceled", None),
-            Some(Err(error)) => ("failed", Some(&*error.message)),
+            Some(End::Suspended(..)) => {
+                ("input-required", Some(question).filter(|text| !text.is_empty()))
+            }
+            Some(End::Completed(_)) => ("completed", None),
+            Some(End::Failed(error)) if error.cancelled => ("canceled", None),
+            Some(End::Failed(error)) => ("failed", Some(&*error.message)),
         };
-        let metadata = match end {
+        let metadata = match end.map(End::usage) {
             Some(Ok(usage)) if usage.total() > 0 => json!({ "usage": usage }),
             Some(Err(error)) if !error.cancelled => json!({"code": error.code}),
             _ => json!({}),
@@ -110,8 +111,8 @@ impl Served {
         json!({"artifactId": "answer", "parts": self.parts(&[Part::Text(text.into())])})
     }
 
-    fn attachments(&self, said: &Completed) -> Option<Value> {
-        let parts = Some(&said.attachments).filter(|parts| !parts.is_empty())?;
+    fn attachments(&self, turn: &RenderedTurn) -> Option<Value> {
+        let parts = Some(&turn.attachments).filter(|parts| !parts.is_empty())?;
         Some(json!({"artifactId": "attachments", "parts": self.parts(parts)}))
     }
 

@@ -7,6 +7,7 @@ use serde_json::value::RawValue;
 
 use super::Fault;
 use super::parts::{Str, WirePart, given};
+use crate::turn::Item;
 
 /// One response or stream event.
 #[derive(Debug, Default)]
@@ -39,6 +40,8 @@ pub enum Body<'a> {
     Message(Message<'a>),
     /// A line of progress, from an event that is not A2A.
     Note(String),
+    /// A tool call or result, from an event that is not A2A.
+    Tool(Box<Item>),
     Fault(Fault),
     #[default]
     Unknown,

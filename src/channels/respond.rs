@@ -9,25 +9,30 @@ use axum::http::{HeaderName, HeaderValue};
 use axum::response::{IntoResponse, Response};
 use tokio::time::timeout;
 
-use crate::turn::{Completed, Error, Text, TurnReader, Usage};
+use crate::turn::{AnswerFormat, End, RenderedTurn, Renderer, Text, TurnReader};
 
 /// About the size of one token's frame.
 const FRAME_BYTES: usize = 256;
 
 /// Writes the frames of one API straight into the body's buffer.
 pub trait Frames: Send + 'static {
-    /// Before each write to the client.
-    fn begin_write(&mut self, _out: &mut Vec<u8>, _reply: &TurnReader) {}
+    /// Called once, before all other frames.
+    fn start(&mut self, _out: &mut Vec<u8>) {}
     fn text(&mut self, out: &mut Vec<u8>, text: Text<'_>);
+    /// The text that the turn's end adds to its answer, such as a question.
+    fn closing_text(&mut self, out: &mut Vec<u8>, text: &str) {
+        self.text(out, Text::Answer(text));
+    }
     fn keep_alive(&mut self, out: &mut Vec<u8>);
-    fn end(&mut self, out: &mut Vec<u8>, end: Result<Usage, Error>, reply: &TurnReader);
+    fn end(&mut self, out: &mut Vec<u8>, end: End, reply: &TurnReader);
 }
 
 pub async fn whole<R: IntoResponse>(
     mut reply: TurnReader,
-    shape: impl FnOnce(Completed) -> R,
+    format: AnswerFormat,
+    shape: impl FnOnce(RenderedTurn) -> R,
 ) -> Response {
-    let result = reply.completed().await.map(shape);
+    let result = reply.collect(format).await.map(shape);
     with_session(result.into_response(), &reply)
 }
 
@@ -35,17 +40,18 @@ pub async fn whole<R: IntoResponse>(
 /// the caller needs the first frame `at_once`.
 pub async fn stream(
     mut reply: TurnReader,
+    format: AnswerFormat,
     frames: impl Frames,
     keep_alive: Duration,
     at_once: bool,
 ) -> Response {
     if !at_once {
-        let _ = timeout(keep_alive, reply.ready()).await;
+        let _ = timeout(keep_alive, reply.wait_for_events()).await;
         if let Some(error) = reply.early_failure() {
             return with_session(error.into_response(), &reply);
         }
     }
-    reply.placed().await;
+    reply.wait_for_session().await;
     let headers = [
         (CONTENT_TYPE, HeaderValue::from_static("text/event-stream")),
         (CACHE_CONTROL, HeaderValue::from_static("no-cache, no-transform")),
@@ -53,19 +59,29 @@ pub async fn stream(
     ];
     let mut response = with_session(headers.into_response(), &reply);
     // Boxed, or the future of each write would hold further copies of them.
-    let state = Box::new((reply, frames));
+    let state = Box::new((reply, Renderer::new(format), frames));
     let chunks = futures_util::stream::unfold(Some((state, true)), move |next| async move {
         let (mut state, first) = next?;
-        let (reply, frames) = &mut *state;
+        let (reply, renderer, frames) = &mut *state;
         if !first {
-            let _ = timeout(keep_alive, reply.ready()).await;
+            let _ = timeout(keep_alive, reply.wait_for_events()).await;
         }
-        let mut out = Vec::with_capacity(reply.unread_pieces().max(1) * FRAME_BYTES);
-        frames.begin_write(&mut out, reply);
-        let end = reply.read(|text| frames.text(&mut out, text));
+        let mut out = Vec::with_capacity(reply.unread().max(1) * FRAME_BYTES);
+        if first {
+            frames.start(&mut out);
+        }
+        let end =
+            reply.read(|event| renderer.event(event, &mut |text| frames.text(&mut out, text)));
         let goes_on = end.is_none();
         match end {
-            Some(end) => frames.end(&mut out, end, reply),
+            Some(end) => {
+                let closing = renderer.finish(&end);
+                if !closing.is_empty() {
+                    frames.closing_text(&mut out, &closing);
+                }
+                frames.end(&mut out, end, reply);
+                reply.mark_collected();
+            }
             None if out.is_empty() => frames.keep_alive(&mut out),
             None => {}
         }

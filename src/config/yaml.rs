@@ -61,22 +61,22 @@ impl Node {
         // The parser quotes values between backticks.
         let unquoted = |error: String| error.split('`').step_by(2).collect::<Vec<_>>().join("…");
         let root = root.map_err(|error| anyhow!("{name}: {}", unquoted(error.to_string())))?;
-        Ok(Self::placed(root, &name.into()))
+        Ok(Self::wait_for_session(root, &name.into()))
     }
 
-    fn placed(node: Spanned<Yaml>, file: &Rc<str>) -> Self {
+    fn wait_for_session(node: Spanned<Yaml>, file: &Rc<str>) -> Self {
         let pair = |(key, value): (Spanned<String>, _)| Pair {
             key: key.value,
             place: Place(file.clone(), key.referenced),
-            value: Self::placed(value, file),
+            value: Self::wait_for_session(value, file),
         };
         let tree = match node.value {
             Yaml::Null => Tree::Null,
             Yaml::Number(text) if text.len() as u64 != node.defined.span().len() => Tree::OddNumber,
             Yaml::Scalar(text) | Yaml::Number(text) => Tree::Scalar(text),
-            Yaml::List(nodes) => {
-                Tree::List(nodes.into_iter().map(|node| Self::placed(node, file)).collect())
-            }
+            Yaml::List(nodes) => Tree::List(
+                nodes.into_iter().map(|node| Self::wait_for_session(node, file)).collect(),
+            ),
             Yaml::Map(pairs) => Tree::Map(pairs.into_iter().map(pair).collect()),
         };
         Self { place: Place(file.clone(), node.referenced), tree }

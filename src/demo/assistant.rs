@@ -8,7 +8,9 @@ use super::places::places_in;
 use super::{About, Ending, FIRST_QUESTION, Heard, Response, Rules, mentions, say, time, weather};
 use crate::agents::{RemoteAgent, http_client};
 use crate::config::Limits;
-use crate::turn::{AgentMessage, Delivery, Error, Event, OutputMode, Part, TurnId, TurnWriter};
+use crate::turn::{
+    AgentMessage, AnswerFormat, Delivery, End, Error, Event, Part, TurnId, TurnWriter, Usage,
+};
 
 static ABOUT: About = About {
     name: "assistant-agent",
@@ -64,7 +66,7 @@ async fn ask(peer: &RemoteAgent, heard: &Heard) -> Result<String, Error> {
         parts: vec![Part::Text(heard.text.clone())],
         ..AgentMessage::default()
     });
-    let (output, _) = TurnWriter::new(TurnId::new(), OutputMode::default());
-    peer.replicas[0].call(message, &output, &Delivery::default()).await?;
-    Ok(output.answer())
+    let output = TurnWriter::new(TurnId::new());
+    let outcome = peer.replicas[0].call(message, &output, &Delivery::default()).await?;
+    Ok(output.render(AnswerFormat::Markdown, &End::new(Usage::default(), outcome.needs)).answer)
 }

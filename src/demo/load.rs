@@ -40,7 +40,7 @@ impl Rules for Load {
                     sleep_until(start + pause * at).await;
                 }
                 out.push(Event::Answer(if at == 0 { word.trim_start() } else { word }));
-                out.room().await;
+                out.wait_for_room().await;
             }
             let input_tokens = heard.text.split_whitespace().count() as u64;
             Ok(Some(Ending::Counted(Usage { input_tokens, output_tokens: tokens.into() })))

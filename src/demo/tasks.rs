@@ -7,15 +7,12 @@ use axum::body::Body;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
 
 use super::{Ending, Heard, Rules, say};
 use crate::a2a::{self, Incoming, Skill};
 use crate::channels::{Refusal, Task, Tasks, serve_a2a};
 use crate::config::Config;
-use crate::turn::{
-    Error, Event, OutputMode, Part, SessionRef, SessionSource, TurnId, TurnWriter, Usage,
-};
+use crate::turn::{End, Error, Need, Part, SessionRef, SessionSource, TurnId, TurnWriter, Usage};
 
 /// How many ended tasks can still be fetched or resumed.
 const ENDED_TASKS: usize = 1000;
@@ -37,7 +34,6 @@ struct Turn {
     task_id: String,
     context_id: String,
     output: TurnWriter,
-    cancel: Notify,
 }
 
 pub fn routes(rules: Arc<dyn Rules>, url: &url::Url, config: Arc<Config>) -> Router {
@@ -60,16 +56,15 @@ impl Demo {
         self.turns.lock().by_task.get(task_id).cloned().ok_or_else(Refusal::no_such_task)
     }
 
-    fn begin(&self, task_id: String, context_id: String, live: bool) -> Arc<Turn> {
-        let (output, _) =
-            TurnWriter::new(TurnId::new(), OutputMode { live, ..OutputMode::default() });
+    fn begin(&self, task_id: String, context_id: String) -> Arc<Turn> {
+        let output = TurnWriter::new(TurnId::new());
         output.set_session(SessionRef {
             id: context_id.clone(),
             source: SessionSource::Named,
             turn: 0,
             fork: None,
         });
-        let turn = Arc::new(Turn { task_id, context_id, output, cancel: Notify::new() });
+        let turn = Arc::new(Turn { task_id, context_id, output });
         self.turns.lock().by_task.insert(turn.task_id.clone(), turn.clone());
         turn
     }
@@ -77,22 +72,22 @@ impl Demo {
     async fn work(self, turn: Arc<Turn>, heard: Heard) {
         let output = &turn.output;
         let ending = tokio::select! {
-            () = turn.cancel.notified() => Err(Error::cancelled()),
+            () = output.cancel_requested() => Err(Error::cancelled()),
             ending = self.rules.respond(&heard, output) => ending,
         };
-        let usage = ending.map(|ending| match ending.unwrap_or_else(|| self.help(output)) {
-            Ending::Answered => Usage::default(),
-            Ending::Counted(usage) => usage,
-            Ending::Asks(question) => {
-                output.set_asking();
-                output.push(Event::Answer(question));
-                Usage::default()
+        let end = match ending.map(|ending| ending.unwrap_or_else(|| self.help(output))) {
+            Ok(Ending::Answered) => End::Completed(Usage::default()),
+            Ok(Ending::Counted(usage)) => End::Completed(usage),
+            Ok(Ending::Asks(question)) => {
+                let prompt = vec![Part::Text(question.into())];
+                End::Suspended(Usage::default(), vec![Need::Reply { prompt }])
             }
-        });
-        self.end(turn, usage);
+            Err(error) => End::Failed(error),
+        };
+        self.end(turn, end);
     }
 
-    fn end(&self, turn: Arc<Turn>, end: Result<Usage, Error>) {
+    fn end(&self, turn: Arc<Turn>, end: End) {
         turn.output.end(end);
         let mut turns = self.turns.lock();
         turns.ended.push_back(turn);
@@ -111,11 +106,11 @@ impl Demo {
 }
 
 impl Turn {
-    fn task(&self) -> Task {
+    fn task(&self, live: bool) -> Task {
         Task {
             id: self.task_id.clone(),
             context_id: self.context_id.clone(),
-            reply: self.output.join(),
+            reply: self.output.reader(live),
         }
     }
 }
@@ -125,28 +120,30 @@ impl Tasks for Demo {
         let new_id = || uuid::Uuid::new_v4().to_string();
         let (id, context_id) = match message.task_id {
             None => (new_id(), message.context_id.unwrap_or_else(new_id)),
-            Some(id) => match self.find(&id).await? {
-                task if task.reply.asks() => (id, task.context_id),
+            Some(id) => match self.find(&id, false).await? {
+                task if matches!(task.reply.end(), Some(End::Suspended(..))) => {
+                    (id, task.context_id)
+                }
                 _ => return Err(Refusal::not_asking()),
             },
         };
         let mut leading: Vec<_> =
             message.parts.iter().filter_map(Part::as_text).map(String::from).collect();
         let (text, metadata) = (leading.pop().unwrap_or_default(), message.metadata.into());
-        let turn = self.begin(id, context_id.clone(), live);
-        let task = turn.task();
+        let turn = self.begin(id, context_id.clone());
+        let task = turn.task(live);
         tokio::spawn(self.clone().work(turn, Heard { text, leading, context_id, metadata }));
         Ok(task)
     }
 
-    async fn find(&self, id: &str) -> Result<Task, Refusal> {
-        Ok(self.turn(id)?.task())
+    async fn find(&self, id: &str, live: bool) -> Result<Task, Refusal> {
+        Ok(self.turn(id)?.task(live))
     }
 
     async fn cancel(&self, mut task: Task) -> Result<(), Refusal> {
-        self.turn(&task.id)?.cancel.notify_one();
-        if task.reply.completed().await.is_ok_and(|said| said.asks) {
-            self.end(self.begin(task.id, task.context_id, false), Err(Error::cancelled()));
+        self.turn(&task.id)?.output.request_cancel();
+        if let End::Suspended(..) = task.reply.wait_for_end().await {
+            self.end(self.begin(task.id, task.context_id), End::Failed(Error::cancelled()));
         }
         Ok(())
     }

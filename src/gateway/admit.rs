@@ -11,8 +11,8 @@ use crate::agents::{AgentEntry, capability_in};
 use crate::counter::Slot;
 use crate::digest::Digest;
 use crate::turn::{
-    Completed, Ended, Error, ErrorCode, Permit, RetryKey, SessionHint, SessionRef, SessionSource,
-    TurnReader, TurnRequest, Usage,
+    Error, ErrorCode, Permit, RenderedTurn, RetryKey, SessionHint, SessionRef, SessionSource,
+    StoredEnd, TurnReader, TurnRequest, TurnWriter, Usage,
 };
 
 /// A turn that has been admitted.
@@ -86,6 +86,7 @@ impl Caller {
             return Err(Error::new(ErrorCode::RequestTooLarge, message));
         }
         let repeat = std::mem::take(&mut turn.repeat);
+        let live = turn.reading.live;
         let findable =
             turn.detached || self.acts_as().is_some() || matches!(repeat, RetryKey::Key { .. });
         let admitted = self.admit(entry, turn, findable);
@@ -99,11 +100,15 @@ impl Caller {
             }
             RetryKey::Key { key, request } => {
                 let key = own(key.as_bytes());
-                tokio::spawn(async move { gateway.run_once(admitted, tell, key, request).await })
+                tokio::spawn(
+                    async move { gateway.run_once(admitted, tell, key, request, live).await },
+                )
             }
             RetryKey::Attempt { number, request } => {
                 let request = own(&request.bytes());
-                tokio::spawn(async move { gateway.attempt(admitted, tell, number, request).await })
+                tokio::spawn(
+                    async move { gateway.attempt(admitted, tell, number, request, live).await },
+                )
             }
         };
         told.await.map_err(|_| Error::cut_off())?
@@ -120,18 +125,18 @@ impl Caller {
             self.charge()?;
         }
         let usage = Usage::estimate(turn.text_len(), answer.len());
-        let result = Ok(Completed { answer, usage, ..Completed::default() });
+        let result = Ok(RenderedTurn { answer, usage, ..RenderedTurn::default() });
         let session = Some(SessionRef {
             id: Uuid::new_v4().to_string(),
             source: SessionSource::New,
             turn: 1,
             fork: None,
         });
-        let ended = Ended { session, result, paused: None };
+        let ended = StoredEnd { session, result, paused: None };
         if let Some(on_end) = turn.on_end {
             on_end(ended.clone()).await?;
         }
-        Ok(TurnReader::ended(turn.id, ended.session, ended.result))
+        Ok(TurnWriter::replay(turn.id, ended.session, ended.result).reader(turn.reading.live))
     }
 
     /// Counts a request that stores something, but runs no turn, against the key's rate.

@@ -14,8 +14,9 @@ use uuid::Uuid;
 
 use super::Gateway;
 use super::admit::{Admitted, Tell, hand_over};
+use super::find::Ask;
 use super::life::RunningTurn;
-use super::relay::{Ask, Found};
+use super::relay::Found;
 use crate::digest::Digest;
 use crate::store::{Bucket, EvictionClass, Expect, Key, Retention};
 use crate::turn::{Error, THIS_GATEWAY, TurnReader};
@@ -43,8 +44,8 @@ impl Attempt {
     /// Whether a further attempt would be the same caller's, and must not run again.
     fn awaits_retry(&self) -> bool {
         let output = &self.running.output;
-        match output.ending() {
-            Some(Err(error)) => error.delivered,
+        match output.failure() {
+            Some(error) => error.delivered,
             _ => !output.was_collected(),
         }
     }
@@ -55,16 +56,16 @@ impl Attempts {
         Self { by_request: Mutex::default(), room: Semaphore::new(HELD_BYTES) }
     }
 
-    pub async fn take_over(&self, request: Digest, number: u32) -> Option<TurnReader> {
-        let taken = self.take(request, number);
+    pub async fn take_over(&self, request: Digest, number: u32, live: bool) -> Option<TurnReader> {
+        let taken = self.take(request, number, live);
         if taken.is_some() || !self.by_request.lock().contains_key(&request) {
             return taken;
         }
         sleep(NOTICE).await;
-        self.take(request, number)
+        self.take(request, number, live)
     }
 
-    fn take(&self, request: Digest, number: u32) -> Option<TurnReader> {
+    fn take(&self, request: Digest, number: u32, live: bool) -> Option<TurnReader> {
         let mut by_request = self.by_request.lock();
         let earlier = by_request.get_mut(&request)?.values_mut().filter(|earlier| {
             earlier.number < number
@@ -75,7 +76,7 @@ impl Attempts {
             (!running.output.was_collected(), running.started)
         })?;
         newest.number = number;
-        Some(newest.running.output.join())
+        Some(newest.running.output.reader(live))
     }
 
     fn awaits_retry(&self, request: Digest, turn: Uuid) -> bool {
@@ -104,10 +105,11 @@ impl Gateway {
         tell: Tell,
         number: u32,
         request: Digest,
+        live: bool,
     ) {
         let key = Key::new("attempt", &[&request.bytes()]).within(Bucket::Turns);
         let lasts = admitted.as_ref().ok().map(|(job, _)| job.entry.config.timeout + WINDOW);
-        let earlier = self.first_or_retried(key, lasts, number, request).await;
+        let earlier = self.first_or_retried(key, lasts, number, request, live).await;
         let Some(job) = hand_over(admitted, earlier, tell) else { return };
         let (attempts, running) = (&self.attempts, job.running.clone());
         let attempt = Attempt { number, running: running.clone() };
@@ -116,20 +118,20 @@ impl Gateway {
             .lock()
             .entry(request)
             .or_default()
-            .insert(running.turn_id.uuid, attempt);
+            .insert(running.output.id().uuid, attempt);
         Box::pin(job.run()).await;
 
         running.output.abandoned().await;
         let mut lost = false;
-        if attempts.awaits_retry(request, running.turn_id.uuid) {
-            let size = u32::try_from(running.output.len() + TURN_BYTES).unwrap_or(u32::MAX);
+        if attempts.awaits_retry(request, running.output.id().uuid) {
+            let size = u32::try_from(running.output.size() + TURN_BYTES).unwrap_or(u32::MAX);
             match attempts.room.try_acquire_many(size) {
                 Ok(_room) => sleep(WINDOW).await,
                 Err(_) => lost = true,
             }
         }
         // Nobody waits for these writes, and a note that stays behind expires.
-        let last = attempts.remove(request, running.turn_id.uuid);
+        let last = attempts.remove(request, running.output.id().uuid);
         if lost {
             let keep = Retention { ttl: WINDOW, rank: EvictionClass::Guard };
             let _ = self.store.put(key, &Uuid::nil(), keep, Expect::Anything).await;
@@ -146,16 +148,17 @@ impl Gateway {
         lasts: Option<Duration>,
         number: u32,
         request: Digest,
+        live: bool,
     ) -> Result<Option<TurnReader>, Error> {
         if number > 0 {
-            if let Some(taken) = self.attempts.take_over(request, number).await {
+            if let Some(taken) = self.attempts.take_over(request, number, live).await {
                 return Ok(Some(taken));
             }
             self.store.health()?;
             if let Some(by) = self.store.get(key).await?.0.filter(|by| *by != *THIS_GATEWAY) {
-                match self.ask(by, Ask::TakeOver { request, number }).await? {
+                match self.ask(by, Ask::TakeOver { request, number }, live).await? {
                     Found::Turn(taken) => return Ok(Some(taken)),
-                    Found::Gone => return Err(Error::cut_off()),
+                    Found::GatewayGone => return Err(Error::cut_off()),
                     Found::Nothing => {}
                 }
             }

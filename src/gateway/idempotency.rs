@@ -7,7 +7,7 @@ use super::admit::{Admitted, Tell, hand_over};
 use crate::digest::Digest;
 use crate::store::{Bucket, EvictionClass, Expect, Key, Retention};
 use crate::stored::TurnRecord;
-use crate::turn::{Ended, Error, ErrorCode, TurnId, TurnReader, reached_agent};
+use crate::turn::{Error, ErrorCode, StoredEnd, TurnId, TurnReader, TurnWriter, reached_agent};
 
 const KEEP: Retention =
     Retention { ttl: Duration::from_secs(24 * 3600), rank: EvictionClass::Guard };
@@ -29,14 +29,15 @@ impl Gateway {
         tell: Tell,
         key: Digest,
         request: Digest,
+        live: bool,
     ) {
         let key = Key::new("idempotency", &[&key.bytes()]).within(Bucket::Results);
         let turn_id = admitted.as_ref().ok().map(|(job, _)| job.turn.id);
-        let earlier = self.first_or_earlier(key, request, turn_id).await;
+        let earlier = self.first_or_earlier(key, request, turn_id, live).await;
         let Some(mut job) = hand_over(admitted, earlier, tell) else { return };
         let turn_id = job.turn.id;
         let (store, own) = (self.store.clone(), job.turn.on_end.take());
-        job.turn.on_end = Some(Box::new(move |ended: Ended| {
+        job.turn.on_end = Some(Box::new(move |ended: StoredEnd| {
             Box::pin(async move {
                 if let Some(own) = own {
                     own(ended.clone()).await?;
@@ -57,6 +58,7 @@ impl Gateway {
         key: Key,
         request: Digest,
         turn_id: Option<TurnId>,
+        live: bool,
     ) -> Result<Option<TurnReader>, Error> {
         self.store.health()?;
         let mut missing = None;
@@ -73,10 +75,10 @@ impl Gateway {
                 let message = "This Idempotency-Key was used for another request. Use a new key.";
                 return Err(Error::new(ErrorCode::IdempotencyConflict, message));
             }
-            if let Some(Ended { session, result, .. }) = first.ended {
-                return Ok(Some(TurnReader::ended(first.turn_id, session, result)));
+            if let Some(StoredEnd { session, result, .. }) = first.ended {
+                return Ok(Some(TurnWriter::replay(first.turn_id, session, result).reader(live)));
             }
-            if let Some(reply) = self.join(first.turn_id).await? {
+            if let Some(reply) = self.join(first.turn_id, live).await? {
                 return Ok(Some(reply));
             }
             // It may have ended just now. If it is missing twice, its gateway has stopped.

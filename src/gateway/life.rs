@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use super::Caller;
@@ -12,7 +11,8 @@ use crate::agents::AgentEntry;
 use crate::config::OnDisconnect;
 use crate::telemetry::{Chain, Report, Span};
 use crate::turn::{
-    Ended, Error, ErrorCode, OnEnd, Permit, TurnId, TurnReader, TurnRequest, TurnWriter, Usage,
+    End, Error, ErrorCode, OnEnd, Permit, RenderedTurn, StoredEnd, TurnReader, TurnRequest,
+    TurnWriter,
 };
 
 /// How long a turn goes on after its caller has left, so that a retry can take it over.
@@ -23,24 +23,15 @@ const SLACK: Duration = Duration::from_millis(50);
 
 /// What others may hold of a turn.
 pub struct RunningTurn {
-    pub turn_id: TurnId,
     pub started: Instant,
     pub output: TurnWriter,
-    pub cancel: Notify,
 }
 
 impl RunningTurn {
     pub fn new(turn: &TurnRequest) -> (Arc<Self>, TurnReader) {
-        let (output, reply) = TurnWriter::new(turn.id, turn.reading);
-        (
-            Arc::new(Self {
-                turn_id: turn.id,
-                started: Instant::now(),
-                output,
-                cancel: Notify::new(),
-            }),
-            reply,
-        )
+        let output = TurnWriter::new(turn.id);
+        let reply = output.reader(turn.reading.live);
+        (Arc::new(Self { started: Instant::now(), output }), reply)
     }
 }
 
@@ -75,14 +66,14 @@ impl Life<'_> {
         called: bool,
     ) -> Result<T, Error> {
         let config = &self.entry.config;
-        let RunningTurn { output, cancel, .. } = self.running;
+        let RunningTurn { output, .. } = self.running;
         let needs_reader =
             !self.detached && (!called || config.on_disconnect == OnDisconnect::Cancel);
         let stop = tokio::select! {
             biased;
             result = work => return result,
             () = deserted(output, called), if needs_reader => Stop::CallerLeft,
-            () = cancel.notified() => Stop::Cancelled,
+            () = output.cancel_requested() => Stop::Cancelled,
             () = sleep(self.hop.time_left()) => Stop::Timeout,
             () = self.caller.gateway.stop.cancelled() => Stop::Shutdown,
         };
@@ -116,14 +107,15 @@ impl Life<'_> {
     }
 
     /// Lets the channel make its record, reports the turn, and only then tells the readers.
-    pub async fn end(&mut self, mut end: Result<Usage, Error>) {
+    pub async fn end(&mut self, result: Result<(RenderedTurn, End), Error>) {
         let RunningTurn { output, started, .. } = self.running;
         let session = output.session();
+        let mut end = result.as_ref().map(|(turn, _)| turn.usage).map_err(Error::clone);
         Box::pin(self.caller.leave_hop(&self.hop, end.is_err())).await;
         if let Some(on_end) = self.on_end.take() {
-            let result = end.clone().map(|usage| output.completed(usage));
+            let result = result.clone().map(|(turn, _)| turn);
             let recorded =
-                on_end(Ended { session: session.clone(), result, paused: self.paused.take() })
+                on_end(StoredEnd { session: session.clone(), result, paused: self.paused.take() })
                     .await;
             let recorded = recorded.map_err(|error| Error { delivered: true, ..error });
             end = end.and_then(|usage| recorded.map(|()| usage));
@@ -145,7 +137,7 @@ impl Life<'_> {
                 (Err(error), _) => error.code.as_str(),
             },
             end: &end,
-            first_token: output.first_text().map(|at| at - started.into_std()),
+            first_token: output.first_event_at().map(|at| at - started.into_std()),
             duration: started.elapsed(),
         };
         report.log();
@@ -158,7 +150,12 @@ impl Life<'_> {
         }
         // A caller who has had its answer must find its turn no longer counted.
         self.permit = None;
-        output.end(end.map_err(|error| Error { reported: true, ..error }));
+        output.end(
+            end.and(result).map_or_else(
+                |error| End::Failed(Error { reported: true, ..error }),
+                |(_, end)| end,
+            ),
+        );
     }
 }
 
@@ -166,11 +163,11 @@ impl Life<'_> {
 async fn deserted(output: &TurnWriter, grace: bool) {
     loop {
         output.abandoned().await;
-        let joined = output.times_joined();
+        let joined = output.readers_made();
         if grace {
             sleep(GRACE).await;
         }
-        if output.times_joined() == joined {
+        if output.readers_made() == joined {
             return;
         }
     }

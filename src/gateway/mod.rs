@@ -4,6 +4,7 @@
 mod admit;
 mod attempts;
 mod call_graph;
+mod find;
 mod hops;
 mod idempotency;
 mod life;
@@ -31,7 +32,7 @@ use crate::counter::Counter;
 use crate::session::Sessions;
 use crate::store::Store;
 use crate::telemetry::{Activity, Metrics, Traces};
-use crate::turn::{Error, ErrorCode};
+use crate::turn::{Error, ErrorCode, THIS_GATEWAY};
 use attempts::Attempts;
 use call_graph::CallGraph;
 use life::RunningTurn;
@@ -103,7 +104,11 @@ impl Gateway {
             stop: CancellationToken::new(),
         });
         if let Some(store) = gateway.store.shared() {
-            tokio::spawn(relay::serve(Arc::downgrade(&gateway), store.clone()));
+            let owner = gateway.clone();
+            tokio::spawn(relay::serve(store.clone(), *THIS_GATEWAY, move |ask, live| {
+                let owner = owner.clone();
+                async move { owner.find(ask, live).await }
+            }));
         }
         tokio::spawn(mail::keep_working(gateway.clone()));
         Ok(gateway)

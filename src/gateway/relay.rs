@@ -1,221 +1,161 @@
-//! Reads or cancels a turn wherever it runs: here, or at another gateway of the same store.
+//! Reads a turn that runs at another gateway of the same store.
+//!
+//! The reader's gateway listens at an address of its own and asks for the turn. The turn's gateway
+//! then sends its events there. When nobody listens any more, the reader has left.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::{Stream, StreamExt};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
-use super::Gateway;
-use crate::digest::Digest;
 use crate::store::{JetStream, PendingReply};
-use crate::turn::{
-    AnswerFormat, Error, Event, OutputMode, Part, SessionRef, THIS_GATEWAY, Text, TurnId,
-    TurnReader, TurnWriter, Usage,
-};
+use crate::turn::{End, Error, Event, Item, SessionRef, TurnReader, TurnWriter};
 
-/// How long a request for more waits for some, and how long its reader may then take to ask again.
-const WAIT_FOR_TEXT: Duration = Duration::from_secs(1);
-const WAIT_FOR_READER: Duration = Duration::from_secs(3);
+/// A batch is sent at least this often, even an empty one, to learn whether the reader has left.
+pub const HEARTBEAT: Duration = Duration::from_millis(250);
+/// With no batch for this long, the turn's gateway has stopped.
+const BATCH_TIMEOUT: Duration = Duration::from_secs(4);
 /// How long a gateway that is alive may be out of reach.
-const WAIT_FOR_GATEWAY: Duration = Duration::from_secs(15);
-const BETWEEN_TRIES: Duration = Duration::from_millis(250);
+const RETRY_FOR: Duration = Duration::from_secs(15);
+const RETRY_DELAY: Duration = Duration::from_millis(250);
 
-/// What a piece takes beside its text.
-const PIECE_BYTES: usize = 16;
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Ask {
-    Join(Uuid),
-    Cancel(Uuid),
-    TakeOver { request: Digest, number: u32 },
-}
-
+/// What a gateway says when it is asked for a turn.
 pub enum Found {
     Turn(TurnReader),
     Nothing,
     /// That gateway has stopped, and its turns with it.
-    Gone,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-enum Kind {
-    Answer,
-    Progress,
-    /// The JSON of the parts that are kept apart from the text.
-    AnswerFormat,
+    GatewayGone,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Batch {
-    turn_id: TurnId,
-    /// Where to ask for more.
-    address: Uuid,
+struct Request<Q> {
+    query: Q,
+    live: bool,
+    send_to: Uuid,
+}
+
+/// It travels as one line of JSON, cut into as many messages as it needs.
+#[derive(Serialize, Deserialize)]
+struct Batch<E> {
     session: Option<SessionRef>,
-    pieces: Vec<(Kind, String)>,
-    asks: bool,
-    end: Option<Result<Usage, Error>>,
+    events: Vec<E>,
+    end: Option<End>,
 }
 
-impl Gateway {
-    /// Another reader for a turn that can be found by its ticket, if it is still running.
-    pub async fn join(&self, turn_id: TurnId) -> Result<Option<TurnReader>, Error> {
-        Ok(match self.ask(turn_id.gateway, Ask::Join(turn_id.uuid)).await? {
-            Found::Turn(reply) => Some(reply),
-            Found::Nothing | Found::Gone => None,
-        })
-    }
-
-    /// Cancels such a turn, and waits until that is recorded.
-    pub async fn cancel(&self, turn_id: TurnId) -> Result<(), Error> {
-        if let Found::Turn(mut reply) = self.ask(turn_id.gateway, Ask::Cancel(turn_id.uuid)).await?
-        {
-            let _ = reply.completed().await;
-        }
-        Ok(())
-    }
-
-    pub(super) async fn ask(&self, gateway: Uuid, ask: Ask) -> Result<Found, Error> {
-        if gateway == *THIS_GATEWAY {
-            return Ok(self.find(ask).await.map_or(Found::Nothing, Found::Turn));
-        }
-        let (Some(store), start) = (self.store.shared(), Instant::now()) else {
-            return Ok(Found::Gone);
-        };
-        loop {
-            match store.call(gateway, &ask).await {
-                Ok(Some(first)) => return Ok(Found::Turn(follow(store.clone(), first))),
-                Ok(None) => return Ok(Found::Nothing),
-                Err(_) if !store.is_alive(gateway).await? => return Ok(Found::Gone),
-                Err(error) if start.elapsed() > WAIT_FOR_GATEWAY => return Err(error),
-                Err(_) => sleep(BETWEEN_TRIES).await,
-            }
-        }
-    }
-
-    async fn find(&self, ask: Ask) -> Option<TurnReader> {
-        let running = |turn| self.running.lock().get(&turn).cloned();
-        match ask {
-            Ask::Join(turn) => Some(running(turn)?.output.join()),
-            Ask::Cancel(turn) => {
-                Some(running(turn).inspect(|turn| turn.cancel.notify_one())?.output.join())
-            }
-            Ask::TakeOver { request, number } => self.attempts.take_over(request, number).await,
-        }
-    }
+/// An [`Event`] as it arrives.
+#[derive(Deserialize)]
+enum OwnedEvent {
+    Answer(String),
+    Progress(String),
+    Item(Item),
 }
 
-/// Answers the other gateways, for as long as this one exists.
-pub async fn serve(gateway: Weak<Gateway>, store: Arc<JetStream>) -> Result<(), Error> {
-    let mut asks = store.listen(*THIS_GATEWAY).await?;
-    while let Some(((ask, pending), gateway)) = asks.next().await.zip(gateway.upgrade()) {
-        let store = store.clone();
+/// Asks `gateway` for a turn. The reader that it returns has the turn's events so far.
+pub async fn follow(
+    store: &Arc<JetStream>,
+    gateway: Uuid,
+    query: &impl Serialize,
+    live: bool,
+) -> Result<Found, Error> {
+    let start = Instant::now();
+    let (id, messages) = loop {
+        // A request that timed out may still be served, so each try has its own address.
+        let send_to = Uuid::new_v4();
+        let messages = store.listen::<String>(send_to).await?;
+        match store.call(gateway, &Request { query, live, send_to }).await {
+            Ok(Some(id)) => break (id, messages),
+            Ok(None) => return Ok(Found::Nothing),
+            Err(_) if !store.is_alive(gateway).await? => return Ok(Found::GatewayGone),
+            Err(error) if start.elapsed() > RETRY_FOR => return Err(error),
+            Err(_) => sleep(RETRY_DELAY).await,
+        }
+    };
+    let (copy, mut messages) = (TurnWriter::new(id), messages);
+    let reader = copy.reader(live);
+    // If a batch is lost, the copy is dropped, which ends it with an error.
+    if receive_batch(&mut messages, &copy).await == Some(false) {
         tokio::spawn(async move {
-            match gateway.find(ask).await {
-                Some(reply) => drop(relay(&store, reply, pending).await),
-                None => pending.answer(&None::<Batch>).await,
-            }
+            let receive =
+                async { while receive_batch(&mut messages, &copy).await == Some(false) {} };
+            tokio::select! { biased; () = copy.abandoned() => {}, () = receive => {} }
+        });
+    }
+    Ok(Found::Turn(reader))
+}
+
+/// Returns whether that was the last batch, or `None` if none came.
+async fn receive_batch(
+    messages: &mut (impl Stream<Item = (String, PendingReply)> + Unpin),
+    copy: &TurnWriter,
+) -> Option<bool> {
+    let mut line = String::new();
+    while !line.ends_with('\n') {
+        let (part, pending) = timeout(BATCH_TIMEOUT, messages.next()).await.ok()??;
+        line += &part;
+        pending.answer(&()).await;
+    }
+    let Batch { session, events, end } = serde_json::from_str(&line).ok()?;
+    session.into_iter().for_each(|session| copy.set_session(session));
+    for event in &events {
+        copy.add(match event {
+            OwnedEvent::Answer(text) => Event::Answer(text),
+            OwnedEvent::Progress(text) => Event::Progress(text),
+            OwnedEvent::Item(item) => Event::Item(item),
+        });
+    }
+    copy.flush();
+    Some(end.map(|end| copy.end(end)).is_some())
+}
+
+/// Answers the other gateways' requests to this one. `find` looks a query up, for a live reader
+/// or not.
+pub async fn serve<Q: DeserializeOwned + Send + 'static, F>(
+    store: Arc<JetStream>,
+    gateway: Uuid,
+    find: impl Fn(Q, bool) -> F,
+) -> Result<(), Error>
+where
+    F: Future<Output = Option<TurnReader>> + Send + 'static,
+{
+    let mut requests = store.listen(gateway).await?;
+    while let Some((Request { query, live, send_to }, pending)) = requests.next().await {
+        let (store, finding) = (store.clone(), find(query, live));
+        tokio::spawn(async move {
+            let reader = finding.await;
+            pending.answer(&reader.as_ref().map(TurnReader::turn_id)).await;
+            send_batches(&store, reader?, send_to).await
         });
     }
     Ok(())
 }
 
-/// Hands out a batch for each request. A reader that stops asking has left.
-async fn relay(
-    store: &JetStream,
-    mut reply: TurnReader,
-    mut pending: PendingReply,
-) -> Result<(), Error> {
-    let (address, room) = (Uuid::new_v4(), store.message_room());
-    let mut requests = store.listen::<()>(address).await?;
-    let (mut unsent, mut end) = (VecDeque::new(), None);
+/// Returns `None` if the other side has left before the end.
+async fn send_batches(store: &JetStream, mut reader: TurnReader, address: Uuid) -> Option<()> {
     loop {
-        while end.is_none() && reply.has_more() {
-            end = reply.read(|text| match text {
-                Text::Answer(text) => unsent.push_back((Kind::Answer, text.to_owned())),
-                Text::Progress(text) => unsent.push_back((Kind::Progress, text.to_owned())),
-            });
-            if end.is_some() {
-                unsent.push_back((
-                    Kind::AnswerFormat,
-                    serde_json::json!(reply.so_far().attachments).to_string(),
-                ));
+        let mut events = Vec::<Box<RawValue>>::new();
+        let end = loop {
+            let end = reader.read(|event| events.extend(to_raw_value(&event).ok()));
+            if end.is_some() || reader.unread() == 0 {
+                break end;
             }
-        }
-        let pieces = take(&mut unsent, room);
-        let (turn_id, session) = (reply.turn_id(), reply.session());
-        let end = end.take_if(|_| unsent.is_empty());
-        let (last, asks) = (end.is_some(), reply.asks());
-        pending.answer(&Some(Batch { turn_id, address, session, pieces, asks, end })).await;
-        if last {
-            return Ok(());
-        }
-        let Ok(Some(((), next))) = timeout(WAIT_FOR_READER, requests.next()).await else {
-            return Ok(());
         };
-        pending = next;
-        if unsent.is_empty() {
-            let _ = timeout(WAIT_FOR_TEXT, reply.ready()).await;
+        let batch = Batch { session: reader.session(), events, end };
+        let line = serde_json::to_string(&batch).ok()? + "\n";
+        let mut unsent = line.as_str();
+        while !unsent.is_empty() {
+            let (part, rest) = unsent.split_at(unsent.ceil_char_boundary(store.message_room()));
+            store.call::<()>(address, &part).await.ok()?;
+            unsent = rest;
         }
-    }
-}
-
-/// The first pieces, as far as they fit into `room` bytes.
-fn take(unsent: &mut VecDeque<(Kind, String)>, mut room: usize) -> Vec<(Kind, String)> {
-    let mut pieces = Vec::new();
-    while room > 0
-        && let Some((kind, mut text)) = unsent.pop_front()
-    {
-        let rest = text.split_off(text.ceil_char_boundary(room));
-        if !rest.is_empty() {
-            unsent.push_front((kind, rest));
+        if batch.end.is_some() {
+            reader.mark_collected();
+            return Some(());
         }
-        room = room.saturating_sub(text.len() + PIECE_BYTES);
-        pieces.push((kind, text));
+        let _ = timeout(HEARTBEAT, reader.wait_for_events()).await;
     }
-    pieces
-}
-
-/// A batch that is lost cannot be asked for again, so the feed is then dropped, which is an error.
-fn follow(store: Arc<JetStream>, first: Batch) -> TurnReader {
-    let (output, reply) =
-        TurnWriter::new(first.turn_id, OutputMode { live: true, attachments: AnswerFormat::Parts });
-    let mut attachments = String::new();
-    let mut next = apply(&output, &mut attachments, first);
-    tokio::spawn(async move {
-        while let Some(address) = next.filter(|_| !output.is_abandoned()) {
-            next = store
-                .call(address, &())
-                .await
-                .ok()
-                .and_then(|batch| apply(&output, &mut attachments, batch));
-        }
-    });
-    reply
-}
-
-/// Returns where to ask for more, if there will be more.
-fn apply(output: &TurnWriter, attachments: &mut String, batch: Batch) -> Option<Uuid> {
-    if let Some(session) = batch.session {
-        output.set_session(session);
-    }
-    if batch.asks {
-        output.set_asking();
-    }
-    for (kind, text) in &batch.pieces {
-        match kind {
-            Kind::Answer => output.add(Event::Answer(text)),
-            Kind::Progress => output.add(Event::Progress(text)),
-            Kind::AnswerFormat => attachments.push_str(text),
-        }
-    }
-    output.flush();
-    let Some(end) = batch.end else { return Some(batch.address) };
-    let parts: Vec<Part> = serde_json::from_str(attachments).ok()?;
-    parts.iter().for_each(|part| output.add(Event::Attachment(part)));
-    output.end(end);
-    None
 }

@@ -13,7 +13,7 @@ use super::life::Life;
 use super::subagents::SubagentCalls;
 use crate::agents::{AgentEntry, Call};
 use crate::session::{AgentInput, Lease, Request};
-use crate::turn::{CallOrigin, Delivery, Error, SessionHint, TurnRequest, Usage};
+use crate::turn::{CallOrigin, Delivery, End, Error, SessionHint, TurnRequest, Usage};
 
 /// How long a stopped turn waits to learn the id that it needs to cancel the agent's task.
 const WAIT_FOR_TASK_ID: Duration = Duration::from_secs(30);
@@ -62,11 +62,14 @@ impl Job {
         let error = match life.unless_stopped(&mut call, true).await {
             Ok(outcome) => {
                 life.paused.clone_from(&outcome.paused);
-                let answer = output.whole_answer();
-                let usage = outcome.usage.unwrap_or(Usage::estimate(input_bytes, answer.len()));
-                let recorded = Box::pin(lease.answered(answer, outcome)).await;
+                let end = End::new(Usage::default(), outcome.needs.clone());
+                let mut rendered = output.render(turn.reading.format, &end);
+                rendered.usage =
+                    outcome.usage.unwrap_or(Usage::estimate(input_bytes, rendered.answer.len()));
+                let end = End::new(rendered.usage, outcome.needs.clone());
+                let recorded = Box::pin(lease.answered(rendered.answer.clone(), outcome)).await;
                 let recorded = recorded.map_err(|error| Error { delivered: true, ..error });
-                return life.end(recorded.map(|()| usage)).await;
+                return life.end(recorded.map(|()| (rendered, end))).await;
             }
             Err(error) => Error { delivered: delivery.may_have_arrived(), ..error },
         };

@@ -8,7 +8,9 @@ use parking_lot::Mutex;
 use super::Caller;
 use crate::agents::{AgentEntry, Subagents};
 use crate::counter::Counter;
-use crate::turn::{CallOrigin, Error, Message, ResumeTarget, Role, SessionHint, TurnRequest};
+use crate::turn::{
+    AnswerFormat, CallOrigin, Error, Message, ResumeTarget, Role, SessionHint, TurnRequest,
+};
 
 pub struct SubagentCalls<'a> {
     /// The caller, the agent and the request of the turn that makes the calls.
@@ -38,6 +40,6 @@ impl Subagents for SubagentCalls<'_> {
             ..TurnRequest::new(subagent.id.clone(), vec![Message::text(Role::User, question)])
         };
         let mut reader = self.caller.as_agent(self.entry).start(request).await?;
-        Ok(reader.completed().await?.answer)
+        Ok(reader.collect(AnswerFormat::Markdown).await?.answer)
     }
 }

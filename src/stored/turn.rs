@@ -7,7 +7,7 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use crate::digest::Digest;
-use crate::turn::{Ended, SessionRef, TurnId, unix_now};
+use crate::turn::{SessionRef, StoredEnd, TurnId, unix_now};
 
 /// The turn of an `Idempotency-Key`, or the latest turn of an A2A task. It is written before the
 /// agent is called, so a crash cannot lead to a second run.
@@ -15,7 +15,7 @@ use crate::turn::{Ended, SessionRef, TurnId, unix_now};
 pub struct TurnRecord {
     #[serde(rename = "ticket")]
     pub turn_id: TurnId,
-    pub ended: Option<Ended>,
+    pub ended: Option<StoredEnd>,
     /// For an `Idempotency-Key`: the digest of the request that it was first used for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<Digest>,

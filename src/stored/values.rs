@@ -7,8 +7,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use uuid::Uuid;
 
 use crate::turn::{
-    Error, ErrorCode, File, FileSource, ForkReason, Message, Part, Role, SessionRef, SessionSource,
-    TurnId, Usage,
+    Error, ErrorCode, File, FileSource, ForkReason, Message, Part, RenderedTurn, Role, SessionRef,
+    SessionSource, TurnId, Usage,
 };
 
 /// Makes each mirror the only way in which its type is serialized.
@@ -31,7 +31,7 @@ macro_rules! stored_as {
 stored_as! {
     TurnId => TurnIdV1, SessionRef => SessionRefV1, SessionSource => SessionSourceV1, Usage => UsageV1,
     Error => ErrorV1, Message => MessageV1, Role => RoleV1, Part => PartV1, File => FileV1,
-    FileSource => FileSourceV1,
+    FileSource => FileSourceV1, RenderedTurn => RenderedTurnV1,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,6 +70,27 @@ enum SessionSourceV1 {
 struct UsageV1 {
     input_tokens: u64,
     output_tokens: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "RenderedTurn")]
+struct RenderedTurnV1 {
+    #[serde(rename = "before")]
+    progress_before: String,
+    answer: String,
+    #[serde(rename = "after")]
+    progress_after: String,
+    usage: Usage,
+    #[serde(default)]
+    asks: bool,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    question_start: usize,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    attachments: Vec<Part>,
+}
+
+fn is_zero(number: &usize) -> bool {
+    *number == 0
 }
 
 /// The code is stored as the API shows it.

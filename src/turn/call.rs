@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tokio::sync::SetOnce;
 
-use super::{Part, TraceContext, Usage};
+use super::{Need, Part, TraceContext, Usage};
 use crate::digest::Digest;
 
 #[derive(Debug, Default)]
@@ -28,6 +28,8 @@ pub struct Outcome {
     pub context_id: Option<String>,
     /// Set when the answer is a question. Only the agent's own client can read it.
     pub paused: Option<String>,
+    /// If there are any, the turn is suspended.
+    pub needs: Vec<Need>,
     pub usage: Option<Usage>,
     /// Which replica now holds the session.
     pub replica: Digest,

@@ -49,6 +49,13 @@ pub enum FileSource {
     Url(String),
 }
 
+impl FileSource {
+    pub fn as_str(&self) -> &str {
+        let (Self::Base64(text) | Self::Url(text)) = self;
+        text
+    }
+}
+
 impl Message {
     pub fn text(role: Role, text: impl Into<String>) -> Self {
         Self { role, parts: vec![Part::Text(text.into())] }
@@ -87,9 +94,7 @@ impl Part {
     pub fn content(&self) -> Cow<'_, str> {
         match self {
             Self::Text(text) => text.into(),
-            Self::File(File {
-                source: FileSource::Base64(text) | FileSource::Url(text), ..
-            }) => text.into(),
+            Self::File(file) => file.source.as_str().into(),
             Self::Data(data) => data.to_string().into(),
         }
     }

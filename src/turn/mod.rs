@@ -3,21 +3,26 @@
 mod call;
 mod clock;
 mod error;
+mod event;
 mod log;
-pub mod markdown;
+mod markdown;
 mod message;
 mod name;
-mod output;
+mod reader;
+mod render;
+mod writer;
 
 pub use call::{AgentMessage, Delivery, Outcome, TaskRef, WorkingText};
 #[cfg(test)]
 pub use clock::stop_auto_advance;
 pub use clock::{unix_millis, unix_now};
 pub use error::{Error, ErrorCode};
-pub use log::{Completed, Event, Text};
+pub use event::{End, Event, Item, Need, ToolKind, ToolUse};
 pub use message::{File, FileSource, Message, Part, Role};
 pub use name::{AgentName, DEFAULT_NAMESPACE, key_address};
-pub use output::{Permit, TurnReader, TurnWriter};
+pub use reader::{Permit, TurnReader};
+pub use render::{AnswerFormat, RenderedTurn, Renderer, Text};
+pub use writer::TurnWriter;
 
 use std::sync::{Arc, LazyLock};
 
@@ -111,7 +116,7 @@ pub enum CallOrigin {
 pub enum ResumeTarget {
     /// That of the turn before, if it ended with one.
     Latest,
-    /// The one that was left [`Ended::paused`], or none.
+    /// The one that was left [`StoredEnd::paused`], or none.
     Only(Option<String>),
 }
 
@@ -120,12 +125,12 @@ pub type TraceContext = Vec<(String, String)>;
 
 /// A channel's own record of a turn. It is made before any reader learns that the turn has
 /// ended, also if none is left, and its failure is the turn's.
-pub type OnEnd = Box<dyn FnOnce(Ended) -> BoxFuture<'static, Result<(), Error>> + Send + Sync>;
+pub type OnEnd = Box<dyn FnOnce(StoredEnd) -> BoxFuture<'static, Result<(), Error>> + Send + Sync>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Ended {
+pub struct StoredEnd {
     pub session: Option<SessionRef>,
-    pub result: Result<Completed, Error>,
+    pub result: Result<RenderedTurn, Error>,
     /// See [`Outcome::paused`].
     #[serde(default)]
     pub paused: Option<String>,
@@ -160,18 +165,7 @@ impl TurnId {
 pub struct OutputMode {
     /// As it comes, so nothing can be taken back.
     pub live: bool,
-    pub attachments: AnswerFormat,
-}
-
-/// What becomes of the files and data in an answer.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum AnswerFormat {
-    #[default]
-    Markdown,
-    /// The same, but a lone data part is the answer as it is.
-    Json,
-    /// They stay apart from the text.
-    Parts,
+    pub format: AnswerFormat,
 }
 
 /// How to tell that a request has been made before. `request` is a digest of all of it.

@@ -10,6 +10,30 @@ fn in_context(text: &str, context: &str) -> Value {
     params
 }
 
+fn answer_to(task: &Value, text: &str) -> Value {
+    let mut params = a2a_message(text, json!({}));
+    params["message"]["taskId"] = task["id"].clone();
+    params
+}
+
+/// The state of a task or of a status update, and the text of its message.
+fn status(task: &Value) -> (&str, &str) {
+    let status = &task["status"];
+    let text = status["message"]["parts"][0]["text"].as_str();
+    (status["state"].as_str().unwrap_or_default(), text.unwrap_or_default())
+}
+
+/// The text of all artifact updates among the complete frames of a stream.
+fn artifact_text(stream: &str) -> String {
+    let lines = stream.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+    let text = |data: &str| {
+        let frame: Value = serde_json::from_str(data).unwrap();
+        let parts = frame["result"]["artifactUpdate"]["artifact"]["parts"].as_array()?;
+        Some(parts.iter().filter_map(|part| part["text"].as_str()).collect::<String>())
+    };
+    lines.filter_map(|line| text(line.strip_prefix("data: ")?)).collect()
+}
+
 #[tokio::test]
 async fn a_gateway_is_an_agent_to_another_gateway() {
     let (agent, inner) = pair_with("keys: [{name: k, key: k}]").await;
@@ -91,6 +115,66 @@ async fn a_question_takes_one_answer() {
     let id = json!({"id": send(in_context("ask", "d")).await.task()["id"]});
     let cancelled = Reply::of(gateway.rpc("a", "tasks/cancel", id)).await.task();
     assert_eq!(cancelled["status"]["state"], "canceled");
+}
+
+/// Subscribes to a task that the agent holds, and releases it once its first text has come.
+async fn follow_held_task(gateway: &Gateway, agent: &Agent, task: &Value) {
+    let subscribe = gateway.rpc("a", "SubscribeToTask", json!({"id": task["id"]}));
+    let (mut response, mut stream) = (subscribe.send().await.unwrap(), String::new());
+    within_limit("the text so far comes while the agent is held", async {
+        while artifact_text(&stream).is_empty() {
+            stream += std::str::from_utf8(&response.chunk().await.unwrap().unwrap()).unwrap();
+        }
+    })
+    .await;
+    assert_eq!(artifact_text(&stream), "wait ");
+    agent.release();
+    let mut reply = Reply::read(response).await;
+    reply.body.insert_str(0, &stream);
+    assert_eq!(artifact_text(&reply.body), "wait done");
+    assert_eq!(reply.body.matches("wait ").count(), 1, "{}", reply.body);
+    let last = reply.frames().pop().unwrap();
+    assert_eq!(status(&last["result"]["statusUpdate"]), ("TASK_STATE_COMPLETED", ""));
+}
+
+#[tokio::test]
+async fn a_subscriber_gets_the_text_so_far_of_a_task_that_was_not_streamed() {
+    let (agent, gateway) = pair("").await;
+    let mut params = in_context("hold", "c");
+    params["configuration"] = json!({"returnImmediately": true});
+    let task = Reply::of(gateway.rpc("a", "SendMessage", params)).await.task();
+    follow_held_task(&gateway, &agent, &task).await;
+}
+
+#[tokio::test]
+async fn a_subscriber_gets_the_text_so_far_while_the_sender_waits_for_all_of_it() {
+    let (agent, gateway) = pair("").await;
+    // A caller who waits knows the task's id only if it resumes the task.
+    let task = Reply::of(gateway.rpc("a", "SendMessage", in_context("ask", "c"))).await.task();
+    let waiting =
+        tokio::spawn(Reply::of(gateway.rpc("a", "SendMessage", answer_to(&task, "linger"))));
+    agent.wait_for_calls(2).await;
+    follow_held_task(&gateway, &agent, &task).await;
+    let task = waiting.await.unwrap().task();
+    assert_eq!(task["artifacts"][0]["parts"], json!([{"text": "wait done"}]));
+}
+
+#[tokio::test]
+async fn text_before_a_question_is_sent_once() {
+    let (_agent, gateway) = pair("").await;
+    let (asking, both) = ("TASK_STATE_INPUT_REQUIRED", "Here is a draft.\n\nSend it?");
+    for stream in [false, true] {
+        assert_eq!(gateway.ask("a", "draft", stream).await.text(), both);
+    }
+    let send =
+        async |method| Reply::of(gateway.rpc("a", method, a2a_message("draft", json!({})))).await;
+    let task = send("SendMessage").await.task();
+    assert_eq!((status(&task), &task["artifacts"]), ((asking, both), &json!([])));
+
+    let streamed = send("SendStreamingMessage").await;
+    let last = streamed.frames().pop().unwrap();
+    assert_eq!(status(&last["result"]["statusUpdate"]), (asking, "Send it?"));
+    assert_eq!(artifact_text(&streamed.body), "Here is a draft.");
 }
 
 #[tokio::test]

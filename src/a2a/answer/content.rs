@@ -2,18 +2,26 @@
 
 use std::borrow::Cow;
 
-use crate::a2a::hints::{Hints, tool_note};
+use crate::a2a::hints::{Hints, tool_item};
 use crate::a2a::parts::WirePart;
 use crate::digest::Digest;
-use crate::turn::Part;
+use crate::turn::{Item, Part};
 
 #[derive(Default)]
 pub struct Content<'a> {
     pub text: Cow<'a, str>,
     pub attachments: Vec<Part>,
     pub thought: String,
-    /// Lines about tool activity, each with a digest by which a repeat is known.
-    pub tools: Vec<(Digest, String)>,
+    pub tools: Vec<ToolPart>,
+}
+
+/// A data part that reports tool activity.
+pub struct ToolPart {
+    /// Equal for a repeat of the part.
+    pub digest: Digest,
+    pub kind: String,
+    /// `None` if its kind is neither a call nor a result.
+    pub item: Option<Item>,
 }
 
 impl<'a> Content<'a> {
@@ -41,9 +49,9 @@ impl<'a> Content<'a> {
     }
 }
 
-fn tool_activity(part: &WirePart<'_>, hints: &Hints<'_>) -> Option<(Digest, String)> {
+fn tool_activity(part: &WirePart<'_>, hints: &Hints<'_>) -> Option<ToolPart> {
     let data = part.data.as_ref()?;
     let kind = hints.tool_kind().or(data.get("tool_results").map(|_| "tool_result".into()))?;
-    let note = tool_note(&kind, data["name"].as_str()).unwrap_or_else(|| format!("Tool: {kind}."));
-    Some((Digest::of([data.to_string()]), note))
+    let item = tool_item(&kind, data["name"].as_str(), data);
+    Some(ToolPart { digest: Digest::of([data.to_string()]), kind, item })
 }

@@ -17,7 +17,7 @@ use super::hints::Hints;
 use super::update::{Artifact, Body, Message, Update};
 use super::working::{Run, rest};
 use crate::digest::Digest;
-use crate::turn::{Error, Event, Outcome, Usage, WorkingText};
+use crate::turn::{Error, Event, Need, Outcome, Usage, WorkingText};
 use artifacts::{Artifacts, Paused};
 use content::Content;
 use output::Output;
@@ -58,7 +58,7 @@ pub struct Answer<E> {
     run: Run,
     /// Earlier turns of this task, and at the end this one too.
     paused: Paused,
-    is_question: bool,
+    need: Option<Need>,
     /// Working text may have been missed, so only snapshots can be trusted.
     polling: bool,
     last_was_message: bool,
@@ -81,7 +81,7 @@ impl<E: FnMut(Event<'_>)> Answer<E> {
             speaking: None,
             run: Run::default(),
             paused,
-            is_question: false,
+            need: None,
             polling: false,
             last_was_message: false,
             last_status: None,
@@ -140,6 +140,11 @@ impl<E: FnMut(Event<'_>)> Answer<E> {
                 self.out.note(&note);
                 Step::Continue
             }
+            Body::Tool(item) => {
+                self.run.close();
+                self.out.tool(&item);
+                Step::Continue
+            }
             Body::Message(message) if message.is_from_user() => return Step::Continue,
             Body::Message(message) => {
                 self.bare_message(message);
@@ -170,7 +175,7 @@ impl<E: FnMut(Event<'_>)> Answer<E> {
     /// Call once the turn has ended well.
     pub fn finish(mut self) -> Outcome {
         self.release_artifacts();
-        let paused = self.task_id.filter(|_| self.is_question).and_then(|task_id| {
+        let paused = self.task_id.filter(|_| self.need.is_some()).and_then(|task_id| {
             self.paused.remember(&self.artifacts);
             serde_json::to_string(&Paused { task_id, shown: self.out.shown, ..self.paused }).ok()
         });
@@ -178,7 +183,13 @@ impl<E: FnMut(Event<'_>)> Answer<E> {
             input_tokens: sum.input_tokens.saturating_add(usage.input_tokens),
             output_tokens: sum.output_tokens.saturating_add(usage.output_tokens),
         });
-        Outcome { context_id: self.context_id, paused, usage, ..Outcome::default() }
+        Outcome {
+            context_id: self.context_id,
+            paused,
+            needs: Vec::from_iter(self.need),
+            usage,
+            ..Outcome::default()
+        }
     }
 
     /// ADK reports each model call; others report a total, of which the last counts.
@@ -259,8 +270,12 @@ impl<E: FnMut(Event<'_>)> Answer<E> {
         }
     }
 
-    /// Says the artifacts that waited for the end, as they stand.
-    fn release_artifacts(&mut self) {
+    pub fn is_live(&self) -> bool {
+        self.live
+    }
+
+    /// Passes on the artifacts that were waiting for the end. Later ones no longer wait.
+    pub fn release_artifacts(&mut self) {
         if std::mem::replace(&mut self.live, true) {
             return;
         }

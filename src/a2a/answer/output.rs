@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::content::Content;
+use super::content::{Content, ToolPart};
 use crate::a2a::working::{Added, rest};
 use crate::digest::Digest;
-use crate::turn::{Event, Part};
+use crate::turn::{Event, Item, Part};
 
 pub struct Output<E> {
     emit: E,
@@ -52,14 +52,24 @@ impl<E: FnMut(Event<'_>)> Output<E> {
         }
     }
 
-    /// Passes an attachment on, unless it is a repeat. Appended ones never are.
+    /// Passes attachments on, except for repeats. Appended ones are never repeats.
     pub fn attach(&mut self, parts: &[Part], appended: bool) {
-        for part in parts {
-            if self.shown.insert(Digest::of([part.content().as_bytes()])) || appended {
-                self.has_attachment = true;
-                (self.emit)(Event::Attachment(part));
-            }
+        for item in self.unshown(parts, appended).into_iter().filter_map(Item::of_attachment) {
+            (self.emit)(Event::Item(&item));
         }
+    }
+
+    /// The attachments that are not repeats. From now on they count as shown.
+    pub fn unshown(&mut self, parts: &[Part], appended: bool) -> Vec<Part> {
+        let is_new = |part: &&Part| self.shown.insert(Digest::of([&*part.content()])) || appended;
+        let new: Vec<Part> = parts.iter().filter(is_new).cloned().collect();
+        self.has_attachment |= !new.is_empty();
+        new
+    }
+
+    pub fn tool(&mut self, item: &Item) {
+        self.open_line = None;
+        (self.emit)(Event::Item(item));
     }
 
     /// A line of progress.
@@ -85,9 +95,11 @@ impl<E: FnMut(Event<'_>)> Output<E> {
     }
 
     pub fn tools(&mut self, content: &Content<'_>) {
-        for (digest, note) in &content.tools {
-            if self.shown.insert(*digest) {
-                self.note(note);
+        for ToolPart { digest, kind, item } in &content.tools {
+            match item {
+                _ if !self.shown.insert(*digest) => {}
+                Some(item) => self.tool(item),
+                None => self.note(&format!("Tool: {kind}.")),
             }
         }
     }

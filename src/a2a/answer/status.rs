@@ -11,7 +11,7 @@ use crate::a2a::parts::given;
 use crate::a2a::update::{Message, State, Status};
 use crate::a2a::working::{Run, Shape};
 use crate::digest::Digest;
-use crate::turn::{Error, ErrorCode, Event, WorkingText, markdown};
+use crate::turn::{Error, ErrorCode, Event, Need, Part, WorkingText};
 
 impl<E: FnMut(Event<'_>)> Answer<E> {
     /// Some servers open a continuation with the task as it was, question and all.
@@ -47,9 +47,8 @@ impl<E: FnMut(Event<'_>)> Answer<E> {
             State::Rejected => failure(ErrorCode::AgentRejected, "The agent rejected the request"),
             State::Completed => self.completed(&content, history),
             _ => {
-                self.is_question = true;
                 self.paused.question = question;
-                self.asked(&content, state);
+                self.need = Some(self.need(&content, state));
                 Step::Done
             }
         }
@@ -83,7 +82,7 @@ impl<E: FnMut(Event<'_>)> Answer<E> {
         self.out.attach(&content.attachments, false);
         self.out.tools(&content);
         let tool = hints.vystak_tool().filter(|_| !self.polling);
-        tool.iter().for_each(|note| self.out.note(note));
+        tool.iter().for_each(|item| self.out.tool(item));
         if !content.tools.is_empty() || tool.is_some() {
             self.run.close();
         }
@@ -116,17 +115,26 @@ impl<E: FnMut(Event<'_>)> Answer<E> {
         Step::Done
     }
 
-    fn asked(&mut self, content: &Content<'_>, state: State) {
+    /// The prompt holds only what the answer has not said.
+    fn need(&mut self, content: &Content<'_>, state: State) -> Need {
         self.release_artifacts();
-        self.say_rest(approval(&content.text).as_deref().unwrap_or(&content.text));
-        self.out.attach(&content.attachments, false);
-        if self.out.answer().is_empty() && !self.out.has_attachment {
-            self.out.say(match (self.run.text(), state) {
-                ("", State::AuthRequired) => "The agent needs you to sign in before it can go on.",
-                ("", _) => "The agent needs more input before it can go on.",
-                (last_run, _) => last_run,
-            });
+        if let Some(approval) = approval(&content.text) {
+            self.out.attach(&content.attachments, false);
+            return approval;
         }
+        let attachments = self.out.unshown(&content.attachments, false);
+        let has_answer = !self.out.answer().is_empty();
+        let text = match self.unsaid(&content.text) {
+            Some(rest) if has_answer => {
+                self.out.say(rest);
+                ""
+            }
+            Some("") if !self.out.has_attachment => self.run.text(),
+            _ => &content.text,
+        };
+        let text = (!text.is_empty()).then(|| Part::Text(text.into()));
+        let prompt = text.into_iter().chain(attachments).collect();
+        if state == State::AuthRequired { Need::SignIn { prompt } } else { Need::Reply { prompt } }
     }
 }
 
@@ -135,22 +143,15 @@ fn no_copy() -> Step {
     Step::Failed(Error::new(ErrorCode::AgentFailed, message))
 }
 
-/// Vystak asks for a tool's approval in JSON; this says it in words.
-fn approval(text: &str) -> Option<String> {
-    let json: Value = serde_json::from_str(text)
-        .ok()
-        .filter(|json: &Value| json["kind"] == "approval_pending")?;
-    let name = |value: &Value| markdown::escape(value.as_str().unwrap_or("unknown"));
-    let arguments = json["payload"]["args"].as_object().into_iter().flatten();
-    let arguments: String = arguments
-        .map(|(key, value)| format!("- {}\n", markdown::escape(&format!("{key}: {value}"))))
-        .collect();
-    Some(format!(
-        "The agent needs approval before it runs the tool {}.\n{arguments}\nAn approval cannot be \
-         given in this chat. Give it to the agent itself, for the thread {}.",
-        name(&json["payload"]["tool"]),
-        name(&json["thread_id"]),
-    ))
+/// Vystak asks for a tool's approval with JSON in place of a question.
+fn approval(text: &str) -> Option<Need> {
+    let json: Value = serde_json::from_str(text).ok()?;
+    let name = |value: &Value| value.as_str().unwrap_or("unknown").to_owned();
+    (json["kind"] == "approval_pending").then(|| Need::Approval {
+        id: name(&json["thread_id"]),
+        tool: name(&json["payload"]["tool"]),
+        arguments: json["payload"]["args"].as_object().cloned().unwrap_or_default(),
+    })
 }
 
 /// Tells one status from another with the same words, if the server gives it an id or a time.

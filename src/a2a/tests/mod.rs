@@ -9,7 +9,9 @@ use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt};
 
 use super::*;
-use crate::turn::{ErrorCode, Event, Outcome, OutputMode, TurnId, TurnWriter, WorkingText};
+use crate::turn::{
+    self, AnswerFormat, ErrorCode, Event, Outcome, RenderedTurn, TurnId, TurnWriter, WorkingText,
+};
 
 #[derive(Debug, PartialEq)]
 enum End {
@@ -17,7 +19,7 @@ enum End {
     Question(String),
     Error(ErrorCode),
     /// The task is still running, and has said this much.
-    RunningTurn(String),
+    Running(String),
 }
 
 struct Played {
@@ -51,13 +53,10 @@ fn frames(chunks: Vec<&[u8]>, limit: usize) -> Vec<Result<String, StreamError<In
 
 /// Plays events through the rule. The event `LOST` stands for a cut stream.
 fn play(events: &[String], setup: Setup<'_>) -> Played {
-    let (output, _reply) = TurnWriter::new(TurnId::new(), OutputMode::default());
-    let (mut progress, mut pieces) = (String::new(), Vec::new());
+    let (output, mut pieces) = (TurnWriter::new(TurnId::new()), Vec::new());
     let mut answer = Answer::new(setup.working_text, setup.live, setup.paused, |event| {
-        match event {
-            Event::Progress(text) => progress.push_str(text),
-            Event::Answer(text) => pieces.push(text.to_owned()),
-            Event::Attachment(_) => {}
+        if let Event::Answer(text) = event {
+            pieces.push(text.to_owned());
         }
         output.push(event);
     });
@@ -71,12 +70,15 @@ fn play(events: &[String], setup: Setup<'_>) -> Played {
     }
     let ended = step == Step::Done || answer.may_close();
     let outcome = answer.finish();
+    let end = turn::End::new(Default::default(), outcome.needs.clone());
+    let RenderedTurn { progress_before, answer, progress_after, .. } =
+        output.render(AnswerFormat::Markdown, &end);
     let end = match step {
         Step::Fault(fault) => End::Error(fault.into_error().code),
         Step::Failed(error) => End::Error(error.code),
-        _ if outcome.paused.is_some() => End::Question(output.answer()),
-        _ if ended => End::Answer(output.answer()),
-        _ => End::RunningTurn(output.answer()),
+        _ if outcome.paused.is_some() => End::Question(answer),
+        _ if ended => End::Answer(answer),
+        _ => End::Running(answer),
     };
-    Played { end, progress, pieces, outcome }
+    Played { end, progress: progress_before + &progress_after, pieces, outcome }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use proptest::prelude::*;
 
 use super::*;
-use crate::turn::Usage;
+use crate::turn::{Item, Usage};
 
 const GREETING: &str = "Hello wörld 🌍 from A2A";
 const FILES: &str = "Here are the files.\n\n![pixel.png](data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAA\
@@ -43,12 +43,10 @@ fn expected(server: &str, case: &str, working_text: WorkingText) -> End {
     let speaks = working_text == WorkingText::Answer || adk && working_text == WorkingText::Auto;
     let (name, form) = case.split_once('.').unwrap();
     match name {
-        "send-text" | "send-tool" if server.starts_with("fasta2a") => {
-            End::RunningTurn(String::new())
-        }
-        "send-immediate" => End::RunningTurn(String::new()),
-        "crash" if server == "a2a-sdk-0.3.26" => End::RunningTurn("Hello".into()),
-        "slow-canceled" if server == "a2a-sdk-0.3.26" => End::RunningTurn("tick 1 tick 2 ".into()),
+        "send-text" | "send-tool" if server.starts_with("fasta2a") => End::Running(String::new()),
+        "send-immediate" => End::Running(String::new()),
+        "crash" if server == "a2a-sdk-0.3.26" => End::Running("Hello".into()),
+        "slow-canceled" if server == "a2a-sdk-0.3.26" => End::Running("tick 1 tick 2 ".into()),
         "tool" if !adk => answer(&format!("Let me check.{GREETING}")),
         "tool" | "no-partials-tool" if speaks => answer(&format!("Let me check.\n\n{GREETING}")),
         "extension-tool" | "extension-send-tool" => answer(&format!("Let me check.\n\n{GREETING}")),
@@ -132,6 +130,24 @@ fn notes_thoughts_and_tools_are_progress_once_each() {
     for (server, case, progress) in cases {
         assert_eq!(play(&events(server, case), LIVE).progress, progress, "{server}/{case}");
     }
+}
+
+#[test]
+fn a_tool_call_keeps_its_id_arguments_and_output() {
+    let mut items = Vec::new();
+    let mut answer = Answer::new(WorkingText::Auto, true, None, |event| {
+        items.extend(if let Event::Item(item) = event { Some(item.clone()) } else { None });
+    });
+    events("adk-2.17.1", "tool.sse")
+        .iter()
+        .for_each(|event| drop(answer.apply(decode(event).unwrap())));
+    let [Item::ToolCall { tool, arguments }, Item::ToolResult { tool: same, output, .. }] =
+        &items[..]
+    else {
+        panic!("{items:?}")
+    };
+    assert_eq!((tool, &*tool.name, &**arguments), (same, "weather", r#"{"city":"Oslo"}"#));
+    assert!(tool.id.is_some() && output.starts_with('{'), "{items:?}");
 }
 
 #[test]

@@ -163,7 +163,10 @@ fn vystak_tokens_are_the_answer_and_an_approval_is_readable() {
 
     let payload = json!({"kind": "tool_approval", "tool": "restart", "args": {"host": "<db>"}});
     let pending = json!({"kind": "approval_pending", "thread_id": "t1", "payload": payload});
-    let text = played(&[status("input-required", &pending.to_string())], tokens).pieces.concat();
+    let End::Question(text) = played(&[status("input-required", &pending.to_string())], tokens).end
+    else {
+        panic!("no question")
+    };
     assert!(
         text.starts_with(
             "The agent needs approval before it runs the tool restart.\n- host: \"\\<db\\>\""

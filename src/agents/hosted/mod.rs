@@ -18,7 +18,7 @@ use serde_json::Value;
 use super::{Agent, AgentStatus, Call, Health};
 use crate::a2a::Skill;
 use crate::config::{AgentConfig, HostedConfig, Limits};
-use crate::turn::{AgentName, Delivery, Error, ErrorCode, Event, Outcome, TurnWriter, Usage};
+use crate::turn::{AgentName, Delivery, Error, ErrorCode, Outcome, TurnWriter, Usage};
 use model::Model;
 use tools::Toolbox;
 
@@ -87,9 +87,6 @@ impl HostedAgent {
             }
             // No tool runs whose result the model would never see.
             if number < self.config.max_steps {
-                if step.thought {
-                    output.push(Event::Progress("\n"));
-                }
                 let results =
                     join_all(step.calls.iter().map(|call| toolbox.run(call, output))).await;
                 request.messages.extend(self.model.format.follow_up(step, results));

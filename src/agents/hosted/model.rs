@@ -174,11 +174,10 @@ impl Model {
             // What is not in the feed, such as a call's arguments, is bounded by its events.
             let bytes = said.thought.len() + said.text.len();
             unsaid += if bytes == 0 || !step.calls.is_empty() { frame.len() } else { 0 };
-            if output.len() + bytes > self.limits.answer || unsaid > self.limits.agent_event {
+            if output.size() + bytes > self.limits.answer || unsaid > self.limits.agent_event {
                 return Err(too_large());
             }
             if !said.thought.is_empty() {
-                step.thought = true;
                 output.push(Event::Progress(said.thought));
             }
             if !said.text.is_empty() {
@@ -188,7 +187,7 @@ impl Model {
                 step.text += said.text;
                 output.push(Event::Answer(said.text));
             }
-            output.room().await;
+            output.wait_for_room().await;
         }
         step.finished()
     }

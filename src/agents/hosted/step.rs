@@ -72,8 +72,6 @@ pub struct Said<'a> {
 pub struct Step {
     pub text: String,
     pub calls: Vec<ToolCall>,
-    /// The model has thought aloud.
-    pub thought: bool,
     /// Thinking that the provider wants back with the tools' results.
     pub thinking: Vec<Value>,
     pub stop_reason: Option<String>,

@@ -9,7 +9,7 @@ use super::step::{Tool, ToolCall, ToolResult};
 use super::{cut, failed};
 use crate::agents::{AgentEntry, Subagents};
 use crate::config::SkillConfig;
-use crate::turn::{AgentName, Error, Event, TurnWriter};
+use crate::turn::{AgentName, Error, Event, ToolKind, ToolUse, TurnWriter};
 
 /// The strictest that providers allow.
 const NAME_BYTES: usize = 64;
@@ -45,25 +45,22 @@ impl Toolbox<'_, '_> {
     /// A failure is a result too: the model decides what to make of it.
     pub async fn run(&self, call: &ToolCall, output: &TurnWriter) -> ToolResult {
         let peer = self.peers.iter().find(|peer| ask_name(peer.name()) == call.name);
-        let (verb, name) = match peer {
-            Some(peer) => ("Asking", peer.label.clone()),
-            None => ("Calling", tool_name(&call.name)),
+        let (kind, name) = match peer {
+            Some(peer) => (ToolKind::Subagent, peer.label.clone()),
+            None => (ToolKind::Mcp, tool_name(&call.name)),
         };
-        output.push(Event::Progress(&format!("{verb} {name}\n")));
-        let (key, mut text) = match self.call(call, peer).await {
-            Ok(text) => ("result", text),
-            Err(text) => ("error", text),
-        };
-        let failed = key == "error";
-        output.push(Event::Progress(&format!(
-            "{name} {}\n",
-            if failed { "failed" } else { "answered" }
-        )));
+        let tool = ToolUse { id: Some(call.id.clone()), name, kind };
+        output.push(Event::Item(&tool.clone().call(&call.arguments)));
+        let result = self.call(call, peer).await;
+        let failed = result.is_err();
+        let (Ok(mut text) | Err(mut text)) = result;
+        output.push(Event::Item(&tool.result(&text, failed)));
         if text.len() > RESULT_BYTES {
             text =
                 format!("{}\n[Cut short: {} bytes in all.]", cut(&text, RESULT_BYTES), text.len());
         }
         // As a JSON string, no reply can pose as anything else.
+        let key = if failed { "error" } else { "result" };
         ToolResult { text: json!({key: text}).to_string(), failed }
     }
 

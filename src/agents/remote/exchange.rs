@@ -4,6 +4,7 @@
 
 mod poll;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -84,12 +85,10 @@ pub async fn run(
         Err(error) => Err(error),
     };
     let outcome = followed.map(|()| exchange.answer.finish());
-    if outcome.as_ref().is_ok_and(|outcome| outcome.paused.is_some()) {
-        output.set_asking();
-    }
     // The last tokens do not wait for the turn to be recorded.
     output.flush();
-    if !remote.config.stream && outcome.is_ok() && output.first_text().is_none() {
+    let completed = outcome.as_ref().is_ok_and(|outcome| outcome.needs.is_empty());
+    if !remote.config.stream && completed && output.first_event_at().is_none() {
         let message = "The agent's reply held no answer. It may need `stream: true`.";
         return Err(Error::new(ErrorCode::AgentFailed, message));
     }
@@ -218,8 +217,9 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
     async fn read_stream(&mut self, mut frames: Frames) -> Result<Read, Error> {
         // When the oldest event came that the reader has not been woken for.
         let mut unflushed: Option<Instant> = None;
+        let mut goes_live = pin!(self.output.wait_until_live());
         loop {
-            self.output.room().await;
+            self.output.wait_for_room().await;
             // Events that have arrived together go out together. A yield waits for no network.
             let frame = tokio::select! {
                 biased;
@@ -227,6 +227,11 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
                 () = yield_now(), if unflushed.is_some() => {
                     self.output.flush();
                     unflushed = None;
+                    continue;
+                }
+                () = &mut goes_live, if !self.answer.is_live() => {
+                    self.answer.release_artifacts();
+                    self.output.flush();
                     continue;
                 }
             };
@@ -297,7 +302,7 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
             let _ = self.delivery.task.set(TaskRef { id: id.to_owned(), replica: self.remote.id });
         }
         let limit = self.remote.transport.limits.answer;
-        if self.output.len().max(self.answer.held_bytes()) > limit {
+        if self.output.size().max(self.answer.held_bytes()) > limit {
             let limit = bytesize::ByteSize(limit as u64);
             let message =
                 format!("The agent's answer is over the limit of {limit} (limits.answer).");

@@ -11,7 +11,7 @@ use crate::a2a::{Incoming, Method, Served, codes};
 use crate::channels::body::{self, Fields};
 use crate::channels::respond::{self, Frames};
 use crate::config::Config;
-use crate::turn::{Completed, Error, ErrorCode, Text, TurnReader, Usage};
+use crate::turn::{AnswerFormat, End, Error, ErrorCode, RenderedTurn, Text, TurnReader};
 
 pub struct Task {
     pub id: String,
@@ -23,7 +23,7 @@ pub struct Task {
 pub trait Tasks {
     /// Starts a task, or resumes one that has asked a question.
     async fn start(&self, message: Incoming, live: bool) -> Result<Task, Refusal>;
-    async fn find(&self, id: &str) -> Result<Task, Refusal>;
+    async fn find(&self, id: &str, live: bool) -> Result<Task, Refusal>;
     /// Returns once a task that was running, or asking, has ended.
     async fn cancel(&self, task: Task) -> Result<(), Refusal>;
 }
@@ -109,21 +109,21 @@ async fn answer(
             let waits = message.waits && method == Method::Send;
             let mut task = tasks.start(message, method == Method::Stream).await?;
             if waits {
-                let _ = task.reply.completed().await;
+                task.reply.wait_for_end().await;
             }
             task
         }
         Method::Get | Method::Subscribe | Method::Cancel => {
             let TaskParams { id } = request.require("params")?;
-            let task = tasks.find(&id).await?;
-            let is_over = task.reply.ending().is_some() && !task.reply.asks();
+            let task = tasks.find(&id, method == Method::Subscribe).await?;
+            let is_over = matches!(task.reply.end(), Some(End::Completed(_) | End::Failed(_)));
             match method {
                 Method::Cancel if is_over => {
                     return Err(Refusal::new(codes::TASK_NOT_CANCELABLE, "The task has ended."));
                 }
                 Method::Cancel => {
                     tasks.cancel(task).await?;
-                    tasks.find(&id).await?
+                    tasks.find(&id, false).await?
                 }
                 _ => task,
             }
@@ -133,25 +133,28 @@ async fn answer(
         (Served { dialect, id: task.id, context_id: task.context_id }, task.reply);
     let result = match method {
         Method::Stream | Method::Subscribe => {
-            let events =
-                Events { served, id: id.clone(), opened: false, append: false, asks: false };
-            return Ok(respond::stream(reply, events, config.keep_alive, true).await);
+            let events = Events { served, id: id.clone(), append: false };
+            return Ok(respond::stream(
+                reply,
+                AnswerFormat::Parts,
+                events,
+                config.keep_alive,
+                true,
+            )
+            .await);
         }
         Method::Send => Served::task_event,
         Method::Get | Method::Cancel => Served::task,
     };
-    // Read in this order, an ending never comes with only a part of the answer.
-    let end = reply.ending();
-    let result = result(&served, &reply.so_far(), &end);
+    let (turn, end) = reply.render(AnswerFormat::Parts);
+    let result = result(&served, &turn, end.as_ref());
     Ok(Json(json!({"jsonrpc": "2.0", "id": id, "result": result})).into_response())
 }
 
 struct Events {
     served: Served,
     id: Value,
-    opened: bool,
     append: bool,
-    asks: bool,
 }
 
 impl Events {
@@ -164,16 +167,12 @@ impl Events {
 }
 
 impl Frames for Events {
-    fn begin_write(&mut self, out: &mut Vec<u8>, reply: &TurnReader) {
-        self.asks = reply.asks();
-        if !std::mem::replace(&mut self.opened, true) {
-            self.write(out, &self.served.task_event(&Completed::default(), &None));
-        }
+    fn start(&mut self, out: &mut Vec<u8>) {
+        self.write(out, &self.served.task_event(&RenderedTurn::default(), None));
     }
 
     fn text(&mut self, out: &mut Vec<u8>, text: Text<'_>) {
         let event = match text {
-            Text::Answer(_) if self.asks => return,
             Text::Answer(text) => {
                 self.served.answer_event(text, std::mem::replace(&mut self.append, true))
             }
@@ -182,12 +181,15 @@ impl Frames for Events {
         self.write(out, &event);
     }
 
+    /// The question goes in the last status.
+    fn closing_text(&mut self, _: &mut Vec<u8>, _: &str) {}
+
     fn keep_alive(&mut self, out: &mut Vec<u8>) {
         out.extend(b": ping\n\n");
     }
 
-    fn end(&mut self, out: &mut Vec<u8>, end: Result<Usage, Error>, reply: &TurnReader) {
-        for event in self.served.last_events(&reply.so_far(), &Some(end)) {
+    fn end(&mut self, out: &mut Vec<u8>, end: End, reply: &TurnReader) {
+        for event in self.served.last_events(reply.render(AnswerFormat::Parts).0, &end) {
             self.write(out, &event);
         }
     }

@@ -11,8 +11,8 @@ use crate::gateway::Caller;
 use crate::store::{Bucket, EvictionClass, Expect, Key, Retention, Store};
 use crate::stored::TurnRecord;
 use crate::turn::{
-    AnswerFormat, CallOrigin, Ended, Error, Message, OutputMode, ResumeTarget, Role, SessionHint,
-    TurnId, TurnReader, TurnRequest,
+    AnswerFormat, CallOrigin, Error, Message, OutputMode, ResumeTarget, Role, SessionHint,
+    StoredEnd, TurnId, TurnReader, TurnRequest, TurnWriter,
 };
 
 const KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
@@ -76,7 +76,7 @@ impl AgentTasks {
             answers: ResumeTarget::Only(question),
             end_user: metadata.get("user_id").and_then(text),
             metadata,
-            reading: OutputMode { live, attachments: AnswerFormat::Parts },
+            reading: OutputMode { live, format: AnswerFormat::Parts },
             detached: true,
             on_end: Some(Box::new(move |ended| {
                 let record = TurnRecord { ended: Some(ended), ..record };
@@ -85,7 +85,7 @@ impl AgentTasks {
             ..TurnRequest::new(self.agent.clone(), vec![Message { role: Role::User, parts }])
         };
         let mut reply = self.caller.start(turn).await?;
-        reply.placed().await;
+        reply.wait_for_session().await;
         reply.early_failure().filter(|_| reply.session().is_none()).map_or(Ok(reply), Err)
     }
 }
@@ -130,17 +130,17 @@ impl Tasks for AgentTasks {
         Err(refusal.into())
     }
 
-    async fn find(&self, id: &str) -> Result<Task, Refusal> {
+    async fn find(&self, id: &str, live: bool) -> Result<Task, Refusal> {
         let (mut record, _) = self.record(id).await?;
         if record.ended.is_none() {
-            if let Some(reply) = self.caller.gateway.join(record.turn_id).await? {
+            if let Some(reply) = self.caller.gateway.join(record.turn_id, live).await? {
                 return Ok(Task { id: id.into(), context_id: record.context_id, reply });
             }
             // A turn is recorded before it stops running, unless its gateway stops first.
             record = self.record(id).await?.0;
         }
         let result = record.ended.map_or(Err(Error::cut_off()), |ended| ended.result);
-        let reply = TurnReader::ended(record.turn_id, None, result);
+        let reply = TurnWriter::replay(record.turn_id, None, result).reader(live);
         Ok(Task { id: id.into(), context_id: record.context_id, reply })
     }
 
@@ -149,7 +149,8 @@ impl Tasks for AgentTasks {
         if !record.asks() {
             return Ok(self.caller.gateway.cancel(record.turn_id).await?);
         }
-        let ended = Some(Ended { session: None, result: Err(Error::cancelled()), paused: None });
+        let ended =
+            Some(StoredEnd { session: None, result: Err(Error::cancelled()), paused: None });
         let key = self.key(&task.id)?;
         TurnRecord { ended, ..record }.put(&self.caller.gateway.store, key, expect).await?;
         Ok(())

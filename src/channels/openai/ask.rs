@@ -55,14 +55,14 @@ impl Ask {
         let format = parameters["response_format"]["type"].as_str();
         let users = [&fields.value("safety_identifier")?, &fields.value("user")?];
         let json = format.is_some_and(|format| format.starts_with("json"));
-        let attachments = if json { AnswerFormat::Json } else { AnswerFormat::Markdown };
+        let format = if json { AnswerFormat::Json } else { AnswerFormat::Markdown };
         let agent = fields.require("model")?;
         let mut turn = TurnRequest {
             request_id: request_id(&head.headers).to_owned(),
             trace: trace_context(&head.headers),
             session: identity::session_hint(&head.headers, &parameters["metadata"])?,
             end_user: identity::end_user(&head.headers, users)?,
-            reading: OutputMode { live: fields.flag("stream")?, attachments },
+            reading: OutputMode { live: fields.flag("stream")?, format },
             repeat: identity::repeat(&head, &body)?,
             ..TurnRequest::new(agent, Vec::new())
         };
@@ -91,7 +91,7 @@ impl Ask {
             turn.session = SessionHint::Throwaway;
             if caller.background_agent().is_none() {
                 let answer = background_task
-                    .answer(&turn.messages, turn.reading.attachments == AnswerFormat::Json);
+                    .answer(&turn.messages, turn.reading.format == AnswerFormat::Json);
                 return caller.answer_directly(turn, answer).await;
             }
         }

@@ -16,7 +16,9 @@ use crate::channels::errors::error_json;
 use crate::channels::respond::{self, Frames};
 use crate::gateway::Caller;
 use crate::json;
-use crate::turn::{Completed, Error, Message, Role, Text, TurnId, TurnReader, Usage};
+use crate::turn::{
+    End, Error, Message, OutputMode, RenderedTurn, Role, Text, TurnId, TurnReader, Usage,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Api {
@@ -46,20 +48,21 @@ async fn serve(caller: &Caller, request: Request, api: Api) -> Result<Response, 
     };
     let options: Option<StreamOptions> = fields.get("stream_options")?;
     drop(fields);
-    let (model, live) = (ask.turn.agent.clone(), ask.turn.reading.live);
+    let (model, OutputMode { live, format }) = (ask.turn.agent.clone(), ask.turn.reading);
     let reply = ask.start(caller, messages, param).await?;
     let head = Head { api, turn_id: reply.turn_id(), model };
     Ok(if live {
         let include_usage = options.is_some_and(|options| options.include_usage == Some(true));
         respond::stream(
             reply,
+            format,
             Chunks::new(&head, include_usage),
             caller.snapshot.config.keep_alive,
             false,
         )
         .await
     } else {
-        respond::whole(reply, |completed| head.completion(completed)).await
+        respond::whole(reply, format, |completed| head.completion(completed)).await
     })
 }
 
@@ -100,7 +103,7 @@ impl Head {
 
     fn completion(
         &self,
-        Completed { before, answer, after, usage, .. }: Completed,
+        RenderedTurn { progress_before: before, answer, progress_after: after, usage, .. }: RenderedTurn,
     ) -> impl IntoResponse + use<> {
         let mut out = Vec::with_capacity(answer.len() + 512);
         self.write(&mut out, false);
@@ -195,8 +198,8 @@ impl Frames for Chunks {
         out.extend(b"]}\n\n");
     }
 
-    fn end(&mut self, out: &mut Vec<u8>, end: Result<Usage, Error>, _: &TurnReader) {
-        match end {
+    fn end(&mut self, out: &mut Vec<u8>, end: End, _: &TurnReader) {
+        match end.usage() {
             Ok(usage) => {
                 self.stop(out);
                 if self.include_usage {
@@ -207,7 +210,7 @@ impl Frames for Chunks {
             }
             Err(error) => {
                 out.extend(b"data: ");
-                json::write(out, &error_json(&error));
+                json::write(out, &error_json(error));
                 out.extend(b"\n\n");
             }
         }

@@ -76,10 +76,10 @@ pub fn content(content: Value, param: impl Fn() -> String) -> Result<Vec<Part>, 
         Value::Null => Ok(Vec::new()),
         Value::String(text) => Ok(vec![Part::Text(text)]),
         Value::Array(parts) => {
-            let placed = |(at, each)| {
+            let wait_for_session = |(at, each)| {
                 part(each).map_err(|why| invalid(format!("{}[{at}]", param()), &why)).transpose()
             };
-            parts.into_iter().enumerate().filter_map(placed).collect()
+            parts.into_iter().enumerate().filter_map(wait_for_session).collect()
         }
         _ => Err(invalid(param(), "must be a string or an array of parts")),
     }

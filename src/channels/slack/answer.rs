@@ -13,7 +13,7 @@ use super::{Bot, history};
 use crate::gateway::Caller;
 use crate::store::{EvictionClass, Expect, Key, Retention};
 use crate::turn::{
-    Error, ErrorCode, Message, Part, Role, SessionHint, Text, TurnReader, TurnRequest,
+    Error, ErrorCode, Message, Part, Renderer, Role, SessionHint, Text, TurnReader, TurnRequest,
     reached_agent,
 };
 
@@ -134,13 +134,14 @@ impl Job {
     /// Reads the turn to its end, and edits the message meanwhile.
     async fn follow(&self, mut reply: TurnReader, shown: &mut Shown) -> Result<(), Error> {
         let notes = self.caller.snapshot.config.slack.as_ref().is_some_and(|own| own.show_progress);
+        let mut renderer = Renderer::default();
         let (mut progress, mut stale, mut next) = (String::new(), false, Instant::now());
         loop {
             tokio::select! {
-                () = reply.ready() => {}
+                () = reply.wait_for_events() => {}
                 () = sleep_until(next), if stale => {}
             }
-            let end = reply.read(|text| match text {
+            let mut show = |text: Text<'_>| match text {
                 Text::Answer(text) => {
                     shown.answer.push_str(text);
                     progress.clear();
@@ -151,11 +152,12 @@ impl Job {
                     stale = true;
                 }
                 Text::Progress(_) => {}
-            });
-            if let Some(end) = end {
-                return end.map(drop);
+            };
+            if let Some(end) = reply.read(|event| renderer.event(event, &mut show)) {
+                shown.answer += &renderer.finish(&end);
+                return end.usage().map(drop).map_err(Error::clone);
             }
-            if stale && Instant::now() >= next && reply.ending().is_none() {
+            if stale && Instant::now() >= next && reply.end().is_none() {
                 let text = || preview(&shown.answer, &progress);
                 stale = match &shown.ts {
                     Some(ts) => !self.bot.api.preview(&self.said.channel, ts, text).await,

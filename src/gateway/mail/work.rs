@@ -13,7 +13,7 @@ use crate::agents::{AgentEntry, Health};
 use crate::broker::{ReceiveOptions, Settler, StoredMessage};
 use crate::gateway::Gateway;
 use crate::turn::{
-    AgentName, CallOrigin, Error, ErrorCode, Message, Role, SessionHint, TurnRequest,
+    AgentName, AnswerFormat, CallOrigin, Error, ErrorCode, Message, Role, SessionHint, TurnRequest,
 };
 
 /// How many messages one gateway gives one agent at a time.
@@ -91,7 +91,9 @@ async fn deliver(
 ) -> Result<(), Error> {
     let (broker, is_reply) = (&gateway.broker, letter.envelope.is_reply());
     let settler = Settler { id: letter.envelope.id, mailbox: None, delivery: None };
-    let turn = async { gateway.run_for_broker(entry, as_turn(letter))?.completed().await };
+    let turn = async {
+        gateway.run_for_broker(entry, as_turn(letter))?.collect(AnswerFormat::Markdown).await
+    };
     let keep_lease = async {
         loop {
             sleep(LEASE / 3).await;

@@ -32,6 +32,9 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
         self.answer.start_polling();
         let (mut pause, mut last_body, mut last_news) = (FIRST_POLL, None, Instant::now());
         loop {
+            if self.output.is_live() {
+                self.answer.release_artifacts();
+            }
             self.output.flush();
             sleep(pause).await;
             pause = SLOWEST_POLL.min(pause * 3 / 2);
@@ -73,7 +76,7 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
                     return Err(give_up("The agent cannot say what became of the task.", detail));
                 }
                 Read::NoRoute(_) => return Err(give_up("The agent cannot be polled.", None)),
-                Read::Running | Read::Begun(_) | Read::Lost(_) => self.output.room().await,
+                Read::Running | Read::Begun(_) | Read::Lost(_) => self.output.wait_for_room().await,
             }
         }
     }

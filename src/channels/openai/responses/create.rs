@@ -14,7 +14,9 @@ use crate::channels::respond;
 use crate::gateway::Caller;
 use crate::store::Expect;
 use crate::stored::ChainSummary;
-use crate::turn::{Ended, Error, ErrorCode, Message, Role, SessionHint, reached_agent};
+use crate::turn::{
+    Error, ErrorCode, Message, OutputMode, Role, SessionHint, StoredEnd, reached_agent,
+};
 
 pub async fn create(caller: Caller, request: Request) -> Result<Response, Error> {
     let (mut ask, fields) = Ask::read(&caller, request).await?;
@@ -23,7 +25,7 @@ pub async fn create(caller: Caller, request: Request) -> Result<Response, Error>
     if background && !store {
         return Err(Error::invalid("store", "A `background` response must be stored."));
     }
-    let (turn_id, live) = (ask.turn.id, ask.turn.reading.live);
+    let (turn_id, OutputMode { live, format }) = (ask.turn.id, ask.turn.reading);
     let mut input = items::read(&responses, fields.value("input")?, "input").await?;
     items::number(&mut input, turn_id.uuid, 0);
     let conversation = conversation_id(&fields)?;
@@ -90,15 +92,15 @@ pub async fn create(caller: Caller, request: Request) -> Result<Response, Error>
     let turn_id = reply.turn_id();
     object::identify(&mut object, turn_id);
     Ok(if live {
-        let events = Events::new(object, turn_id);
-        respond::stream(reply, events, caller.snapshot.config.keep_alive, background).await
+        let events = Events::new(object, turn_id, format);
+        respond::stream(reply, format, events, caller.snapshot.config.keep_alive, background).await
     } else if background {
-        reply.placed().await;
+        reply.wait_for_session().await;
         reply.mark_collected();
         let object = current(&caller, object["id"].as_str().unwrap_or_default()).await;
         respond::with_session(object.into_response(), &reply)
     } else {
-        respond::whole(reply, |completed| {
+        respond::whole(reply, format, |completed| {
             object::complete(&mut object, turn_id, &completed);
             Json(object)
         })
@@ -130,7 +132,7 @@ struct Record {
 }
 
 impl Record {
-    async fn write(mut self, ended: Ended) -> Result<(), Error> {
+    async fn write(mut self, ended: StoredEnd) -> Result<(), Error> {
         let object = &mut self.response.object;
         match &ended.result {
             Ok(completed) => object::complete(object, self.response.turn_id, completed),

@@ -8,11 +8,12 @@ use super::object::{self, COMPLETED, IN_PROGRESS, Slot};
 use crate::channels::errors::error_json;
 use crate::channels::respond::Frames;
 use crate::json;
-use crate::turn::{Completed, Error, Text, TurnId, TurnReader, Usage};
+use crate::turn::{AnswerFormat, End, Text, TurnId, TurnReader};
 
 pub struct Events {
     object: Value,
     turn_id: TurnId,
+    format: AnswerFormat,
     sequence: u64,
     /// The items so far, each with the fields that its deltas start with.
     items: Vec<(Slot, String)>,
@@ -31,8 +32,8 @@ fn names(slot: Slot) -> [&'static str; 3] {
 }
 
 impl Events {
-    pub fn new(object: Value, turn_id: TurnId) -> Self {
-        Self { object, turn_id, sequence: 0, items: Vec::new(), before: String::new() }
+    pub fn new(object: Value, turn_id: TurnId, format: AnswerFormat) -> Self {
+        Self { object, turn_id, format, sequence: 0, items: Vec::new(), before: String::new() }
     }
 
     fn send(&mut self, out: &mut Vec<u8>, kind: &str, mut event: Value) {
@@ -128,27 +129,27 @@ impl Frames for Events {
         self.send(out, "keepalive", json!({}));
     }
 
-    fn end(&mut self, out: &mut Vec<u8>, end: Result<Usage, Error>, reply: &TurnReader) {
+    fn end(&mut self, out: &mut Vec<u8>, end: End, reply: &TurnReader) {
         self.begin(out);
-        let kind = match end {
-            Ok(usage) => {
-                let said = Completed { usage, ..reply.so_far() };
+        let kind = match end.usage() {
+            Ok(_) => {
+                let (said, _) = reply.render(self.format);
                 if self.index(Slot::Answer).is_none() {
                     self.open(out, Slot::Answer);
                 }
                 self.close(out, Slot::Answer, &said.answer);
-                self.close(out, Slot::After, &said.after);
+                self.close(out, Slot::After, &said.progress_after);
                 object::complete(&mut self.object, self.turn_id, &said);
                 "response.completed"
             }
             Err(error) => {
                 // Some clients read these fields flat, and others under `error`.
-                let mut event = error_json(&error);
+                let mut event = error_json(error);
                 for field in ["code", "message", "param"] {
                     event[field] = event["error"][field].clone();
                 }
                 self.send(out, "error", event);
-                object::fail(&mut self.object, &error);
+                object::fail(&mut self.object, error);
                 "response.failed"
             }
         };

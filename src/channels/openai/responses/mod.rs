@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 
 use crate::channels::params::Query;
 use crate::gateway::{Caller, Gateway};
-use crate::turn::{Error, ErrorCode};
+use crate::turn::{AnswerFormat, Error, ErrorCode};
 use items::Page;
 use stored::{ResponseStore, StoredResponse};
 
@@ -81,8 +81,10 @@ async fn current(caller: &Caller, id: &str) -> Answer {
     if object["status"] != object::IN_PROGRESS {
         return Ok(Json(object));
     }
-    if let Some(reply) = caller.gateway.join(turn_id).await? {
-        object["output"] = object::output(turn_id, &reply.so_far(), object::IN_PROGRESS).into();
+    if let Some(reply) = caller.gateway.join(turn_id, false).await? {
+        object["output"] =
+            object::output(turn_id, &reply.render(AnswerFormat::Markdown).0, object::IN_PROGRESS)
+                .into();
         return Ok(Json(object));
     }
     // A turn is recorded before it stops running, unless its gateway stops first.

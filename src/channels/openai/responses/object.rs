@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::channels::body::Fields;
-use crate::turn::{Completed, Error, TurnId, Usage};
+use crate::turn::{Error, RenderedTurn, TurnId, Usage};
 
 pub const IN_PROGRESS: &str = "in_progress";
 pub const COMPLETED: &str = "completed";
@@ -51,7 +51,7 @@ pub fn identify(object: &mut Value, turn_id: TurnId) {
     object["created_at"] = turn_id.created.into();
 }
 
-pub fn complete(object: &mut Value, turn_id: TurnId, completed: &Completed) {
+pub fn complete(object: &mut Value, turn_id: TurnId, completed: &RenderedTurn) {
     let Usage { input_tokens, output_tokens } = completed.usage;
     object["status"] = COMPLETED.into();
     object["output"] = output(turn_id, completed, COMPLETED).into();
@@ -107,9 +107,12 @@ impl Slot {
     }
 }
 
-pub fn output(turn_id: TurnId, said: &Completed, status: &str) -> Vec<Value> {
-    let slots =
-        [(Slot::Before, &said.before), (Slot::Answer, &said.answer), (Slot::After, &said.after)];
+pub fn output(turn_id: TurnId, said: &RenderedTurn, status: &str) -> Vec<Value> {
+    let slots = [
+        (Slot::Before, &said.progress_before),
+        (Slot::Answer, &said.answer),
+        (Slot::After, &said.progress_after),
+    ];
     let filled = slots
         .into_iter()
         .filter(|(slot, text)| !text.is_empty() || *slot == Slot::Answer && status == COMPLETED);

@@ -1,0 +1,239 @@
+//! A turn's events as text, for the channels whose clients know nothing else.
+//!
+//! Rendering depends only on the events and the format, so a session can record the very answer
+//! that its client will send back.
+
+use std::mem::{replace, take};
+
+use serde_json::Value;
+
+use super::{End, Event, Item, Need, Part, ToolKind, Usage, markdown};
+
+/// What becomes of the files and data in an answer.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum AnswerFormat {
+    #[default]
+    Markdown,
+    /// Markdown, except that an answer of just one data item is that item's JSON.
+    Json,
+    /// They stay apart from the text.
+    Parts,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Text<'a> {
+    Answer(&'a str),
+    Progress(&'a str),
+}
+
+/// Renders the events of one turn, in their order.
+#[derive(Default)]
+pub struct Renderer {
+    format: AnswerFormat,
+    has_answer: bool,
+    /// The next answer text starts a paragraph.
+    starts_paragraph: bool,
+    progress_line_open: bool,
+    /// With `Json`, data that waits to see whether it is the whole answer. With `Parts`, all.
+    attachments: Vec<Part>,
+}
+
+impl Renderer {
+    pub fn new(format: AnswerFormat) -> Self {
+        Self { format, ..Self::default() }
+    }
+
+    pub fn event(&mut self, event: Event<'_>, out: &mut impl FnMut(Text<'_>)) {
+        match event {
+            Event::Answer(text) => self.answer(text, false, out),
+            Event::Progress(text) => {
+                self.progress_line_open = !text.ends_with('\n');
+                out(Text::Progress(text));
+            }
+            Event::Item(Item::File(file)) => self.attachment(Part::File(file.clone()), out),
+            Event::Item(Item::Data(data)) => self.attachment(Part::Data(data.clone()), out),
+            Event::Item(Item::ToolCall { tool, .. }) => match tool.kind {
+                ToolKind::Remote => self.note(format_args!("Calling {}.", tool.name), out),
+                ToolKind::Mcp => self.note(format_args!("Calling {}", tool.name), out),
+                ToolKind::Subagent => self.note(format_args!("Asking {}", tool.name), out),
+            },
+            Event::Item(Item::ToolResult { tool, failed, .. }) => match (tool.kind, failed) {
+                (_, true) => self.note(format_args!("{} failed", tool.name), out),
+                (ToolKind::Remote, _) => {
+                    self.note(format_args!("Got a result from {}.", tool.name), out)
+                }
+                _ => self.note(format_args!("{} answered", tool.name), out),
+            },
+        }
+    }
+
+    /// The text that the end adds to the answer: what the agent needs, and data that has waited.
+    pub fn finish(&mut self, end: &End) -> String {
+        let mut closing = String::new();
+        let out = &mut |text: Text<'_>| {
+            if let Text::Answer(text) = text {
+                closing.push_str(text);
+            }
+        };
+        match end {
+            End::Failed(_) => return closing,
+            End::Completed(_) => {}
+            End::Suspended(_, needs) => needs.iter().for_each(|need| self.need(need, out)),
+        }
+        if let Some(data) = self.take_waiting_data() {
+            closing.push_str(&data.content());
+        }
+        closing
+    }
+
+    fn need(&mut self, need: &Need, out: &mut impl FnMut(Text<'_>)) {
+        let (prompt, default) = match need {
+            Need::Reply { prompt } => (prompt, "The agent needs more input before it can go on."),
+            Need::SignIn { prompt } => {
+                (prompt, "The agent needs you to sign in before it can go on.")
+            }
+            Need::Approval { id, tool, arguments } => {
+                return self.answer(&approval(id, tool, arguments), true, out);
+            }
+        };
+        for part in prompt {
+            match part {
+                Part::Text(text) => self.answer(text, true, out),
+                attachment => self.attachment(attachment.clone(), out),
+            }
+        }
+        if !self.has_answer && self.attachments.is_empty() {
+            self.answer(default, true, out);
+        }
+    }
+
+    fn note(&mut self, line: std::fmt::Arguments<'_>, out: &mut impl FnMut(Text<'_>)) {
+        let start = if take(&mut self.progress_line_open) { "\n" } else { "" };
+        out(Text::Progress(&format!("{start}{line}\n")));
+    }
+
+    fn attachment(&mut self, part: Part, out: &mut impl FnMut(Text<'_>)) {
+        let is_first = !self.has_answer && self.attachments.is_empty();
+        match (self.format, &part) {
+            (AnswerFormat::Parts, _) => self.attachments.push(part),
+            (AnswerFormat::Json, Part::Data(_)) if is_first => self.attachments.push(part),
+            _ => self.answer(&markdown::render(&part), true, out),
+        }
+    }
+
+    fn take_waiting_data(&mut self) -> Option<Part> {
+        self.attachments.pop_if(|_| self.format == AnswerFormat::Json)
+    }
+
+    fn answer(&mut self, text: &str, own_paragraph: bool, out: &mut impl FnMut(Text<'_>)) {
+        if text.is_empty() {
+            return;
+        }
+        if let Some(data) = self.take_waiting_data() {
+            self.answer(&markdown::render(&data), true, out);
+        }
+        let starts_paragraph = replace(&mut self.starts_paragraph, own_paragraph) || own_paragraph;
+        if replace(&mut self.has_answer, true) && starts_paragraph && !text.starts_with("\n\n") {
+            return out(Text::Answer(&format!("\n\n{text}")));
+        }
+        out(Text::Answer(text));
+    }
+}
+
+fn approval(id: &str, tool: &str, arguments: &serde_json::Map<String, Value>) -> String {
+    let line = |(key, value)| format!("- {}\n", markdown::escape(&format!("{key}: {value}")));
+    let arguments: String = arguments.iter().map(line).collect();
+    let (tool, id) = (markdown::escape(tool), markdown::escape(id));
+    format!(
+        "The agent needs approval before it runs the tool {tool}.\n{arguments}\nAn approval cannot \
+         be given in this chat. Give it to the agent itself, for the thread {id}."
+    )
+}
+
+/// A whole turn as text.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RenderedTurn {
+    /// The progress from before the answer's first text.
+    pub progress_before: String,
+    pub answer: String,
+    pub progress_after: String,
+    pub usage: Usage,
+    /// The turn is suspended, and its answer ends with a question.
+    pub asks: bool,
+    /// Where that question starts in the answer.
+    pub question_start: usize,
+    /// Only with [`AnswerFormat::Parts`].
+    pub attachments: Vec<Part>,
+}
+
+impl RenderedTurn {
+    pub fn new<'a>(
+        format: AnswerFormat,
+        events: impl Iterator<Item = Event<'a>>,
+        end: Option<&End>,
+    ) -> Self {
+        let (mut turn, mut renderer) = (Self::default(), Renderer::new(format));
+        let out = &mut |text: Text<'_>| match text {
+            Text::Answer(text) => turn.answer.push_str(text),
+            Text::Progress(text) if turn.answer.is_empty() => turn.progress_before.push_str(text),
+            Text::Progress(text) => turn.progress_after.push_str(text),
+        };
+        events.for_each(|event| renderer.event(event, out));
+        if let Some(end) = end {
+            (turn.asks, turn.question_start) =
+                (matches!(end, End::Suspended(..)), turn.answer.len());
+            turn.answer += &renderer.finish(end);
+            turn.usage = end.usage().unwrap_or_default();
+        }
+        if format == AnswerFormat::Parts {
+            turn.attachments = renderer.attachments;
+        }
+        turn
+    }
+
+    /// Splits the question off the answer, with the blank line before it.
+    pub fn take_question(&mut self) -> String {
+        self.answer.split_off(self.answer.floor_char_boundary(self.question_start))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::AnswerFormat::{Json, Markdown, Parts};
+    use super::*;
+    use crate::turn::{TurnId, TurnWriter};
+
+    fn render(format: AnswerFormat, events: &[Event<'_>], needs: Vec<Need>) -> RenderedTurn {
+        RenderedTurn::new(format, events.iter().copied(), Some(&End::new(Usage::default(), needs)))
+    }
+
+    #[test]
+    fn data_is_bare_only_if_json_was_asked_for_and_it_stands_alone() {
+        let answer = |format, events: &[Event<'_>]| render(format, events, Vec::new()).answer;
+        let (data, fenced) = (Event::Item(&Item::Data(json!([]))), "```json\n[]\n```");
+        assert_eq!(answer(Json, &[data, Event::Progress("done")]), "[]");
+        assert_eq!(answer(Markdown, &[data]), fenced);
+        assert_eq!(answer(Json, &[data, Event::Answer("ok")]), format!("{fenced}\n\nok"));
+        assert_eq!(answer(Json, &[data, data]), format!("{fenced}\n\n{fenced}"));
+    }
+
+    #[test]
+    fn a_stored_result_replays_as_the_same_text() {
+        let data = Event::Item(&Item::Data(json!(1)));
+        let events = [Event::Progress("a"), Event::Answer("Draft."), data, Event::Progress("b")];
+        let prompts = [vec![], vec![Part::Text("OK?".into()), Part::Data(json!(2))]];
+        for (format, prompt) in [Markdown, Json, Parts]
+            .into_iter()
+            .flat_map(|format| prompts.clone().map(|prompt| (format, prompt)))
+        {
+            for count in 0..=events.len() {
+                let first =
+                    render(format, &events[..count], vec![Need::Reply { prompt: prompt.clone() }]);
+                let stored = TurnWriter::replay(TurnId::new(), None, Ok(first.clone()));
+                assert_eq!(stored.reader(false).render(format).0, first);
+            }
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! The writing end of a turn's log, and what it shares with the readers.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
+
+use tokio::sync::{Notify, SetOnce, watch};
+
+use super::log::{Cursor, Log};
+use super::reader::{Signals, TurnReader};
+use super::{AnswerFormat, End, Error, Event, Item, Need, Part, RenderedTurn, SessionRef, TurnId};
+
+/// How many bytes the writer may be ahead of the fastest live reader.
+const READ_AHEAD: usize = 64 * 1024;
+
+/// Dropping it ends the turn with an error, never with a short success.
+pub struct TurnWriter {
+    log: watch::Sender<Log>,
+    signals: Arc<Signals>,
+    has_been_live: SetOnce<()>,
+    cancel: Notify,
+    readers_made: AtomicUsize,
+}
+
+impl TurnWriter {
+    pub fn new(id: TurnId) -> Self {
+        let signals = Arc::new(Signals {
+            id,
+            live_readers: AtomicUsize::new(0),
+            bytes_read: AtomicUsize::new(0),
+            reader_moved: Notify::new(),
+            session_awaited: AtomicBool::new(false),
+            collected: AtomicBool::new(false),
+        });
+        let (log, has_been_live, cancel, readers_made) = Default::default();
+        Self { log, signals, has_been_live, cancel, readers_made }
+    }
+
+    /// The log of a turn that has ended, rebuilt from its stored result.
+    pub fn replay(
+        id: TurnId,
+        session: Option<SessionRef>,
+        result: Result<RenderedTurn, Error>,
+    ) -> Self {
+        let writer = Self::new(id);
+        writer.log.send_modify(|log| log.session = session);
+        writer.end(result.map_or_else(End::Failed, |mut turn| {
+            let question = turn.asks.then(|| turn.take_question());
+            writer.add(Event::Progress(&turn.progress_before));
+            writer.add(Event::Answer(&turn.answer));
+            writer.add(Event::Progress(&turn.progress_after));
+            let attachments = turn.attachments.into_iter().filter_map(Item::of_attachment);
+            attachments.for_each(|item| writer.add(Event::Item(&item)));
+            let need = question.map(|text| Need::Reply { prompt: vec![Part::Text(text)] });
+            End::new(turn.usage, Vec::from_iter(need))
+        }));
+        writer
+    }
+
+    pub fn id(&self) -> TurnId {
+        self.signals.id
+    }
+
+    /// A reader that starts at the first event. A `live` one passes events on as they come, so
+    /// the agent can take nothing back, and is slowed down if the reader falls behind.
+    pub fn reader(&self, live: bool) -> TurnReader {
+        self.readers_made.fetch_add(1, Relaxed);
+        if live {
+            let _ = self.has_been_live.set(());
+        }
+        TurnReader::new(self.log.subscribe(), self.signals.clone(), live)
+    }
+
+    pub fn set_session(&self, session: SessionRef) {
+        self.log.send_if_modified(|log| {
+            log.session = Some(session);
+            self.signals.session_awaited.load(Relaxed)
+        });
+    }
+
+    pub fn push(&self, event: Event<'_>) {
+        self.add(event);
+        self.flush();
+    }
+
+    /// Adds without waking the readers, so that one write can carry all the events that are ready.
+    pub fn add(&self, event: Event<'_>) {
+        self.log.send_if_modified(|log| {
+            log.add(event);
+            false
+        });
+    }
+
+    pub fn flush(&self) {
+        self.log.send_if_modified(|_| self.has_live_reader());
+    }
+
+    /// Only the first end counts.
+    pub fn end(&self, end: End) {
+        self.log.send_if_modified(|log| {
+            let is_first = log.end.is_none();
+            log.end.get_or_insert(end);
+            is_first
+        });
+    }
+
+    /// Waits while the live readers are far behind, so a slow client slows only its own agent.
+    pub async fn wait_for_room(&self) {
+        let unread = || self.size().saturating_sub(self.signals.bytes_read.load(Relaxed));
+        while self.has_live_reader() && unread() > READ_AHEAD {
+            self.flush();
+            // Boxed, as most streams never wait here.
+            Box::pin(self.signals.reader_moved.notified()).await;
+        }
+    }
+
+    fn has_live_reader(&self) -> bool {
+        self.signals.live_readers.load(Relaxed) > 0
+    }
+
+    /// Whether the turn has ever had a live reader.
+    pub fn is_live(&self) -> bool {
+        self.has_been_live.initialized()
+    }
+
+    pub async fn wait_until_live(&self) {
+        self.has_been_live.wait().await;
+    }
+
+    /// Asks whoever runs the turn to stop it.
+    pub fn request_cancel(&self) {
+        self.cancel.notify_one();
+    }
+
+    pub async fn cancel_requested(&self) {
+        self.cancel.notified().await;
+    }
+
+    /// Resolves once the turn has no reader.
+    pub async fn abandoned(&self) {
+        self.log.closed().await;
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.log.is_closed()
+    }
+
+    pub fn readers_made(&self) -> usize {
+        self.readers_made.load(Relaxed)
+    }
+
+    /// See [`TurnReader::mark_collected`].
+    pub fn was_collected(&self) -> bool {
+        self.signals.collected.load(Relaxed)
+    }
+
+    /// The bytes of all events so far.
+    pub fn size(&self) -> usize {
+        self.log.borrow().size
+    }
+
+    pub fn session(&self) -> Option<SessionRef> {
+        self.log.borrow().session.clone()
+    }
+
+    pub fn first_event_at(&self) -> Option<Instant> {
+        self.log.borrow().first_event_at
+    }
+
+    pub fn failure(&self) -> Option<Error> {
+        self.log.borrow().end.as_ref()?.usage().err().cloned()
+    }
+
+    /// What a reader in this format will get if the turn ends this way.
+    pub fn render(&self, format: AnswerFormat, end: &End) -> RenderedTurn {
+        RenderedTurn::new(format, self.log.borrow().read(&mut Cursor::default()), Some(end))
+    }
+}
+
+impl Drop for TurnWriter {
+    fn drop(&mut self) {
+        if self.log.borrow().end.is_none() {
+            self.end(End::Failed(Error::cut_off()));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::turn::ErrorCode;
+
+    #[tokio::test]
+    async fn only_a_live_reader_holds_the_writer_back_until_it_reads_or_leaves() {
+        let writer = TurnWriter::new(TurnId::new());
+        let (mut live, _waiting) = (writer.reader(true), writer.reader(false));
+        let flood = "x".repeat(READ_AHEAD + 1);
+        writer.push(Event::Answer(&flood));
+        assert!(writer.wait_for_room().now_or_never().is_none());
+        live.read(|_| {});
+        assert!(writer.wait_for_room().now_or_never().is_some());
+        writer.push(Event::Progress(&flood));
+        drop(live);
+        assert!(writer.wait_for_room().now_or_never().is_some());
+    }
+
+    #[tokio::test]
+    async fn a_dropped_writer_is_a_failure() {
+        let writer = TurnWriter::new(TurnId::new());
+        let mut reader = writer.reader(false);
+        writer.push(Event::Answer("half"));
+        drop(writer);
+        let result = reader.collect(AnswerFormat::Markdown).await;
+        assert_eq!(result.unwrap_err().code, ErrorCode::AgentFailed);
+    }
+}
