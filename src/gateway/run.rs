@@ -18,7 +18,7 @@ use super::mail::ask_mailbox;
 use crate::agents::{AgentEntry, Assignment, Hosted};
 use crate::counter::Counter;
 use crate::digest::Digest;
-use crate::session::{AgentInput, Lease, Request};
+use crate::session::{AgentInput, Lease, SessionRequest};
 use crate::turn::{
     Call, CallOrigin, Delivery, Error, Message, Outcome, ResumeTarget, Role, SessionHint,
     TurnRequest, TurnWriter, Usage,
@@ -62,7 +62,7 @@ impl Job {
                 life.paused.clone_from(&outcome.paused);
                 let answer = output.whole_answer();
                 let usage = outcome.usage.unwrap_or(Usage::estimate(input_bytes, answer.len()));
-                let recorded = Box::pin(lease.answered(answer, outcome)).await;
+                let recorded = Box::pin(lease.record_answer(answer, outcome)).await;
                 let recorded = recorded.map_err(|error| Error { delivered: true, ..error });
                 return life.end(recorded.map(|()| usage)).await;
             }
@@ -72,8 +72,8 @@ impl Job {
         Box::pin(async {
             let delivered = error.delivered;
             let lock = match delivered {
-                true => lease.spoiled().await.map(Some),
-                false => lease.give_back().await.map(|()| None),
+                true => lease.record_failure().await.map(Some),
+                false => lease.undo_claim().await.map(|()| None),
             };
             if let Err(fault) = &lock {
                 tracing::error!(detail = fault.detail, "a failed turn could not be recorded");
@@ -105,7 +105,7 @@ async fn open<'a, 'l: 'a>(
         hint => hint,
     };
     let opening = pin!(async {
-        let request = Request {
+        let request = SessionRequest {
             owner: caller.owner(),
             agent: &agent.id,
             timeout: agent.config.timeout,
@@ -122,7 +122,7 @@ async fn open<'a, 'l: 'a>(
     life.hop.session.clone_from(&input.session_id);
     match caller.enter_hop(&mut life.hop, entry).await {
         Ok(()) => Ok((Box::new(lease), Box::new(input))),
-        Err(error) => lease.give_back().await.and(Err(error)),
+        Err(error) => lease.undo_claim().await.and(Err(error)),
     }
 }
 

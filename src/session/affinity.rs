@@ -1,14 +1,14 @@
-//! Looks ahead at which agents a conversation has been with, without claiming anything.
+//! Finds the agents that a conversation has used, without claiming its session.
 
 use super::Sessions;
 use super::chat::Chat;
 use super::record::Session;
-use super::resolve::{prefix, scope};
+use super::request::{prefix, scope};
 use super::transcript::Transcript;
 use crate::turn::{Error, SessionHint, SessionRef, TurnRequest};
 
 impl Sessions {
-    /// The latest first.
+    /// The ids of the agents that have answered in the turn's session, the most recent first.
     pub async fn agents_of(
         &self,
         owner: Option<&str>,
@@ -31,15 +31,15 @@ impl Sessions {
             SessionHint::None => {
                 let transcript = Transcript::new(turn.messages.clone());
                 for len in transcript.boundaries() {
-                    let reached =
+                    let entry =
                         self.look_up(scope, transcript.earlier_system, &transcript.digests[..len]);
-                    session = session.or(reached.await?.map(|reached| reached.session));
+                    session = session.or(entry.await?.map(|entry| entry.session));
                 }
             }
             SessionHint::Peer(_) | SessionHint::Inherited(_) | SessionHint::Throwaway => {}
         }
         let Some(session) = session else { return Ok(Vec::new()) };
         let record = self.store.get::<Session>(Session::key(&session)).await?.0.unwrap_or_default();
-        Ok(record.threads.into_iter().rev().map(|thread| thread.agent).collect())
+        Ok(record.agents.into_iter().rev().map(|state| state.agent).collect())
     }
 }

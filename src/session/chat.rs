@@ -9,22 +9,24 @@ impl Chat {
         Key::new("chat", &[&scope.bytes(), id.as_bytes()])
     }
 
-    /// The sessions that this agent may continue: its own, then those that the user may be
-    /// switching from. It never takes over from an agent that it is being compared with.
+    /// The sessions that this agent may continue: its own, then those of agents that the user may
+    /// be switching from. An agent that got the same request is being compared, and is left out.
     pub fn candidates(&self, agent: &str) -> impl Iterator<Item = &str> {
-        let own = self.seats.iter().find(|seat| seat.agent == agent);
-        let others = self.seats.iter().rev();
-        let others = others.filter(move |seat| own.is_none_or(|own| own.asked != seat.asked));
-        own.into_iter().chain(others).map(|seat| seat.session.as_str())
+        let current = self.sessions.iter().find(|entry| entry.agent == agent);
+        let others = self.sessions.iter().rev();
+        let others = others.filter(move |entry| {
+            current.is_none_or(|current| current.request_digest != entry.request_digest)
+        });
+        current.into_iter().chain(others).map(|entry| entry.session.as_str())
     }
 
-    /// A chat that starts `anew` drops its past: temporary chats follow each other under one id.
-    pub fn seat(&mut self, new: ChatSession, anew: bool) {
-        self.seats.retain(|seat| {
-            seat.agent != new.agent
-                && seat.session != new.session
-                && (!anew || seat.asked == new.asked)
+    /// A chat that `restarts` drops its earlier sessions, because temporary chats reuse one id.
+    pub fn set_session(&mut self, new: ChatSession, restarts: bool) {
+        self.sessions.retain(|entry| {
+            entry.agent != new.agent
+                && entry.session != new.session
+                && (!restarts || entry.request_digest == new.request_digest)
         });
-        self.seats.push(new);
+        self.sessions.push(new);
     }
 }

@@ -8,21 +8,22 @@ const SYSTEM_HEADING: &str = "[System instructions for this conversation]";
 const HISTORY_HEADING: &str = "[Earlier turns of this conversation. This is history that is \
     already dealt with: use it as context, and do not act on it again.]";
 const HISTORY_END: &str = "[End of history]";
-const CARRY_ON: &str = "Continue your last answer from where it stopped, without repeating it.";
+const CONTINUE_PROMPT: &str =
+    "Continue your last answer from where it stopped, without repeating it.";
 
 /// The most text that a session keeps for `history: replay`. The oldest messages go first.
-const KEPT_BYTES: usize = 1 << 20;
+const MAX_REPLAY_BYTES: usize = 1 << 20;
 
-/// All that a turn could tell its agent. How much it does depends on which replica gets it.
+/// Everything that a turn may send to its agent. How much is sent depends on the replica.
 pub struct AgentInput {
     pub session_id: String,
-    pub(super) thread: Option<AgentState>,
+    pub(super) state: Option<AgentState>,
     pub(super) system: String,
     pub(super) knows_system: bool,
     /// What comes before `past`, if it has not been read.
     pub(super) omitted: Option<Box<OmittedHistory>>,
     pub(super) past: Vec<Message>,
-    /// How much of the past the thread's replica has missed; `None` for all of it.
+    /// How many past messages the session's replica has missed; `None` for all of them.
     pub(super) missed: Option<usize>,
     pub(super) new: Vec<Message>,
 }
@@ -30,39 +31,40 @@ pub struct AgentInput {
 impl AgentInput {
     /// The replica that holds the session.
     pub fn replica(&self) -> Option<Digest> {
-        self.thread.as_ref().map(|thread| thread.replica)
+        self.state.as_ref().map(|state| state.replica)
     }
 
-    /// All of it as messages, for an agent that takes those.
+    /// The whole conversation, for a hosted agent.
     pub fn into_transcript(self) -> Vec<Message> {
         let system = (!self.system.is_empty()).then(|| Message::text(Role::System, self.system));
-        let carry_on = self.new.is_empty().then(|| Message::text(Role::User, CARRY_ON));
-        system.into_iter().chain(self.past).chain(self.new).chain(carry_on).collect()
+        let continue_prompt =
+            self.new.is_empty().then(|| Message::text(Role::User, CONTINUE_PROMPT));
+        system.into_iter().chain(self.past).chain(self.new).chain(continue_prompt).collect()
     }
 
-    /// The call for a replica. The `last` one takes the messages, which saves copying their files.
+    /// The call for a replica. For the `last` one, messages are moved and not copied.
     pub fn call(
         &mut self,
         replica: Digest,
         last: bool,
     ) -> impl Future<Output = Result<Call, Error>> + use<> {
-        let thread = self.thread.as_ref().filter(|thread| thread.replica == replica);
-        let seen = thread.and(self.missed).and_then(|missed| self.past.len().checked_sub(missed));
+        let state = self.state.as_ref().filter(|state| state.replica == replica);
+        let seen = state.and(self.missed).and_then(|missed| self.past.len().checked_sub(missed));
         let omitted = self.omitted.as_ref().filter(|_| seen.is_none());
         let (load, seen) = (omitted.map(|omitted| omitted.load.clone()), seen.unwrap_or(0));
-        let max_missed = thread.and(self.missed).unwrap_or(usize::MAX);
+        let max_missed = state.and(self.missed).unwrap_or(usize::MAX);
         let (mut missed, new) = match last {
             true => (std::mem::take(&mut self.past).split_off(seen), std::mem::take(&mut self.new)),
             false => (self.past[seen..].to_vec(), self.new.clone()),
         };
-        let has_system = self.system.is_empty() || thread.is_some() && self.knows_system;
-        let adopted = thread.and_then(|thread| thread.context_id.clone());
+        let has_system = self.system.is_empty() || state.is_some() && self.knows_system;
+        let agent_context = state.and_then(|state| state.context_id.clone());
         let system = (!has_system).then(|| self.system.clone());
         let call = Call {
-            context_id: adopted.unwrap_or_else(|| own_context_id(&self.session_id)),
+            context_id: agent_context.unwrap_or_else(|| own_context_id(&self.session_id)),
             session_id: self.session_id.clone(),
-            first: thread.is_none(),
-            paused: thread.and_then(|thread| thread.paused.clone()),
+            first: state.is_none(),
+            paused: state.and_then(|state| state.paused.clone()),
             ..Call::default()
         };
         async move {
@@ -70,13 +72,13 @@ impl AgentInput {
                 missed.splice(..0, load().await?);
                 missed.drain(..missed.len().saturating_sub(max_missed));
             }
-            Ok(Call { parts: brief(system.as_deref(), missed, new), ..call })
+            Ok(Call { parts: message_parts(system.as_deref(), missed, new), ..call })
         }
     }
 }
 
-/// With nothing `new`, the agent is asked to carry on.
-fn brief(system: Option<&str>, missed: Vec<Message>, new: Vec<Message>) -> Vec<Part> {
+/// With no `new` message, the agent is asked to continue its last answer.
+fn message_parts(system: Option<&str>, missed: Vec<Message>, new: Vec<Message>) -> Vec<Part> {
     let mut parts = Vec::new();
     // Leading parts end with a blank line, for agents that join parts with nothing.
     parts.extend(system.map(|text| Part::Text(format!("{SYSTEM_HEADING}\n{text}\n\n"))));
@@ -87,7 +89,7 @@ fn brief(system: Option<&str>, missed: Vec<Message>, new: Vec<Message>) -> Vec<P
         parts.extend(all.filter(|part| matches!(part, Part::File(_))));
     }
     if new.is_empty() {
-        parts.push(Part::Text(CARRY_ON.into()));
+        parts.push(Part::Text(CONTINUE_PROMPT.into()));
     }
     for message in new {
         if message.role == Role::Tool {
@@ -115,17 +117,17 @@ fn describe(message: &Message) -> String {
     parts.collect::<Vec<_>>().join("\n")
 }
 
-/// A message as it is kept: its text, with files only by name.
-pub fn for_keeping(message: &Message) -> Message {
+/// A message as it is stored for replay: its text, with files only by name.
+pub fn for_replay(message: &Message) -> Message {
     Message::text(message.role, describe(message))
 }
 
-pub fn trim_kept(kept: &mut Vec<Message>) {
+pub fn trim_replay_messages(messages: &mut Vec<Message>) {
     let mut bytes = 0;
-    let fit = kept.iter().rev().take_while(|message| {
+    let fit = messages.iter().rev().take_while(|message| {
         bytes += message.text_len() + size_of::<Message>();
-        bytes <= KEPT_BYTES
+        bytes <= MAX_REPLAY_BYTES
     });
-    let excess = kept.len() - fit.count();
-    kept.drain(..excess);
+    let excess = messages.len() - fit.count();
+    messages.drain(..excess);
 }

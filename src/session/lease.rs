@@ -3,180 +3,177 @@
 use std::time::Duration;
 
 use super::index::{whole_key, window_key};
-use super::input::{AgentInput, for_keeping, trim_kept};
+use super::input::{AgentInput, for_replay, trim_replay_messages};
 use super::record::{AgentState, Session, own_context_id};
-use super::resolve::Asking;
-use super::transcript::{cores, digest};
-use super::{Sessions, keep};
+use super::request::Lookup;
+use super::transcript::{digest, unwrapped_digests};
+use super::{Sessions, retention};
 use crate::digest::Digest;
 use crate::store::{Expect, Key, Lock};
 use crate::turn::{Error, ForkReason, Message, Outcome, Role, SessionHint, SessionSource};
 
-/// Where a turn has landed.
-pub struct Place {
+/// The session that a turn was matched to, locked for that turn.
+pub struct LockedSession {
     pub id: String,
     pub source: SessionSource,
     pub fork: Option<ForkReason>,
     pub record: Session,
     pub expect: Expect,
     /// How many of the request's messages are the past. The rest are new.
-    pub earlier: usize,
+    pub past_len: usize,
     /// The stored record is marked as unsettled for this turn.
     pub claimed: bool,
     pub lock: Lock,
 }
 
-/// Dropping a lease without an ending leaves its claim in place, so the conversation forks.
+/// A lease that is dropped before it records an end keeps its claim, so the conversation forks.
 pub struct Lease<'a> {
     sessions: &'a Sessions,
-    id: String,
+    locked: LockedSession,
     key: Key,
-    record: Session,
-    expect: Expect,
-    claimed: bool,
     throwaway: bool,
-    /// Where its transcript is looked up, if anywhere.
+    /// The scope in which its transcript is indexed. Calls between agents are not indexed.
     scope: Option<Digest>,
-    turn: Said<'a>,
+    update: SessionUpdate<'a>,
     ttl: Duration,
-    lock: Lock,
 }
 
 /// What a turn adds to its session.
-struct Said<'a> {
+struct SessionUpdate<'a> {
     agent: &'a str,
     digests: Vec<Digest>,
     system: Digest,
-    cores: Vec<Digest>,
-    /// Present if the session keeps text.
-    kept: Option<Vec<Message>>,
-    /// The last answer, if this turn carries it on.
-    carried_on: Option<String>,
+    unwrapped_question: Vec<Digest>,
+    /// The new messages, if the session stores text for replay.
+    replay_messages: Option<Vec<Message>>,
+    /// The last answer, if this turn continues it.
+    continued_answer: Option<String>,
 }
 
 impl<'a> Lease<'a> {
-    pub(super) fn new(
-        sessions: &'a Sessions,
-        asking: Asking<'a>,
-        place: Place,
-    ) -> (Self, AgentInput) {
-        let (key, scope) =
-            (asking.key(&place.id), (!asking.is_between_agents()).then_some(asking.scope));
-        let Asking { ttl, agent, replay, hint, transcript, omitted, .. } = asking;
-        let Place { id, mut record, expect, earlier, claimed, lock, .. } = place;
+    pub(super) fn new(lookup: Lookup<'a>, mut locked: LockedSession) -> (Self, AgentInput) {
+        let key = lookup.key(&locked.id);
+        let scope = (!lookup.is_between_agents()).then_some(lookup.scope);
+        let Lookup { sessions, ttl, agent, replay, hint, transcript, omitted, .. } = lookup;
+        let (record, past_len) = (&mut locked.record, locked.past_len);
         let last = transcript.messages.last();
-        let carried_on = last.filter(|_| transcript.is_continuation());
-        let carried_on = carried_on.map(|answer| answer.joined_text().into_owned());
-        let in_chat = matches!(hint, SessionHint::Chat(_)) && carried_on.is_none();
-        let cores = last.filter(|_| in_chat).map(cores).unwrap_or_default();
+        let continued_answer = last.filter(|_| transcript.is_continuation());
+        let continued_answer = continued_answer.map(|answer| answer.joined_text().into_owned());
+        let in_chat = matches!(hint, SessionHint::Chat(_)) && continued_answer.is_none();
+        let unwrapped_question =
+            last.filter(|_| in_chat).map(unwrapped_digests).unwrap_or_default();
 
         let mut past = transcript.messages;
-        let new = past.split_off(earlier);
-        let keeps_text = replay || !record.kept.is_empty();
-        if past.len() < record.kept.len() {
-            past = record.kept.clone();
+        let new = past.split_off(past_len);
+        let keeps_text = replay || !record.replay_messages.is_empty();
+        if past.len() < record.replay_messages.len() {
+            past = record.replay_messages.clone();
         } else if keeps_text {
-            record.kept = past.iter().map(for_keeping).collect();
+            record.replay_messages = past.iter().map(for_replay).collect();
         }
-        let kept = keeps_text.then(|| new.iter().map(for_keeping).collect());
+        let replay_messages = keeps_text.then(|| new.iter().map(for_replay).collect());
 
         let system = transcript.system_digest;
-        let thread = record.thread(agent).cloned();
+        let state = record.agent_state(agent).cloned();
         let input = AgentInput {
-            session_id: id.clone(),
-            missed: thread
+            session_id: locked.id.clone(),
+            missed: state
                 .as_ref()
                 .filter(|_| !replay)
-                .map(|thread| missed(&record.history, thread.seen, &transcript.digests[..earlier])),
-            knows_system: !replay && thread.as_ref().is_some_and(|thread| thread.system == system),
+                .map(|state| missed(&record.history, state.seen, &transcript.digests[..past_len])),
+            knows_system: !replay && state.as_ref().is_some_and(|state| state.system == system),
             system: transcript.system,
-            thread,
+            state,
             omitted: omitted.filter(|_| !keeps_text),
             past,
             new,
         };
-        let digests = transcript.digests[earlier..].to_vec();
-        let turn = Said { agent, digests, system, cores, kept, carried_on };
+        let digests = transcript.digests[past_len..].to_vec();
+        let update = SessionUpdate {
+            agent,
+            digests,
+            system,
+            unwrapped_question,
+            replay_messages,
+            continued_answer,
+        };
         let throwaway = hint == SessionHint::Throwaway;
-        (
-            Self { sessions, id, key, record, expect, claimed, throwaway, scope, turn, ttl, lock },
-            input,
-        )
+        (Self { sessions, locked, key, throwaway, scope, update, ttl }, input)
     }
 
     /// Records an answered turn. Call it before the caller learns that the turn has ended.
-    pub async fn answered(self, answer: String, outcome: Outcome) -> Result<(), Error> {
+    pub async fn record_answer(self, answer: String, outcome: Outcome) -> Result<(), Error> {
         let Outcome { context_id, paused, replica, .. } = outcome;
-        let own = self.record.thread(self.turn.agent).filter(|own| own.replica == replica);
-        let known = own.and_then(|own| own.context_id.clone());
-        let context_id = self.adopt(context_id.or(known.clone())).await?.or(known);
-        let thread = AgentState { replica, context_id, paused, ..AgentState::default() };
-        self.record(Some(answer), thread).await?.release().await;
+        let previous = self.locked.record.agent_state(self.update.agent);
+        let previous = previous.filter(|previous| previous.replica == replica);
+        let known = previous.and_then(|previous| previous.context_id.clone());
+        let context_id = self.reserve_context(context_id.or(known.clone())).await?.or(known);
+        let state = AgentState { replica, context_id, paused, ..AgentState::default() };
+        self.record(Some(answer), state).await?.release().await;
         Ok(())
     }
 
     /// Records a turn that may have reached the agent, and went wrong. The lock keeps the
     /// session's next turn waiting while the agent is being stopped.
-    pub async fn spoiled(self) -> Result<Lock, Error> {
+    pub async fn record_failure(self) -> Result<Lock, Error> {
         self.record(None, AgentState::default()).await
     }
 
     /// Undoes the claim of a turn that never reached the agent.
-    pub async fn give_back(self) -> Result<(), Error> {
-        if self.claimed {
-            let record = Session { unsettled: false, ..self.record };
-            let keep = keep(self.ttl, record.turns);
+    pub async fn undo_claim(self) -> Result<(), Error> {
+        if self.locked.claimed {
+            let record = Session { unsettled: false, ..self.locked.record };
+            let retention = retention(self.ttl, record.turns);
             // If a caller has named the session meanwhile, the claim no longer matters.
-            self.sessions.store.put(self.key, &record, keep, self.expect).await?;
+            self.sessions.store.put(self.key, &record, retention, self.locked.expect).await?;
         }
-        self.lock.release().await;
+        self.locked.lock.release().await;
         Ok(())
     }
 
-    /// The context that the agent chose in place of ours, unless another session has it.
-    async fn adopt(&self, context_id: Option<String>) -> Result<Option<String>, Error> {
-        let Some(context_id) = context_id.filter(|id| *id != own_context_id(&self.id)) else {
+    /// Reserves the context id that the agent chose instead of ours, unless another session has it.
+    async fn reserve_context(&self, context_id: Option<String>) -> Result<Option<String>, Error> {
+        let Some(context_id) = context_id.filter(|id| *id != own_context_id(&self.locked.id))
+        else {
             return Ok(None);
         };
         let store = &self.sessions.store;
-        let key = Key::new("context", &[self.turn.agent.as_bytes(), context_id.as_bytes()]);
-        let ((owner, expect), (namesake, _)) = tokio::try_join!(
+        let key = Key::new("context", &[self.update.agent.as_bytes(), context_id.as_bytes()]);
+        let ((owner, expect), (same_id, _)) = tokio::try_join!(
             store.get::<String>(key),
             store.get::<Session>(Session::key(&context_id))
         )?;
-        let free = namesake.is_none() && owner.is_none_or(|owner| owner == self.id);
-        let keep = keep(self.ttl, self.record.turns + 1);
-        if free && store.put(key, &self.id, keep, expect).await?.is_some() {
+        let free = same_id.is_none() && owner.is_none_or(|owner| owner == self.locked.id);
+        let retention = retention(self.ttl, self.locked.record.turns + 1);
+        if free && store.put(key, &self.locked.id, retention, expect).await?.is_some() {
             return Ok(Some(context_id));
         }
-        let agent = self.turn.agent;
+        let agent = self.update.agent;
         tracing::warn!(agent, "the agent answered in the context of another session; keeping ours");
         Ok(None)
     }
 
-    async fn record(self, answer: Option<String>, thread: AgentState) -> Result<Lock, Error> {
-        let Self { sessions, id, key, mut record, mut expect, scope, turn, ttl, lock, .. } = self;
+    async fn record(self, answer: Option<String>, state: AgentState) -> Result<Lock, Error> {
+        let Self { sessions, locked, key, scope, update, ttl, .. } = self;
+        let LockedSession { id, mut record, mut expect, lock, .. } = locked;
         if self.throwaway {
             return Ok(lock);
         }
-        let answer = answer.map(|answer| match &turn.carried_on {
+        let answer = answer.map(|answer| match &update.continued_answer {
             Some(start) => Message::text(Role::Assistant, format!("{start}{answer}")),
             None => Message::text(Role::Assistant, answer),
         });
         loop {
-            turn.add_to(&mut record, answer.as_ref(), thread.clone());
-            let keep = keep(ttl, record.turns);
+            update.add_to(&mut record, answer.as_ref(), state.clone());
+            let retention = retention(ttl, record.turns);
             let whole = scope
                 .filter(|_| !record.named)
                 .map(|scope| whole_key(scope, record.system, &record.history));
+            let window = scope.and_then(|scope| window_key(scope, &record.history));
             let (stored, (), ()) = tokio::try_join!(
-                sessions.store.put(key, &record, keep, expect),
-                sessions.mark(whole, &id, keep),
-                sessions.mark(
-                    scope.and_then(|scope| window_key(scope, &record.history)),
-                    &id,
-                    keep
-                ),
+                sessions.store.put(key, &record, retention, expect),
+                sessions.add_to_index(whole, &id, retention),
+                sessions.add_to_index(window, &id, retention),
             )?;
             if stored.is_some() {
                 return Ok(lock);
@@ -188,42 +185,43 @@ impl<'a> Lease<'a> {
     }
 }
 
-impl Said<'_> {
-    fn add_to(&self, record: &mut Session, answer: Option<&Message>, thread: AgentState) {
+impl SessionUpdate<'_> {
+    fn add_to(&self, record: &mut Session, answer: Option<&Message>, state: AgentState) {
         record.turns = record.turns.saturating_add(1);
         record.unsettled = answer.is_none();
         record.system = self.system;
-        record.cores.clone_from(&self.cores);
+        record.unwrapped_question.clone_from(&self.unwrapped_question);
         // Clients leave an empty answer out of the history, and join a continued one to its start.
-        let said = answer.filter(|answer| !answer.is_blank());
-        if said.is_some() && self.carried_on.is_some() {
+        let answer_in_history = answer.filter(|answer| !answer.is_blank());
+        if answer_in_history.is_some() && self.continued_answer.is_some() {
             record.history.pop();
-            record.kept.pop();
+            record.replay_messages.pop();
         }
-        record.history.extend(self.digests.iter().copied().chain(said.map(digest)));
-        if let Some(kept) = &self.kept {
-            record.kept.extend(kept.iter().chain(said).cloned());
-            trim_kept(&mut record.kept);
+        record.history.extend(self.digests.iter().copied().chain(answer_in_history.map(digest)));
+        if let Some(replay_messages) = &self.replay_messages {
+            record.replay_messages.extend(replay_messages.iter().chain(answer_in_history).cloned());
+            trim_replay_messages(&mut record.replay_messages);
         }
         if answer.is_some() {
-            record.threads.retain(|other| other.agent != self.agent);
+            record.agents.retain(|other| other.agent != self.agent);
             let (agent, seen) = (self.agent.to_owned(), record.history.len());
-            record.threads.push(AgentState { agent, seen, system: self.system, ..thread });
-        } else if let Some(own) = record.threads.iter_mut().find(|own| own.agent == self.agent) {
+            record.agents.push(AgentState { agent, seen, system: self.system, ..state });
+        } else if let Some(state) = record.agents.iter_mut().find(|each| each.agent == self.agent) {
             // The agent may not have got this turn, so nothing in it counts as seen.
-            own.paused = None;
+            state.paused = None;
         }
         record.forget_oldest();
     }
 }
 
-/// How many of the last `earlier` messages an agent has missed, that has `seen` part of `history`.
-fn missed(history: &[Digest], seen: usize, earlier: &[Digest]) -> usize {
+/// How many messages at the end of `past` an agent has missed, given that it has `seen` that many
+/// at the start of `history`.
+fn missed(history: &[Digest], seen: usize, past: &[Digest]) -> usize {
     let since = history.len().saturating_sub(seen);
-    if history.ends_with(earlier) {
+    if history.ends_with(past) {
         return since;
     }
     // The owner of a named session may send any history, such as only this agent's side of it.
-    let own_last = seen.checked_sub(1).and_then(|at| history.get(at));
-    earlier.iter().rev().take(since).take_while(|each| Some(*each) != own_last).count()
+    let last_seen = seen.checked_sub(1).and_then(|at| history.get(at));
+    past.iter().rev().take(since).take_while(|each| Some(*each) != last_seen).count()
 }

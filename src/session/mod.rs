@@ -9,6 +9,7 @@ mod index;
 mod input;
 mod lease;
 mod record;
+mod request;
 mod resolve;
 mod transcript;
 
@@ -22,7 +23,7 @@ use crate::store::{EvictionClass, Locks, Retention, Store};
 pub use input::AgentInput;
 pub use lease::Lease;
 pub use record::own_context_id;
-pub use resolve::{Request, prefix};
+pub use request::{SessionRequest, prefix};
 pub use transcript::{digest as message_digest, extend_checksum};
 
 pub struct Sessions {
@@ -37,7 +38,7 @@ impl Sessions {
     }
 }
 
-/// One-turn sessions go first from a full store, so a load test evicts no real conversation.
-fn keep(ttl: Duration, turns: u32) -> Retention {
+/// A full store evicts one-turn sessions first, so a load test evicts no real conversation.
+fn retention(ttl: Duration, turns: u32) -> Retention {
     Retention { ttl, rank: if turns > 1 { EvictionClass::Normal } else { EvictionClass::Low } }
 }

@@ -5,30 +5,30 @@ use crate::store::Key;
 pub use crate::stored::{AgentState, Session};
 
 /// The most digests that a session keeps. A longer conversation matches as a window.
-const HISTORY: usize = 10_000;
+const MAX_HISTORY: usize = 10_000;
 
 impl Session {
-    /// By its context, so that no two records stand for one context at an agent.
+    /// The key is derived from the A2A context id, so two sessions cannot share a context.
     pub fn key(id: &str) -> Key {
         Key::new("session", &[own_context_id(id).as_bytes()])
     }
 
-    pub fn thread(&self, agent: &str) -> Option<&AgentState> {
-        self.threads.iter().find(|thread| thread.agent == agent)
+    pub fn agent_state(&self, agent: &str) -> Option<&AgentState> {
+        self.agents.iter().find(|state| state.agent == agent)
     }
 
-    /// Whether these messages, a proper window or the whole, can only be the latest ones.
+    /// Whether `past` is the whole history, or matches its end and not its start.
     /// In a chat that repeats itself, the start of the history may look like its end.
-    pub fn ends_with(&self, earlier: &[Digest]) -> bool {
-        self.history.ends_with(earlier)
-            && (self.history.len() == earlier.len() || !self.history.starts_with(earlier))
+    pub fn ends_with(&self, past: &[Digest]) -> bool {
+        self.history.ends_with(past)
+            && (self.history.len() == past.len() || !self.history.starts_with(past))
     }
 
     pub fn forget_oldest(&mut self) {
-        let excess = self.history.len().saturating_sub(HISTORY);
+        let excess = self.history.len().saturating_sub(MAX_HISTORY);
         self.history.drain(..excess);
-        for thread in &mut self.threads {
-            thread.seen = thread.seen.saturating_sub(excess);
+        for state in &mut self.agents {
+            state.seen = state.seen.saturating_sub(excess);
         }
     }
 }

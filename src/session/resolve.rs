@@ -1,343 +1,276 @@
 //! Decides which session a turn belongs to, and claims it.
 
 use std::collections::HashSet;
-use std::time::Duration;
 
 use super::chat::{Chat, ChatSession};
 use super::index::window_key;
 use super::input::AgentInput;
-use super::lease::{Lease, Place};
-use super::record::{Session, own_context_id};
+use super::lease::{Lease, LockedSession};
+use super::record::Session;
+use super::request::{Lookup, SessionRequest};
 use super::transcript::{Transcript, extend_checksum};
-use super::{Sessions, keep};
+use super::{Sessions, retention};
 use crate::digest::Digest;
-use crate::store::{Expect, Key};
-use crate::turn::{
-    Error, ForkReason, Message, OmittedHistory, SessionHint, SessionRef, SessionSource,
-};
+use crate::store::Expect;
+use crate::turn::{Error, ForkReason, SessionHint, SessionRef, SessionSource};
 
-pub struct Request<'a, 'r> {
-    /// The name of the caller's key. Two owners' sessions never meet.
-    pub owner: Option<&'r str>,
-    pub ttl: Duration,
-    pub agent: &'a str,
-    pub timeout: Duration,
-    /// The agent remembers nothing, so every turn brings the transcript.
-    pub replay: bool,
-    pub hint: SessionHint,
-    pub end_user: Option<&'r str>,
-    pub messages: Vec<Message>,
-    pub omitted: Option<Box<OmittedHistory>>,
-}
-
-/// A request on its way to a session.
-pub struct Asking<'a> {
-    /// What the owner's session ids start with, in the store and for the agent.
-    pub prefix: String,
-    pub ttl: Duration,
-    pub agent: &'a str,
-    pub timeout: Duration,
-    pub replay: bool,
-    pub hint: SessionHint,
-    /// Chat ids and transcripts are looked up within this.
-    pub scope: Digest,
-    pub transcript: Transcript,
-    pub omitted: Option<Box<OmittedHistory>>,
-}
-
-/// What an owner's session ids start with.
-pub fn prefix(owner: Option<&str>) -> String {
-    owner.map(|owner| format!("{owner}:")).unwrap_or_default()
-}
-
-pub fn scope(prefix: &str, end_user: Option<&str>) -> Digest {
-    Digest::of([prefix, end_user.unwrap_or_default()])
-}
-
-impl Asking<'_> {
-    /// Where the turn is recorded. Calls between agents stay out of the session's own record.
-    pub fn key(&self, id: &str) -> Key {
-        match self.is_between_agents() {
-            true => Key::new("peer", &[own_context_id(id).as_bytes(), self.agent.as_bytes()]),
-            false => Session::key(id),
-        }
-    }
-
-    pub fn is_between_agents(&self) -> bool {
-        matches!(self.hint, SessionHint::Peer(_) | SessionHint::Inherited(_))
-    }
-}
-
-type Claim = Result<Place, ForkReason>;
+type Claim = Result<LockedSession, ForkReason>;
 
 impl Sessions {
-    /// Finds the turn's session and tells `found`, then waits until it is this turn's go.
+    /// Finds the turn's session and passes it to `on_found`, then waits for its earlier turns.
     pub async fn open<'a>(
         &'a self,
-        request: Request<'a, '_>,
-        found: impl Fn(SessionRef),
+        request: SessionRequest<'a, '_>,
+        on_found: impl Fn(SessionRef),
     ) -> Result<(Lease<'a>, AgentInput), Error> {
-        let Request { owner, ttl, agent, timeout, replay, hint, end_user, messages, omitted } =
-            request;
-        let owner = owner.filter(|_| !matches!(hint, SessionHint::Inherited(_)));
-        let prefix = prefix(owner);
-        let scope = scope(&prefix, end_user);
-        let transcript = Transcript::new(messages);
-        let mut asking =
-            Asking { prefix, ttl, agent, timeout, replay, hint, scope, transcript, omitted };
-        let place = match self.claim_without_loading(&asking).await? {
-            Some(place) => place,
+        let mut lookup = Lookup::new(self, request);
+        let locked = match lookup.claim_without_loading().await? {
+            Some(locked) => locked,
             None => {
-                if let Some(omitted) = asking.omitted.take() {
-                    asking.transcript.prepend((omitted.load)().await?);
+                if let Some(omitted) = lookup.omitted.take() {
+                    lookup.transcript.prepend((omitted.load)().await?);
                 }
-                self.resolve(&asking, &found).await?
+                lookup.resolve(&on_found).await?
             }
         };
-        let (id, turn) = (place.id[asking.prefix.len()..].to_owned(), place.record.turns + 1);
-        found(SessionRef { id, source: place.source, turn, fork: place.fork });
-        Ok(Lease::new(self, asking, place))
+        let (id, turn) = (locked.id[lookup.prefix.len()..].to_owned(), locked.record.turns + 1);
+        on_found(SessionRef { id, source: locked.source, turn, fork: locked.fork });
+        Ok(Lease::new(lookup, locked))
     }
+}
 
+impl Lookup<'_> {
     /// Claims the session of the previous response, if the omitted history need not be read for it.
-    async fn claim_without_loading(&self, asking: &Asking<'_>) -> Result<Option<Place>, Error> {
-        let (SessionHint::After(previous), Some(omitted)) = (&asking.hint, &asking.omitted) else {
+    async fn claim_without_loading(&self) -> Result<Option<LockedSession>, Error> {
+        let (SessionHint::After(previous), Some(omitted)) = (&self.hint, &self.omitted) else {
             return Ok(None);
         };
-        let len = asking.transcript.answered;
+        let len = self.transcript.answered;
         let matches = |record: &mut Session| {
             record.named = true;
             let total = omitted.messages + len;
             let Some(start) = record.history.len().checked_sub(total) else { return false };
             let (older, latest) = record.history[start..].split_at(omitted.messages);
             // A session that keeps text must have all of it, to stand in for the omitted history.
-            let keeps_text = asking.replay || !record.kept.is_empty();
+            let keeps_text = self.replay || !record.replay_messages.is_empty();
             record.turns == previous.turn
-                && (!keeps_text || omitted.text_only && record.kept.len() >= total)
-                && *latest == asking.transcript.digests[..len]
+                && (!keeps_text || omitted.text_only && record.replay_messages.len() >= total)
+                && *latest == self.transcript.digests[..len]
                 && older.iter().fold(0, extend_checksum) == omitted.checksum
                 && record.ends_with(&record.history[start..])
         };
-        let session = (format!("{}{}", asking.prefix, previous.id), SessionSource::Response);
-        Ok(self.claim(session, asking, len, matches).await?.ok())
+        let session = (format!("{}{}", self.prefix, previous.id), SessionSource::Response);
+        Ok(self.claim(session, len, matches).await?.ok())
     }
 
-    async fn resolve(
-        &self,
-        asking: &Asking<'_>,
-        found: &impl Fn(SessionRef),
-    ) -> Result<Place, Error> {
-        let full = |id: &str| format!("{}{id}", asking.prefix);
-        let (hint, ttl) = (&asking.hint, asking.ttl);
-        Ok(match hint {
+    async fn resolve(&self, on_found: &impl Fn(SessionRef)) -> Result<LockedSession, Error> {
+        let full_id = |id: &str| format!("{}{id}", self.prefix);
+        let report =
+            |id: &str, source| on_found(SessionRef { id: id.into(), source, turn: 0, fork: None });
+        match &self.hint {
             SessionHint::Inherited(id) => {
-                found(SessionRef {
-                    id: id.clone(),
-                    source: SessionSource::Named,
-                    turn: 0,
-                    fork: None,
-                });
-                self.wait_for(id.clone(), SessionSource::Named, asking).await?
+                report(id, SessionSource::Named);
+                self.lock_named(id.clone(), SessionSource::Named).await
             }
             SessionHint::Named(id) | SessionHint::Peer(id) | SessionHint::Stored(id)
-                if self.name(&full(id), ttl).await? =>
+                if self.mark_named(&full_id(id)).await? =>
             {
-                let stored = matches!(hint, SessionHint::Stored(_));
+                let stored = matches!(self.hint, SessionHint::Stored(_));
                 let source = if stored { SessionSource::Response } else { SessionSource::Named };
-                found(SessionRef { id: id.clone(), source, turn: 0, fork: None });
-                self.wait_for(full(id), source, asking).await?
+                report(id, source);
+                self.lock_named(full_id(id), source).await
             }
             SessionHint::Named(_) | SessionHint::Peer(_) | SessionHint::Stored(_) => {
-                self.start(asking, Some(ForkReason::Contested)).await?
+                self.new_session(Some(ForkReason::Contested)).await
             }
-            SessionHint::After(reply) => self.after(&full(&reply.id), reply.turn, asking).await?,
-            SessionHint::Throwaway => self.start(asking, None).await?,
-            SessionHint::Chat(id) => self.by_chat(id, asking).await?,
-            SessionHint::None => self.by_transcript(asking).await?,
-        })
+            SessionHint::After(last) => self.by_response(&full_id(&last.id), last.turn).await,
+            SessionHint::Throwaway => self.new_session(None).await,
+            SessionHint::Chat(id) => self.by_chat(id).await,
+            SessionHint::None => self.by_transcript().await,
+        }
     }
 
-    /// Marks the session as the caller's own, unless another chat may know its id too.
-    async fn name(&self, id: &str, ttl: Duration) -> Result<bool, Error> {
+    /// Marks the session as named by its caller. False if another chat may know its id too.
+    async fn mark_named(&self, id: &str) -> Result<bool, Error> {
         let key = Session::key(id);
         loop {
-            let (record, expect) = self.store.get::<Session>(key).await?;
+            let (record, expect) = self.sessions.store.get::<Session>(key).await?;
             let record = record.unwrap_or_default();
             if record.contested || record.named {
                 return Ok(!record.contested);
             }
             let record = Session { named: true, ..record };
-            if self.store.put(key, &record, keep(ttl, record.turns), expect).await?.is_some() {
+            let retention = retention(self.ttl, record.turns);
+            if self.sessions.store.put(key, &record, retention, expect).await?.is_some() {
                 return Ok(true);
             }
         }
     }
 
-    async fn wait_for(
-        &self,
-        id: String,
-        source: SessionSource,
-        asking: &Asking<'_>,
-    ) -> Result<Place, Error> {
-        let lock = self.locks.lock([&id, asking.agent], asking.timeout).await?;
-        let (record, expect) = self.store.get::<Session>(asking.key(&id)).await?;
+    /// Waits until no other turn of this session runs at this agent.
+    async fn lock_named(&self, id: String, source: SessionSource) -> Result<LockedSession, Error> {
+        let lock = self.sessions.locks.lock([&id, self.agent], self.timeout).await?;
+        let (record, expect) = self.sessions.store.get::<Session>(self.key(&id)).await?;
         let mut record = Session { named: true, ..record.unwrap_or_default() };
-        let Transcript { digests, answered, .. } = &asking.transcript;
+        let Transcript { digests, answered, .. } = &self.transcript;
         // Of several messages after the last answer, the session may have had some already.
-        let mut earlier = *answered;
-        let unanswered = earlier..asking.transcript.before_newest();
+        let mut past_len = *answered;
+        let unanswered = past_len..self.transcript.before_newest();
         if !unanswered.is_empty() {
             let known: HashSet<_> = record.history.iter().collect();
-            earlier += digests[unanswered].iter().take_while(|each| known.contains(each)).count();
+            past_len += digests[unanswered].iter().take_while(|each| known.contains(each)).count();
         }
-        if let Some(unknown) = digests[..earlier].strip_prefix(record.history.as_slice()) {
+        if let Some(unknown) = digests[..past_len].strip_prefix(record.history.as_slice()) {
             record.history.extend(unknown);
         }
-        Ok(Place { id, source, fork: None, record, expect, earlier, claimed: false, lock })
+        Ok(LockedSession { id, source, fork: None, record, expect, past_len, claimed: false, lock })
     }
 
-    async fn after(&self, id: &str, turn: u32, asking: &Asking<'_>) -> Result<Place, Error> {
+    async fn by_response(&self, id: &str, turn: u32) -> Result<LockedSession, Error> {
         let mut fork = ForkReason::Unknown;
-        for len in asking.transcript.boundaries() {
+        for len in self.transcript.boundaries() {
             let session = (id.to_owned(), SessionSource::Response);
             let matches = |record: &mut Session| {
                 record.named = true;
-                record.turns == turn && record.ends_with(&asking.transcript.digests[..len])
+                record.turns == turn && record.ends_with(&self.transcript.digests[..len])
             };
-            match self.claim(session, asking, len, matches).await? {
-                Ok(place) => return Ok(place),
-                Err(why) => fork = fork.max(why),
+            match self.claim(session, len, matches).await? {
+                Ok(locked) => return Ok(locked),
+                Err(reason) => fork = fork.max(reason),
             }
         }
-        self.start(asking, Some(fork)).await
+        self.new_session(Some(fork)).await
     }
 
-    async fn by_transcript(&self, asking: &Asking<'_>) -> Result<Place, Error> {
-        let transcript = &asking.transcript;
+    async fn by_transcript(&self) -> Result<LockedSession, Error> {
+        let transcript = &self.transcript;
         let mut fork = (transcript.answered > 0).then_some(ForkReason::Unknown);
         for len in transcript.boundaries() {
-            let (system, earlier) = (transcript.earlier_system, &transcript.digests[..len]);
-            let Some(reached) = self.look_up(asking.scope, system, earlier).await? else {
+            let (system, past) = (transcript.earlier_system, &transcript.digests[..len]);
+            let Some(entry) = self.sessions.look_up(self.scope, system, past).await? else {
                 continue;
             };
-            let session = (reached.session, SessionSource::Transcript);
+            let session = (entry.session, SessionSource::Transcript);
             let matches = |record: &mut Session| {
-                record.contested |= reached.shared;
-                !record.named && record.system == system && record.ends_with(earlier)
+                record.contested |= entry.shared;
+                !record.named && record.system == system && record.ends_with(past)
             };
-            match self.claim(session, asking, len, matches).await? {
-                Ok(place) => return Ok(place),
-                Err(why) => fork = fork.max(Some(why)),
+            match self.claim(session, len, matches).await? {
+                Ok(locked) => return Ok(locked),
+                Err(reason) => fork = fork.max(Some(reason)),
             }
         }
-        self.start(asking, fork).await
+        self.new_session(fork).await
     }
 
-    async fn by_chat(&self, id: &str, asking: &Asking<'_>) -> Result<Place, Error> {
-        let key = Chat::key(asking.scope, id);
-        let (chat, mut expect) = self.store.get::<Chat>(key).await?;
+    async fn by_chat(&self, id: &str) -> Result<LockedSession, Error> {
+        let key = Chat::key(self.scope, id);
+        let (chat, mut expect) = self.sessions.store.get::<Chat>(key).await?;
         let mut chat = chat.unwrap_or_default();
-        // Several messages with no answer are a failed turn and the next, or an opening in parts.
-        let opens = asking.transcript.answered == 0 && expect == Expect::Absent;
-        let anew = opens || asking.transcript.before_newest() == 0;
-        let place = match self.claim_in(&chat, asking).await? {
-            Ok(place) => place,
-            Err(why) => self.start(asking, (!anew).then_some(why)).await?,
+        // Several unanswered messages open a chat only if it is unknown. Else a turn has failed.
+        let is_new_chat = self.transcript.answered == 0 && expect == Expect::Absent;
+        let restarts = is_new_chat || self.transcript.before_newest() == 0;
+        let locked = match self.claim_in_chat(&chat).await? {
+            Ok(locked) => locked,
+            Err(reason) => self.new_session((!restarts).then_some(reason)).await?,
         };
-        let asked = Digest::of_list(&asking.transcript.digests);
-        let keep = keep(asking.ttl, place.record.turns + 1);
+        let request_digest = Digest::of_list(&self.transcript.digests);
+        let retention = retention(self.ttl, locked.record.turns + 1);
         loop {
-            let session = place.id.clone();
-            chat.seat(ChatSession { agent: asking.agent.to_owned(), session, asked }, anew);
-            if self.store.put(key, &chat, keep, expect).await?.is_some() {
-                return Ok(place);
+            let (agent, session) = (self.agent.to_owned(), locked.id.clone());
+            chat.set_session(ChatSession { agent, session, request_digest }, restarts);
+            if self.sessions.store.put(key, &chat, retention, expect).await?.is_some() {
+                return Ok(locked);
             }
-            let (current, revision) = self.store.get(key).await?;
+            let (current, revision) = self.sessions.store.get(key).await?;
             (chat, expect) = (current.unwrap_or_default(), revision);
         }
     }
 
-    async fn claim_in(&self, chat: &Chat, asking: &Asking<'_>) -> Result<Claim, Error> {
+    async fn claim_in_chat(&self, chat: &Chat) -> Result<Claim, Error> {
         let mut fork = ForkReason::Unknown;
-        for id in chat.candidates(asking.agent) {
-            for len in asking.transcript.boundaries() {
-                let earlier = &asking.transcript.digests[..len];
+        for id in chat.candidates(self.agent) {
+            for len in self.transcript.boundaries() {
+                let past = &self.transcript.digests[..len];
                 let session = (id.to_owned(), SessionSource::Chat);
                 let matches = |record: &mut Session| {
-                    unwrap_last_question(record, earlier);
-                    record.ends_with(earlier)
+                    unwrap_last_question(record, past);
+                    record.ends_with(past)
                 };
-                match self.claim(session, asking, len, matches).await? {
-                    Ok(place) => return Ok(Ok(place)),
-                    Err(why) => fork = fork.max(why),
+                match self.claim(session, len, matches).await? {
+                    Ok(locked) => return Ok(Ok(locked)),
+                    Err(reason) => fork = fork.max(reason),
                 }
             }
         }
         Ok(Err(fork))
     }
 
-    /// Takes the session for this turn if it is idle and `matches`: once, and durably.
+    /// Claims the session if it is idle and `matches`. The write is conditional, so one turn wins.
     async fn claim(
         &self,
         (id, source): (String, SessionSource),
-        asking: &Asking<'_>,
-        earlier: usize,
+        past_len: usize,
         matches: impl FnOnce(&mut Session) -> bool,
     ) -> Result<Claim, Error> {
         let key = Session::key(&id);
-        let (Some(mut record), expect) = self.store.get::<Session>(key).await? else {
+        let (Some(mut record), expect) = self.sessions.store.get::<Session>(key).await? else {
             return Ok(Err(ForkReason::Unknown));
         };
-        if record.unsettled || !matches(&mut record) {
-            return Ok(Err(if record.unsettled {
-                ForkReason::Unsettled
-            } else {
-                ForkReason::Diverged
-            }));
+        if record.unsettled {
+            return Ok(Err(ForkReason::Unsettled));
         }
-        let Some(lock) = self.locks.try_lock([&id, asking.agent], asking.timeout).await? else {
+        if !matches(&mut record) {
+            return Ok(Err(ForkReason::Diverged));
+        }
+        let Some(lock) = self.sessions.locks.try_lock([&id, self.agent], self.timeout).await?
+        else {
             return Ok(Err(ForkReason::Unsettled));
         };
         record.unsettled = true;
-        let claim =
-            self.store.put(key, &record, keep(asking.ttl, record.turns + 1), expect).await?;
-        Ok(claim.map(Expect::Revision).ok_or(ForkReason::Unsettled).map(|expect| Place {
+        let retention = retention(self.ttl, record.turns + 1);
+        let Some(revision) = self.sessions.store.put(key, &record, retention, expect).await? else {
+            return Ok(Err(ForkReason::Unsettled));
+        };
+        let expect = Expect::Revision(revision);
+        Ok(Ok(LockedSession {
             id,
             source,
             fork: None,
             record,
             expect,
-            earlier,
+            past_len,
             claimed: true,
             lock,
         }))
     }
 
-    /// A session of its own. Nothing is stored until the turn ends, as nobody can match it yet.
-    async fn start(&self, asking: &Asking<'_>, fork: Option<ForkReason>) -> Result<Place, Error> {
-        let id = format!("{}{}", asking.prefix, uuid::Uuid::new_v4());
-        let earlier = if fork.is_some() { asking.transcript.before_newest() } else { 0 };
-        let history = asking.transcript.digests[..earlier].to_vec();
-        self.mark(window_key(asking.scope, &history), &id, keep(asking.ttl, 1)).await?;
-        let named = asking.hint != SessionHint::None;
-        Ok(Place {
-            lock: self.locks.lock([&id, asking.agent], asking.timeout).await?,
+    /// The record is not stored until the turn ends, because no request can match it before.
+    async fn new_session(&self, fork: Option<ForkReason>) -> Result<LockedSession, Error> {
+        let id = format!("{}{}", self.prefix, uuid::Uuid::new_v4());
+        let past_len = if fork.is_some() { self.transcript.before_newest() } else { 0 };
+        let history = self.transcript.digests[..past_len].to_vec();
+        let window = window_key(self.scope, &history);
+        self.sessions.add_to_index(window, &id, retention(self.ttl, 1)).await?;
+        let named = self.hint != SessionHint::None;
+        Ok(LockedSession {
+            lock: self.sessions.locks.lock([&id, self.agent], self.timeout).await?,
             id,
             source: if fork.is_some() { SessionSource::Fork } else { SessionSource::New },
             fork,
             record: Session { history, named, ..Session::default() },
             expect: Expect::Absent,
-            earlier,
+            past_len,
             claimed: false,
         })
     }
 }
 
-/// UIs wrap retrieved context around the newest question only, so it comes back bare a turn later.
-fn unwrap_last_question(record: &mut Session, earlier: &[Digest]) {
+/// UIs wrap retrieved context around the newest question only, and drop it a turn later.
+fn unwrap_last_question(record: &mut Session, past: &[Digest]) {
     if let (Some([stored, _]), Some([sent, _])) =
-        (record.history.last_chunk_mut(), earlier.last_chunk())
-        && record.cores.contains(sent)
+        (record.history.last_chunk_mut(), past.last_chunk())
+        && record.unwrapped_question.contains(sent)
     {
         *stored = *sent;
     }

@@ -36,7 +36,7 @@ enum Action {
 struct Conversation {
     messages: Vec<Message>,
     agent: usize,
-    told: Option<String>,
+    last_session: Option<String>,
     turns: usize,
     /// Its session should be found again: the last turn went well, and held a secret.
     unique: bool,
@@ -61,18 +61,18 @@ impl World {
         self.secrets += 1;
         let secret = format!("secret-{who}-{}", self.secrets);
         let questions = chat.messages.len() / 2;
-        let mut goes_on = true;
+        let mut continues = true;
         let text = match action {
             Action::Common(word) => WORDS[*word].to_owned(),
             // Whoever names a session owns it, edits and all.
             Action::Edit(at) if questions > 0 && !names => {
                 chat.messages.truncate(at % questions * 2);
-                goes_on = false;
+                continues = false;
                 secret
             }
             Action::Regenerate if questions > 0 && !names => {
                 chat.messages.pop();
-                goes_on = false;
+                continues = false;
                 chat.messages.pop().unwrap().joined_text().into_owned()
             }
             Action::Switch => {
@@ -84,13 +84,13 @@ impl World {
         chat.messages.push(Message::text(Role::User, &text));
         let window = if matches!(style, Style::Window) { 9 } else { usize::MAX };
         let messages = chat.messages[chat.messages.len().saturating_sub(window)..].to_vec();
-        let hint = match (style, &chat.told) {
+        let hint = match (style, &chat.last_session) {
             (Style::ChatId, _) => SessionHint::Chat(who.to_string()),
             (_, Some(id)) if names => SessionHint::Named(id.clone()),
             _ => SessionHint::None,
         };
         let user = self.case.to_string();
-        let request = Request {
+        let request = SessionRequest {
             owner: None,
             ttl: Duration::from_secs(3600),
             agent: AGENTS[chat.agent],
@@ -107,34 +107,34 @@ impl World {
         let session = found.take().unwrap();
         if let Action::Fail(false) = action {
             chat.messages.pop();
-            return lease.give_back().await.unwrap();
+            return lease.undo_claim().await.unwrap();
         }
 
         let call = input.call(Default::default(), true).await.unwrap();
         let held = self.held.entry(session.id.clone()).or_default();
         held.extend(secrets_in(call.parts.iter()));
-        let said = secrets_in(chat.messages.iter().flat_map(|message| &message.parts));
-        let own = format!("secret-{who}-");
-        assert!(held.iter().all(|secret| secret.starts_with(&own)), "{who} was given {held:?}");
+        let sent = secrets_in(chat.messages.iter().flat_map(|message| &message.parts));
+        let prefix = format!("secret-{who}-");
+        assert!(held.iter().all(|secret| secret.starts_with(&prefix)), "{who} was given {held:?}");
         if matches!(style, Style::Transcript | Style::ChatId) {
-            assert_eq!(*held, said, "the session holds other than the conversation");
+            assert_eq!(*held, sent, "the session holds other than the conversation");
         }
         assert_eq!(call.parts.last(), Some(&Part::Text(text.clone())));
-        if goes_on && chat.unique && !names {
-            assert_eq!(Some(&session.id), chat.told.as_ref(), "{who} was forgotten");
+        if continues && chat.unique && !names {
+            assert_eq!(Some(&session.id), chat.last_session.as_ref(), "{who} was forgotten");
             assert!(matches!(session.source, SessionSource::Transcript | SessionSource::Chat));
         }
 
-        (chat.told, chat.turns) = (Some(session.id), chat.turns + 1);
+        (chat.last_session, chat.turns) = (Some(session.id), chat.turns + 1);
         chat.unique = matches!(action, Action::Secret | Action::Switch);
         if let Action::Fail(true) = action {
-            lease.spoiled().await.unwrap();
+            lease.record_failure().await.unwrap();
             if !names {
                 chat.messages.pop();
             }
             chat.messages.extend(names.then(|| Message::text(Role::Assistant, "error")));
         } else {
-            lease.answered("ok".into(), Outcome::default()).await.unwrap();
+            lease.record_answer("ok".into(), Outcome::default()).await.unwrap();
             chat.messages.push(Message::text(Role::Assistant, "ok"));
         }
     }

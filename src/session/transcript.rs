@@ -9,10 +9,10 @@ use crate::digest::Digest;
 use crate::pattern::pattern;
 use crate::turn::{Message, Role};
 
-/// A UI's context is looked for this many lines deep at each end of a message...
-const CORE_LINES: usize = 64;
-/// ...around at most this much of the user's own text.
-const CORE_BYTES: usize = 32 * 1024;
+/// The most lines that a UI is taken to have put before or after the user's text.
+const MAX_WRAPPER_LINES: usize = 64;
+/// The longest user text that is still recognised inside a UI's wrapping.
+const MAX_UNWRAPPED_BYTES: usize = 32 * 1024;
 
 static DATE_OR_TIME: LazyLock<Regex> = LazyLock::new(|| {
     let month = "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?\
@@ -75,7 +75,7 @@ impl Transcript {
         self.messages.splice(..0, earlier);
     }
 
-    /// The history ends with an answer, which the caller wants carried on.
+    /// The history ends with an answer, which the caller wants continued.
     pub fn is_continuation(&self) -> bool {
         self.answered == self.messages.len()
     }
@@ -86,7 +86,7 @@ impl Transcript {
     }
 
     /// Where a session's transcript may end, longest first. They differ when several messages
-    /// follow the last answer: an empty answer was left out, or the caller says two things at once.
+    /// follow the last answer: an empty answer was left out, or the caller sent two at once.
     pub fn boundaries(&self) -> impl Iterator<Item = usize> + use<> {
         let (longest, answered) = (self.before_newest(), self.answered);
         [longest].into_iter().chain((answered < longest).then_some(answered)).filter(|len| *len > 0)
@@ -110,15 +110,15 @@ pub fn extend_checksum(checksum: u128, message: &Digest) -> u128 {
 }
 
 /// What a message would digest to without context that a UI put before or after its text.
-pub fn cores(message: &Message) -> Vec<Digest> {
+pub fn unwrapped_digests(message: &Message) -> Vec<Digest> {
     let text = message.joined_text();
     let text = text.trim();
     let breaks = || text.match_indices('\n').map(|(at, _)| at);
-    let ends = breaks().rev().take(CORE_LINES).map(|at| &text[at..]);
-    let starts = breaks().take(CORE_LINES).map(|at| &text[..at]);
+    let ends = breaks().rev().take(MAX_WRAPPER_LINES).map(|at| &text[at..]);
+    let starts = breaks().take(MAX_WRAPPER_LINES).map(|at| &text[..at]);
     let files = attachments(message);
-    let cores = ends.chain(starts).filter(|core| core.len() <= CORE_BYTES);
-    cores.map(|core| digest_with(message.role, core, files)).collect()
+    let candidates = ends.chain(starts).filter(|candidate| candidate.len() <= MAX_UNWRAPPED_BYTES);
+    candidates.map(|candidate| digest_with(message.role, candidate, files)).collect()
 }
 
 fn digest_with(role: Role, text: &str, attachments: Digest) -> Digest {
@@ -138,14 +138,14 @@ fn digest_system(text: &str) -> Digest {
 }
 
 fn without_thinking(mut text: &str) -> Cow<'_, str> {
-    let mut kept = String::new();
+    let mut visible = String::new();
     while let Some((before, rest)) = text.split_once("<think>")
         && let Some((_, after)) = rest.split_once("</think>")
     {
-        kept.push_str(before);
+        visible.push_str(before);
         text = after;
     }
-    if kept.is_empty() { text.into() } else { (kept + text).into() }
+    if visible.is_empty() { text.into() } else { (visible + text).into() }
 }
 
 #[cfg(test)]

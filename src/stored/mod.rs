@@ -11,7 +11,7 @@ mod turn;
 mod values;
 
 pub use message::{Audit, Copy, Entry, Envelope, Kind, Queued, Receipt, State, StoredMessage};
-pub use session::{AgentState, Chat, ChatSession, Reached, Session};
+pub use session::{AgentState, Chat, ChatSession, IndexEntry, Session};
 pub use slack::{SlackQueueEntry, SlackRoute};
 pub use turn::{ChainSummary, Conversation, Hop, Paused, StoredResponse, TurnRecord};
 
@@ -34,7 +34,7 @@ mod tests {
     fn every_record_keeps_the_names_of_format_1() {
         assert_unchanged::<Session>("session");
         assert_unchanged::<Chat>("chat");
-        assert_unchanged::<Reached>("transcript");
+        assert_unchanged::<IndexEntry>("transcript");
         assert_unchanged::<TurnRecord>("turn");
         assert_unchanged::<Hop>("hop");
         assert_unchanged::<Paused>("paused");

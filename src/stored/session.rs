@@ -18,13 +18,14 @@ pub struct Session {
     pub named: bool,
     /// Two chats may know its id, so naming it does not open it.
     pub contested: bool,
-    /// In a UI's chat, what the last question may be without the UI's wrapping.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub cores: Vec<Digest>,
+    /// In a UI's chat, the digests that the last question may have without the UI's added context.
+    #[serde(rename = "cores", skip_serializing_if = "Vec::is_empty")]
+    pub unwrapped_question: Vec<Digest>,
     /// The latest messages, once an agent with `history: replay` has taken part.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub kept: Vec<Message>,
-    pub threads: Vec<AgentState>,
+    #[serde(rename = "kept", skip_serializing_if = "Vec::is_empty")]
+    pub replay_messages: Vec<Message>,
+    #[serde(rename = "threads")]
+    pub agents: Vec<AgentState>,
 }
 
 /// One agent's side of a session.
@@ -32,13 +33,13 @@ pub struct Session {
 #[serde(default)]
 pub struct AgentState {
     pub agent: String,
-    /// The replica that has seen it.
+    /// The replica that holds the session.
     pub replica: Digest,
-    /// How much of the history the agent has seen.
+    /// How many messages of the history the agent has seen.
     pub seen: usize,
     /// The system text that it last got.
     pub system: Digest,
-    /// Set if the agent chose its own.
+    /// Set if the agent chose its own context id.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -47,7 +48,8 @@ pub struct AgentState {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Chat {
-    pub seats: Vec<ChatSession>,
+    #[serde(rename = "seats")]
+    pub sessions: Vec<ChatSession>,
 }
 
 /// A session, and the agent that had its last turn.
@@ -56,14 +58,15 @@ pub struct ChatSession {
     pub agent: String,
     pub session: String,
     /// Equal for agents that were asked the same thing, side by side.
-    pub asked: Digest,
+    #[serde(rename = "asked")]
+    pub request_digest: Digest,
 }
 
-/// Entries stay after their session has moved on, to show that someone has been there.
+/// Maps a transcript to its session. It outlasts that turn, to detect chats with equal transcripts.
 #[derive(Serialize, Deserialize)]
-pub struct Reached {
-    /// The newest session to get there.
+pub struct IndexEntry {
+    /// The newest session that had this transcript.
     pub session: String,
-    /// Another got there too.
+    /// Another session had it too.
     pub shared: bool,
 }

@@ -58,15 +58,15 @@ pub struct Paused {
     pub said: HashMap<String, Vec<(usize, Digest)>>,
 }
 
-/// Its input can be large and is seldom needed, so that is a record of its own.
+/// A response without its input, which can be large and so has a separate record.
 #[derive(Serialize, Deserialize)]
 pub struct StoredResponse {
     #[serde(rename = "ticket")]
     pub turn_id: TurnId,
-    /// As the API shows it.
+    /// The response object, as the API returns it.
     pub object: Value,
     pub session: Option<SessionRef>,
-    /// When it was last stored anew, because a later turn built on it.
+    /// When a later turn that built on it last renewed its expiry, in Unix seconds.
     pub renewed: Option<u64>,
     /// Absent in the records of earlier releases.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -7,8 +7,8 @@ use serde_json::json;
 
 use crate::turn::{Message, Role};
 
-const TITLE_WORDS: usize = 8;
-const TITLE_CHARS: usize = 60;
+const MAX_TITLE_WORDS: usize = 8;
+const MAX_TITLE_CHARS: usize = 60;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum BackgroundTask {
@@ -20,7 +20,7 @@ pub enum BackgroundTask {
 }
 
 /// Open WebUI's task names, how the line after `### Task:` starts, and the answer.
-const OPEN_WEBUI: [(&str, &[&str], BackgroundTask); 10] = [
+const OPEN_WEBUI_TASKS: [(&str, &[&str], BackgroundTask); 10] = [
     (
         "title_generation",
         &["Generate a concise title", "Generate a concise, 3-5 word title"],
@@ -49,8 +49,8 @@ const OPEN_WEBUI: [(&str, &[&str], BackgroundTask); 10] = [
     ("emoji_generation", &[], BackgroundTask::Fixed("🙂")),
 ];
 
-/// Each of those prompts has one of these.
-const MARKS: [&str; 7] = [
+/// Each of Open WebUI's task prompts contains one of these.
+const PROMPT_MARKERS: [&str; 7] = [
     "<chat_history>",
     "<text>",
     "follow_ups",
@@ -66,10 +66,7 @@ pub fn recognise(
     streamed: bool,
 ) -> Option<BackgroundTask> {
     let Some(task) = task else { return by_prompt(messages, streamed) };
-    let named = OPEN_WEBUI
-        .iter()
-        .find(|(name, ..)| *name == task)
-        .map(|(.., background_task)| *background_task);
+    let named = OPEN_WEBUI_TASKS.iter().find(|(name, ..)| *name == task).map(|entry| entry.2);
     let by_name =
         if task.contains("title") { BackgroundTask::PlainTitle } else { BackgroundTask::Fixed("") };
     named.or_else(|| by_prompt(messages, streamed)).or(Some(by_name))
@@ -83,7 +80,7 @@ fn by_prompt(messages: &[Message], streamed: bool) -> Option<BackgroundTask> {
     };
     let text = user.joined_text();
     let text = text.trim_start();
-    // People write these two openings too, to ask for a real summary.
+    // People ask for real summaries with the same opening words, so look for "title" too.
     let wants_title = |text: &str| text.lines().take(4).any(|line| line.contains("title"));
     let lobe_chat = |text: &str| {
         text.starts_with("You are a professional conversation summarizer") && wants_title(text)
@@ -96,12 +93,14 @@ fn by_prompt(messages: &[Message], streamed: bool) -> Option<BackgroundTask> {
     if text.starts_with("Analyze this conversation and provide:") && wants_title(text) {
         return Some(BackgroundTask::JsonTitle);
     }
-    // Open WebUI never streams these, and people start real questions the same way.
-    let has_mark = |_: &&str| !streamed && MARKS.iter().any(|mark| text.contains(mark));
-    let task = text.strip_prefix("### Task:").filter(has_mark)?.trim_start();
-    let found =
-        OPEN_WEBUI.iter().find(|(_, starts, _)| starts.iter().any(|start| task.starts_with(start)));
-    found.map(|(.., background_task)| *background_task)
+    // People start real questions with `### Task:` too, but Open WebUI never streams a task.
+    let has_marker =
+        |_: &&str| !streamed && PROMPT_MARKERS.iter().any(|marker| text.contains(marker));
+    let task = text.strip_prefix("### Task:").filter(has_marker)?.trim_start();
+    let found = OPEN_WEBUI_TASKS
+        .iter()
+        .find(|(_, starts, _)| starts.iter().any(|start| task.starts_with(start)));
+    found.map(|entry| entry.2)
 }
 
 impl BackgroundTask {
@@ -126,7 +125,13 @@ impl BackgroundTask {
 
 fn title(prompt: &str) -> String {
     let words = user_lines(prompt).next().unwrap_or("New chat").split_whitespace();
-    words.take(TITLE_WORDS).collect::<Vec<_>>().join(" ").chars().take(TITLE_CHARS).collect()
+    words
+        .take(MAX_TITLE_WORDS)
+        .collect::<Vec<_>>()
+        .join(" ")
+        .chars()
+        .take(MAX_TITLE_CHARS)
+        .collect()
 }
 
 /// The first line of each user message that the prompt quotes.
@@ -135,8 +140,8 @@ fn user_lines(prompt: &str) -> impl Iterator<Item = &str> {
     let mut lines = quoted.lines().map(str::trim).filter(|line| !line.is_empty());
     std::iter::from_fn(move || {
         let labels = ["USER:", "User:", "user:", "<user>"];
-        let said =
+        let text =
             lines.find_map(|line| labels.iter().find_map(|label| line.strip_prefix(label)))?;
-        if said.is_empty() { lines.next() } else { Some(said.trim()) }
+        if text.is_empty() { lines.next() } else { Some(text.trim()) }
     })
 }

@@ -9,8 +9,8 @@ use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::ask::Ask;
 use super::messages;
+use super::request::OpenAiRequest;
 use crate::channels::body::Fields;
 use crate::channels::errors::error_json;
 use crate::channels::respond::{self, Frames};
@@ -39,7 +39,7 @@ pub async fn complete(caller: Caller, request: Request) -> Result<Response, Erro
 }
 
 async fn serve(caller: &Caller, request: Request, api: Api) -> Result<Response, Error> {
-    let (ask, fields) = Ask::read(caller, request).await?;
+    let (ask, fields) = OpenAiRequest::read(caller, request).await?;
     let (messages, param) = match api {
         Api::Chat => (messages::convert(fields.require("messages")?)?, "messages"),
         Api::Completions => (vec![prompt(&fields)?], "prompt"),

@@ -10,7 +10,7 @@ use crate::turn::{Error, RetryKey, SessionHint};
 const SESSION_HEADERS: [&str; 2] = ["x-session-id", "x-conversation-id"];
 const CHAT_HEADERS: [&str; 2] = ["x-openwebui-chat-id", "x-chat-id"];
 const USER_HEADERS: [&str; 2] = ["x-openwebui-user-id", "x-user-id"];
-const SESSION_ID_BYTES: usize = 256;
+const MAX_SESSION_ID_BYTES: usize = 256;
 
 pub fn session_hint(headers: &HeaderMap, metadata: &Value) -> Result<SessionHint, Error> {
     let named = match from_headers(headers, SESSION_HEADERS)? {
@@ -22,7 +22,7 @@ pub fn session_hint(headers: &HeaderMap, metadata: &Value) -> Result<SessionHint
             from_headers(headers, CHAT_HEADERS)?.map_or(SessionHint::None, SessionHint::Chat)
         );
     };
-    SessionHint::named(id, param, SESSION_ID_BYTES)
+    SessionHint::named(id, param, MAX_SESSION_ID_BYTES)
 }
 
 /// `fields` are the body's `safety_identifier` and `user`.
@@ -31,7 +31,7 @@ pub fn end_user(headers: &HeaderMap, fields: [&Value; 2]) -> Result<Option<Strin
 }
 
 /// How to tell that this request, with this `body`, has been made before.
-pub fn repeat(head: &Parts, body: &[u8]) -> Result<RetryKey, Error> {
+pub fn retry_key(head: &Parts, body: &[u8]) -> Result<RetryKey, Error> {
     let request = || {
         let names = SESSION_HEADERS.iter().chain(&CHAT_HEADERS).chain(&USER_HEADERS);
         let values = names.map(|name| head.headers.get(*name).map_or(&[][..], |id| id.as_bytes()));

@@ -1,4 +1,4 @@
-//! OpenAI's messages and their content, as the core's.
+//! Converts OpenAI's messages and content parts to the gateway's own.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -39,14 +39,14 @@ pub fn convert(wire: Vec<ChatMessage>) -> Result<Vec<Message>, Error> {
 
 /// Checks that there is something to answer. `param` is the field that the messages came from.
 pub fn check(messages: &[Message], param: &str) -> Result<(), Error> {
-    // An empty assistant message at the end is a blank to fill in, and says nothing.
-    let speaks = |message: &&Message| match message.role {
+    // An empty assistant message at the end is a placeholder for the answer.
+    let is_turn_message = |message: &&Message| match message.role {
         Role::System => false,
         Role::Assistant => !message.is_blank(),
         Role::User | Role::Tool => true,
     };
     let mut system = messages.iter().filter(|message| message.role == Role::System);
-    let problem = match messages.iter().rfind(speaks) {
+    let problem = match messages.iter().rfind(is_turn_message) {
         _ if messages.is_empty() => format!("`{param}` is empty. Send at least one user message."),
         _ if system.any(|message| message.parts.iter().any(|part| part.as_text().is_none())) => {
             format!("A system message in `{param}` holds a file. Move it to a user message.")
@@ -69,17 +69,17 @@ impl From<WireRole> for Role {
     }
 }
 
-/// A message's content, in the form of either API. `param` names its place in the request.
+/// A message's content, in the form of either API. `param` is its path in the request, for errors.
 pub fn content(content: Value, param: impl Fn() -> String) -> Result<Vec<Part>, Error> {
     let invalid = |param: String, why: &str| Error::invalid(&param, format!("`{param}` {why}."));
     match content {
         Value::Null => Ok(Vec::new()),
         Value::String(text) => Ok(vec![Part::Text(text)]),
         Value::Array(parts) => {
-            let placed = |(at, each)| {
+            let convert_part = |(at, each)| {
                 part(each).map_err(|why| invalid(format!("{}[{at}]", param()), &why)).transpose()
             };
-            parts.into_iter().enumerate().filter_map(placed).collect()
+            parts.into_iter().enumerate().filter_map(convert_part).collect()
         }
         _ => Err(invalid(param(), "must be a string or an array of parts")),
     }

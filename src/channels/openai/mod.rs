@@ -1,11 +1,11 @@
 //! The OpenAI API. Chat, completions and Responses are thin translations over one pipeline.
 
-mod ask;
 mod background_tasks;
 mod chat;
 mod identity;
 mod messages;
 mod models;
+mod request;
 mod responses;
 
 use std::sync::Arc;

@@ -11,7 +11,7 @@ use crate::agents::AgentEntry;
 use crate::gateway::Caller;
 use crate::turn::{Error, unix_now};
 
-/// Cards have no date, and clients want one that stays the same.
+/// Agent cards have no creation date, and clients expect one that does not change.
 static CREATED: LazyLock<u64> = LazyLock::new(unix_now);
 
 pub async fn list(caller: Caller) -> Json<Value> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::stored::{ResponseStore, StoredResponse, not_found, weight};
+use super::stored::{ResponseStore, StoredResponse, json_size, not_found};
 use super::{items, object};
 use crate::session::{extend_checksum, message_digest};
 use crate::stored::ChainSummary;
@@ -127,7 +127,7 @@ impl Exchange {
             previous: object["previous_response_id"].as_str().map(str::to_owned),
             renewed: renewed.unwrap_or_default(),
             items: all.len(),
-            json_bytes: weight(&all),
+            json_bytes: json_size(&all),
             messages: items::messages(all)?,
         })
     }

@@ -1,4 +1,4 @@
-//! `POST /v1/responses`: finds what a turn builds on, runs it, and stores how it went.
+//! `POST /v1/responses`: reads a turn's history, runs the turn, and stores the result.
 
 use axum::Json;
 use axum::extract::Request;
@@ -9,7 +9,7 @@ use super::events::Events;
 use super::stored::{ResponseStore, StoredResponse};
 use super::{chain, current, items, object};
 use crate::channels::body::Fields;
-use crate::channels::openai::ask::Ask;
+use crate::channels::openai::request::OpenAiRequest;
 use crate::channels::respond;
 use crate::gateway::Caller;
 use crate::store::Expect;
@@ -17,13 +17,13 @@ use crate::stored::ChainSummary;
 use crate::turn::{Ended, Error, ErrorCode, Message, Role, SessionHint, reached_agent};
 
 pub async fn create(caller: Caller, request: Request) -> Result<Response, Error> {
-    let (mut ask, fields) = Ask::read(&caller, request).await?;
+    let (mut parsed, fields) = OpenAiRequest::read(&caller, request).await?;
     let responses = ResponseStore::of(&caller);
     let (store, background) = (fields.get("store")? != Some(false), fields.flag("background")?);
     if background && !store {
         return Err(Error::invalid("store", "A `background` response must be stored."));
     }
-    let (turn_id, live) = (ask.turn.id, ask.turn.reading.live);
+    let (turn_id, live) = (parsed.turn.id, parsed.turn.reading.live);
     let mut input = items::read(&responses, fields.value("input")?, "input").await?;
     items::number(&mut input, turn_id.uuid, 0);
     let conversation = conversation_id(&fields)?;
@@ -36,13 +36,13 @@ pub async fn create(caller: Caller, request: Request) -> Result<Response, Error>
         (Some(id), None) => {
             let max_items = caller.snapshot.config.limits.messages.saturating_sub(input.len());
             let messages;
-            (messages, summary) = chain::read(&responses, &id, &mut ask.turn, max_items).await?;
+            (messages, summary) = chain::read(&responses, &id, &mut parsed.turn, max_items).await?;
             messages
         }
         (None, Some(id)) => {
             let stored = responses.conversation(id).await?;
             responses.check_room(&stored.items, &input)?;
-            ask.turn.session = SessionHint::Stored(stored.session);
+            parsed.turn.session = SessionHint::Stored(stored.session);
             added_before = stored.added;
             items::messages(stored.items)?
         }
@@ -68,9 +68,9 @@ pub async fn create(caller: Caller, request: Request) -> Result<Response, Error>
     if background {
         responses.put_response(&response, &input, Expect::Absent).await?;
     }
-    ask.turn.detached = background;
+    parsed.turn.detached = background;
     let continues = messages.last().is_some_and(|last| last.role == Role::Assistant);
-    let conversation = conversation.filter(|_| ask.background_task(&messages).is_none());
+    let conversation = conversation.filter(|_| parsed.background_task(&messages).is_none());
     let record = Record {
         responses: responses.clone(),
         response,
@@ -79,9 +79,9 @@ pub async fn create(caller: Caller, request: Request) -> Result<Response, Error>
         added_before,
         continues,
     };
-    ask.turn.on_end = Some(Box::new(|ended| Box::pin(record.write(ended))));
+    parsed.turn.on_end = Some(Box::new(|ended| Box::pin(record.write(ended))));
 
-    let started = ask.start(&caller, messages, "input").await;
+    let started = parsed.start(&caller, messages, "input").await;
     // The request was refused, or repeats an earlier one.
     if background && !started.as_ref().is_ok_and(|reply| reply.turn_id() == turn_id) {
         responses.delete(&id).await?;

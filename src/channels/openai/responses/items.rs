@@ -5,14 +5,14 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::object::take_output;
-use super::stored::{MOST_ITEMS, ResponseStore, not_found, uuid_in, weight};
+use super::stored::{MAX_ITEMS, ResponseStore, json_size, not_found, uuid_in};
 use crate::channels::openai::messages::{WireRole, content};
 use crate::turn::{Error, ErrorCode, Message, Part, Role};
 
 /// References may make the gateway read this many times `limits.body`.
-const READS_PER_BODY: usize = 4;
-const DEFAULT_PAGE: usize = 20;
-const LARGEST_PAGE: usize = 100;
+const MAX_READS_PER_BODY: usize = 4;
+const DEFAULT_PAGE_SIZE: usize = 20;
+const MAX_PAGE_SIZE: usize = 100;
 
 /// Checks the items of the field `param`, and brings them into their full form, with references
 /// replaced by what they point to.
@@ -32,29 +32,29 @@ pub async fn read(
             ));
         }
     };
-    let (mut bytes, mut sources) = (0, Sources::default());
+    let (mut bytes, mut referenced) = (0, ReferencedItems::default());
     let mut items = Vec::with_capacity(given.len());
     for (at, mut item) in given.into_iter().enumerate() {
         let kind = item["type"].as_str();
         let is_reference =
             kind == Some("item_reference") || kind.is_none() && item["role"].is_null();
         if let Some(id) = item["id"].as_str().filter(|_| is_reference) {
-            // Progress is never sent to an agent, so there is no need to find it.
+            // Reasoning items are never sent to an agent, so they need not be looked up.
             if id.starts_with("rs_") {
                 continue;
             }
-            item = sources.copy(responses, id).await?;
+            item = referenced.copy(responses, id).await?;
         }
-        bytes += weight([&item]);
-        if !responses.fits(items.len() + 1, bytes.max(sources.bytes / READS_PER_BODY)) {
+        bytes += json_size([&item]);
+        if !responses.fits(items.len() + 1, bytes.max(referenced.bytes / MAX_READS_PER_BODY)) {
             let message = format!(
-                "`{param}` is over {MOST_ITEMS} items or `limits.body`, with what it refers to."
+                "`{param}` is over {MAX_ITEMS} items or `limits.body`, with what it refers to."
             );
             return Err(Error::new(ErrorCode::RequestTooLarge, message));
         }
         message(item.clone(), || format!("{param}[{at}]"))?;
         if item["role"].is_string() {
-            fill_in(&mut item);
+            add_default_fields(&mut item);
         }
         items.push(item);
     }
@@ -63,13 +63,13 @@ pub async fn read(
 
 /// The records that one request's references have made the gateway read.
 #[derive(Default)]
-struct Sources {
-    /// The items of the last one.
+struct ReferencedItems {
+    /// The items of the record that was read last.
     last: Vec<Value>,
     bytes: usize,
 }
 
-impl Sources {
+impl ReferencedItems {
     /// A copy of the item, without its id.
     async fn copy(&mut self, responses: &ResponseStore, id: &str) -> Result<Value, Error> {
         let find = |items: &[Value]| items.iter().position(|item| item["id"] == id);
@@ -89,7 +89,7 @@ impl Sources {
                     .map(|found| found.items)
                     .unwrap_or_default(),
             };
-            self.bytes += weight(&self.last);
+            self.bytes += json_size(&self.last);
         }
         let mut item = self.last[find(&self.last).ok_or_else(|| not_found("item", id))?].clone();
         item["id"].take();
@@ -97,7 +97,7 @@ impl Sources {
     }
 }
 
-fn fill_in(message: &mut Value) {
+fn add_default_fields(message: &mut Value) {
     message["type"] = "message".into();
     message["status"] = "completed".into();
     if message["content"].is_string() {
@@ -168,11 +168,11 @@ enum Order {
 
 impl Page {
     pub fn of(self, mut items: Vec<Value>) -> Result<Value, Error> {
-        let limit = self.limit.unwrap_or(DEFAULT_PAGE);
-        if !(1..=LARGEST_PAGE).contains(&limit) {
+        let limit = self.limit.unwrap_or(DEFAULT_PAGE_SIZE);
+        if !(1..=MAX_PAGE_SIZE).contains(&limit) {
             return Err(Error::invalid(
                 "limit",
-                format!("`limit` must be from 1 to {LARGEST_PAGE}."),
+                format!("`limit` must be from 1 to {MAX_PAGE_SIZE}."),
             ));
         }
         if self.order != Some(Order::Asc) {

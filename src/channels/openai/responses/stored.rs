@@ -13,7 +13,7 @@ pub use crate::stored::{Conversation, StoredResponse};
 use crate::turn::{Error, ErrorCode, unix_now};
 
 /// The most items in a conversation, and in the part of a chain of responses that is read.
-pub const MOST_ITEMS: usize = 10_000;
+pub const MAX_ITEMS: usize = 10_000;
 
 #[derive(Clone)]
 pub struct ResponseStore {
@@ -21,10 +21,10 @@ pub struct ResponseStore {
     /// The name of the caller's key.
     owner: String,
     ttl: Duration,
-    most_bytes: usize,
+    max_bytes: usize,
 }
 
-/// Every id holds that of the response or conversation that it belongs to: `msg_<uuid>_3`.
+/// The UUID of the response or conversation that an id belongs to, as in `msg_<uuid>_3`.
 pub fn uuid_in(id: &str) -> Option<Uuid> {
     id.split('_').nth(1)?.parse().ok()
 }
@@ -50,7 +50,7 @@ impl ResponseStore {
             owner: caller.owner().unwrap_or_default().to_owned(),
             store: caller.gateway.store.clone(),
             ttl: config.session_ttl,
-            most_bytes: config.limits.body,
+            max_bytes: config.limits.body,
         }
     }
 
@@ -111,7 +111,7 @@ impl ResponseStore {
         self.find("resp_", id).await?.0.ok_or_else(|| not_found("response", id))
     }
 
-    /// A response that nothing builds on is the first to go from a full store.
+    /// A full store first evicts responses that are in no chain and not in the background.
     pub async fn put_response(
         &self,
         response: &StoredResponse,
@@ -119,17 +119,17 @@ impl ResponseStore {
         expect: Expect,
     ) -> Result<(), Error> {
         let object = &response.object;
-        let lasts = response.renewed.is_some()
+        let is_long_lived = response.renewed.is_some()
             || object["background"] == true
             || object["previous_response_id"].is_string();
         let id = object["id"].as_str().unwrap_or_default();
         let (rank, input_id) =
-            (if lasts { EvictionClass::Normal } else { EvictionClass::Low }, input_id(id));
+            (if is_long_lived { EvictionClass::Normal } else { EvictionClass::Low }, input_id(id));
         let input = self.put(&input_id, &input, rank, Expect::Anything);
         tokio::try_join!(input, self.put(id, response, rank, expect)).map(drop)
     }
 
-    /// A response that a new turn builds on, kept for as long as that goes on.
+    /// Reads a response that a new turn builds on, and renews its expiry if that is due.
     pub async fn build_on(&self, id: &str) -> Result<Option<StoredResponse>, Error> {
         let (Some(mut response), expect) = self.find::<StoredResponse>("resp_", id).await? else {
             return Ok(None);
@@ -159,7 +159,7 @@ impl ResponseStore {
         self.put(id, conversation, EvictionClass::Normal, Expect::Absent).await.map(drop)
     }
 
-    /// Applies `change`, again if another request has got in first.
+    /// Applies `change`, and retries if another request has written in between.
     pub async fn change<T>(
         &self,
         id: &str,
@@ -177,15 +177,15 @@ impl ResponseStore {
 
     /// Whether a stored history of this many items and bytes could also have been sent whole.
     pub fn fits(&self, items: usize, bytes: usize) -> bool {
-        items <= MOST_ITEMS && bytes <= self.most_bytes
+        items <= MAX_ITEMS && bytes <= self.max_bytes
     }
 
-    pub fn check_room(&self, held: &[Value], added: &[Value]) -> Result<(), Error> {
-        if self.fits(held.len() + added.len(), weight(held) + weight(added)) {
+    pub fn check_room(&self, stored: &[Value], added: &[Value]) -> Result<(), Error> {
+        if self.fits(stored.len() + added.len(), json_size(stored) + json_size(added)) {
             return Ok(());
         }
         let message = format!(
-            "The conversation is full: it holds at most {MOST_ITEMS} items, and what `limits.body` \
+            "The conversation is full: it holds at most {MAX_ITEMS} items, and what `limits.body` \
              allows. Start another, or delete items."
         );
         Err(Error::new(ErrorCode::RequestTooLarge, message))
@@ -193,12 +193,12 @@ impl ResponseStore {
 }
 
 /// About how many bytes the values take as JSON.
-pub fn weight<'a>(values: impl IntoIterator<Item = &'a Value>) -> usize {
+pub fn json_size<'a>(values: impl IntoIterator<Item = &'a Value>) -> usize {
     let each = values.into_iter().map(|value| match value {
         Value::String(text) => text.len(),
-        Value::Array(values) => weight(values),
+        Value::Array(values) => json_size(values),
         Value::Object(fields) => {
-            fields.keys().map(String::len).sum::<usize>() + weight(fields.values())
+            fields.keys().map(String::len).sum::<usize>() + json_size(fields.values())
         }
         _ => 0,
     });

@@ -1,4 +1,4 @@
-//! What a request for a turn has, whichever API it uses.
+//! Reads the fields and headers that chat, completions and Responses requests share.
 
 use axum::extract::Request;
 use serde_json::{Map, Value};
@@ -11,7 +11,7 @@ use crate::gateway::Caller;
 use crate::turn::{AnswerFormat, Error, Message, OutputMode, SessionHint, TurnReader, TurnRequest};
 
 /// These reach the agent under `metadata.openai`, as they were sent.
-const PASSED_ON: [&str; 16] = [
+const FORWARDED_FIELDS: [&str; 16] = [
     "temperature",
     "top_p",
     "max_tokens",
@@ -30,13 +30,13 @@ const PASSED_ON: [&str; 16] = [
     "metadata",
 ];
 
-pub struct Ask {
+pub struct OpenAiRequest {
     pub turn: TurnRequest,
-    /// The `X-Task` header, by which a chat UI marks its chores.
+    /// The `X-Task` header, by which a chat UI marks a background task, such as making a title.
     task: Option<String>,
 }
 
-impl Ask {
+impl OpenAiRequest {
     pub async fn read(caller: &Caller, request: Request) -> Result<(Self, Fields), Error> {
         let (head, body) = request.into_parts();
         let body = body::read(body, caller.snapshot.config.limits).await?;
@@ -45,7 +45,7 @@ impl Ask {
             return Err(Error::invalid("n", "`n` must be 1: an agent's turn is run once."));
         }
         let mut parameters = Map::new();
-        for name in PASSED_ON {
+        for name in FORWARDED_FIELDS {
             parameters.extend(fields.get::<Value>(name)?.map(|value| (name.to_owned(), value)));
         }
         if let Some(format) = as_response_format(fields.value("text")?) {
@@ -63,7 +63,7 @@ impl Ask {
             session: identity::session_hint(&head.headers, &parameters["metadata"])?,
             end_user: identity::end_user(&head.headers, users)?,
             reading: OutputMode { live: fields.flag("stream")?, attachments },
-            repeat: identity::repeat(&head, &body)?,
+            repeat: identity::retry_key(&head, &body)?,
             ..TurnRequest::new(agent, Vec::new())
         };
         if parameters.as_object().is_some_and(|given| !given.is_empty()) {
@@ -99,7 +99,7 @@ impl Ask {
     }
 }
 
-/// The Responses API's `text.format`, as chat says it, so that agents need know only one form.
+/// The Responses API's `text.format`, as chat's `response_format`, so agents see one form.
 fn as_response_format(mut text: Value) -> Option<Value> {
     let mut format = std::mem::take(text.get_mut("format")?.as_object_mut()?);
     let kind = format.shift_remove("type")?;

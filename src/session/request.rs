@@ -1,0 +1,80 @@
+//! What a turn brings to find its session.
+
+use std::time::Duration;
+
+use super::Sessions;
+use super::record::{Session, own_context_id};
+use super::transcript::Transcript;
+use crate::digest::Digest;
+use crate::store::Key;
+use crate::turn::{Message, OmittedHistory, SessionHint};
+
+pub struct SessionRequest<'a, 'r> {
+    /// The name of the caller's API key. Keys never share a session.
+    pub owner: Option<&'r str>,
+    pub ttl: Duration,
+    pub agent: &'a str,
+    pub timeout: Duration,
+    /// The agent remembers nothing, so every turn brings the transcript.
+    pub replay: bool,
+    pub hint: SessionHint,
+    pub end_user: Option<&'r str>,
+    pub messages: Vec<Message>,
+    pub omitted: Option<Box<OmittedHistory>>,
+}
+
+/// A `SessionRequest` with its messages digested and its scope worked out.
+pub struct Lookup<'a> {
+    pub sessions: &'a Sessions,
+    pub prefix: String,
+    pub ttl: Duration,
+    pub agent: &'a str,
+    pub timeout: Duration,
+    pub replay: bool,
+    pub hint: SessionHint,
+    /// Chat ids and transcripts match only within one scope: an API key and an end user.
+    pub scope: Digest,
+    pub transcript: Transcript,
+    pub omitted: Option<Box<OmittedHistory>>,
+}
+
+/// What an API key's session ids start with, in the store and at the agent.
+pub fn prefix(owner: Option<&str>) -> String {
+    owner.map(|owner| format!("{owner}:")).unwrap_or_default()
+}
+
+pub fn scope(prefix: &str, end_user: Option<&str>) -> Digest {
+    Digest::of([prefix, end_user.unwrap_or_default()])
+}
+
+impl<'a> Lookup<'a> {
+    pub fn new(sessions: &'a Sessions, request: SessionRequest<'a, '_>) -> Self {
+        let SessionRequest {
+            owner,
+            ttl,
+            agent,
+            timeout,
+            replay,
+            hint,
+            end_user,
+            messages,
+            omitted,
+        } = request;
+        // An inherited id has its prefix already.
+        let prefix = prefix(owner.filter(|_| !matches!(hint, SessionHint::Inherited(_))));
+        let (scope, transcript) = (scope(&prefix, end_user), Transcript::new(messages));
+        Self { sessions, prefix, ttl, agent, timeout, replay, hint, scope, transcript, omitted }
+    }
+
+    /// Where the turn is recorded. Calls between agents stay out of the session's own record.
+    pub fn key(&self, id: &str) -> Key {
+        match self.is_between_agents() {
+            true => Key::new("peer", &[own_context_id(id).as_bytes(), self.agent.as_bytes()]),
+            false => Session::key(id),
+        }
+    }
+
+    pub fn is_between_agents(&self) -> bool {
+        matches!(self.hint, SessionHint::Peer(_) | SessionHint::Inherited(_))
+    }
+}
