@@ -12,7 +12,7 @@ use super::hops::Hop;
 use super::life::Life;
 use super::subagents::SubagentCalls;
 use crate::agents::{AgentEntry, Call};
-use crate::session::{AgentInput, Lease, Request};
+use crate::session::{AgentInput, Lease, SessionRequest};
 use crate::turn::{CallOrigin, Delivery, End, Error, SessionHint, TurnRequest, Usage};
 
 /// How long a stopped turn waits to learn the id that it needs to cancel the agent's task.
@@ -67,7 +67,8 @@ impl Job {
                 rendered.usage =
                     outcome.usage.unwrap_or(Usage::estimate(input_bytes, rendered.answer.len()));
                 let end = End::new(rendered.usage, outcome.needs.clone());
-                let recorded = Box::pin(lease.answered(rendered.answer.clone(), outcome)).await;
+                let recorded =
+                    Box::pin(lease.record_answer(rendered.answer.clone(), outcome)).await;
                 let recorded = recorded.map_err(|error| Error { delivered: true, ..error });
                 return life.end(recorded.map(|()| (rendered, end))).await;
             }
@@ -77,8 +78,8 @@ impl Job {
         Box::pin(async {
             let delivered = error.delivered;
             let lock = match delivered {
-                true => lease.spoiled().await.map(Some),
-                false => lease.give_back().await.map(|()| None),
+                true => lease.record_failure().await.map(Some),
+                false => lease.undo_claim().await.map(|()| None),
             };
             if let Err(fault) = &lock {
                 tracing::error!(detail = fault.detail, "a failed turn could not be recorded");
@@ -112,7 +113,7 @@ async fn open<'a, 'l: 'a>(
         hint => hint,
     };
     let opening = pin!(async {
-        let request = Request {
+        let request = SessionRequest {
             owner: caller.owner(),
             agent: &entry.id,
             timeout: entry.config.timeout,
@@ -129,7 +130,7 @@ async fn open<'a, 'l: 'a>(
     life.hop.session.clone_from(&input.session_id);
     match caller.enter_hop(&mut life.hop, entry).await {
         Ok(()) => Ok((Box::new(lease), Box::new(input))),
-        Err(error) => lease.give_back().await.and(Err(error)),
+        Err(error) => lease.undo_claim().await.and(Err(error)),
     }
 }
 

@@ -58,7 +58,7 @@ impl Agent for RemoteAgent {
         let replicas = self.by_preference(&call.input.session_id, call.input.replica());
         for (index, replica) in replicas.iter().enumerate() {
             let is_last = index + 1 == replicas.len();
-            let mut message = Box::new(Box::pin(call.input.call(replica.id, is_last)).await?);
+            let mut message = Box::new(call.input.message_for(replica.id, is_last).await?);
             message.metadata =
                 if is_last { take(&mut call.metadata) } else { call.metadata.clone() };
             message.trace.clone_from(&call.trace);
