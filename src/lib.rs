@@ -16,6 +16,7 @@ mod gateway;
 mod json;
 mod nats;
 mod pattern;
+mod responses;
 mod server;
 mod session;
 mod store;

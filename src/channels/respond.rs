@@ -24,54 +24,54 @@ pub trait Frames: Send + 'static {
         self.text(out, Text::Answer(text));
     }
     fn keep_alive(&mut self, out: &mut Vec<u8>);
-    fn end(&mut self, out: &mut Vec<u8>, end: End, reply: &TurnReader);
+    fn end(&mut self, out: &mut Vec<u8>, end: End, reader: &TurnReader);
 }
 
 pub async fn whole<R: IntoResponse>(
-    mut reply: TurnReader,
+    mut reader: TurnReader,
     format: AnswerFormat,
     shape: impl FnOnce(RenderedTurn) -> R,
 ) -> Response {
-    let result = reply.collect(format).await.map(shape);
-    with_session(result.into_response(), &reply)
+    let result = reader.collect(format).await.map(shape);
+    with_session(result.into_response(), &reader)
 }
 
 /// The headers wait for the first piece, so that an early failure gets a real status, unless
 /// the caller needs the first frame `at_once`.
 pub async fn stream(
-    mut reply: TurnReader,
+    mut reader: TurnReader,
     format: AnswerFormat,
     frames: impl Frames,
     keep_alive: Duration,
     at_once: bool,
 ) -> Response {
     if !at_once {
-        let _ = timeout(keep_alive, reply.wait_for_events()).await;
-        if let Some(error) = reply.early_failure() {
-            return with_session(error.into_response(), &reply);
+        let _ = timeout(keep_alive, reader.wait_for_events()).await;
+        if let Some(error) = reader.early_failure() {
+            return with_session(error.into_response(), &reader);
         }
     }
-    reply.wait_for_session().await;
+    reader.wait_for_session().await;
     let headers = [
         (CONTENT_TYPE, HeaderValue::from_static("text/event-stream")),
         (CACHE_CONTROL, HeaderValue::from_static("no-cache, no-transform")),
         (HeaderName::from_static("x-accel-buffering"), HeaderValue::from_static("no")),
     ];
-    let mut response = with_session(headers.into_response(), &reply);
+    let mut response = with_session(headers.into_response(), &reader);
     // Boxed, or the future of each write would hold further copies of them.
-    let state = Box::new((reply, Renderer::new(format), frames));
+    let state = Box::new((reader, Renderer::new(format), frames));
     let chunks = futures_util::stream::unfold(Some((state, true)), move |next| async move {
         let (mut state, first) = next?;
-        let (reply, renderer, frames) = &mut *state;
+        let (reader, renderer, frames) = &mut *state;
         if !first {
-            let _ = timeout(keep_alive, reply.wait_for_events()).await;
+            let _ = timeout(keep_alive, reader.wait_for_events()).await;
         }
-        let mut out = Vec::with_capacity(reply.unread().max(1) * FRAME_BYTES);
+        let mut out = Vec::with_capacity(reader.unread().max(1) * FRAME_BYTES);
         if first {
             frames.start(&mut out);
         }
         let end =
-            reply.read(|event| renderer.event(event, &mut |text| frames.text(&mut out, text)));
+            reader.read(|event| renderer.event(event, &mut |text| frames.text(&mut out, text)));
         let goes_on = end.is_none();
         match end {
             Some(end) => {
@@ -79,8 +79,8 @@ pub async fn stream(
                 if !closing.is_empty() {
                     frames.closing_text(&mut out, &closing);
                 }
-                frames.end(&mut out, end, reply);
-                reply.mark_collected();
+                frames.end(&mut out, end, reader);
+                reader.mark_collected();
             }
             None if out.is_empty() => frames.keep_alive(&mut out),
             None => {}
@@ -91,8 +91,8 @@ pub async fn stream(
     response
 }
 
-pub fn with_session(mut response: Response, reply: &TurnReader) -> Response {
-    if let Some(session) = reply.session()
+pub fn with_session(mut response: Response, reader: &TurnReader) -> Response {
+    if let Some(session) = reader.session()
         && let Ok(id) = HeaderValue::from_bytes(session.id.as_bytes())
     {
         let headers = response.headers_mut();

@@ -45,7 +45,7 @@ async fn health(caller: Result<Caller, Error>) -> Json<Value> {
 
 async fn ready(State(gateway): State<Arc<Gateway>>) -> Result<Json<Value>, Error> {
     // A probe is no request to count or log.
-    gateway.readiness().map_err(|error| Error { reported: true, ..error })?;
+    gateway.turns.readiness().map_err(|error| Error { reported: true, ..error })?;
     Ok(Json(json!({"status": "ready"})))
 }
 
@@ -57,8 +57,8 @@ async fn metrics(caller: &Caller, connections: &Counter) -> Response {
     };
     let now = Gauges {
         mailboxes: caller.mailboxes().await,
-        open_turns: gateway.open_turns.get(),
-        open_streams: gateway.open_streams.get(),
+        open_turns: gateway.turns.open.get(),
+        open_streams: gateway.turns.streamed.get(),
         open_connections: connections.get(),
         agents: caller.snapshot.directory.entries.iter().map(health).collect(),
     };

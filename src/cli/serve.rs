@@ -61,7 +61,7 @@ async fn serve(place: Place, source: Option<Source>, traces: Traces) -> Result<(
             () = reload::follow(&gateway, source, &mut hangup) => {}
         }
         tracing::info!(
-            open_turns = gateway.open_turns.get(),
+            open_turns = gateway.turns.open.get(),
             "draining; a second signal stops at once"
         );
         let drain = gateway.drain(stop.next());

@@ -110,7 +110,8 @@ impl Turn {
         Task {
             id: self.task_id.clone(),
             context_id: self.context_id.clone(),
-            reply: self.output.reader(live),
+            resumed: false,
+            reader: self.output.reader(live),
         }
     }
 }
@@ -121,7 +122,7 @@ impl Tasks for Demo {
         let (id, context_id) = match message.task_id {
             None => (new_id(), message.context_id.unwrap_or_else(new_id)),
             Some(id) => match self.find(&id, false).await? {
-                task if matches!(task.reply.end(), Some(End::Suspended(..))) => {
+                task if matches!(task.reader.end(), Some(End::Suspended(..))) => {
                     (id, task.context_id)
                 }
                 _ => return Err(Refusal::not_asking()),
@@ -142,7 +143,7 @@ impl Tasks for Demo {
 
     async fn cancel(&self, mut task: Task) -> Result<(), Refusal> {
         self.turn(&task.id)?.output.request_cancel();
-        if let End::Suspended(..) = task.reply.wait_for_end().await {
+        if let End::Suspended(..) = task.reader.wait_for_end().await {
             self.end(self.begin(task.id, task.context_id), End::Failed(Error::cancelled()));
         }
         Ok(())

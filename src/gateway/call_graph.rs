@@ -4,12 +4,12 @@ use std::collections::HashMap;
 
 use parking_lot::Mutex;
 
-use super::Caller;
 use super::hops::{Hop, check_circle, check_hops, check_waits};
+use super::{Caller, TurnRequest};
 use crate::agents::AgentEntry;
 use crate::session::own_context_id;
 use crate::store::{Bucket, EvictionClass, Key, Retention};
-use crate::turn::{CallOrigin, Error, ErrorCode, SessionHint, TurnRequest};
+use crate::turn::{CallOrigin, Error, ErrorCode, SessionHint};
 
 /// The open turns of one session, which are stored as one record.
 const MOST_OPEN: usize = 256;
@@ -99,7 +99,7 @@ impl Caller {
             .await;
         for child in children {
             let gateway = self.gateway.clone();
-            tokio::spawn(async move { gateway.cancel(child).await });
+            tokio::spawn(async move { gateway.turns.cancel_running(child).await });
         }
     }
 

@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::Caller;
+use super::{Caller, TurnRequest};
 use crate::agents::AgentEntry;
 use crate::broker::StoredMessage;
 pub use crate::stored::Hop;
-use crate::turn::{CallOrigin, Error, ErrorCode, TurnId, TurnRequest, unix_millis};
+use crate::turn::{CallOrigin, Error, ErrorCode, TurnId, unix_millis};
 
 /// A child's deadline is up to this much earlier, so that its parent can act on a timeout.
 const MARGIN_MS: u64 = 1000;

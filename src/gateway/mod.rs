@@ -1,67 +1,39 @@
-//! The pipeline that every turn goes through, whatever its channel: admit, resolve, dispatch,
-//! record.
+//! The core that all channels share: who may call which agent, and the turns that they run.
 
-mod admit;
-mod attempts;
 mod call_graph;
-mod find;
 mod hops;
-mod idempotency;
-mod life;
 mod mail;
 mod permissions;
-mod relay;
-mod run;
-mod subagents;
+mod turns;
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
-use parking_lot::{Mutex, RwLock};
-use tokio::time::{sleep, timeout};
-use tokio_util::sync::CancellationToken;
-use uuid::Uuid;
+use parking_lot::RwLock;
+use tokio::time::timeout;
 
 use crate::agents::Directory;
 use crate::auth::Keys;
 use crate::broker::Broker;
 use crate::config::Config;
-use crate::counter::Counter;
 use crate::session::Sessions;
 use crate::store::Store;
 use crate::telemetry::{Activity, Metrics, Traces};
-use crate::turn::{Error, ErrorCode, THIS_GATEWAY};
-use attempts::Attempts;
 use call_graph::CallGraph;
-use life::RunningTurn;
 
 pub use mail::{MailboxClient, ReceiveRequest, SendRequest};
 pub use permissions::Caller;
-
-/// How long stopped turns get to tell their callers and cancel their tasks.
-const WIND_UP: Duration = Duration::from_secs(4);
-const DRAIN_POLL: Duration = Duration::from_millis(20);
+pub use turns::{AliasRecord, KeyedRecord, TurnAlias, TurnRequest, Turns};
 
 pub struct Gateway {
+    pub turns: Arc<Turns>,
     pub store: Store,
     pub broker: Arc<Broker>,
     pub metrics: Metrics,
     pub activity: Activity,
-    pub open_turns: Counter,
-    pub open_streams: Counter,
-    /// Turns that still have work to do, which may go on after their caller has had the end.
-    jobs: Counter,
     snapshot: RwLock<Arc<ConfigSnapshot>>,
     traces: Traces,
     sessions: Sessions,
-    attempts: Attempts,
     call_graph: CallGraph,
-    /// The turns that can be found by their ticket.
-    running: Mutex<HashMap<Uuid, Arc<RunningTurn>>>,
-    draining: AtomicBool,
-    stop: CancellationToken,
 }
 
 /// All that a reload replaces. A request keeps the one that it started with.
@@ -88,28 +60,15 @@ impl Gateway {
         let broker = Arc::new(Broker::new(store.clone()));
         let gateway = Arc::new(Self {
             snapshot: RwLock::new(ConfigSnapshot::new(config, &broker, None).await?),
+            turns: Turns::new(store.clone()),
             sessions: Sessions::new(store.clone()),
             broker,
             store,
             traces,
             metrics: Metrics::new(),
             activity: Activity::default(),
-            attempts: Attempts::new(),
             call_graph: CallGraph::default(),
-            open_turns: Counter::default(),
-            open_streams: Counter::default(),
-            jobs: Counter::default(),
-            running: Mutex::default(),
-            draining: AtomicBool::new(false),
-            stop: CancellationToken::new(),
         });
-        if let Some(store) = gateway.store.shared() {
-            let owner = gateway.clone();
-            tokio::spawn(relay::serve(store.clone(), *THIS_GATEWAY, move |ask, live| {
-                let owner = owner.clone();
-                async move { owner.find(ask, live).await }
-            }));
-        }
         tokio::spawn(mail::keep_working(gateway.clone()));
         Ok(gateway)
     }
@@ -125,30 +84,10 @@ impl Gateway {
         Ok(())
     }
 
-    /// Whether a new turn could run.
-    pub fn readiness(&self) -> Result<(), Error> {
-        if self.draining.load(Ordering::Acquire) {
-            let message = "The gateway is shutting down. Try again.";
-            return Err(Error::new(ErrorCode::Overloaded, message).retry_soon());
-        }
-        self.store.health()
-    }
-
-    /// Refuses new turns and lets the open ones finish, until the deadline or `impatience`.
-    /// Then it stops the rest.
-    pub async fn drain(&self, impatience: impl Future<Output = ()>) {
-        self.draining.store(true, Ordering::Release);
-        let idle = async || {
-            while self.open_turns.get() + self.jobs.get() > 0 {
-                sleep(DRAIN_POLL).await;
-            }
-        };
-        tokio::select! {
-            _ = timeout(self.snapshot().config.drain_timeout, idle()) => {}
-            () = impatience => {}
-        }
-        self.stop.cancel();
-        let _ = timeout(WIND_UP, idle()).await;
+    /// Lets open turns finish, until `drain_timeout` or `stop_now`. Then it stops the rest.
+    pub async fn drain(&self, stop_now: impl Future<Output = ()>) {
+        let limit = self.snapshot().config.drain_timeout;
+        self.turns.drain(async { _ = timeout(limit, stop_now).await }).await;
         self.snapshot().directory.stop();
     }
 }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::{ConfigSnapshot, Gateway};
+use super::{ConfigSnapshot, Gateway, TurnRequest};
 use crate::agents::{self, AgentEntry};
 use crate::auth::Key;
 use crate::config::SLACK_CALLER;
 use crate::digest::Digest;
-use crate::turn::{AgentName, Error, ErrorCode, key_address};
+use crate::responses::ResponseStore;
+use crate::turn::{AgentName, Error, ErrorCode, SessionHint, key_address};
 
 /// The gateway as one caller may use it.
 #[derive(Clone)]
@@ -181,11 +182,49 @@ impl Caller {
         })
     }
 
-    /// The agent for a chat UI's chores, offered over chat or not, if the key may use it.
+    /// The agent for a chat UI's background tasks, offered over chat or not, if the key may use it.
     pub fn background_agent(&self) -> Option<&AgentEntry> {
         let name =
             self.snapshot.config.background_agent.as_ref().filter(|_| self.agent.is_none())?;
         let allowed = self.key.as_ref().is_none_or(|key| key.may_use(name));
         self.snapshot.directory.entries.iter().find(|entry| allowed && entry.name() == name)
+    }
+
+    /// The agent that is to run the turn.
+    pub(super) async fn choose_agent(&self, request: &TurnRequest) -> Result<&AgentEntry, Error> {
+        let mut entry = self.find(&request.agent)?;
+        if let Some(capability) = agents::capability_in(&request.agent) {
+            // Calls between agents leave nothing in the session, so its id alone must decide.
+            let seed = match &request.session {
+                SessionHint::Named(id) => id.clone(),
+                _ => request.id.uuid.to_string(),
+            };
+            if let Ok(capable) = self.capable(capability, &seed) {
+                // A conversation stays with the agent that it has had.
+                let TurnRequest { end_user, session, messages, .. } = request;
+                let sessions = &self.gateway.sessions;
+                let used = Box::pin(sessions.agents_of(
+                    self.owner(),
+                    end_user.as_deref(),
+                    session,
+                    messages,
+                ))
+                .await?;
+                let own = used.iter().find_map(|id| capable.iter().find(|each| each.id == *id));
+                entry = own.unwrap_or(&capable[0]);
+            }
+        }
+        let is_background_task = request.session == SessionHint::Throwaway;
+        Ok(self.background_agent().filter(|_| is_background_task).unwrap_or(entry))
+    }
+
+    /// Counts a request that stores something, but runs no turn, against the key's rate.
+    pub fn charge(&self) -> Result<(), Error> {
+        self.key.as_ref().map_or(Ok(()), |key| key.charge())
+    }
+
+    pub fn responses(&self) -> ResponseStore {
+        let owner = self.owner().unwrap_or_default();
+        ResponseStore::new(self.gateway.store.clone(), owner, &self.snapshot.config)
     }
 }

@@ -5,19 +5,21 @@ use super::chat::Chat;
 use super::record::Session;
 use super::request::{prefix, scope};
 use super::transcript::Transcript;
-use crate::turn::{Error, SessionHint, SessionRef, TurnRequest};
+use crate::turn::{Error, Message, SessionHint, SessionRef};
 
 impl Sessions {
     /// The ids of the agents that have answered in the turn's session, the most recent first.
     pub async fn agents_of(
         &self,
         owner: Option<&str>,
-        turn: &TurnRequest,
+        end_user: Option<&str>,
+        hint: &SessionHint,
+        messages: &[Message],
     ) -> Result<Vec<String>, Error> {
         let prefix = prefix(owner);
-        let scope = scope(&prefix, turn.end_user.as_deref());
+        let scope = scope(&prefix, end_user);
         let mut session = None;
-        match &turn.session {
+        match hint {
             SessionHint::Named(id)
             | SessionHint::Stored(id)
             | SessionHint::After(SessionRef { id, .. }) => {
@@ -29,14 +31,17 @@ impl Sessions {
                 session = chat.candidates("").next().map(str::to_owned);
             }
             SessionHint::None => {
-                let transcript = Transcript::new(turn.messages.clone());
+                let transcript = Transcript::new(messages.to_vec());
                 for len in transcript.boundaries() {
                     let entry =
                         self.look_up(scope, transcript.earlier_system, &transcript.digests[..len]);
                     session = session.or(entry.await?.map(|entry| entry.session));
                 }
             }
-            SessionHint::Peer(_) | SessionHint::Inherited(_) | SessionHint::Throwaway => {}
+            SessionHint::Peer(_)
+            | SessionHint::Inherited(_)
+            | SessionHint::AfterLostTurn
+            | SessionHint::Throwaway => {}
         }
         let Some(session) = session else { return Ok(Vec::new()) };
         let record = self.store.get::<Session>(Session::key(&session)).await?.0.unwrap_or_default();

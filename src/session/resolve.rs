@@ -84,6 +84,7 @@ impl Lookup<'_> {
                 self.new_session(Some(ForkReason::Contested)).await
             }
             SessionHint::After(last) => self.by_response(&full_id(&last.id), last.turn).await,
+            SessionHint::AfterLostTurn => self.new_session(Some(ForkReason::Unsettled)).await,
             SessionHint::Throwaway => self.new_session(None).await,
             SessionHint::Chat(id) => self.by_chat(id).await,
             SessionHint::None => self.by_transcript().await,

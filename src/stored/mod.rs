@@ -13,7 +13,7 @@ mod values;
 pub use message::{Audit, Copy, Entry, Envelope, Kind, Queued, Receipt, State, StoredMessage};
 pub use session::{AgentState, Chat, ChatSession, IndexEntry, Session};
 pub use slack::{SlackQueueEntry, SlackRoute};
-pub use turn::{ChainSummary, Conversation, Hop, Paused, StoredResponse, TurnRecord};
+pub use turn::{ChainSummary, Conversation, Hop, Paused, StoredEnd, StoredResponse, TurnRecord};
 
 #[cfg(test)]
 mod tests {

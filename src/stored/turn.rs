@@ -7,7 +7,7 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use crate::digest::Digest;
-use crate::turn::{SessionRef, StoredEnd, TurnId, unix_now};
+use crate::turn::{Error, RenderedTurn, SessionRef, TurnId, unix_now};
 
 /// The turn of an `Idempotency-Key`, or the latest turn of an A2A task. It is written before the
 /// agent is called, so a crash cannot lead to a second run.
@@ -25,6 +25,34 @@ pub struct TurnRecord {
     /// For a task: the session, if the caller named one apart from the context.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub session_id: Option<String>,
+}
+
+impl TurnRecord {
+    pub fn new(turn_id: TurnId) -> Self {
+        Self { turn_id, ended: None, request: None, context_id: String::new(), session_id: None }
+    }
+
+    /// Its turn has ended with a question.
+    pub fn asks(&self) -> bool {
+        self.ended.as_ref().is_some_and(|end| end.result.as_ref().is_ok_and(|turn| turn.asks))
+    }
+}
+
+/// How a turn has ended, rendered for the channel that started it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StoredEnd {
+    pub session: Option<SessionRef>,
+    pub result: Result<RenderedTurn, Error>,
+    /// What the agent needs to resume after its question.
+    #[serde(default)]
+    pub paused: Option<String>,
+}
+
+impl StoredEnd {
+    /// Whether the agent may have got the turn's message.
+    pub fn reached_agent(&self) -> bool {
+        self.result.as_ref().err().is_none_or(|error| error.delivered)
+    }
 }
 
 /// A turn's place in its chain.

@@ -15,7 +15,7 @@ use crate::turn::TraceContext;
 
 const NAME: &str = "vystak-gateway";
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Traces(Option<(SdkTracerProvider, SdkTracer)>);
 
 pub struct Span(Context);

@@ -27,62 +27,8 @@ pub use writer::TurnWriter;
 use std::sync::{Arc, LazyLock};
 
 use futures_util::future::BoxFuture;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde::Serialize;
 use uuid::Uuid;
-
-use crate::digest::Digest;
-
-/// One request for an answer, as a channel hands it to the pipeline.
-pub struct TurnRequest {
-    pub id: TurnId,
-    pub request_id: String,
-    pub trace: TraceContext,
-    pub agent: String,
-    pub session: SessionHint,
-    pub origin: CallOrigin,
-    pub answers: ResumeTarget,
-    pub end_user: Option<String>,
-    /// The conversation as the caller sent it, oldest first.
-    pub messages: Vec<Message>,
-    pub omitted: Option<Box<OmittedHistory>>,
-    /// For the agent, beside the session id and the end user.
-    pub metadata: Map<String, Value>,
-    pub reading: OutputMode,
-    pub repeat: RetryKey,
-    /// It runs on with nobody reading, until it ends or is cancelled by its ticket.
-    pub detached: bool,
-    pub on_end: Option<OnEnd>,
-}
-
-impl TurnRequest {
-    /// A client's first turn, which is read whole.
-    pub fn new(agent: String, messages: Vec<Message>) -> Self {
-        Self {
-            id: TurnId::new(),
-            request_id: String::new(),
-            trace: Vec::new(),
-            agent,
-            session: SessionHint::None,
-            origin: CallOrigin::Client,
-            answers: ResumeTarget::Latest,
-            end_user: None,
-            messages,
-            omitted: None,
-            metadata: Map::new(),
-            reading: OutputMode::default(),
-            repeat: RetryKey::Unknown,
-            detached: false,
-            on_end: None,
-        }
-    }
-
-    /// The bytes of text in the whole conversation.
-    pub fn text_len(&self) -> usize {
-        let omitted = self.omitted.as_ref().map_or(0, |omitted| omitted.text_bytes);
-        omitted + self.messages.iter().map(Message::text_len).sum::<usize>()
-    }
-}
 
 /// Stored messages that come before a request's own, and are read only if the agent needs them.
 /// None is blank or a system message.
@@ -100,7 +46,7 @@ pub struct OmittedHistory {
 #[derive(Clone, Debug, PartialEq)]
 pub enum CallOrigin {
     Client,
-    /// As agents call agents. Where its own trace ends is a hint for when there are no keys.
+    /// From an agent. Without keys, the last agent in the call's own trace is taken as its caller.
     Peer {
         last_hop: Option<String>,
     },
@@ -114,32 +60,14 @@ pub enum CallOrigin {
 /// Which of its agent's questions a turn is the answer to.
 #[derive(Clone, Debug)]
 pub enum ResumeTarget {
-    /// That of the turn before, if it ended with one.
+    /// The question that the session's last turn ended with, if any.
     Latest,
-    /// The one that was left [`StoredEnd::paused`], or none.
+    /// The question with this [`Outcome::paused`], or none.
     Only(Option<String>),
 }
 
 /// The W3C `traceparent` and `tracestate`, by name, where there are any.
 pub type TraceContext = Vec<(String, String)>;
-
-/// A channel's own record of a turn. It is made before any reader learns that the turn has
-/// ended, also if none is left, and its failure is the turn's.
-pub type OnEnd = Box<dyn FnOnce(StoredEnd) -> BoxFuture<'static, Result<(), Error>> + Send + Sync>;
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct StoredEnd {
-    pub session: Option<SessionRef>,
-    pub result: Result<RenderedTurn, Error>,
-    /// See [`Outcome::paused`].
-    #[serde(default)]
-    pub paused: Option<String>,
-}
-
-/// Whether a turn that has ended this way may have reached its agent.
-pub fn reached_agent<T>(end: &Result<T, Error>) -> bool {
-    end.as_ref().err().is_none_or(|error| error.delivered)
-}
 
 /// Identifies a turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -151,38 +79,13 @@ pub struct TurnId {
     pub gateway: Uuid,
 }
 
-/// This run of the process, among those that have used its store.
+/// Identifies this run of the process among the gateways that have used its store.
 pub static THIS_GATEWAY: LazyLock<Uuid> = LazyLock::new(Uuid::new_v4);
 
 impl TurnId {
     pub fn new() -> Self {
         Self { uuid: Uuid::new_v4(), created: unix_now(), gateway: *THIS_GATEWAY }
     }
-}
-
-/// How the caller takes the answer.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct OutputMode {
-    /// As it comes, so nothing can be taken back.
-    pub live: bool,
-    pub format: AnswerFormat,
-}
-
-/// How to tell that a request has been made before. `request` is a digest of all of it.
-#[derive(Clone, Debug, Default)]
-pub enum RetryKey {
-    /// Equal requests alone are never a repeat.
-    #[default]
-    Unknown,
-    Key {
-        key: String,
-        request: Digest,
-    },
-    /// An SDK's count of its attempts, from 0.
-    Attempt {
-        number: u32,
-        request: Digest,
-    },
 }
 
 /// What the caller said about which conversation a turn belongs to.
@@ -192,14 +95,16 @@ pub enum SessionHint {
     None,
     /// A session id that the caller owns.
     Named(String),
-    /// The same, from an A2A caller, for whom each agent has a history of its own.
+    /// A session id from an A2A caller. Each agent has a history of its own in such a session.
     Peer(String),
-    /// That, for the whole id of a parent's session.
+    /// The parent turn's session id, key prefix included.
     Inherited(String),
     /// The session of a conversation that the gateway stores for the caller.
     Stored(String),
     /// The session of an earlier reply. It forks unless that reply was its latest.
     After(SessionRef),
+    /// The turn before was lost with its gateway, so its session is unknown. This one forks.
+    AfterLostTurn,
     /// A chat UI's id, which stays the same over edits and branches.
     Chat(String),
     /// A new session that is never recorded.
@@ -208,9 +113,9 @@ pub enum SessionHint {
 
 impl SessionHint {
     /// The id goes back in a header. `param` is where it came from.
-    pub fn named(id: String, param: &str, most_bytes: usize) -> Result<Self, Error> {
-        if id.len() > most_bytes || id.contains(char::is_control) {
-            let message = format!("A session id is one line of at most {most_bytes} bytes.");
+    pub fn named(id: String, param: &str, max_bytes: usize) -> Result<Self, Error> {
+        if id.len() > max_bytes || id.contains(char::is_control) {
+            let message = format!("A session id is one line of at most {max_bytes} bytes.");
             return Err(Error::invalid(param, message));
         }
         Ok(Self::Named(id))

@@ -104,6 +104,12 @@ impl TurnWriter {
         });
     }
 
+    pub fn end_if_unfinished(&self) {
+        if self.log.borrow().end.is_none() {
+            self.end(End::Failed(Error::cut_off()));
+        }
+    }
+
     /// Waits while the live readers are far behind, so a slow client slows only its own agent.
     pub async fn wait_for_room(&self) {
         let unread = || self.size().saturating_sub(self.signals.bytes_read.load(Relaxed));
@@ -179,9 +185,7 @@ impl TurnWriter {
 
 impl Drop for TurnWriter {
     fn drop(&mut self) {
-        if self.log.borrow().end.is_none() {
-            self.end(End::Failed(Error::cut_off()));
-        }
+        self.end_if_unfinished();
     }
 }
 

@@ -117,6 +117,48 @@ async fn a_question_takes_one_answer() {
     assert_eq!(cancelled["status"]["state"], "canceled");
 }
 
+/// Answers a question with `method` while the agent is down, and checks that the question can
+/// still be answered afterwards. Returns the reply to the first answer.
+async fn answer_while_the_agent_is_down(method: &str) -> Reply {
+    let agent = Agent::start(Kind::default()).await;
+    let mut front = Front::new(&agent, None);
+    let gateway =
+        Gateway::serve(&format!("agents: [{{name: a, url: 'http://{}'}}]", front.address));
+    let call = async |method, params| Reply::of(gateway.rpc("a", method, params)).await;
+    let asked = call("SendMessage", in_context("ask", "c")).await.task();
+
+    front.down().await;
+    let refused = call(method, answer_to(&asked, "Oslo")).await;
+    let task = call("GetTask", json!({"id": asked["id"]})).await.task();
+    assert_eq!(status(&task), ("TASK_STATE_INPUT_REQUIRED", "Which city?"));
+    refused.assert_refusal("agent_unreachable", "refused");
+
+    front.up();
+    let up = r#"agent_up{agent="a",replica="0"}"#;
+    eventually("the agent is back", async || gateway.metric(up).await == Some(1.0)).await;
+    let task = call("SendMessage", answer_to(&asked, "Oslo")).await.task();
+    assert_eq!((&task["id"], status(&task).0), (&asked["id"], "TASK_STATE_COMPLETED"));
+    // The agent says "answer" only when a task that it has is resumed.
+    assert_eq!(task["artifacts"][0]["parts"], json!([{"text": "answer: Oslo"}]));
+    assert_eq!(agent.calls().len(), 2);
+    refused
+}
+
+#[tokio::test]
+async fn a_question_outlasts_an_answer_that_cannot_reach_the_agent() {
+    let reply = answer_while_the_agent_is_down("SendMessage").await.json();
+    assert_eq!((&reply["id"], &reply["error"]["code"]), (&json!(7), &json!(-32000)));
+}
+
+#[tokio::test]
+async fn a_question_outlasts_a_streamed_answer_that_cannot_reach_the_agent() {
+    let reply = answer_while_the_agent_is_down("SendStreamingMessage").await;
+    assert_eq!(reply.header("content-type"), "text/event-stream");
+    let last = reply.frames().pop().unwrap();
+    assert_eq!((&last["id"], &last["error"]["code"]), (&json!(7), &json!(-32000)));
+    assert_eq!((&last["jsonrpc"], last.get("result")), (&json!("2.0"), None));
+}
+
 /// Subscribes to a task that the agent holds, and releases it once its first text has come.
 async fn follow_held_task(gateway: &Gateway, agent: &Agent, task: &Value) {
     let subscribe = gateway.rpc("a", "SubscribeToTask", json!({"id": task["id"]}));

@@ -6,6 +6,10 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use futures_util::future::join_all;
 use futures_util::{FutureExt, StreamExt};
 use serde_json::{Value, json};
+use std::time::Duration;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use crate::support::*;
 
@@ -88,6 +92,115 @@ async fn a_repeat_at_another_gateway_reads_the_first_turn() {
 /// Afterwards NATS has all that the client sent, and the client all that NATS had for it.
 async fn round_trip(client: &async_nats::Client) {
     client.request("$JS.API.INFO", "".into()).await.unwrap();
+}
+
+fn attempt(number: u32, stream: bool) -> Chat {
+    let chat = Chat::with("x-stainless-retry-count", &number.to_string());
+    Chat { stream, messages: vec![user("hold")], ..chat }
+}
+
+/// An attempt on a connection of its own, so that the test can see the gateway close it.
+struct OpenAttempt(TcpStream);
+
+impl OpenAttempt {
+    /// A streamed attempt returns once it has the agent's first text.
+    async fn send(gateway: &Gateway, number: u32, stream: bool) -> Self {
+        let request = attempt(number, stream).request(gateway).build().unwrap();
+        let body = std::str::from_utf8(request.body().unwrap().as_bytes().unwrap()).unwrap();
+        let (address, length) = (gateway.url.trim_start_matches("http://"), body.len());
+        let request = format!(
+            "POST /v1/chat/completions HTTP/1.1\r\nhost: {address}\r\n\
+             x-stainless-retry-count: {number}\r\ncontent-length: {length}\r\n\r\n{body}"
+        );
+        let mut connection = TcpStream::connect(address).await.unwrap();
+        connection.write_all(request.as_bytes()).await.unwrap();
+        let mut received = Vec::new();
+        while stream && !String::from_utf8_lossy(&received).contains("wait ") {
+            let read = within_limit("text comes", connection.read_buf(&mut received)).await;
+            assert!(read.unwrap() > 0, "{}", String::from_utf8_lossy(&received));
+        }
+        Self(connection)
+    }
+
+    /// Returns once the gateway has seen the client leave.
+    async fn abandon(mut self) {
+        self.0.shutdown().await.unwrap();
+        // A reset closes it too.
+        let _ = within_limit("the gateway closes", self.0.read_to_end(&mut Vec::new())).await;
+    }
+}
+
+/// Two gateways. A held turn runs at the first, where attempt 0 has been abandoned, and attempt 1
+/// reads it through the second.
+async fn second_attempt(nats: &Nats, stream: bool) -> (Agent, [Gateway; 2], OpenAttempt) {
+    let (agent, [one, two]) = fleet_with(&nats.url, "on_disconnect: finish").await;
+    let first = OpenAttempt::send(&one, 0, stream).await;
+    agent.wait_for_calls(1).await;
+    first.abandon().await;
+
+    // An attempt that is not streamed shows only by the request from one gateway to the other.
+    let client = async_nats::connect(&nats.url).await.unwrap();
+    let mut requests = client.subscribe("vystak.gateways.>").await.unwrap();
+    round_trip(&client).await;
+    let second = OpenAttempt::send(&two, 1, stream).await;
+    within_limit("a gateway asks the other for the turn", requests.next()).await;
+    (agent, [one, two], second)
+}
+
+/// Sends attempt 2, and lets the agent go on. Returns the answer and how often the agent ran.
+async fn last_attempt(gateway: &Gateway, agent: &Agent, stream: bool) -> (String, usize) {
+    let mut sending = Box::pin(attempt(2, stream).request(gateway).send());
+    // Gives it time to find the turn still running. The result is the same if it comes later.
+    let early = timeout(Duration::from_secs(1), &mut sending).await;
+    // The second lets a wrong second run end too.
+    (0..2).for_each(|_| agent.release());
+    let response = match early {
+        Ok(response) => response,
+        Err(_) => within_limit("the last attempt is answered", sending).await,
+    };
+    (Reply::read(response.unwrap()).await.text(), agent.calls().len())
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn three_attempts_at_two_gateways_are_one_run() {
+    let mut results = Vec::new();
+    for (stream, last) in [(false, 0), (false, 1), (true, 0), (true, 1)] {
+        let nats = Nats::start("");
+        let (agent, gateways, second) = second_attempt(&nats, stream).await;
+        second.abandon().await;
+        results.push(last_attempt(&gateways[last], &agent, stream).await);
+    }
+    assert_eq!(results, vec![("wait done".to_owned(), 1); 4]);
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_retry_takes_over_a_turn_that_was_read_through_a_killed_gateway() {
+    let mut results = Vec::new();
+    for stream in [false, true] {
+        let nats = Nats::start("");
+        let (agent, [one, mut two], _second) = second_attempt(&nats, stream).await;
+        two.crash();
+        results.push(last_attempt(&one, &agent, stream).await);
+    }
+    assert_eq!(results, vec![("wait done".to_owned(), 1); 2]);
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_retry_gets_the_result_of_a_turn_whose_reader_at_another_gateway_had_left() {
+    let mut results = Vec::new();
+    for (stream, last) in [(false, 0), (false, 1), (true, 0), (true, 1)] {
+        let nats = Nats::start("");
+        let (agent, gateways, second) = second_attempt(&nats, stream).await;
+        second.abandon().await;
+        agent.release();
+        eventually("the turn ends", async || gateways[0].metric("open_turns").await == Some(0.0))
+            .await;
+        results.push(last_attempt(&gateways[last], &agent, stream).await);
+    }
+    assert_eq!(results, vec![("wait done".to_owned(), 1); 4]);
 }
 
 /// Runs a chain of 40 responses, and checks that the last turn reads no more than the fifth.
@@ -205,7 +318,7 @@ async fn a_lost_bucket_comes_back_and_one_without_limits_keeps_none() {
     context.delete_stream(&config.name).await.unwrap();
     eventually("it is back", async || found().await.as_ref() == Some(&config)).await;
 
-    (config.max_bytes, config.max_age) = (-1, std::time::Duration::ZERO);
+    (config.max_bytes, config.max_age) = (-1, Duration::ZERO);
     context.update_stream(&config).await.unwrap();
     let (_agent, [later]) = fleet(&nats.url).await;
     later.ask("a", "hi", false).await.text();
@@ -226,7 +339,7 @@ async fn load(urls: &[String], n: usize, turns: &AtomicUsize, stop: &AtomicBool)
             failed => {
                 chat.messages.pop();
                 session.take_if(|_| !failed.is_err_and(|error| error.is_connect()));
-                tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+                tokio::time::sleep(Duration::from_millis(50)).await;
                 continue;
             }
         };

@@ -253,6 +253,25 @@ async fn items_added_during_a_turn_reach_the_agent_and_chores_do_not() {
     assert_eq!(agent.last().history(), ["user: aside", "user: hold", "assistant: wait done"]);
 }
 
+#[tokio::test]
+async fn a_background_response_that_a_crash_failed_can_be_built_on() {
+    let (agent, mut gateway) = pair("").await;
+    let mut objects = Vec::new();
+    for calls in [1, 2] {
+        objects.push(gateway.respond(json!({"input": "hold", "background": true})).await.json());
+        agent.wait_for_calls(calls).await;
+    }
+    gateway.crash_and_restart();
+    // The other one is built on without being retrieved first.
+    assert_eq!(Reply::of(gateway.get(&path(&objects[0]))).await.json()["status"], "failed");
+    for object in &objects {
+        let next = respond_after(&gateway, "a", object, "next").await;
+        assert_eq!(text(&next.json()), "echo: next");
+        assert_eq!(agent.last().history(), ["user: hold"]);
+        assert_eq!(Reply::of(gateway.get(&path(object))).await.json()["status"], "failed");
+    }
+}
+
 async fn respond_after(gateway: &Gateway, model: &str, previous: &Value, text: &str) -> Reply {
     let body = json!({"model": model, "input": text, "previous_response_id": previous["id"]});
     let reply = Reply::of(gateway.post("/v1/responses", &body)).await;

@@ -17,7 +17,9 @@ pub struct Task {
     pub id: String,
     pub context_id: String,
     /// Its latest turn, running or ended.
-    pub reply: TurnReader,
+    pub reader: TurnReader,
+    /// That turn answers a question, which stays open if the answer does not reach the agent.
+    pub resumed: bool,
 }
 
 pub trait Tasks {
@@ -47,18 +49,27 @@ impl Refusal {
 
     /// Clients and proxies know what to do with a 401 or a 429, so those stay as they are.
     pub fn into_response(self, id: &Value) -> Response {
-        let Self(code, error) = self;
         if matches!(
-            error.code,
+            self.1.code,
             ErrorCode::InvalidApiKey | ErrorCode::RateLimitExceeded | ErrorCode::MailboxFull
         ) {
-            return error.into_response();
+            return self.1.into_response();
         }
-        let fault = json!({"code": code, "message": error.message, "data": {"code": error.code}});
-        let mut response =
-            Json(json!({"jsonrpc": "2.0", "id": id, "error": fault})).into_response();
-        response.extensions_mut().insert(*error);
+        let mut response = Json(self.to_json(id)).into_response();
+        response.extensions_mut().insert(*self.1);
         response
+    }
+
+    fn to_json(&self, id: &Value) -> Value {
+        let Self(code, error) = self;
+        let error = json!({"code": code, "message": error.message, "data": {"code": error.code}});
+        json!({"jsonrpc": "2.0", "id": id, "error": error})
+    }
+
+    /// An answer that did not reach the agent is an error of the request, and not of the task.
+    fn of_undelivered_answer(resumed: bool, end: Option<&End>) -> Option<Self> {
+        let error = end?.usage().err()?;
+        (resumed && !error.delivered && !error.cancelled).then(|| error.clone().into())
     }
 }
 
@@ -109,14 +120,14 @@ async fn answer(
             let waits = message.waits && method == Method::Send;
             let mut task = tasks.start(message, method == Method::Stream).await?;
             if waits {
-                task.reply.wait_for_end().await;
+                task.reader.wait_for_end().await;
             }
             task
         }
         Method::Get | Method::Subscribe | Method::Cancel => {
             let TaskParams { id } = request.require("params")?;
             let task = tasks.find(&id, method == Method::Subscribe).await?;
-            let is_over = matches!(task.reply.end(), Some(End::Completed(_) | End::Failed(_)));
+            let is_over = matches!(task.reader.end(), Some(End::Completed(_) | End::Failed(_)));
             match method {
                 Method::Cancel if is_over => {
                     return Err(Refusal::new(codes::TASK_NOT_CANCELABLE, "The task has ended."));
@@ -129,13 +140,13 @@ async fn answer(
             }
         }
     };
-    let (served, reply) =
-        (Served { dialect, id: task.id, context_id: task.context_id }, task.reply);
+    let (served, reader) =
+        (Served { dialect, id: task.id, context_id: task.context_id }, task.reader);
     let result = match method {
         Method::Stream | Method::Subscribe => {
-            let events = Events { served, id: id.clone(), append: false };
+            let events = Events { served, id: id.clone(), resumed: task.resumed, append: false };
             return Ok(respond::stream(
-                reply,
+                reader,
                 AnswerFormat::Parts,
                 events,
                 config.keep_alive,
@@ -146,7 +157,10 @@ async fn answer(
         Method::Send => Served::task_event,
         Method::Get | Method::Cancel => Served::task,
     };
-    let (turn, end) = reply.render(AnswerFormat::Parts);
+    let (turn, end) = reader.render(AnswerFormat::Parts);
+    if let Some(refusal) = Refusal::of_undelivered_answer(task.resumed, end.as_ref()) {
+        return Err(refusal);
+    }
     let result = result(&served, &turn, end.as_ref());
     Ok(Json(json!({"jsonrpc": "2.0", "id": id, "result": result})).into_response())
 }
@@ -154,6 +168,7 @@ async fn answer(
 struct Events {
     served: Served,
     id: Value,
+    resumed: bool,
     append: bool,
 }
 
@@ -188,8 +203,11 @@ impl Frames for Events {
         out.extend(b": ping\n\n");
     }
 
-    fn end(&mut self, out: &mut Vec<u8>, end: End, reply: &TurnReader) {
-        for event in self.served.last_events(reply.render(AnswerFormat::Parts).0, &end) {
+    fn end(&mut self, out: &mut Vec<u8>, end: End, reader: &TurnReader) {
+        if let Some(refusal) = Refusal::of_undelivered_answer(self.resumed, Some(&end)) {
+            return out.extend(format!("data: {}\n\n", refusal.to_json(&self.id)).bytes());
+        }
+        for event in self.served.last_events(reader.render(AnswerFormat::Parts).0, &end) {
             self.write(out, &event);
         }
     }

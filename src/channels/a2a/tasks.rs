@@ -1,23 +1,20 @@
-//! A2A tasks as turns of the pipeline. A task is stored under the key that started it.
-
-use std::time::Duration;
+//! A2A tasks as turns. A task belongs to the key that started it.
 
 use axum::http::HeaderMap;
+use uuid::Uuid;
 
 use super::server::{Refusal, Task, Tasks};
 use crate::a2a::Incoming;
 use crate::channels::middleware::{request_id, trace_context};
-use crate::gateway::Caller;
-use crate::store::{Bucket, EvictionClass, Expect, Key, Retention, Store};
+use crate::gateway::{AliasRecord, Caller, KeyedRecord, TurnAlias, TurnRequest};
 use crate::stored::TurnRecord;
 use crate::turn::{
-    AnswerFormat, CallOrigin, Error, Message, OutputMode, ResumeTarget, Role, SessionHint,
-    StoredEnd, TurnId, TurnReader, TurnRequest, TurnWriter,
+    AnswerFormat, CallOrigin, Error, ErrorCode, Message, ResumeTarget, Role, SessionHint, TurnId,
+    TurnReader,
 };
 
-const KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
-/// An id that is passed on has a key's name before it.
-const SESSION_ID_BYTES: usize = 512;
+/// Longer than a chat client's, because an id that an agent passes on starts with a key's name.
+const MAX_SESSION_ID_BYTES: usize = 512;
 
 pub struct AgentTasks {
     pub caller: Caller,
@@ -26,133 +23,95 @@ pub struct AgentTasks {
     pub headers: HeaderMap,
 }
 
-impl TurnRecord {
-    fn asks(&self) -> bool {
-        self.ended.as_ref().is_some_and(|ended| ended.result.as_ref().is_ok_and(|said| said.asks))
+impl AgentTasks {
+    fn agent_id(&self) -> Result<&str, Error> {
+        Ok(&self.caller.find(&self.agent)?.id)
     }
 
-    async fn put(&self, store: &Store, key: Key, expect: Expect) -> Result<bool, Error> {
-        let rank = if self.ended.is_none() || self.asks() {
-            EvictionClass::Normal
-        } else {
-            EvictionClass::Low
+    fn alias(&self, id: &str) -> Result<TurnAlias, Error> {
+        Ok(TurnAlias::Task { agent: self.agent_id()?.into(), id: id.into() })
+    }
+
+    async fn read(&self, id: &str) -> Result<KeyedRecord, Refusal> {
+        let task = KeyedRecord::read_task(&self.caller, self.agent_id()?, id).await?;
+        task.ok_or_else(Refusal::no_such_task)
+    }
+
+    /// The record of the task with its new turn, and the question that this turn answers.
+    async fn next_record(
+        &self,
+        message: &Incoming,
+        turn_id: TurnId,
+    ) -> Result<(KeyedRecord, Option<TurnRecord>), Refusal> {
+        let Some(id) = &message.task_id else {
+            let named = message.metadata.get("sessionId").and_then(|id| id.as_str());
+            let session_id = named.filter(|id| !id.is_empty()).map(str::to_owned);
+            let context_id = message.context_id.clone().or(session_id.clone());
+            let context_id = context_id.unwrap_or_else(|| Uuid::new_v4().to_string());
+            let record = TurnRecord { context_id, session_id, ..TurnRecord::new(turn_id) };
+            let id = turn_id.uuid.to_string();
+            return Ok((KeyedRecord::new_task(&self.caller, self.agent_id()?, &id, record), None));
         };
-        Ok(store.put(key, self, Retention { ttl: KEPT_FOR, rank }, expect).await?.is_some())
+        let mut task = self.read(id).await?;
+        if message.context_id.as_ref().is_some_and(|given| *given != task.record.context_id) {
+            let message = "`contextId` is not that of the task.";
+            return Err(Error::invalid("params.message.contextId", message).into());
+        }
+        if !task.record.asks() {
+            return Err(Refusal::not_asking());
+        }
+        let question = task.record.clone();
+        (task.record.turn_id, task.record.ended) = (turn_id, None);
+        Ok((task, Some(question)))
     }
 }
 
-impl AgentTasks {
-    fn key(&self, task: &str) -> Result<Key, Error> {
-        let agent = &self.caller.find(&self.agent)?.id;
-        let names = [self.caller.owner().unwrap_or_default(), agent, task].map(str::as_bytes);
-        Ok(Key::new("task", &names).within(Bucket::Results))
-    }
-
-    async fn record(&self, task: &str) -> Result<(TurnRecord, Expect), Refusal> {
-        let (record, expect) = self.caller.gateway.store.get(self.key(task)?).await?;
-        Ok((record.ok_or_else(Refusal::no_such_task)?, expect))
-    }
-
-    /// Fails if the turn is refused before it has a session.
-    async fn run(
-        &self,
-        message: Incoming,
-        live: bool,
-        question: Option<String>,
-        record: TurnRecord,
-        key: Key,
-    ) -> Result<TurnReader, Error> {
-        let Incoming { parts, metadata, .. } = message;
-        let text = |value: &serde_json::Value| value.as_str().map(str::to_owned);
-        let last_hop = metadata.get("trace").and_then(|trace| text(trace.as_array()?.last()?));
-        let session = record.session_id.clone().unwrap_or(record.context_id.clone());
-        let store = self.caller.gateway.store.clone();
-        let turn = TurnRequest {
-            id: record.turn_id,
-            request_id: request_id(&self.headers).into(),
-            trace: trace_context(&self.headers),
-            session: SessionHint::named(session, "metadata.sessionId", SESSION_ID_BYTES)?,
-            origin: CallOrigin::Peer { last_hop },
-            answers: ResumeTarget::Only(question),
-            end_user: metadata.get("user_id").and_then(text),
-            metadata,
-            reading: OutputMode { live, format: AnswerFormat::Parts },
-            detached: true,
-            on_end: Some(Box::new(move |ended| {
-                let record = TurnRecord { ended: Some(ended), ..record };
-                Box::pin(async move { record.put(&store, key, Expect::Anything).await.map(drop) })
-            })),
-            ..TurnRequest::new(self.agent.clone(), vec![Message { role: Role::User, parts }])
-        };
-        let mut reply = self.caller.start(turn).await?;
-        reply.wait_for_session().await;
-        reply.early_failure().filter(|_| reply.session().is_none()).map_or(Ok(reply), Err)
-    }
+/// A task has the id of its first turn, so any other turn answers a question.
+fn task(id: String, context_id: String, reader: TurnReader) -> Task {
+    Task { resumed: id != reader.turn_id().uuid.to_string(), id, context_id, reader }
 }
 
 impl Tasks for AgentTasks {
     async fn start(&self, message: Incoming, live: bool) -> Result<Task, Refusal> {
-        let (turn_id, store) = (TurnId::new(), &self.caller.gateway.store);
-        let id = message.task_id.clone().unwrap_or(turn_id.uuid.to_string());
-        let (key, given) = (self.key(&id)?, message.context_id.clone());
-        let (record, asking, expect) = if message.task_id.is_some() {
-            let (asking, expect) = self.record(&id).await?;
-            if given.is_some_and(|given| given != asking.context_id) {
-                let message = "`contextId` is not that of the task.";
-                return Err(Error::invalid("params.message.contextId", message).into());
-            }
-            (TurnRecord { turn_id, ended: None, ..asking.clone() }, Some(asking), expect)
-        } else {
-            let named = message.metadata.get("sessionId").and_then(|id| id.as_str());
-            let session_id = named.filter(|id| !id.is_empty()).map(str::to_owned);
-            let context_id =
-                given.or(session_id.clone()).unwrap_or(uuid::Uuid::new_v4().to_string());
-            (
-                TurnRecord { turn_id, context_id, session_id, ended: None, request: None },
-                None,
-                Expect::Absent,
-            )
+        let turn_id = TurnId::new();
+        let (next, question) = self.next_record(&message, turn_id).await?;
+        let Incoming { task_id, parts, metadata, .. } = message;
+        let context_id = next.record.context_id.clone();
+        let session = next.record.session_id.clone().unwrap_or(context_id.clone());
+        let paused = question.as_ref().and_then(|question| question.ended.as_ref()?.paused.clone());
+        let text = |value: &serde_json::Value| value.as_str().map(str::to_owned);
+        let last_hop = metadata.get("trace").and_then(|trace| text(trace.as_array()?.last()?));
+        let request = TurnRequest {
+            id: turn_id,
+            request_id: request_id(&self.headers).into(),
+            trace: trace_context(&self.headers),
+            session: SessionHint::named(session, "metadata.sessionId", MAX_SESSION_ID_BYTES)?,
+            origin: CallOrigin::Peer { last_hop },
+            resume: ResumeTarget::Only(paused),
+            end_user: metadata.get("user_id").and_then(text),
+            metadata,
+            live,
+            format: AnswerFormat::Parts,
+            record: Some(Box::new(AliasRecord::Task { task: next, question })),
+            detached: true,
+            ..TurnRequest::new(self.agent.clone(), vec![Message { role: Role::User, parts }])
         };
-        // Of two answers to one question, one wins.
-        if !asking.as_ref().is_none_or(TurnRecord::asks) || !record.put(store, key, expect).await? {
-            return Err(Refusal::not_asking());
+        let mut reader = self.caller.gateway.turns.start(&self.caller, request).await?;
+        reader.wait_for_session().await;
+        match reader.early_failure().filter(|_| reader.session().is_none()) {
+            Some(Error { code: ErrorCode::IdempotencyConflict, .. }) => Err(Refusal::not_asking()),
+            Some(error) => Err(error.into()),
+            None => Ok(task(task_id.unwrap_or(turn_id.uuid.to_string()), context_id, reader)),
         }
-        let context_id = record.context_id.clone();
-        let question = asking.as_ref().and_then(|asking| asking.ended.as_ref()?.paused.clone());
-        let refusal = match self.run(message, live, question, record, key).await {
-            Ok(reply) => return Ok(Task { id, context_id, reply }),
-            Err(refusal) => refusal,
-        };
-        match asking {
-            Some(asking) => drop(asking.put(store, key, Expect::Anything).await?),
-            None => store.delete(key).await?,
-        }
-        Err(refusal.into())
     }
 
     async fn find(&self, id: &str, live: bool) -> Result<Task, Refusal> {
-        let (mut record, _) = self.record(id).await?;
-        if record.ended.is_none() {
-            if let Some(reply) = self.caller.gateway.join(record.turn_id, live).await? {
-                return Ok(Task { id: id.into(), context_id: record.context_id, reply });
-            }
-            // A turn is recorded before it stops running, unless its gateway stops first.
-            record = self.record(id).await?.0;
-        }
-        let result = record.ended.map_or(Err(Error::cut_off()), |ended| ended.result);
-        let reply = TurnWriter::replay(record.turn_id, None, result).reader(live);
-        Ok(Task { id: id.into(), context_id: record.context_id, reply })
+        let context_id = self.read(id).await?.record.context_id;
+        let reader = self.caller.gateway.turns.open(&self.caller, &self.alias(id)?, live).await?;
+        Ok(task(id.into(), context_id, reader.ok_or_else(Refusal::no_such_task)?))
     }
 
     async fn cancel(&self, task: Task) -> Result<(), Refusal> {
-        let (record, expect) = self.record(&task.id).await?;
-        if !record.asks() {
-            return Ok(self.caller.gateway.cancel(record.turn_id).await?);
-        }
-        let ended =
-            Some(StoredEnd { session: None, result: Err(Error::cancelled()), paused: None });
-        let key = self.key(&task.id)?;
-        TurnRecord { ended, ..record }.put(&self.caller.gateway.store, key, expect).await?;
-        Ok(())
+        Ok(self.caller.gateway.turns.cancel(&self.caller, &self.alias(&task.id)?).await?)
     }
 }

@@ -66,7 +66,7 @@ async fn activity(caller: Caller, uri: Uri) -> Result<Json<Value>, Error> {
     }
     let activity = &caller.gateway.activity;
     Ok(Json(json!({
-        "open_turns": caller.gateway.open_turns.get(),
+        "open_turns": caller.gateway.turns.open.get(),
         "turns": activity.latest(ACTIVITY_ROWS, uri.query() == Some("errors")),
         "buckets": activity.buckets(),
         "mailboxes": caller.mailboxes().await,

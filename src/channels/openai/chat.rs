@@ -16,9 +16,7 @@ use crate::channels::errors::error_json;
 use crate::channels::respond::{self, Frames};
 use crate::gateway::Caller;
 use crate::json;
-use crate::turn::{
-    End, Error, Message, OutputMode, RenderedTurn, Role, Text, TurnId, TurnReader, Usage,
-};
+use crate::turn::{End, Error, Message, RenderedTurn, Role, Text, TurnId, TurnReader, Usage};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Api {
@@ -41,20 +39,20 @@ pub async fn complete(caller: Caller, request: Request) -> Result<Response, Erro
 }
 
 async fn serve(caller: &Caller, request: Request, api: Api) -> Result<Response, Error> {
-    let (ask, fields) = OpenAiRequest::read(caller, request).await?;
+    let (parsed, fields) = OpenAiRequest::read(caller, request).await?;
     let (messages, param) = match api {
         Api::Chat => (messages::convert(fields.require("messages")?)?, "messages"),
         Api::Completions => (vec![prompt(&fields)?], "prompt"),
     };
     let options: Option<StreamOptions> = fields.get("stream_options")?;
     drop(fields);
-    let (model, OutputMode { live, format }) = (ask.turn.agent.clone(), ask.turn.reading);
-    let reply = ask.start(caller, messages, param).await?;
-    let head = Head { api, turn_id: reply.turn_id(), model };
+    let (model, live, format) = (parsed.turn.agent.clone(), parsed.turn.live, parsed.turn.format);
+    let reader = parsed.start(caller, messages, param).await?;
+    let head = Head { api, turn_id: reader.turn_id(), model };
     Ok(if live {
         let include_usage = options.is_some_and(|options| options.include_usage == Some(true));
         respond::stream(
-            reply,
+            reader,
             format,
             Chunks::new(&head, include_usage),
             caller.snapshot.config.keep_alive,
@@ -62,7 +60,7 @@ async fn serve(caller: &Caller, request: Request, api: Api) -> Result<Response, 
         )
         .await
     } else {
-        respond::whole(reply, format, |completed| head.completion(completed)).await
+        respond::whole(reader, format, |completed| head.completion(completed)).await
     })
 }
 

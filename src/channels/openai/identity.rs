@@ -5,7 +5,8 @@ use axum::http::request::Parts;
 use serde_json::Value;
 
 use crate::digest::Digest;
-use crate::turn::{Error, RetryKey, SessionHint};
+use crate::gateway::TurnAlias;
+use crate::turn::{Error, SessionHint};
 
 const SESSION_HEADERS: [&str; 2] = ["x-session-id", "x-conversation-id"];
 const CHAT_HEADERS: [&str; 2] = ["x-openwebui-chat-id", "x-chat-id"];
@@ -31,18 +32,18 @@ pub fn end_user(headers: &HeaderMap, fields: [&Value; 2]) -> Result<Option<Strin
 }
 
 /// How to tell that this request, with this `body`, has been made before.
-pub fn retry_key(head: &Parts, body: &[u8]) -> Result<RetryKey, Error> {
+pub fn retry_alias(head: &Parts, body: &[u8]) -> Result<Option<TurnAlias>, Error> {
     let request = || {
         let names = SESSION_HEADERS.iter().chain(&CHAT_HEADERS).chain(&USER_HEADERS);
         let values = names.map(|name| head.headers.get(*name).map_or(&[][..], |id| id.as_bytes()));
         Digest::of(values.chain([head.uri.path().as_bytes(), body]))
     };
     if let Some(key) = from_headers(&head.headers, ["idempotency-key"])? {
-        return Ok(RetryKey::Key { key, request: request() });
+        return Ok(Some(TurnAlias::IdempotencyKey { key, request: request() }));
     }
     let count = from_headers(&head.headers, ["x-stainless-retry-count"])?;
     let number = count.and_then(|count| count.parse().ok());
-    Ok(number.map_or(RetryKey::Unknown, |number| RetryKey::Attempt { number, request: request() }))
+    Ok(number.map(|number| TurnAlias::Attempt { number, request: request() }))
 }
 
 pub fn from_headers<const N: usize>(

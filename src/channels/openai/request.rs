@@ -7,8 +7,8 @@ use super::background_tasks::{self, BackgroundTask};
 use super::{identity, messages};
 use crate::channels::body::{self, Fields};
 use crate::channels::middleware::{request_id, trace_context};
-use crate::gateway::Caller;
-use crate::turn::{AnswerFormat, Error, Message, OutputMode, SessionHint, TurnReader, TurnRequest};
+use crate::gateway::{Caller, TurnRequest};
+use crate::turn::{AnswerFormat, Error, Message, SessionHint, TurnReader};
 
 /// These reach the agent under `metadata.openai`, as they were sent.
 const FORWARDED_FIELDS: [&str; 16] = [
@@ -62,8 +62,9 @@ impl OpenAiRequest {
             trace: trace_context(&head.headers),
             session: identity::session_hint(&head.headers, &parameters["metadata"])?,
             end_user: identity::end_user(&head.headers, users)?,
-            reading: OutputMode { live: fields.flag("stream")?, format },
-            repeat: identity::retry_key(&head, &body)?,
+            live: fields.flag("stream")?,
+            format,
+            retry: identity::retry_alias(&head, &body)?,
             ..TurnRequest::new(agent, Vec::new())
         };
         if parameters.as_object().is_some_and(|given| !given.is_empty()) {
@@ -74,7 +75,7 @@ impl OpenAiRequest {
     }
 
     pub fn background_task(&self, messages: &[Message]) -> Option<BackgroundTask> {
-        background_tasks::recognise(self.task.as_deref(), messages, self.turn.reading.live)
+        background_tasks::recognise(self.task.as_deref(), messages, self.turn.live)
     }
 
     /// `param` is the field that the messages came from.
@@ -90,12 +91,12 @@ impl OpenAiRequest {
         if let Some(background_task) = background_task {
             turn.session = SessionHint::Throwaway;
             if caller.background_agent().is_none() {
-                let answer = background_task
-                    .answer(&turn.messages, turn.reading.format == AnswerFormat::Json);
-                return caller.answer_directly(turn, answer).await;
+                let answer =
+                    background_task.answer(&turn.messages, turn.format == AnswerFormat::Json);
+                return caller.gateway.turns.answer_directly(caller, turn, answer).await;
             }
         }
-        caller.start(turn).await
+        caller.gateway.turns.start(caller, turn).await
     }
 }
 

@@ -10,12 +10,9 @@ use super::event::Said;
 use super::line::Place;
 use super::mrkdwn::{escape, render, split, unescape};
 use super::{Bot, history};
-use crate::gateway::Caller;
+use crate::gateway::{Caller, TurnRequest};
 use crate::store::{EvictionClass, Expect, Key, Retention};
-use crate::turn::{
-    Error, ErrorCode, Message, Part, Renderer, Role, SessionHint, Text, TurnReader, TurnRequest,
-    reached_agent,
-};
+use crate::turn::{Error, ErrorCode, Message, Part, Renderer, Role, SessionHint, Text, TurnReader};
 
 /// Every unfinished message ends with this, so that one left by a crash is not taken for whole.
 const WORKING: &str = ":hourglass_flowing_sand: _Working…_";
@@ -88,10 +85,11 @@ impl Job {
         if !said.files.is_empty() {
             shown.warnings.push(":warning: Files are not passed on to the agent.".into());
         }
-        let reply = self.caller.start(self.turn(history)).await?;
+        let reply = self.caller.gateway.turns.start(&self.caller, self.turn(history)).await?;
         shown.ts = self.post(WORKING).await;
         let end = self.follow(reply, shown).await;
-        if had_history && reached_agent(&end) && store.health().is_ok() {
+        let reached_agent = end.as_ref().err().is_none_or(|error| error.delivered);
+        if had_history && reached_agent && store.health().is_ok() {
             let keep = Retention {
                 ttl: self.caller.snapshot.config.session_ttl,
                 rank: EvictionClass::Normal,
@@ -127,7 +125,7 @@ impl Job {
         turn.end_user = Some(format!("slack:{}", said.sender()));
         let project = format!("slack:{}:{}", said.team, said.channel);
         turn.metadata.insert("project_id".into(), project.into());
-        turn.reading.live = true;
+        turn.live = true;
         turn
     }
 

@@ -11,9 +11,9 @@ use tokio::time::sleep;
 
 use crate::agents::{AgentEntry, Health};
 use crate::broker::{ReceiveOptions, Settler, StoredMessage};
-use crate::gateway::Gateway;
+use crate::gateway::{Caller, Gateway, TurnRequest};
 use crate::turn::{
-    AgentName, AnswerFormat, CallOrigin, Error, ErrorCode, Message, Role, SessionHint, TurnRequest,
+    AgentName, AnswerFormat, CallOrigin, Error, ErrorCode, Message, Role, SessionHint,
 };
 
 /// How many messages one gateway gives one agent at a time.
@@ -65,12 +65,12 @@ async fn work(gateway: Arc<Gateway>, name: AgentName) {
         if health == Health::DownUntilNextTurn {
             sleep(PAUSE).await;
         }
-        let is_ready = health != Health::Down && gateway.readiness().is_ok();
+        let is_ready = health != Health::Down && gateway.turns.readiness().is_ok();
         let received = if is_ready { gateway.broker.receive(&terms).await.ok() } else { None };
         match received.map(|mut letters| letters.pop()) {
             Some(Some(letter)) => {
                 // A drain waits until the message is settled too.
-                let (job, gateway) = (gateway.jobs.take(usize::MAX), gateway.clone());
+                let (job, gateway) = (gateway.turns.work.token(), gateway.clone());
                 tokio::spawn(async move {
                     if let Err(error) = deliver(&gateway, entry, letter).await {
                         tracing::warn!(detail = error.detail, "a message was not settled: {error}");
@@ -92,7 +92,13 @@ async fn deliver(
     let (broker, is_reply) = (&gateway.broker, letter.envelope.is_reply());
     let settler = Settler { id: letter.envelope.id, mailbox: None, delivery: None };
     let turn = async {
-        gateway.run_for_broker(entry, as_turn(letter))?.collect(AnswerFormat::Markdown).await
+        gateway
+            .turns
+            .clone()
+            .start_at(Caller::of_broker(gateway), entry, Box::new(as_turn(letter)))
+            .await?
+            .collect(AnswerFormat::Markdown)
+            .await
     };
     let keep_lease = async {
         loop {

@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::stored::{ResponseStore, StoredResponse, json_size, not_found};
-use super::{items, object};
+use super::items;
+use crate::gateway::{Caller, TurnAlias, TurnRequest};
+use crate::responses::{ResponseStore, json_size, not_found, object};
 use crate::session::{extend_checksum, message_digest};
-use crate::stored::ChainSummary;
-use crate::turn::{Error, Message, OmittedHistory, Part, Role, SessionHint, TurnRequest};
+use crate::stored::{ChainSummary, StoredResponse};
+use crate::turn::{Error, Message, OmittedHistory, Part, Role, SessionHint};
 
 /// A summary lists at most this many responses with system messages. Then the chain is read whole.
 const MAX_SYSTEM_RESPONSES: usize = 32;
@@ -19,19 +20,29 @@ const MAX_SYSTEM_RESPONSES: usize = 32;
 /// Returns the messages that `turn` starts with, and the summary to store with its response.
 /// Sets the turn's session hint, and its omitted history if the chain has under `max_items`.
 pub async fn read(
-    responses: &ResponseStore,
+    caller: &Caller,
     id: &str,
     turn: &mut TurnRequest,
     max_items: usize,
 ) -> Result<(Vec<Message>, ChainSummary), Error> {
+    let responses = &caller.responses();
     let param = Some("previous_response_id".to_owned());
-    let mut last =
-        responses.build_on(id).await?.ok_or(Error { param, ..not_found("response", id) })?;
+    let unknown = || Error { param: param.clone(), ..not_found("response", id) };
+    let mut last = responses.build_on(id).await?.ok_or_else(unknown)?;
     if last.object["status"] == object::IN_PROGRESS {
-        let message = "That response has not ended. Wait for it, or cancel it.";
-        return Err(Error::invalid("previous_response_id", message));
+        let alias = TurnAlias::Response { id: id.into() };
+        let reader = caller.gateway.turns.open(caller, &alias, false).await?;
+        if reader.ok_or_else(unknown)?.end().is_none() {
+            let message = "That response has not ended. Wait for it, or cancel it.";
+            return Err(Error::invalid("previous_response_id", message));
+        }
+        last = responses.response(id).await?;
     }
-    turn.session = last.session.take().map_or(SessionHint::None, SessionHint::After);
+    turn.session = match last.session.take() {
+        Some(session) => SessionHint::After(session),
+        None if last.object["status"] == object::IN_PROGRESS => SessionHint::AfterLostTurn,
+        None => SessionHint::None,
+    };
     let before = last.chain.take();
     let root = before.as_ref().map(|before| before.root).unwrap_or_default();
     // Read before the responses, so that the next turn notices a deletion that races this one.

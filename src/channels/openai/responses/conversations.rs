@@ -6,10 +6,11 @@ use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
 use super::items::{self, Page};
-use super::stored::{Conversation, ResponseStore, not_found, uuid_in};
 use super::{Answer, Params};
 use crate::channels::body::{self, Fields};
 use crate::gateway::Caller;
+use crate::responses::{not_found, uuid_in};
+use crate::stored::Conversation;
 use crate::turn::{Error, unix_now};
 
 fn object(id: &str, conversation: &Conversation) -> Json<Value> {
@@ -30,7 +31,7 @@ fn metadata(fields: &Fields) -> Result<Value, Error> {
 }
 
 pub async fn create(caller: Caller, body: Body) -> Answer {
-    let (responses, fields) = (ResponseStore::of(&caller), fields(&caller, body).await?);
+    let (responses, fields) = (caller.responses(), fields(&caller, body).await?);
     let owner = Uuid::new_v4();
     let id = format!("conv_{}", owner.simple());
     let mut items = items::read(&responses, fields.value("items")?, "items").await?;
@@ -47,7 +48,7 @@ pub async fn create(caller: Caller, body: Body) -> Answer {
 }
 
 pub async fn retrieve(caller: Caller, Params(id, _): Params<String>) -> Answer {
-    Ok(object(&id, &ResponseStore::of(&caller).conversation(&id).await?))
+    Ok(object(&id, &caller.responses().conversation(&id).await?))
 }
 
 pub async fn update(caller: Caller, Params(id, _): Params<String>, body: Body) -> Answer {
@@ -56,22 +57,22 @@ pub async fn update(caller: Caller, Params(id, _): Params<String>, body: Body) -
         conversation.metadata = metadata.clone();
         Ok(object(&id, conversation))
     };
-    ResponseStore::of(&caller).change(&id, change).await
+    caller.responses().change(&id, change).await
 }
 
 pub async fn delete(caller: Caller, Params(id, _): Params<String>) -> Answer {
-    let responses = ResponseStore::of(&caller);
+    let responses = caller.responses();
     responses.conversation(&id).await?;
     responses.delete(&id).await?;
     Ok(Json(json!({"id": id, "object": "conversation.deleted", "deleted": true})))
 }
 
 pub async fn list_items(caller: Caller, Params(id, page): Params<String, Page>) -> Answer {
-    page.of(ResponseStore::of(&caller).conversation(&id).await?.items).map(Json)
+    page.of(caller.responses().conversation(&id).await?.items).map(Json)
 }
 
 pub async fn add_items(caller: Caller, Params(id, _): Params<String>, body: Body) -> Answer {
-    let responses = ResponseStore::of(&caller);
+    let responses = caller.responses();
     let given =
         items::read(&responses, fields(&caller, body).await?.require("items")?, "items").await?;
     let change = |conversation: &mut Conversation| {
@@ -87,7 +88,7 @@ pub async fn add_items(caller: Caller, Params(id, _): Params<String>, body: Body
 }
 
 pub async fn get_item(caller: Caller, Params((id, item), _): Params<(String, String)>) -> Answer {
-    let mut conversation = ResponseStore::of(&caller).conversation(&id).await?;
+    let mut conversation = caller.responses().conversation(&id).await?;
     remove(&mut conversation, &item).map(Json)
 }
 
@@ -101,7 +102,7 @@ pub async fn delete_item(
         }
         Ok(object(&id, conversation))
     };
-    ResponseStore::of(&caller).change(&id, change).await
+    caller.responses().change(&id, change).await
 }
 
 fn remove(conversation: &mut Conversation, id: &str) -> Result<Value, Error> {

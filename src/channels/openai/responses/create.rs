@@ -3,29 +3,27 @@
 use axum::Json;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::events::Events;
-use super::stored::{ResponseStore, StoredResponse};
-use super::{chain, current, items, object};
+use super::{chain, current, items};
 use crate::channels::body::Fields;
 use crate::channels::openai::request::OpenAiRequest;
 use crate::channels::respond;
-use crate::gateway::Caller;
-use crate::store::Expect;
-use crate::stored::ChainSummary;
-use crate::turn::{
-    Error, ErrorCode, Message, OutputMode, Role, SessionHint, StoredEnd, reached_agent,
-};
+use crate::gateway::{AliasRecord, Caller, TurnRequest};
+use crate::responses::PendingResponse;
+use crate::responses::object::{self, IN_PROGRESS};
+use crate::stored::{ChainSummary, StoredResponse};
+use crate::turn::{Error, Message, Role, SessionHint};
 
 pub async fn create(caller: Caller, request: Request) -> Result<Response, Error> {
     let (mut parsed, fields) = OpenAiRequest::read(&caller, request).await?;
-    let responses = ResponseStore::of(&caller);
+    let responses = caller.responses();
     let (store, background) = (fields.get("store")? != Some(false), fields.flag("background")?);
     if background && !store {
         return Err(Error::invalid("store", "A `background` response must be stored."));
     }
-    let (turn_id, OutputMode { live, format }) = (parsed.turn.id, parsed.turn.reading);
+    let TurnRequest { id: turn_id, live, format, .. } = parsed.turn;
     let mut input = items::read(&responses, fields.value("input")?, "input").await?;
     items::number(&mut input, turn_id.uuid, 0);
     let conversation = conversation_id(&fields)?;
@@ -38,7 +36,7 @@ pub async fn create(caller: Caller, request: Request) -> Result<Response, Error>
         (Some(id), None) => {
             let max_items = caller.snapshot.config.limits.messages.saturating_sub(input.len());
             let messages;
-            (messages, summary) = chain::read(&responses, &id, &mut parsed.turn, max_items).await?;
+            (messages, summary) = chain::read(&caller, &id, &mut parsed.turn, max_items).await?;
             messages
         }
         (None, Some(id)) => {
@@ -56,10 +54,9 @@ pub async fn create(caller: Caller, request: Request) -> Result<Response, Error>
     let instructions = fields.get::<String>("instructions")?;
     let mut messages = Vec::from_iter(instructions.map(|text| Message::text(Role::System, text)));
     messages.extend(earlier.into_iter().chain(items::messages(input.clone())?));
-    let mut object = object::new(&fields, conversation.as_deref(), store)?;
+    let mut object = new_object(&fields, conversation.as_deref(), store)?;
     drop(fields);
     object::identify(&mut object, turn_id);
-    let id = object["id"].as_str().unwrap_or_default().to_owned();
     let response = StoredResponse {
         turn_id,
         object: object.clone(),
@@ -67,40 +64,28 @@ pub async fn create(caller: Caller, request: Request) -> Result<Response, Error>
         renewed: None,
         chain: Some(summary),
     };
-    if background {
-        responses.put_response(&response, &input, Expect::Absent).await?;
-    }
     parsed.turn.detached = background;
     let continues = messages.last().is_some_and(|last| last.role == Role::Assistant);
     let conversation = conversation.filter(|_| parsed.background_task(&messages).is_none());
-    let record = Record {
-        responses: responses.clone(),
-        response,
-        input,
-        conversation,
-        added_before,
-        continues,
-    };
-    parsed.turn.on_end = Some(Box::new(|ended| Box::pin(record.write(ended))));
+    let pending = PendingResponse { response, input, conversation, added_before, continues };
+    parsed.turn.record = Some(Box::new(AliasRecord::Response(pending)));
 
-    let started = parsed.start(&caller, messages, "input").await;
-    // The request was refused, or repeats an earlier one.
-    if background && !started.as_ref().is_ok_and(|reply| reply.turn_id() == turn_id) {
-        responses.delete(&id).await?;
-    }
-    let mut reply = started?;
-    let turn_id = reply.turn_id();
+    let mut reader = parsed.start(&caller, messages, "input").await?;
+    // A repeated request gets the id of the first.
+    let turn_id = reader.turn_id();
     object::identify(&mut object, turn_id);
     Ok(if live {
         let events = Events::new(object, turn_id, format);
-        respond::stream(reply, format, events, caller.snapshot.config.keep_alive, background).await
+        respond::stream(reader, format, events, caller.snapshot.config.keep_alive, background).await
     } else if background {
-        reply.wait_for_session().await;
-        reply.mark_collected();
+        reader.wait_for_session().await;
+        reader.mark_collected();
         let object = current(&caller, object["id"].as_str().unwrap_or_default()).await;
-        respond::with_session(object.into_response(), &reply)
+        // If the response could not be stored, the turn has the reason.
+        let object = object.map_err(|error| reader.early_failure().unwrap_or(error));
+        respond::with_session(object.into_response(), &reader)
     } else {
-        respond::whole(reply, format, |completed| {
+        respond::whole(reader, format, |completed| {
             object::complete(&mut object, turn_id, &completed);
             Json(object)
         })
@@ -119,45 +104,40 @@ fn conversation_id(fields: &Fields) -> Result<Option<String>, Error> {
     }
 }
 
-/// What is stored when the turn ends.
-struct Record {
-    responses: ResponseStore,
-    response: StoredResponse,
-    input: Vec<Value>,
-    /// The conversation that gets its items, and that one's count of added items at the start.
-    conversation: Option<String>,
-    added_before: usize,
-    /// The turn carries on an answer, which the session counts as one message with it.
-    continues: bool,
-}
+/// Fields that the object repeats as the request had them.
+const ECHOED: [&str; 8] = [
+    "model",
+    "instructions",
+    "previous_response_id",
+    "max_output_tokens",
+    "temperature",
+    "top_p",
+    "reasoning",
+    "user",
+];
 
-impl Record {
-    async fn write(mut self, ended: StoredEnd) -> Result<(), Error> {
-        let object = &mut self.response.object;
-        match &ended.result {
-            Ok(completed) => object::complete(object, self.response.turn_id, completed),
-            Err(error) if error.cancelled => object["status"] = "cancelled".into(),
-            Err(error) => object::fail(object, error),
-        }
-        let reached = reached_agent(&ended.result);
-        if let Some(id) = self.conversation.filter(|_| reached) {
-            let items = self.input.iter().chain(object["output"].as_array().into_iter().flatten());
-            let added = self.responses.change(&id, |conversation| {
-                conversation.items.extend(items.clone().cloned());
-                if self.continues || conversation.added != self.added_before {
-                    conversation.session = uuid::Uuid::new_v4().to_string();
-                }
-                Ok(())
-            });
-            // The conversation may have been deleted meanwhile; the answer stands all the same.
-            added.await.or_else(|error| {
-                if error.code == ErrorCode::NotFound { Ok(()) } else { Err(error) }
-            })?;
-        }
-        if object["store"] == true && (reached || object["background"] == true) {
-            self.response.session = ended.session;
-            self.responses.put_response(&self.response, &self.input, Expect::Anything).await?;
-        }
-        Ok(())
+/// An object in progress, with no id yet.
+fn new_object(fields: &Fields, conversation: Option<&str>, store: bool) -> Result<Value, Error> {
+    let mut object = json!({
+        "id": null,
+        "object": "response",
+        "created_at": null,
+        "status": IN_PROGRESS,
+        "error": null,
+        "incomplete_details": null,
+        "output": [],
+        "usage": null,
+        "background": fields.flag("background")?,
+        "store": store,
+        "conversation": conversation.map(|id| json!({ "id": id })),
+        "metadata": fields.get("metadata")?.unwrap_or(json!({})),
+        "text": fields.get("text")?.unwrap_or(json!({"format": {"type": "text"}})),
+        "parallel_tool_calls": false,
+        "tool_choice": "auto",
+        "tools": [],
+    });
+    for name in ECHOED {
+        object[name] = fields.value(name)?;
     }
+    Ok(object)
 }

@@ -4,10 +4,10 @@ use std::io::Write;
 
 use serde_json::{Value, json};
 
-use super::object::{self, COMPLETED, IN_PROGRESS, Slot};
 use crate::channels::errors::error_json;
 use crate::channels::respond::Frames;
 use crate::json;
+use crate::responses::object::{self, COMPLETED, IN_PROGRESS, OutputItem};
 use crate::turn::{AnswerFormat, End, Text, TurnId, TurnReader};
 
 pub struct Events {
@@ -16,16 +16,16 @@ pub struct Events {
     format: AnswerFormat,
     sequence: u64,
     /// The items so far, each with the fields that its deltas start with.
-    items: Vec<(Slot, String)>,
+    items: Vec<(OutputItem, String)>,
     /// The progress before the answer, while its item is open.
     before: String,
 }
 
 /// The names in the events of an item: its part, its text and the field that numbers its parts.
-fn names(slot: Slot) -> [&'static str; 3] {
-    match slot {
-        Slot::Answer => ["content_part", "output_text", "content_index"],
-        Slot::Before | Slot::After => {
+fn names(kind: OutputItem) -> [&'static str; 3] {
+    match kind {
+        OutputItem::Answer => ["content_part", "output_text", "content_index"],
+        OutputItem::Before | OutputItem::After => {
             ["reasoning_summary_part", "reasoning_summary_text", "summary_index"]
         }
     }
@@ -51,66 +51,68 @@ impl Events {
         }
     }
 
-    fn index(&self, slot: Slot) -> Option<usize> {
-        self.items.iter().position(|(open, _)| *open == slot)
+    fn index(&self, kind: OutputItem) -> Option<usize> {
+        self.items.iter().position(|(open, _)| *open == kind)
     }
 
     /// An event about the one part of an item.
-    fn about(&self, slot: Slot, at: usize, field: &str, value: Value) -> Value {
-        json!({"item_id": slot.id(self.turn_id), "output_index": at, names(slot)[2]: 0, field: value})
+    fn about(&self, kind: OutputItem, at: usize, field: &str, value: Value) -> Value {
+        json!({"item_id": kind.id(self.turn_id), "output_index": at, names(kind)[2]: 0, field: value})
     }
 
-    fn open(&mut self, out: &mut Vec<u8>, slot: Slot) -> usize {
+    fn open(&mut self, out: &mut Vec<u8>, kind: OutputItem) -> usize {
         self.begin(out);
         let before = std::mem::take(&mut self.before);
         if !before.is_empty() {
-            self.close(out, Slot::Before, &before);
+            self.close(out, OutputItem::Before, &before);
         }
-        let (at, [part, _, index]) = (self.items.len(), names(slot));
-        let item = slot.item(self.turn_id, None, IN_PROGRESS);
+        let (at, [part, _, index]) = (self.items.len(), names(kind));
+        let item = kind.item(self.turn_id, None, IN_PROGRESS);
         self.send(out, "response.output_item.added", json!({"output_index": at, "item": item}));
         self.send(
             out,
             &format!("response.{part}.added"),
-            self.about(slot, at, "part", slot.part("")),
+            self.about(kind, at, "part", kind.part("")),
         );
-        let logprobs = if slot == Slot::Answer { r#","logprobs":[]"# } else { "" };
-        let id = slot.id(self.turn_id);
+        let logprobs = if kind == OutputItem::Answer { r#","logprobs":[]"# } else { "" };
+        let id = kind.id(self.turn_id);
         self.items
-            .push((slot, format!(r#""item_id":"{id}","output_index":{at},"{index}":0{logprobs}"#)));
+            .push((kind, format!(r#""item_id":"{id}","output_index":{at},"{index}":0{logprobs}"#)));
         at
     }
 
-    fn close(&mut self, out: &mut Vec<u8>, slot: Slot, text: &str) {
-        let Some(at) = self.index(slot) else { return };
-        let [part, text_name, _] = names(slot);
-        let mut done = self.about(slot, at, "text", text.into());
-        if slot == Slot::Answer {
+    fn close(&mut self, out: &mut Vec<u8>, kind: OutputItem, text: &str) {
+        let Some(at) = self.index(kind) else { return };
+        let [part, text_name, _] = names(kind);
+        let mut done = self.about(kind, at, "text", text.into());
+        if kind == OutputItem::Answer {
             done["logprobs"] = json!([]);
         }
         self.send(out, &format!("response.{text_name}.done"), done);
         self.send(
             out,
             &format!("response.{part}.done"),
-            self.about(slot, at, "part", slot.part(text)),
+            self.about(kind, at, "part", kind.part(text)),
         );
-        let item = slot.item(self.turn_id, Some(text), COMPLETED);
+        let item = kind.item(self.turn_id, Some(text), COMPLETED);
         self.send(out, "response.output_item.done", json!({"output_index": at, "item": item}));
     }
 }
 
 impl Frames for Events {
     fn text(&mut self, out: &mut Vec<u8>, text: Text<'_>) {
-        let (slot, text) = match text {
-            Text::Answer(text) => (Slot::Answer, text),
-            Text::Progress(text) if self.index(Slot::Answer).is_some() => (Slot::After, text),
-            Text::Progress(text) => (Slot::Before, text),
+        let (kind, text) = match text {
+            Text::Answer(text) => (OutputItem::Answer, text),
+            Text::Progress(text) if self.index(OutputItem::Answer).is_some() => {
+                (OutputItem::After, text)
+            }
+            Text::Progress(text) => (OutputItem::Before, text),
         };
-        let at = self.index(slot).unwrap_or_else(|| self.open(out, slot));
-        if slot == Slot::Before {
+        let at = self.index(kind).unwrap_or_else(|| self.open(out, kind));
+        if kind == OutputItem::Before {
             self.before.push_str(text);
         }
-        let (name, number, fields) = (names(slot)[1], self.sequence, &self.items[at].1);
+        let (name, number, fields) = (names(kind)[1], self.sequence, &self.items[at].1);
         let _ = write!(
             out,
             "event: response.{name}.delta\ndata: {{\"type\":\"response.{name}.delta\",\
@@ -129,17 +131,17 @@ impl Frames for Events {
         self.send(out, "keepalive", json!({}));
     }
 
-    fn end(&mut self, out: &mut Vec<u8>, end: End, reply: &TurnReader) {
+    fn end(&mut self, out: &mut Vec<u8>, end: End, reader: &TurnReader) {
         self.begin(out);
         let kind = match end.usage() {
             Ok(_) => {
-                let (said, _) = reply.render(self.format);
-                if self.index(Slot::Answer).is_none() {
-                    self.open(out, Slot::Answer);
+                let (turn, _) = reader.render(self.format);
+                if self.index(OutputItem::Answer).is_none() {
+                    self.open(out, OutputItem::Answer);
                 }
-                self.close(out, Slot::Answer, &said.answer);
-                self.close(out, Slot::After, &said.progress_after);
-                object::complete(&mut self.object, self.turn_id, &said);
+                self.close(out, OutputItem::Answer, &turn.answer);
+                self.close(out, OutputItem::After, &turn.progress_after);
+                object::complete(&mut self.object, self.turn_id, &turn);
                 "response.completed"
             }
             Err(error) => {

@@ -4,9 +4,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::object::take_output;
-use super::stored::{MAX_ITEMS, ResponseStore, json_size, not_found, uuid_in};
 use crate::channels::openai::messages::{WireRole, content};
+use crate::responses::object::take_output;
+use crate::responses::{MAX_ITEMS, ResponseStore, json_size, not_found, uuid_in};
 use crate::turn::{Error, ErrorCode, Message, Part, Role};
 
 /// References may make the gateway read this many times `limits.body`.

@@ -5,8 +5,6 @@ mod conversations;
 mod create;
 mod events;
 mod items;
-mod object;
-mod stored;
 
 use std::sync::Arc;
 
@@ -19,10 +17,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::channels::params::Query;
-use crate::gateway::{Caller, Gateway};
-use crate::turn::{AnswerFormat, Error, ErrorCode};
+use crate::gateway::{Caller, Gateway, TurnAlias};
+use crate::responses::not_found;
+use crate::responses::object::{self, IN_PROGRESS};
+use crate::stored::StoredResponse;
+use crate::turn::{AnswerFormat, End, Error, ErrorCode};
 use items::Page;
-use stored::{ResponseStore, StoredResponse};
 
 type Answer = Result<Json<Value>, Error>;
 
@@ -74,48 +74,44 @@ async fn retrieve(caller: Caller, Params(id, query): Params<String, Retrieve>) -
     current(&caller, &id).await
 }
 
-/// The stored object, brought up to date if its turn has not ended.
+/// The stored object, brought up to date if no end is stored in it.
 async fn current(caller: &Caller, id: &str) -> Answer {
-    let responses = ResponseStore::of(caller);
-    let StoredResponse { mut object, turn_id, .. } = responses.response(id).await?;
-    if object["status"] != object::IN_PROGRESS {
-        return Ok(Json(object));
-    }
-    if let Some(reply) = caller.gateway.join(turn_id, false).await? {
-        object["output"] =
-            object::output(turn_id, &reply.render(AnswerFormat::Markdown).0, object::IN_PROGRESS)
-                .into();
-        return Ok(Json(object));
-    }
-    // A turn is recorded before it stops running, unless its gateway stops first.
-    object = responses.response(id).await?.object;
-    if object["status"] == object::IN_PROGRESS {
-        object::fail(&mut object, &Error::cut_off());
+    let StoredResponse { mut object, turn_id, .. } = caller.responses().response(id).await?;
+    if object["status"] == IN_PROGRESS {
+        let reader = caller.gateway.turns.open(caller, &alias(id), false).await?;
+        match reader.ok_or_else(|| not_found("response", id))?.render(AnswerFormat::Markdown) {
+            (turn, None) => object["output"] = object::output(turn_id, &turn, IN_PROGRESS).into(),
+            (_, Some(End::Failed(error))) => object::finish(&mut object, turn_id, Err(&error)),
+            // It has just been stored, in the format that its request asked for.
+            (_, Some(_)) => object = caller.responses().response(id).await?.object,
+        }
     }
     Ok(Json(object))
 }
 
+fn alias(id: &str) -> TurnAlias {
+    TurnAlias::Response { id: id.into() }
+}
+
 async fn cancel(caller: Caller, Params(id, _): Params<String>) -> Answer {
-    let stored = ResponseStore::of(&caller).response(&id).await?;
+    let stored = caller.responses().response(&id).await?;
     if stored.object["background"] != true {
         let message = "Only a response made with `background: true` can be cancelled.";
         return Err(Error::new(ErrorCode::InvalidRequest, message));
     }
-    caller.gateway.cancel(stored.turn_id).await?;
+    caller.gateway.turns.cancel(&caller, &alias(&id)).await?;
     current(&caller, &id).await
 }
 
 async fn delete(caller: Caller, Params(id, _): Params<String>) -> Answer {
-    let responses = ResponseStore::of(&caller);
-    let StoredResponse { object, turn_id, .. } = responses.response(&id).await?;
+    let responses = caller.responses();
+    responses.response(&id).await?;
     // A turn that is still running would store it again.
-    if object["status"] == object::IN_PROGRESS {
-        caller.gateway.cancel(turn_id).await?;
-    }
+    caller.gateway.turns.cancel(&caller, &alias(&id)).await?;
     responses.delete(&id).await?;
     Ok(Json(json!({"id": id, "object": "response.deleted", "deleted": true})))
 }
 
 async fn input_items(caller: Caller, Params(id, page): Params<String, Page>) -> Answer {
-    page.of(ResponseStore::of(&caller).input(&id).await?).map(Json)
+    page.of(caller.responses().input(&id).await?).map(Json)
 }

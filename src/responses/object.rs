@@ -1,50 +1,13 @@
 //! The response object and its output items.
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::channels::body::Fields;
-use crate::turn::{Error, RenderedTurn, TurnId, Usage};
+use crate::stored::{StoredEnd, StoredResponse};
+use crate::turn::{Error, ErrorCode, RenderedTurn, TurnId, Usage};
 
 pub const IN_PROGRESS: &str = "in_progress";
 pub const COMPLETED: &str = "completed";
-
-/// Fields that the object repeats as the request had them.
-const ECHOED: [&str; 8] = [
-    "model",
-    "instructions",
-    "previous_response_id",
-    "max_output_tokens",
-    "temperature",
-    "top_p",
-    "reasoning",
-    "user",
-];
-
-/// An object in progress, with no id yet.
-pub fn new(fields: &Fields, conversation: Option<&str>, store: bool) -> Result<Value, Error> {
-    let mut object = json!({
-        "id": null,
-        "object": "response",
-        "created_at": null,
-        "status": IN_PROGRESS,
-        "error": null,
-        "incomplete_details": null,
-        "output": [],
-        "usage": null,
-        "background": fields.flag("background")?,
-        "store": store,
-        "conversation": conversation.map(|id| json!({ "id": id })),
-        "metadata": fields.get("metadata")?.unwrap_or(json!({})),
-        "text": fields.get("text")?.unwrap_or(json!({"format": {"type": "text"}})),
-        "parallel_tool_calls": false,
-        "tool_choice": "auto",
-        "tools": [],
-    });
-    for name in ECHOED {
-        object[name] = fields.value(name)?;
-    }
-    Ok(object)
-}
 
 pub fn identify(object: &mut Value, turn_id: TurnId) {
     object["id"] = format!("resp_{}", turn_id.uuid.simple()).into();
@@ -69,15 +32,50 @@ pub fn fail(object: &mut Value, error: &Error) {
     object["error"] = json!({"code": error.code, "message": error.message});
 }
 
-/// The three places in an output, in their order.
+pub fn finish(object: &mut Value, turn_id: TurnId, result: Result<&RenderedTurn, &Error>) {
+    match result {
+        Ok(turn) => complete(object, turn_id, turn),
+        Err(error) if error.cancelled => object["status"] = "cancelled".into(),
+        Err(error) => fail(object, error),
+    }
+}
+
+/// Reads back what `finish` has written. `None` for a response in progress.
+pub fn stored_end(
+    StoredResponse { object, turn_id, session, .. }: StoredResponse,
+) -> Option<StoredEnd> {
+    let text = |kind: OutputItem| {
+        let item =
+            object["output"].as_array()?.iter().find(|item| item["id"] == kind.id(turn_id))?;
+        item.get("content").or(item.get("summary"))?[0]["text"].as_str().map(str::to_owned)
+    };
+    let result = match object["status"].as_str() {
+        Some(IN_PROGRESS) => return None,
+        Some("cancelled") => Err(Error::cancelled()),
+        Some(COMPLETED) => Ok(RenderedTurn {
+            progress_before: text(OutputItem::Before).unwrap_or_default(),
+            answer: text(OutputItem::Answer).unwrap_or_default(),
+            progress_after: text(OutputItem::After).unwrap_or_default(),
+            usage: Usage::deserialize(&object["usage"]).unwrap_or_default(),
+            ..RenderedTurn::default()
+        }),
+        _ => Err(Error::new(
+            ErrorCode::deserialize(&object["error"]["code"]).unwrap_or(ErrorCode::AgentFailed),
+            object["error"]["message"].as_str().unwrap_or_default(),
+        )),
+    };
+    Some(StoredEnd { session, result, paused: None })
+}
+
+/// The items that a response's output can have, in their order: reasoning, the answer, reasoning.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Slot {
+pub enum OutputItem {
     Before,
     Answer,
     After,
 }
 
-impl Slot {
+impl OutputItem {
     pub fn id(self, turn_id: TurnId) -> String {
         let id = turn_id.uuid.simple();
         match self {
@@ -107,16 +105,16 @@ impl Slot {
     }
 }
 
-pub fn output(turn_id: TurnId, said: &RenderedTurn, status: &str) -> Vec<Value> {
-    let slots = [
-        (Slot::Before, &said.progress_before),
-        (Slot::Answer, &said.answer),
-        (Slot::After, &said.progress_after),
+pub fn output(turn_id: TurnId, turn: &RenderedTurn, status: &str) -> Vec<Value> {
+    let items = [
+        (OutputItem::Before, &turn.progress_before),
+        (OutputItem::Answer, &turn.answer),
+        (OutputItem::After, &turn.progress_after),
     ];
-    let filled = slots
-        .into_iter()
-        .filter(|(slot, text)| !text.is_empty() || *slot == Slot::Answer && status == COMPLETED);
-    filled.map(|(slot, text)| slot.item(turn_id, Some(text), status)).collect()
+    let filled = items.into_iter().filter(|(kind, text)| {
+        !text.is_empty() || *kind == OutputItem::Answer && status == COMPLETED
+    });
+    filled.map(|(kind, text)| kind.item(turn_id, Some(text), status)).collect()
 }
 
 pub fn take_output(object: &mut Value) -> Vec<Value> {

@@ -7,9 +7,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use uuid::Uuid;
 
-use crate::gateway::Caller;
+use crate::config::Config;
 use crate::store::{EvictionClass, Expect, Key, Retention, Store};
-pub use crate::stored::{Conversation, StoredResponse};
+use crate::stored::{Conversation, StoredResponse};
 use crate::turn::{Error, ErrorCode, unix_now};
 
 /// The most items in a conversation, and in the part of a chain of responses that is read.
@@ -44,14 +44,8 @@ pub fn not_found(what: &str, id: &str) -> Error {
 }
 
 impl ResponseStore {
-    pub fn of(caller: &Caller) -> Self {
-        let config = &caller.snapshot.config;
-        Self {
-            owner: caller.owner().unwrap_or_default().to_owned(),
-            store: caller.gateway.store.clone(),
-            ttl: config.session_ttl,
-            max_bytes: config.limits.body,
-        }
+    pub fn new(store: Store, owner: &str, config: &Config) -> Self {
+        Self { owner: owner.into(), store, ttl: config.session_ttl, max_bytes: config.limits.body }
     }
 
     fn key(&self, id: &str) -> Key {
@@ -83,7 +77,7 @@ impl ResponseStore {
 
     /// Deleting a response that was built on outdates the summaries in its chain.
     pub async fn delete(&self, id: &str) -> Result<(), Error> {
-        let response = self.find::<StoredResponse>("resp_", id).await?.0;
+        let response = self.find_response(id).await?;
         let input = self.store.delete(self.key(&input_id(id)));
         tokio::try_join!(input, self.store.delete(self.key(id)))?;
         if let Some(StoredResponse { renewed: Some(_), chain, .. }) = response {
@@ -107,8 +101,12 @@ impl ResponseStore {
         self.find("", &input_id(id)).await?.0.ok_or_else(|| not_found("response", id))
     }
 
+    pub async fn find_response(&self, id: &str) -> Result<Option<StoredResponse>, Error> {
+        Ok(self.find("resp_", id).await?.0)
+    }
+
     pub async fn response(&self, id: &str) -> Result<StoredResponse, Error> {
-        self.find("resp_", id).await?.0.ok_or_else(|| not_found("response", id))
+        self.find_response(id).await?.ok_or_else(|| not_found("response", id))
     }
 
     /// A full store first evicts responses that are in no chain and not in the background.

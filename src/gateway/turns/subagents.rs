@@ -5,21 +5,31 @@ use std::collections::HashMap;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
-use super::Caller;
+use super::request::TurnRequest;
 use crate::agents::{AgentEntry, Subagents};
 use crate::counter::Counter;
-use crate::turn::{
-    AnswerFormat, CallOrigin, Error, Message, ResumeTarget, Role, SessionHint, TurnRequest,
-};
+use crate::gateway::Caller;
+use crate::turn::{AnswerFormat, CallOrigin, Error, Message, ResumeTarget, Role, SessionHint};
 
+/// `caller`, `entry` and `request` are those of the turn that makes the calls.
 pub struct SubagentCalls<'a> {
-    /// The caller, the agent and the request of the turn that makes the calls.
-    pub caller: &'a Caller,
-    pub entry: &'a AgentEntry,
-    pub request: &'a TurnRequest,
-    pub session_id: String,
+    caller: &'a Caller,
+    entry: &'a AgentEntry,
+    request: &'a TurnRequest,
+    session_id: String,
     /// The calls in progress, by subagent.
-    pub open: Mutex<HashMap<String, Counter>>,
+    open: Mutex<HashMap<String, Counter>>,
+}
+
+impl<'a> SubagentCalls<'a> {
+    pub fn new(
+        caller: &'a Caller,
+        entry: &'a AgentEntry,
+        request: &'a TurnRequest,
+        session_id: String,
+    ) -> Self {
+        Self { caller, entry, request, session_id, open: Mutex::default() }
+    }
 }
 
 #[async_trait]
@@ -36,10 +46,11 @@ impl Subagents for SubagentCalls<'_> {
             trace: self.request.trace.clone(),
             session: SessionHint::Named(self.session_id.clone()),
             origin: CallOrigin::Peer { last_hop: None },
-            answers: if alone.is_some() { ResumeTarget::Latest } else { ResumeTarget::Only(None) },
+            resume: if alone.is_some() { ResumeTarget::Latest } else { ResumeTarget::Only(None) },
             ..TurnRequest::new(subagent.id.clone(), vec![Message::text(Role::User, question)])
         };
-        let mut reader = self.caller.as_agent(self.entry).start(request).await?;
+        let caller = self.caller.as_agent(self.entry);
+        let mut reader = caller.gateway.turns.start(&caller, request).await?;
         Ok(reader.collect(AnswerFormat::Markdown).await?.answer)
     }
 }

@@ -1,0 +1,183 @@
+//! An SDK's retry takes over the turn that its last attempt abandoned.
+//!
+//! Equal requests may come from different people, so a turn that someone is reading, or whose
+//! answer has gone out, is never taken over. Attempts are in memory. The store has only a note of
+//! the gateway that last started a turn for each request.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, timeout};
+use uuid::Uuid;
+
+use super::relay::HEARTBEAT;
+use crate::digest::Digest;
+use crate::gateway::Caller;
+use crate::store::{Bucket, EvictionClass, Expect, Key, Retention, Store};
+use crate::turn::{Error, THIS_GATEWAY, TurnReader, TurnWriter};
+
+/// How long an ended turn waits for a retry. The SDKs wait at most this long between attempts.
+const RETRY_WINDOW: Duration = Duration::from_secs(120);
+/// How long a retry waits for the last attempt's reader to be found gone, here or through a relay.
+const WAIT_FOR_READER: Duration = HEARTBEAT.saturating_mul(4);
+/// Memory for the ended turns that wait, and what one costs beside its events.
+const MAX_BYTES: usize = 128 << 20;
+const TURN_BYTES: usize = 8 << 10;
+
+/// One attempt at a request.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    /// A digest of the request and its key.
+    pub request: Digest,
+    pub number: u32,
+    /// Lets the attempt ask again, if the answer from another gateway got lost.
+    id: Uuid,
+}
+
+impl Attempt {
+    pub fn new(caller: &Caller, request: Digest, number: u32) -> Self {
+        let owner = caller.owner().unwrap_or_default().as_bytes();
+        Self { request: Digest::of([owner, &request.bytes()]), number, id: Uuid::new_v4() }
+    }
+}
+
+pub struct Attempts {
+    store: Store,
+    by_request: Mutex<HashMap<Digest, EqualRequests>>,
+    memory: Semaphore,
+}
+
+#[derive(Default)]
+struct EqualRequests {
+    turns: HashMap<Uuid, Arc<AttemptedTurn>>,
+    /// The revision of the note that this gateway last wrote for them.
+    note: Option<Expect>,
+}
+
+struct AttemptedTurn {
+    output: Arc<TurnWriter>,
+    started: Instant,
+    latest: Mutex<Attempt>,
+}
+
+impl AttemptedTurn {
+    /// Whether its caller has no result yet, or a failure after which it must not run again.
+    fn awaits_retry(&self) -> bool {
+        self.output.failure().map_or(!self.output.was_collected(), |error| error.delivered)
+    }
+
+    fn take_over(&self, retry: Attempt, live: bool) -> Option<TurnReader> {
+        let mut latest = self.latest.lock();
+        let is_free =
+            latest.number < retry.number && self.output.is_abandoned() && self.awaits_retry();
+        (is_free || *latest == retry).then(|| {
+            *latest = retry;
+            self.output.reader(live)
+        })
+    }
+}
+
+impl Attempts {
+    pub fn new(store: Store) -> Self {
+        Self { store, by_request: Mutex::default(), memory: Semaphore::new(MAX_BYTES) }
+    }
+
+    /// Lets retries find the turn, which may run for up to `timeout`.
+    pub async fn add(
+        &self,
+        attempt: Attempt,
+        output: Arc<TurnWriter>,
+        timeout: Duration,
+    ) -> Result<(), Error> {
+        let (request, id) = (attempt.request, output.id().uuid);
+        let turn = AttemptedTurn { output, started: Instant::now(), latest: Mutex::new(attempt) };
+        // Added before the note is written, so that a retry which reads the note finds the turn.
+        self.by_request.lock().entry(request).or_default().turns.insert(id, Arc::new(turn));
+        let ttl = timeout + RETRY_WINDOW;
+        let note = self.write_note(request, *THIS_GATEWAY, ttl, Expect::Anything).await;
+        let note = note.inspect_err(|_| _ = self.remove(request, id))?;
+        self.by_request.lock().entry(request).or_default().note = note;
+        Ok(())
+    }
+
+    /// Takes over a turn of this gateway: preferably one whose result nobody has had, then the newest.
+    pub async fn take_over(&self, retry: Attempt, live: bool) -> Option<TurnReader> {
+        let mut turns =
+            Vec::from_iter(self.by_request.lock().get(&retry.request)?.turns.values().cloned());
+        turns.sort_by_cached_key(|turn| {
+            (*turn.latest.lock() != retry, turn.output.was_collected(), Reverse(turn.started))
+        });
+        if let Some(reader) = turns.iter().find_map(|turn| turn.take_over(retry, live)) {
+            return Some(reader);
+        }
+        turns.retain(|turn| turn.latest.lock().number < retry.number);
+        let abandoned = turns.into_iter().map(|turn| async move {
+            turn.output.abandoned().await;
+            turn
+        });
+        let mut taken = FuturesUnordered::from_iter(abandoned)
+            .filter_map(|turn| std::future::ready(turn.take_over(retry, live)));
+        timeout(WAIT_FOR_READER, taken.next()).await.ok()?
+    }
+
+    /// The gateway that last started a turn for the request, unless it is this one.
+    pub async fn other_gateway_of(&self, request: Digest) -> Result<Option<Uuid>, Error> {
+        self.store.health()?;
+        Ok(self.store.get(note_key(request)).await?.0.filter(|gateway| *gateway != *THIS_GATEWAY))
+    }
+
+    /// Keeps an ended turn for as long as a retry may want it.
+    pub async fn keep_for_retry(&self, request: Digest, id: Uuid) {
+        let turn =
+            self.by_request.lock().get(&request).and_then(|equal| equal.turns.get(&id).cloned());
+        let Some(turn) = turn else { return };
+        turn.output.abandoned().await;
+        if turn.awaits_retry() {
+            let size = u32::try_from(turn.output.size() + TURN_BYTES).unwrap_or(u32::MAX);
+            if let Ok(_memory) = self.memory.try_acquire_many(size) {
+                sleep(RETRY_WINDOW).await;
+            } else {
+                // No gateway has the nil id, so a retry is told that the turn was lost.
+                let _ = self.write_note(request, Uuid::nil(), RETRY_WINDOW, Expect::Anything).await;
+            }
+        }
+        // The note is expired only if it is still ours. One that stays behind expires later.
+        if let Some(ours) = self.remove(request, id) {
+            let _ = self.write_note(request, *THIS_GATEWAY, Duration::ZERO, ours).await;
+        }
+    }
+
+    /// Returns the note's revision if that was the request's last turn.
+    fn remove(&self, request: Digest, id: Uuid) -> Option<Expect> {
+        let mut by_request = self.by_request.lock();
+        let turns = &mut by_request.get_mut(&request)?.turns;
+        turns.remove(&id);
+        if turns.is_empty() { by_request.remove(&request)?.note } else { None }
+    }
+
+    async fn write_note(
+        &self,
+        request: Digest,
+        gateway: Uuid,
+        ttl: Duration,
+        expect: Expect,
+    ) -> Result<Option<Expect>, Error> {
+        let retention = Retention { ttl, rank: EvictionClass::Guard };
+        Ok(self
+            .store
+            .put(note_key(request), &gateway, retention, expect)
+            .await?
+            .map(Expect::Revision))
+    }
+}
+
+fn note_key(request: Digest) -> Key {
+    Key::new("attempt", &[&request.bytes()]).within(Bucket::Turns)
+}

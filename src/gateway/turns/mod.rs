@@ -1,0 +1,269 @@
+//! The registry of turns. It alone knows whether a turn is running here, is running at another
+//! gateway, has ended, or was lost with its gateway.
+
+mod attempts;
+mod records;
+mod relay;
+mod request;
+mod running;
+mod subagents;
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use uuid::Uuid;
+
+use super::Caller;
+use crate::agents::AgentEntry;
+use crate::counter::Counter;
+use crate::store::Store;
+use crate::stored::StoredEnd;
+use crate::turn::{
+    Error, ErrorCode, Permit, RenderedTurn, SessionRef, SessionSource, THIS_GATEWAY, TurnId,
+    TurnReader, TurnWriter, Usage,
+};
+use attempts::{Attempt, Attempts};
+use relay::Found;
+use running::RunningTurn;
+
+pub use records::{AliasRecord, KeyedRecord};
+pub use request::{TurnAlias, TurnRequest};
+
+/// How long stopped turns get to tell their callers and cancel their tasks.
+const STOP_TIMEOUT: Duration = Duration::from_secs(4);
+
+pub struct Turns {
+    /// The turns that are running or still being read, and those of them that are streamed.
+    pub open: Counter,
+    pub streamed: Counter,
+    /// All that a drain waits for. It is closed once the drain has begun.
+    pub(super) work: TaskTracker,
+    store: Store,
+    running: Mutex<HashMap<Uuid, Arc<TurnWriter>>>,
+    attempts: Attempts,
+    stop: CancellationToken,
+}
+
+/// What is asked of the gateway that runs a turn. The answer is a reader of that turn.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+enum Query {
+    Open(Uuid),
+    Cancel(Uuid),
+    TakeOver(Attempt),
+}
+
+impl Turns {
+    pub fn new(store: Store) -> Arc<Self> {
+        let (open, streamed, work, running, stop) = Default::default();
+        let attempts = Attempts::new(store.clone());
+        let turns = Arc::new(Self { open, streamed, work, store, running, attempts, stop });
+        if let Some(store) = turns.store.shared() {
+            let turns = turns.clone();
+            tokio::spawn(relay::serve(store.clone(), *THIS_GATEWAY, move |query, live| {
+                let turns = turns.clone();
+                async move { turns.find_here(query, live).await }
+            }));
+        }
+        turns
+    }
+
+    /// Starts a turn, or returns the earlier turn that the request repeats.
+    pub async fn start(
+        self: &Arc<Self>,
+        caller: &Caller,
+        request: TurnRequest,
+    ) -> Result<TurnReader, Error> {
+        let entry = caller.choose_agent(&request).await?.clone();
+        let max = caller.snapshot.config.limits.messages;
+        if request.messages.len() > max {
+            let message = format!("The request has over {max} messages (limits.messages).");
+            return Err(Error::new(ErrorCode::RequestTooLarge, message));
+        }
+        // In a task of its own, so that a caller who leaves cannot leave a record without its turn.
+        let starting = self.clone().start_at(caller.clone(), entry, Box::new(request));
+        tokio::spawn(starting).await.map_err(|_| Error::cut_off())?
+    }
+
+    /// Like `start`, for an agent that has been chosen and that the caller may use.
+    pub(super) async fn start_at(
+        self: Arc<Self>,
+        caller: Caller,
+        entry: AgentEntry,
+        mut request: Box<TurnRequest>,
+    ) -> Result<TurnReader, Error> {
+        let retry = request.retry.take();
+        let (turn, reader) = loop {
+            if let Some(alias) = &retry
+                && let Some(earlier) = self.open(&caller, alias, request.live).await?
+            {
+                return Ok(earlier);
+            }
+            let (mut turn, reader) = RunningTurn::admit(&caller, &entry, &request)?;
+            if let Some(TurnAlias::IdempotencyKey { key, request: digest }) = &retry {
+                let keyed = KeyedRecord::new_idempotency_key(&caller, key, *digest, request.id);
+                let record = AliasRecord::IdempotencyKey(keyed);
+                if !record.begin(&caller).await? {
+                    continue;
+                }
+                turn.records.push(record);
+            }
+            break (turn, reader);
+        };
+        let Some(TurnAlias::Attempt { number, request: digest }) = retry else {
+            tokio::spawn(turn.run(request));
+            return Ok(reader);
+        };
+        let (attempt, id) = (Attempt::new(&caller, digest, number), request.id.uuid);
+        self.attempts.add(attempt, turn.output.clone(), entry.config.timeout).await?;
+        tokio::spawn(async move {
+            // A turn that panics has ended its log by being dropped, and is kept like any other.
+            let _ = AssertUnwindSafe(Box::pin(turn.run(request))).catch_unwind().await;
+            Box::pin(self.attempts.keep_for_retry(attempt.request, id)).await;
+        });
+        Ok(reader)
+    }
+
+    /// Ends a turn with an answer that its channel has made, without calling an agent.
+    pub async fn answer_directly(
+        &self,
+        caller: &Caller,
+        request: TurnRequest,
+        answer: String,
+    ) -> Result<TurnReader, Error> {
+        caller.find(&request.agent)?;
+        let usage = Usage::estimate(request.text_len(), answer.len());
+        let id = Uuid::new_v4().to_string();
+        let session = Some(SessionRef { id, source: SessionSource::New, turn: 1, fork: None });
+        let result = Ok(RenderedTurn { answer, usage, ..RenderedTurn::default() });
+        let end = StoredEnd { session, result, paused: None };
+        if let Some(record) = request.record {
+            caller.charge()?;
+            record.finish(caller, &end).await?;
+        }
+        Ok(TurnWriter::replay(request.id, end.session, end.result).reader(request.live))
+    }
+
+    /// A reader of the turn from its first event, or `None` if the caller has no such turn.
+    pub async fn open(
+        &self,
+        caller: &Caller,
+        alias: &TurnAlias,
+        live: bool,
+    ) -> Result<Option<TurnReader>, Error> {
+        if let TurnAlias::Attempt { number, request } = *alias {
+            return self.take_over(Attempt::new(caller, request, number), live).await;
+        }
+        let mut not_running = None;
+        loop {
+            let Some((id, end)) = records::look_up(caller, alias).await? else { return Ok(None) };
+            let (session, result) = match end {
+                Some(end) => (end.session, end.result),
+                // A turn stores its end before it stops running, unless its gateway stops first.
+                None if not_running == Some(id) => (None, Err(Error::cut_off())),
+                None => match self.find(id.gateway, Query::Open(id.uuid), live).await? {
+                    Found::Turn(reader) => return Ok(Some(reader)),
+                    Found::Nothing | Found::GatewayGone => {
+                        not_running = Some(id);
+                        continue;
+                    }
+                },
+            };
+            return Ok(Some(TurnWriter::replay(id, session, result).reader(live)));
+        }
+    }
+
+    /// Stops the turn if it is running, or withdraws its question. Returns once that is stored.
+    pub async fn cancel(&self, caller: &Caller, alias: &TurnAlias) -> Result<(), Error> {
+        match records::look_up(caller, alias).await? {
+            Some((id, None)) => self.cancel_running(id).await,
+            Some((_, Some(_))) => records::cancel_question(caller, alias).await,
+            None => Ok(()),
+        }
+    }
+
+    pub(super) async fn cancel_running(&self, id: TurnId) -> Result<(), Error> {
+        let found = self.find(id.gateway, Query::Cancel(id.uuid), false).await?;
+        if let Found::Turn(mut reader) = found {
+            reader.wait_for_end().await;
+        }
+        Ok(())
+    }
+
+    async fn take_over(&self, retry: Attempt, live: bool) -> Result<Option<TurnReader>, Error> {
+        if retry.number == 0 {
+            return Ok(None);
+        }
+        if let Some(reader) = self.attempts.take_over(retry, live).await {
+            return Ok(Some(reader));
+        }
+        let Some(gateway) = self.attempts.other_gateway_of(retry.request).await? else {
+            return Ok(None);
+        };
+        match self.find(gateway, Query::TakeOver(retry), live).await? {
+            Found::Turn(reader) => Ok(Some(reader)),
+            Found::Nothing => Ok(None),
+            Found::GatewayGone => Err(Error::cut_off()),
+        }
+    }
+
+    async fn find(&self, gateway: Uuid, query: Query, live: bool) -> Result<Found, Error> {
+        if gateway == *THIS_GATEWAY {
+            return Ok(self.find_here(query, live).await.map_or(Found::Nothing, Found::Turn));
+        }
+        let Some(store) = self.store.shared() else { return Ok(Found::GatewayGone) };
+        Box::pin(relay::follow(store, gateway, &query, live)).await
+    }
+
+    async fn find_here(&self, query: Query, live: bool) -> Option<TurnReader> {
+        let running = |id| self.running.lock().get(&id).cloned();
+        let output = match query {
+            Query::Open(id) => running(id),
+            Query::Cancel(id) => running(id).inspect(|output| output.request_cancel()),
+            Query::TakeOver(retry) => return self.attempts.take_over(retry, live).await,
+        };
+        Some(output?.reader(live))
+    }
+
+    /// Whether a new turn could run.
+    pub fn readiness(&self) -> Result<(), Error> {
+        if self.work.is_closed() {
+            let message = "The gateway is shutting down. Try again.";
+            return Err(Error::new(ErrorCode::Overloaded, message).retry_soon());
+        }
+        self.store.health()
+    }
+
+    /// Counts a new turn against the gateway's limits and its key's.
+    fn permit(&self, caller: &Caller, live: bool) -> Result<Permit, Error> {
+        // Taken before the check, so that a drain which begins in between waits for this turn.
+        let work = self.work.token();
+        self.readiness()?;
+        let max = caller.snapshot.config.limits.open_turns;
+        let open = self.open.take(max).ok_or_else(|| {
+            let message =
+                format!("The gateway has {max} turns open (limits.open_turns). Try again.");
+            Error::new(ErrorCode::Overloaded, message).retry_soon()
+        })?;
+        let of_key = caller.key.as_ref().map(|key| key.admit()).transpose()?;
+        Ok(Arc::new((work, open, of_key, live.then(|| self.streamed.take(usize::MAX)))))
+    }
+
+    /// Refuses new turns and lets the open ones finish, until `deadline`. Then it stops the rest.
+    pub(super) async fn drain(&self, deadline: impl Future<Output = ()>) {
+        self.work.close();
+        tokio::select! { () = self.work.wait() => {}, () = deadline => {} }
+        self.stop.cancel();
+        let _ = timeout(STOP_TIMEOUT, self.work.wait()).await;
+    }
+}

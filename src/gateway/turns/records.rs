@@ -1,0 +1,154 @@
+//! The stored records that lead from an alias to its turn.
+//!
+//! A record is written before the agent is called, so that a crash cannot lead to a second run.
+//! It gets the turn's end before any reader does.
+
+use std::time::Duration;
+
+use super::request::TurnAlias;
+use crate::digest::Digest;
+use crate::gateway::Caller;
+use crate::responses::{PendingResponse, object};
+use crate::store::{Bucket, EvictionClass, Expect, Key, Retention};
+use crate::stored::{StoredEnd, TurnRecord};
+use crate::turn::{Error, ErrorCode, TurnId};
+
+const KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
+
+pub enum AliasRecord {
+    IdempotencyKey(KeyedRecord),
+    /// `question` is the task as it was, if the turn answers it.
+    Task {
+        task: KeyedRecord,
+        question: Option<TurnRecord>,
+    },
+    Response(PendingResponse),
+}
+
+/// The record of an idempotency key or a task, with its place in the store.
+pub struct KeyedRecord {
+    pub record: TurnRecord,
+    key: Key,
+    /// What must be in that place for the record to be written there.
+    expect: Expect,
+}
+
+fn idempotency_key(caller: &Caller, key: &str) -> Key {
+    let digest = Digest::of([caller.owner().unwrap_or_default(), key]);
+    Key::new("idempotency", &[&digest.bytes()]).within(Bucket::Results)
+}
+
+fn task_key(caller: &Caller, agent: &str, id: &str) -> Key {
+    let names = [caller.owner().unwrap_or_default(), agent, id].map(str::as_bytes);
+    Key::new("task", &names).within(Bucket::Results)
+}
+
+impl KeyedRecord {
+    pub fn new_idempotency_key(caller: &Caller, key: &str, request: Digest, id: TurnId) -> Self {
+        let record = TurnRecord { request: Some(request), ..TurnRecord::new(id) };
+        Self { record, key: idempotency_key(caller, key), expect: Expect::Absent }
+    }
+
+    pub fn new_task(caller: &Caller, agent: &str, id: &str, record: TurnRecord) -> Self {
+        Self { record, key: task_key(caller, agent, id), expect: Expect::Absent }
+    }
+
+    pub async fn read_task(caller: &Caller, agent: &str, id: &str) -> Result<Option<Self>, Error> {
+        let key = task_key(caller, agent, id);
+        let (record, expect) = caller.gateway.store.get(key).await?;
+        Ok(record.map(|record| Self { record, key, expect }))
+    }
+
+    /// Returns false if another request has written there first.
+    async fn write(&self, caller: &Caller) -> Result<bool, Error> {
+        let rank = match &self.record {
+            TurnRecord { request: Some(_), .. } => EvictionClass::Guard,
+            task if task.ended.is_none() || task.asks() => EvictionClass::Normal,
+            _ => EvictionClass::Low,
+        };
+        let retention = Retention { ttl: KEPT_FOR, rank };
+        Ok(caller
+            .gateway
+            .store
+            .put(self.key, &self.record, retention, self.expect)
+            .await?
+            .is_some())
+    }
+
+    async fn overwrite(self, caller: &Caller, record: TurnRecord) -> Result<(), Error> {
+        Self { record, expect: Expect::Anything, ..self }.write(caller).await.map(drop)
+    }
+}
+
+impl AliasRecord {
+    /// Points the alias at the turn. Returns false if another turn has taken it first.
+    pub(super) async fn begin(&self, caller: &Caller) -> Result<bool, Error> {
+        match self {
+            Self::IdempotencyKey(keyed) | Self::Task { task: keyed, .. } => {
+                keyed.write(caller).await
+            }
+            Self::Response(response) => response.begin(&caller.responses()).await.map(|()| true),
+        }
+    }
+
+    /// Stores the end. A turn that never reached its agent gives its alias back, so that the
+    /// request can be sent again.
+    pub(super) async fn finish(self, caller: &Caller, end: &StoredEnd) -> Result<(), Error> {
+        let cancelled = end.result.as_ref().is_err_and(|error| error.cancelled);
+        let store = &caller.gateway.store;
+        match self {
+            Self::Response(response) => response.finish(&caller.responses(), end).await,
+            Self::IdempotencyKey(keyed) if !end.reached_agent() => store.delete(keyed.key).await,
+            Self::Task { task, question: Some(question) } if !end.reached_agent() && !cancelled => {
+                task.overwrite(caller, question).await
+            }
+            // A caller learns the id of a new task only once that has a session.
+            Self::Task { task, question: None } if end.session.is_none() => {
+                store.delete(task.key).await
+            }
+            Self::IdempotencyKey(keyed) | Self::Task { task: keyed, .. } => {
+                let record = TurnRecord { ended: Some(end.clone()), ..keyed.record.clone() };
+                keyed.overwrite(caller, record).await
+            }
+        }
+    }
+}
+
+/// The turn of a stored alias, and its end if that is stored too.
+pub async fn look_up(
+    caller: &Caller,
+    alias: &TurnAlias,
+) -> Result<Option<(TurnId, Option<StoredEnd>)>, Error> {
+    let store = &caller.gateway.store;
+    let record: Option<TurnRecord> = match alias {
+        TurnAlias::Attempt { .. } => None,
+        TurnAlias::Task { agent, id } => store.get(task_key(caller, agent, id)).await?.0,
+        TurnAlias::IdempotencyKey { key, request } => {
+            store.health()?;
+            let record = store.get::<TurnRecord>(idempotency_key(caller, key)).await?.0;
+            if record.as_ref().is_some_and(|record| record.request != Some(*request)) {
+                let message = "This Idempotency-Key was used for another request. Use a new key.";
+                return Err(Error::new(ErrorCode::IdempotencyConflict, message));
+            }
+            record
+        }
+        TurnAlias::Response { id } => {
+            let response = caller.responses().find_response(id).await?;
+            return Ok(response.map(|response| (response.turn_id, object::stored_end(response))));
+        }
+    };
+    Ok(record.map(|record| (record.turn_id, record.ended)))
+}
+
+/// Ends a task that waits for an answer, unless the answer has come first.
+pub async fn cancel_question(caller: &Caller, alias: &TurnAlias) -> Result<(), Error> {
+    if let TurnAlias::Task { agent, id } = alias
+        && let Some(mut task) = KeyedRecord::read_task(caller, agent, id).await?
+        && task.record.asks()
+    {
+        let result = Err(Error::cancelled());
+        task.record.ended = Some(StoredEnd { session: None, result, paused: None });
+        task.write(caller).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! What a channel asks of the registry.
+
+use serde_json::{Map, Value};
+
+use super::records::AliasRecord;
+use crate::digest::Digest;
+use crate::turn::{
+    AnswerFormat, CallOrigin, Message, OmittedHistory, ResumeTarget, SessionHint, TraceContext,
+    TurnId,
+};
+
+pub struct TurnRequest {
+    pub id: TurnId,
+    pub request_id: String,
+    pub trace: TraceContext,
+    /// An agent's name, or a capability.
+    pub agent: String,
+    pub session: SessionHint,
+    pub origin: CallOrigin,
+    pub resume: ResumeTarget,
+    pub end_user: Option<String>,
+    /// The conversation as the caller sent it, oldest first.
+    pub messages: Vec<Message>,
+    pub omitted: Option<Box<OmittedHistory>>,
+    /// Passed on to the agent.
+    pub metadata: Map<String, Value>,
+    /// The caller reads the answer as it comes.
+    pub live: bool,
+    /// How the channel will render the answer, which is how the session must record it.
+    pub format: AnswerFormat,
+    /// If a turn has this alias already, the request repeats that turn and starts none.
+    pub retry: Option<TurnAlias>,
+    /// The task or response that the turn belongs to.
+    pub record: Option<Box<AliasRecord>>,
+    /// The turn goes on without a reader, until it ends or is cancelled.
+    pub detached: bool,
+}
+
+impl TurnRequest {
+    pub fn new(agent: String, messages: Vec<Message>) -> Self {
+        Self {
+            id: TurnId::new(),
+            request_id: String::new(),
+            trace: Vec::new(),
+            agent,
+            session: SessionHint::None,
+            origin: CallOrigin::Client,
+            resume: ResumeTarget::Latest,
+            end_user: None,
+            messages,
+            omitted: None,
+            metadata: Map::new(),
+            live: false,
+            format: AnswerFormat::Markdown,
+            retry: None,
+            record: None,
+            detached: false,
+        }
+    }
+
+    /// The bytes of text in the whole conversation.
+    pub fn text_len(&self) -> usize {
+        let omitted = self.omitted.as_ref().map_or(0, |omitted| omitted.text_bytes);
+        omitted + self.messages.iter().map(Message::text_len).sum::<usize>()
+    }
+}
+
+/// A name by which a caller finds a turn again. `request` is a digest of the whole request.
+pub enum TurnAlias {
+    IdempotencyKey {
+        key: String,
+        request: Digest,
+    },
+    /// An SDK numbers its attempts at one request from 0.
+    Attempt {
+        number: u32,
+        request: Digest,
+    },
+    /// The latest turn of an A2A task. `agent` is the agent's id.
+    Task {
+        agent: String,
+        id: String,
+    },
+    Response {
+        id: String,
+    },
+}
