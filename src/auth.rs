@@ -7,36 +7,36 @@ use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use crate::config::{KeyConfig, Rate};
-use crate::counter::{Counter, Slot};
+use crate::config::{KeyConfig, RateLimit};
+use crate::counter::{Counter, CounterGuard};
 use crate::turn::{AgentName, Error, ErrorCode};
 
 #[derive(Default)]
-pub struct Keys(Vec<Arc<Key>>);
+pub struct ApiKeys(Vec<Arc<ApiKey>>);
 
-pub struct Key {
+pub struct ApiKey {
     pub config: KeyConfig,
     limiter: Option<Arc<DefaultDirectRateLimiter>>,
-    open: Counter,
+    open_turns: Counter,
 }
 
-impl Keys {
-    /// What a key has used carries over from `old`, so a reload hands out no fresh allowance.
+impl ApiKeys {
+    /// Each key's usage carries over from `old`, so that a reload does not reset its limits.
     pub fn new(configs: &[KeyConfig], old: &Self) -> Self {
         let key = |config: &KeyConfig| {
             let old = old.0.iter().find(|old| old.config.name == config.name);
             let limiter = match old.filter(|old| old.config.rate == config.rate) {
                 Some(old) => old.limiter.clone(),
-                None => config.rate.and_then(limiter),
+                None => config.rate.and_then(new_limiter),
             };
-            let open = old.map(|old| old.open.clone()).unwrap_or_default();
-            Arc::new(Key { config: config.clone(), limiter, open })
+            let open_turns = old.map(|old| old.open_turns.clone()).unwrap_or_default();
+            Arc::new(ApiKey { config: config.clone(), limiter, open_turns })
         };
         Self(configs.iter().map(key).collect())
     }
 
     /// The caller's key, or `None` if no keys are configured.
-    pub fn identify(&self, secret: Option<&[u8]>) -> Result<Option<Arc<Key>>, Error> {
+    pub fn authenticate(&self, secret: Option<&[u8]>) -> Result<Option<Arc<ApiKey>>, Error> {
         if self.0.is_empty() {
             return Ok(None);
         }
@@ -44,7 +44,7 @@ impl Keys {
         let secret =
             secret.ok_or_else(|| refuse("Send an API key, as `Authorization: Bearer <key>`."))?;
         let digest = Sha256::digest(secret);
-        // Every key is compared, so the time taken tells nothing.
+        // Every key is compared, so that timing does not reveal which one matched.
         let found = self.0.iter().fold(None, |found, key| {
             if key.config.digest.ct_eq(&digest).into() { Some(key) } else { found }
         });
@@ -52,33 +52,33 @@ impl Keys {
     }
 }
 
-fn limiter(Rate { turns, per }: Rate) -> Option<Arc<DefaultDirectRateLimiter>> {
+fn new_limiter(RateLimit { turns, per }: RateLimit) -> Option<Arc<DefaultDirectRateLimiter>> {
     let quota = Quota::with_period(per / turns.get())?.allow_burst(turns);
     Some(Arc::new(RateLimiter::direct(quota)))
 }
 
-impl Key {
+impl ApiKey {
     pub fn may_use(&self, agent: &AgentName) -> bool {
         self.config.agents.as_ref().is_none_or(|agents| agents.contains(agent))
     }
 
     /// Counts one more turn against the key's concurrency and rate.
-    pub fn admit(&self) -> Result<Slot, Error> {
-        let most = self.config.concurrency.unwrap_or(usize::MAX);
-        let slot = self.open.take(most).ok_or_else(|| {
-            let message = format!("This key has {most} turns open, which is its `concurrency`.");
+    pub fn admit_turn(&self) -> Result<CounterGuard, Error> {
+        let limit = self.config.concurrency.unwrap_or(usize::MAX);
+        let guard = self.open_turns.try_acquire(limit).ok_or_else(|| {
+            let message = format!("This key has {limit} turns open, which is its `concurrency`.");
             Error::new(ErrorCode::RateLimitExceeded, message).retry_soon()
         })?;
-        self.charge().map(|()| slot)
+        self.charge_rate_limit().map(|()| guard)
     }
 
-    pub fn charge(&self) -> Result<(), Error> {
+    pub fn charge_rate_limit(&self) -> Result<(), Error> {
         if let Some(limiter) = &self.limiter
-            && let Err(until) = limiter.check()
+            && let Err(denied) = limiter.check()
         {
             let error =
                 Error::new(ErrorCode::RateLimitExceeded, "This key is over its `rate`. Slow down.");
-            return Err(error.retry_after(until.wait_time_from(limiter.clock().now())));
+            return Err(error.retry_after(denied.wait_time_from(limiter.clock().now())));
         }
         Ok(())
     }

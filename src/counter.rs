@@ -1,4 +1,4 @@
-//! Counts what is open. Unlike a semaphore's, a counter's limit can change at any time.
+//! Counts open connections or turns. Unlike with a semaphore, the limit can change at any time.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -6,16 +6,15 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 #[derive(Clone, Default)]
 pub struct Counter(Arc<AtomicUsize>);
 
-/// One of a counter's, until it is dropped.
-pub struct Slot(Counter);
+/// Decrements its counter when dropped.
+pub struct CounterGuard(Counter);
 
 impl Counter {
-    pub fn take(&self, most: usize) -> Option<Slot> {
-        let more = |open| (open < most).then(|| open + 1);
-        self.0
-            .fetch_update(Ordering::AcqRel, Ordering::Acquire, more)
-            .ok()
-            .map(|_| Slot(self.clone()))
+    /// Increments the counter, unless it has reached `limit`.
+    pub fn try_acquire(&self, limit: usize) -> Option<CounterGuard> {
+        let increment = |open| (open < limit).then(|| open + 1);
+        self.0.fetch_update(Ordering::AcqRel, Ordering::Acquire, increment).ok()?;
+        Some(CounterGuard(self.clone()))
     }
 
     pub fn get(&self) -> usize {
@@ -23,7 +22,7 @@ impl Counter {
     }
 }
 
-impl Drop for Slot {
+impl Drop for CounterGuard {
     fn drop(&mut self) {
         self.0.0.fetch_sub(1, Ordering::AcqRel);
     }

@@ -2,12 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The first 128 bits of a BLAKE3 hash. Digests are stored, so the recipe must never change.
+/// The first 128 bits of a BLAKE3 hash. Digests are stored, so the algorithm must never change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Digest(u128);
 
 impl Digest {
-    /// Hashes the fields with their lengths, so that no two lists run together.
+    /// Hashes the fields with their lengths, so that `["ab", "c"]` differs from `["a", "bc"]`.
     pub fn of<F: AsRef<[u8]>>(fields: impl IntoIterator<Item = F>) -> Self {
         let mut hasher = blake3::Hasher::new();
         for field in fields {
@@ -15,9 +15,9 @@ impl Digest {
             hasher.update(&(field.len() as u64).to_le_bytes());
             hasher.update(field);
         }
-        let mut short = [0; 16];
-        short.copy_from_slice(&hasher.finalize().as_bytes()[..16]);
-        Self(u128::from_le_bytes(short))
+        let mut truncated = [0; 16];
+        truncated.copy_from_slice(&hasher.finalize().as_bytes()[..16]);
+        Self(u128::from_le_bytes(truncated))
     }
 
     pub fn of_list(digests: &[Digest]) -> Self {

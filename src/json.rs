@@ -1,25 +1,25 @@
-//! Two things that `serde_json` does not do.
+//! JSON helpers: a limit on the number of values, and serializing without a `Result`.
 
 use serde::Serialize;
 
-/// The most values in a request or an agent's event. A parsed value can take a hundred times the
-/// room of its text, so a limit in bytes does not bound memory.
-pub const MOST_VALUES: usize = 1_000_000;
+/// The limit on values in a request or an agent's event. A parsed value can take a hundred times
+/// the memory of its text, so a limit in bytes does not bound memory.
+pub const MAX_VALUES: usize = 1_000_000;
 
 /// Counts by the commas and brackets outside strings, without parsing.
 pub fn has_too_many_values(json: &str) -> bool {
     let (mut rest, mut values) = (json.as_bytes(), 0);
-    while values + rest.len() > MOST_VALUES {
+    while values + rest.len() > MAX_VALUES {
         let quote = memchr::memchr(b'"', rest).unwrap_or(rest.len());
         values += rest[..quote].iter().filter(|byte| b",[{".contains(byte)).count();
-        if values > MOST_VALUES {
+        if values > MAX_VALUES {
             return true;
         }
         rest = rest.get(quote + 1..).unwrap_or_default();
         loop {
-            let at = memchr::memchr2(b'"', b'\\', rest).unwrap_or(rest.len());
-            let escaped = rest.get(at) == Some(&b'\\');
-            rest = rest.get(at + 1 + usize::from(escaped)..).unwrap_or_default();
+            let index = memchr::memchr2(b'"', b'\\', rest).unwrap_or(rest.len());
+            let escaped = rest.get(index) == Some(&b'\\');
+            rest = rest.get(index + 1 + usize::from(escaped)..).unwrap_or_default();
             if !escaped {
                 break;
             }
@@ -28,7 +28,7 @@ pub fn has_too_many_values(json: &str) -> bool {
     false
 }
 
-/// For types with only string keys, which cannot fail to be written to a `Vec`.
+/// Appends `value` as JSON. That cannot fail as long as its maps have only string keys.
 pub fn write(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
     let _ = serde_json::to_writer(out, value);
 }
@@ -39,7 +39,7 @@ mod tests {
 
     #[test]
     fn values_count_and_text_does_not() {
-        let commas = "0,".repeat(MOST_VALUES);
+        let commas = "0,".repeat(MAX_VALUES);
         assert!(has_too_many_values(&format!(r#"["\\",{commas}0]"#)));
         assert!(!has_too_many_values(&format!(r#"["\"{commas}"]"#)));
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use async_nats::{Client, ConnectOptions, ServerAddr};
 
-use crate::config::{Login, NatsConfig};
+use crate::config::{NatsAuth, NatsConfig};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A server that has missed a few pings is left for another.
@@ -17,7 +17,7 @@ pub async fn connect(config: &NatsConfig) -> Result<Client> {
 }
 
 pub async fn connect_with(config: &NatsConfig, options: ConnectOptions) -> Result<Client> {
-    let Login { user, token, nkey, creds_file, ca_file, identity } = config.credentials();
+    let NatsAuth { user, token, nkey, creds_file, ca_file, client_cert } = config.effective_auth();
     let mut options = options
         .name("vystak-gateway")
         .connection_timeout(CONNECT_TIMEOUT)
@@ -40,7 +40,7 @@ pub async fn connect_with(config: &NatsConfig, options: ConnectOptions) -> Resul
     if let Some(path) = ca_file {
         options = options.add_root_certificates(path).require_tls(true);
     }
-    if let Some((certificate, key)) = identity {
+    if let Some((certificate, key)) = client_cert {
         options = options.add_client_certificate(certificate, key).require_tls(true);
     }
     let servers = config.servers.iter().cloned().map(ServerAddr::from_url);

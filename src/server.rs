@@ -23,18 +23,17 @@ use crate::config::Limits;
 use crate::counter::Counter;
 
 const BACKLOG: u32 = 4096;
-const AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(100);
-/// How many connections past the limit are told so at one time, and how long each may take.
-/// Further ones are closed.
-const REFUSALS: usize = 1024;
-const REFUSAL_TIME: Duration = Duration::from_secs(2);
-/// How long connections get to send their last bytes.
-const LAST_BYTES: Duration = Duration::from_secs(1);
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
+/// How many connections over the limit get an error reply at a time. Further ones are just closed.
+const MAX_OPEN_REFUSALS: usize = 1024;
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long open connections get to finish their replies at shutdown.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Server<S> {
     pub router: S,
     /// Answers connections past the limit.
-    pub refusal: S,
+    pub overload_router: S,
     pub limits: Limits,
     pub connections: Counter,
 }
@@ -54,42 +53,44 @@ where
         + Send
         + 'static,
 {
-    pub async fn serve(self, listener: TcpListener, until: impl Future<Output = ()>) {
-        let open = GracefulShutdown::new();
+    pub async fn serve(self, listener: TcpListener, shutdown: impl Future<Output = ()>) {
+        let graceful = GracefulShutdown::new();
         tokio::select! {
-            () = self.accept(listener, &open) => {}
-            () = until => {}
+            () = self.accept(listener, &graceful) => {}
+            () = shutdown => {}
         }
-        let _ = timeout(LAST_BYTES, open.shutdown()).await;
+        let _ = timeout(SHUTDOWN_TIMEOUT, graceful.shutdown()).await;
     }
 
-    async fn accept(self, listener: TcpListener, open: &GracefulShutdown) {
+    async fn accept(self, listener: TcpListener, graceful: &GracefulShutdown) {
         let service = TowerToHyperService::new(NormalizePath::trim_trailing_slash(self.router));
-        let (refusal, refusals) = (TowerToHyperService::new(self.refusal), Counter::default());
+        let (refuse, refusals) =
+            (TowerToHyperService::new(self.overload_router), Counter::default());
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(self.limits.header_time);
-        let mut once = http.clone();
-        once.keep_alive(false);
+        let mut http_no_keep_alive = http.clone();
+        http_no_keep_alive.keep_alive(false);
         loop {
             let stream = match listener.accept().await {
                 Ok((stream, _)) => stream,
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
-                    sleep(AFTER_ACCEPT_ERROR).await;
+                    sleep(ACCEPT_RETRY_DELAY).await;
                     continue;
                 }
             };
             // It fails only on a connection that is already gone.
             let _ = stream.set_nodelay(true);
-            if let Some(slot) = self.connections.take(self.limits.connections) {
+            if let Some(guard) = self.connections.try_acquire(self.limits.connections) {
                 let mut stream = TimeoutWriter::new(stream);
                 stream.set_timeout(Some(self.limits.write_time));
                 let connection =
                     http.serve_connection(TokioIo::new(Box::pin(stream)), service.clone());
-                tokio::spawn(open.watch(connection).map(|_| drop(slot)));
-            } else if let Some(slot) = refusals.take(REFUSALS) {
-                let connection = once.serve_connection(TokioIo::new(stream), refusal.clone());
-                tokio::spawn(timeout(REFUSAL_TIME, connection).map(|_| drop(slot)));
+                tokio::spawn(graceful.watch(connection).map(|_| drop(guard)));
+            } else if let Some(guard) = refusals.try_acquire(MAX_OPEN_REFUSALS) {
+                let connection =
+                    http_no_keep_alive.serve_connection(TokioIo::new(stream), refuse.clone());
+                tokio::spawn(timeout(REFUSAL_TIMEOUT, connection).map(|_| drop(guard)));
             }
         }
     }

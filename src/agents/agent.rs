@@ -8,7 +8,7 @@ use anyhow::{Context, anyhow};
 use super::hosted::Hosted;
 use super::remote::{Replica, Transport};
 use crate::a2a::{Card, Skill};
-use crate::config::{AgentConfig, History, Limits};
+use crate::config::{AgentConfig, HistoryMode, Limits};
 use crate::digest::Digest;
 use crate::turn::{Call, Delivery, Error, ErrorCode, Outcome, TurnWriter, unix_now};
 
@@ -116,7 +116,7 @@ impl Agent {
             return true;
         }
         if let Some(history) = self.config.history {
-            return history == History::Replay;
+            return history == HistoryMode::Replay;
         }
         for at in self.order("", None) {
             if let Ok(profile) = self.replicas[at].profile().await {

@@ -14,7 +14,7 @@ use crate::turn::{Error, ErrorCode};
 
 /// How far past the limit a body is read and thrown away. A client that is still sending when
 /// the connection closes sees a reset, and never the 413.
-const DISCARD: usize = 64 << 20;
+const MAX_DISCARD_BYTES: usize = 64 << 20;
 
 pub async fn read(body: Body, limits: Limits) -> Result<Vec<u8>, Error> {
     tokio::time::timeout(limits.body_time, collect(body, limits.body)).await.unwrap_or_else(|_| {
@@ -30,13 +30,13 @@ async fn collect(body: Body, limit: usize) -> Result<Vec<u8>, Error> {
         let message = format!("The request body is over the limit of {limit} (limits.body).");
         Error::new(ErrorCode::RequestTooLarge, message)
     };
-    let most = limit.saturating_add(DISCARD);
-    if body.size_hint().lower() > most as u64 {
+    let read_limit = limit.saturating_add(MAX_DISCARD_BYTES);
+    if body.size_hint().lower() > read_limit as u64 {
         return Err(too_large());
     }
     let (mut bytes, mut received) = (Vec::new(), 0);
     let mut chunks = body.into_data_stream();
-    while received <= most
+    while received <= read_limit
         && let Some(chunk) = chunks.next().await
     {
         let chunk = chunk.map_err(|cause| {
@@ -59,33 +59,33 @@ impl Fields {
     pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
         let invalid = |message: String| Error::new(ErrorCode::InvalidRequest, message);
         let text = std::str::from_utf8(bytes)
-            .map_err(|why| invalid(format!("The request body is not UTF-8: {why}.")))?;
+            .map_err(|cause| invalid(format!("The request body is not UTF-8: {cause}.")))?;
         let text = text.trim_start_matches('\u{feff}');
         if json::has_too_many_values(text) {
-            let message = format!("The request body has over {} JSON values.", json::MOST_VALUES);
+            let message = format!("The request body has over {} JSON values.", json::MAX_VALUES);
             return Err(Error::new(ErrorCode::RequestTooLarge, message));
         }
-        serde_json::from_str(text).map(Self).map_err(|why| match why.is_data() {
+        serde_json::from_str(text).map(Self).map_err(|cause| match cause.is_data() {
             true => invalid("The request body must be a JSON object.".into()),
-            false => invalid(format!("The request body is not valid JSON: {why}.")),
+            false => invalid(format!("The request body is not valid JSON: {cause}.")),
         })
     }
 
     /// `None` for a field that is missing or null.
     pub fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Error> {
         let Some(json) = self.0.get(name).map(|raw| raw.get()) else { return Ok(None) };
-        serde_json::from_str(json).map_err(|why| {
-            // Tracking the path costs time, so only a field that has failed is read that way.
-            let mut again = serde_json::Deserializer::from_str(json);
-            let found = serde_path_to_error::deserialize::<_, T>(&mut again).err();
-            let param = match found.map(|found| found.path().to_string()).as_deref() {
+        serde_json::from_str(json).map_err(|cause| {
+            // Parse again to find the path of the bad value. Tracking it always would be slower.
+            let mut deserializer = serde_json::Deserializer::from_str(json);
+            let error = serde_path_to_error::deserialize::<_, T>(&mut deserializer).err();
+            let param = match error.map(|error| error.path().to_string()).as_deref() {
                 None | Some("." | "?") => name.to_owned(),
                 Some(path) if path.starts_with('[') => format!("{name}{path}"),
                 Some(path) => format!("{name}.{path}"),
             };
-            let why = why.to_string();
-            let why = why.rsplit_once(" at line ").map_or(&*why, |(why, _)| why);
-            Error::invalid(&param, format!("`{param}` is wrong: {why:.300}."))
+            let cause = cause.to_string();
+            let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
+            Error::invalid(&param, format!("`{param}` is wrong: {cause:.300}."))
         })
     }
 

@@ -1,4 +1,4 @@
-//! Errors in OpenAI's shape. This is the one place that gives a code its status.
+//! Errors in OpenAI's shape. Only this file maps error codes to HTTP statuses.
 
 use axum::Json;
 use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
@@ -26,7 +26,7 @@ fn status(code: ErrorCode) -> StatusCode {
     }
 }
 
-/// The body of an error reply, and of an error frame.
+/// The body of an error reply, or the data of an error event in a stream.
 pub fn error_json(error: &Error) -> Value {
     let kind =
         if status(error.code).is_client_error() { "invalid_request_error" } else { "server_error" };
@@ -48,6 +48,7 @@ impl IntoResponse for Error {
         if self.code == ErrorCode::InvalidApiKey {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
+        // The middleware logs and counts the error.
         response.extensions_mut().insert(self);
         response
     }

@@ -1,4 +1,4 @@
-//! What every HTTP request passes: its id, the check of its origin, and its key.
+//! What is done for every HTTP request: its id, the `Origin` check, CORS and authentication.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -23,24 +23,24 @@ use crate::gateway::{Caller, Gateway};
 use crate::turn::{Error, ErrorCode, TraceContext};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
-const REQUEST_ID_BYTES: usize = 128;
-const PREFLIGHT_STANDS: Duration = Duration::from_secs(600);
+const MAX_REQUEST_ID_BYTES: usize = 128;
+const PREFLIGHT_MAX_AGE: Duration = Duration::from_secs(600);
 
-/// The routes, behind the checks.
+/// A router, wrapped in the request id, the `Origin` check and the logging of refused requests.
 #[derive(Clone)]
-pub struct Middleware(Arc<Behind>);
+pub struct Middleware(Arc<MiddlewareState>);
 
-struct Behind {
+struct MiddlewareState {
     gateway: Arc<Gateway>,
     routes: Router,
-    for_pages: Cors<Router>,
+    routes_with_cors: Cors<Router>,
 }
 
 impl Middleware {
     pub fn new(routes: Router<Arc<Gateway>>, gateway: &Arc<Gateway>) -> Self {
         let routes = routes.with_state(gateway.clone());
-        let for_pages = cors(gateway.clone()).layer(routes.clone());
-        Self(Arc::new(Behind { gateway: gateway.clone(), routes, for_pages }))
+        let routes_with_cors = cors(gateway.clone()).layer(routes.clone());
+        Self(Arc::new(MiddlewareState { gateway: gateway.clone(), routes, routes_with_cors }))
     }
 }
 
@@ -54,37 +54,36 @@ impl Service<Request<Incoming>> for Middleware {
     }
 
     fn call(&mut self, request: Request<Incoming>) -> Self::Future {
-        Box::pin(middleware(self.0.clone(), request).map(Ok))
+        Box::pin(handle(self.0.clone(), request).map(Ok))
     }
 }
 
-async fn middleware(behind: Arc<Behind>, mut request: Request<Incoming>) -> Response {
-    let gateway = &behind.gateway;
-    let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:".contains(byte);
-    let given = request
-        .headers()
-        .get(REQUEST_ID)
-        .filter(|id| (1..=REQUEST_ID_BYTES).contains(&id.len()) && id.as_bytes().iter().all(plain));
+async fn handle(state: Arc<MiddlewareState>, mut request: Request<Incoming>) -> Response {
+    let gateway = &state.gateway;
+    let is_safe = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:".contains(byte);
+    let fits = |id: &&HeaderValue| (1..=MAX_REQUEST_ID_BYTES).contains(&id.len());
+    let given = request.headers().get(REQUEST_ID).filter(fits);
+    let given = given.filter(|id| id.as_bytes().iter().all(is_safe));
     let id = given.cloned().unwrap_or_else(new_request_id);
     request.headers_mut().insert(REQUEST_ID, id.clone());
-    let asks_for_work =
+    let shows_in_activity =
         request.method() == Method::POST && !request.uri().path().starts_with("/console");
-    let shown = request.headers().get(AUTHORIZATION).cloned();
-    // A router is always ready.
+    let authorization = request.headers().get(AUTHORIZATION).cloned();
+    // A router is always ready, so `poll_ready` can be skipped.
     let Ok(mut response) = match check_origin(request.headers(), gateway) {
-        Ok(false) => behind.routes.clone().call(request).await,
-        Ok(true) => Box::pin(behind.for_pages.clone().call(request)).await,
+        Ok(false) => state.routes.clone().call(request).await,
+        Ok(true) => Box::pin(state.routes_with_cors.clone().call(request)).await,
         Err(error) => Ok(error.into_response()),
     };
-    // A turn logs its own failure. Other messages may quote the request, so they stay out.
+    // Log errors that no turn has logged. The message is left out: it may quote the request.
     if let Some(error) = response.extensions().get::<Error>().filter(|error| !error.reported) {
         let (request_id, code) = (id.to_str().ok(), error.code.as_str());
         tracing::info!(request_id, code, param = error.param, detail = error.detail, "refused");
-        gateway.metrics.refusal(error.code);
-        if asks_for_work {
-            let caller = gateway.authenticate(bearer(shown.as_ref())).ok();
+        gateway.metrics.record_refusal(error.code);
+        if shows_in_activity {
+            let caller = gateway.authenticate(bearer_token(authorization.as_ref())).ok();
             let key = caller.as_ref().and_then(Caller::owner);
-            gateway.activity.refusal(request_id.unwrap_or_default(), key, error);
+            gateway.activity.record_refusal(request_id.unwrap_or_default(), key, error);
         }
     }
     response.headers_mut().insert(REQUEST_ID, id);
@@ -106,12 +105,14 @@ pub fn trace_context(headers: &HeaderMap) -> TraceContext {
     ["traceparent", "tracestate"].into_iter().filter_map(header).collect()
 }
 
-/// Whether a page has sent the request.
-/// CORS alone would only hide the reply: a page can send a plain POST without asking first.
+/// Returns whether the request came from a web page, and refuses pages that are not allowed.
+/// CORS alone would only hide the reply: a page can send a simple POST with no preflight.
 fn check_origin(headers: &HeaderMap, gateway: &Gateway) -> Result<bool, Error> {
     let Some(origin) = headers.get(ORIGIN) else { return Ok(false) };
     let config = &gateway.snapshot().config;
-    if is_listed(origin, config) || is_own(origin, headers.get(HOST), config).unwrap_or(false) {
+    let origin_host = origin.to_str().ok().and_then(|origin| Some(origin.split_once("://")?.1));
+    let same_host = origin_host.filter(|host| headers.get(HOST).is_some_and(|sent| sent == host));
+    if is_listed(origin, config) || same_host.is_some_and(|host| is_trusted_host(host, config)) {
         return Ok(true);
     }
     let message = "Pages from this origin may not use the gateway. List it in `cors_origins`.";
@@ -122,42 +123,40 @@ fn is_listed(origin: &HeaderValue, config: &Config) -> bool {
     config.cors_origins.iter().any(|listed| listed == "*" || listed.as_bytes() == origin.as_bytes())
 }
 
-fn is_own(origin: &HeaderValue, host: Option<&HeaderValue>, config: &Config) -> Option<bool> {
-    let origin = origin.to_str().ok()?.split_once("://")?.1;
-    Some(host? == origin && is_own_host(origin, config))
-}
-
-/// Anyone can point a host name at this machine, so without keys a name counts only if listed.
-pub fn is_own_host(host: &str, config: &Config) -> bool {
+/// Guards against DNS rebinding: anyone can point a host name at this machine. So with no API
+/// keys, only IP addresses, `localhost` and the hosts in `cors_origins` are trusted.
+pub fn is_trusted_host(host: &str, config: &Config) -> bool {
     let url = Url::parse(&format!("http://{host}"));
-    let unnamed = |host: Host<&str>| !matches!(host, Host::Domain(name) if name != "localhost");
-    let lists = |origin: &String| origin == "*" || origin.ends_with(&format!("://{host}"));
+    let is_ip_or_localhost =
+        |host: Host<&str>| !matches!(host, Host::Domain(name) if name != "localhost");
+    let allows_host = |origin: &String| origin == "*" || origin.ends_with(&format!("://{host}"));
     !config.keys.is_empty()
-        || url.is_ok_and(|url| url.host().is_some_and(unnamed))
-        || config.cors_origins.iter().any(lists)
+        || url.is_ok_and(|url| url.host().is_some_and(is_ip_or_localhost))
+        || config.cors_origins.iter().any(allows_host)
 }
 
 fn cors(gateway: Arc<Gateway>) -> CorsLayer {
-    let ours = ["x-session-id", "x-session-source", "x-should-retry"].map(HeaderName::from_static);
+    let exposed =
+        ["x-session-id", "x-session-source", "x-should-retry"].map(HeaderName::from_static);
     CorsLayer::new()
         .allow_origin(AllowOrigin::predicate(move |origin, _| {
             is_listed(origin, &gateway.snapshot().config)
         }))
         .allow_methods([Method::GET, Method::POST, Method::DELETE])
         .allow_headers(AllowHeaders::mirror_request())
-        .expose_headers([&ours[..], &[REQUEST_ID, RETRY_AFTER]].concat())
-        .max_age(PREFLIGHT_STANDS)
+        .expose_headers([&exposed[..], &[REQUEST_ID, RETRY_AFTER]].concat())
+        .max_age(PREFLIGHT_MAX_AGE)
 }
 
 impl FromRequestParts<Arc<Gateway>> for Caller {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self, Error> {
-        gateway.authenticate(bearer(parts.headers.get(AUTHORIZATION)))
+        gateway.authenticate(bearer_token(parts.headers.get(AUTHORIZATION)))
     }
 }
 
-fn bearer(header: Option<&HeaderValue>) -> Option<&[u8]> {
+fn bearer_token(header: Option<&HeaderValue>) -> Option<&[u8]> {
     let (scheme, secret) = header?.as_bytes().split_at_checked("Bearer ".len())?;
     scheme.eq_ignore_ascii_case(b"Bearer ").then(|| secret.trim_ascii())
 }

@@ -24,23 +24,40 @@ use middleware::Middleware;
 pub use a2a::server::{Refusal, Task, Tasks, serve as serve_a2a};
 pub use slack::Slack;
 
-pub fn router(gateway: &Arc<Gateway>, connections: Counter) -> Middleware {
-    let routes = openai::routes()
-        .merge(a2a::routes())
-        .merge(messages::routes())
-        .merge(console::routes(gateway))
-        .merge(status::routes(connections));
-    Middleware::new(
-        routes.fallback(errors::no_route).method_not_allowed_fallback(errors::wrong_method),
-        gateway,
-    )
+/// The routes that `openapi.yaml` describes: all but the console's.
+fn api_routes(connections: Counter) -> Router<Arc<Gateway>> {
+    let channels = openai::routes().merge(a2a::routes()).merge(messages::routes());
+    channels.merge(status::routes(connections))
 }
 
-/// For connections past the limit.
-pub fn refusal(gateway: &Arc<Gateway>) -> Middleware {
+pub fn router(gateway: &Arc<Gateway>, connections: Counter) -> Middleware {
+    let routes = api_routes(connections).merge(console::routes(gateway));
+    let routes = routes.fallback(errors::no_route);
+    Middleware::new(routes.method_not_allowed_fallback(errors::wrong_method), gateway)
+}
+
+/// Answers every request with a 503, for connections over `limits.connections`.
+pub fn overload_router(gateway: &Arc<Gateway>) -> Middleware {
     let refuse = async || {
         let message = "The gateway has too many connections (limits.connections). Try again.";
         Error::new(ErrorCode::Overloaded, message).retry_soon()
     };
     Middleware::new(Router::new().fallback(refuse), gateway)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    /// No request can find an undescribed path, but a router's `Debug` output lists its paths.
+    #[test]
+    fn the_router_has_exactly_the_described_paths() {
+        let router = format!("{:?}", super::api_routes(Default::default())).replace("{*", "{");
+        let is_route = |text: &&str| text.starts_with('/') && *text != "/" && !text.contains("__");
+        let served: BTreeSet<_> = router.split('"').filter(is_route).collect();
+        let file = concat!(env!("CARGO_MANIFEST_DIR"), "/src/channels/openapi.yaml");
+        let file = std::fs::read_to_string(file).unwrap();
+        let api: serde_json::Value = serde_saphyr::from_str(&file).unwrap();
+        assert_eq!(served, api["paths"].as_object().unwrap().keys().map(|path| &**path).collect());
+    }
 }

@@ -15,6 +15,6 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
         let query = axum::extract::Query::try_from_uri(&parts.uri);
         query
             .map(|query| Self(query.0))
-            .map_err(|why| Error::new(ErrorCode::InvalidRequest, why.body_text()))
+            .map_err(|cause| Error::new(ErrorCode::InvalidRequest, cause.body_text()))
     }
 }

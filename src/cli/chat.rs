@@ -13,16 +13,16 @@ use super::printable;
 use crate::a2a::data_frames;
 use crate::agents::http_client;
 
-/// Above the largest answer that a gateway sends by default.
-const FRAME_BYTES: usize = 256 << 20;
+/// Larger than the largest answer that a gateway sends by default.
+const MAX_FRAME_BYTES: usize = 256 << 20;
 
 pub async fn chat(model: &str, url: &Url, key: Option<&str>) -> Result<()> {
     let base = url.as_str().trim_end_matches('/');
     let base = base.strip_suffix("/v1").unwrap_or(base);
     let http = http_client()?;
-    let keyed =
+    let with_key =
         |request: RequestBuilder| key.into_iter().fold(request, RequestBuilder::bearer_auth);
-    send(keyed(http.get(format!("{base}/v1/models/{model}"))), base).await?;
+    send(with_key(http.get(format!("{base}/v1/models/{model}"))), base).await?;
     let interactive = stdin().is_terminal();
     if interactive {
         eprintln!("Chatting with {model}. /new starts over; /exit or Ctrl-D leaves.");
@@ -42,10 +42,9 @@ pub async fn chat(model: &str, url: &Url, key: Option<&str>) -> Result<()> {
             text => {
                 messages.push(json!({"role": "user", "content": text}));
                 let body = json!({"model": model, "stream": true, "messages": messages});
-                let request = keyed(http.post(format!("{base}/v1/chat/completions")));
-                match turn(request.header("x-session-id", &session).body(body.to_string()), base)
-                    .await
-                {
+                let request = with_key(http.post(format!("{base}/v1/chat/completions")));
+                let request = request.header("x-session-id", &session).body(body.to_string());
+                match stream_turn(request, base).await {
                     Ok(answer) => messages.push(json!({"role": "assistant", "content": answer})),
                     Err(error) if interactive => {
                         eprintln!("error: {error:#}");
@@ -73,10 +72,10 @@ async fn send(request: RequestBuilder, base: &str) -> Result<Response> {
 }
 
 /// Prints the answer to standard output as it comes, and progress to standard error.
-async fn turn(request: RequestBuilder, base: &str) -> Result<String> {
-    let mut frames = data_frames(send(request, base).await?.bytes_stream(), FRAME_BYTES);
-    let (mut answer, mut progress_open) = (String::new(), false);
-    let end = loop {
+async fn stream_turn(request: RequestBuilder, base: &str) -> Result<String> {
+    let mut frames = data_frames(send(request, base).await?.bytes_stream(), MAX_FRAME_BYTES);
+    let (mut answer, mut progress_needs_newline) = (String::new(), false);
+    let result = loop {
         let Some(Ok(frame)) = frames.next().await else {
             break Err(anyhow!("the connection to the gateway broke"));
         };
@@ -93,10 +92,10 @@ async fn turn(request: RequestBuilder, base: &str) -> Result<String> {
             let (dim, reset) =
                 if stderr().is_terminal() { ("\x1b[2m", "\x1b[0m") } else { ("", "") };
             eprint!("{dim}{}{reset}", printable(text));
-            progress_open = !text.ends_with('\n');
+            progress_needs_newline = !text.ends_with('\n');
         }
         if let Some(text) = delta["content"].as_str() {
-            if std::mem::take(&mut progress_open) {
+            if std::mem::take(&mut progress_needs_newline) {
                 eprintln!();
             }
             write!(stdout(), "{}", printable(text))?;
@@ -105,5 +104,5 @@ async fn turn(request: RequestBuilder, base: &str) -> Result<String> {
         }
     };
     writeln!(stdout())?;
-    end.map(|()| answer)
+    result.map(|()| answer)
 }

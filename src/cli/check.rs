@@ -66,7 +66,7 @@ pub async fn check(config: Config, offline: bool) -> Result<()> {
             if offline { "" } else { ", and every agent answers" }
         ),
         count => {
-            let all = places.len() + usize::from(config.slack_login().is_some());
+            let all = places.len() + usize::from(config.slack_credentials().is_some());
             bail!("{count} of {all} addresses cannot be used")
         }
     }
@@ -109,7 +109,7 @@ async fn try_out(hosted: &Hosted, offline: bool) -> Result<Vec<String>, String> 
 }
 
 async fn try_slack(config: &Config, offline: bool) -> Result<Option<String>> {
-    let Some((slack, login)) = config.slack.as_ref().zip(config.slack_login()) else {
+    let Some((slack, login)) = config.slack.as_ref().zip(config.slack_credentials()) else {
         return Ok(None);
     };
     let bot = if offline { "the bot".into() } else { Slack::probe(login).await? };

@@ -10,13 +10,13 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::builder::FalseyValueParser;
 use clap::{Args, Parser, Subcommand};
 use tokio::runtime::Builder;
 
 use crate::config::{Config, Flags, NatsConfig, parse_listen, parse_store};
-use crate::telemetry::{Log, LogFormat};
+use crate::telemetry::LogFormat;
 
 /// A gateway between OpenAI clients and A2A agents. With no command, it runs the demo.
 #[derive(Parser)]
@@ -25,19 +25,19 @@ struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
-    demo: Place,
+    demo: ServerArgs,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Serve the built-in, rule-based agents. Needs no file, key or network
-    Demo(Place),
+    Demo(ServerArgs),
     /// Serve your own agents
-    Serve(Source),
+    Serve(ConfigArgs),
     /// Check the configuration and contact each agent, without running a turn
     Check {
         #[command(flatten)]
-        source: Source,
+        args: ConfigArgs,
         /// Contact nothing
         #[arg(long, env = "VYSTAK_GATEWAY_OFFLINE", value_parser = FalseyValueParser::new())]
         offline: bool,
@@ -56,7 +56,7 @@ enum Command {
 }
 
 #[derive(Args)]
-struct Source {
+struct ConfigArgs {
     /// The configuration file [default without --agent: a Vystak route table, or vystak.yaml]
     #[arg(long, value_name = "FILE", env = "VYSTAK_GATEWAY_CONFIG")]
     config: Option<PathBuf>,
@@ -66,11 +66,11 @@ struct Source {
     #[arg(env = "VYSTAK_GATEWAY_AGENT", hide_env_values = true)]
     agent: Vec<String>,
     #[command(flatten)]
-    place: Place,
+    server_args: ServerArgs,
 }
 
 #[derive(Args, Clone)]
-struct Place {
+struct ServerArgs {
     /// The address to listen on; port 0 picks a free one [default: 127.0.0.1:18080]
     #[arg(long, value_name = "ADDR", env = "VYSTAK_GATEWAY_LISTEN", value_parser = parse_listen)]
     listen: Option<SocketAddr>,
@@ -102,15 +102,9 @@ pub fn run() -> ExitCode {
 
 fn execute(command: Command) -> Result<()> {
     match command {
-        Command::Demo(place) => {
-            let _log = Log::start(place.log_format);
-            serve::run(&place, None)
-        }
-        Command::Serve(source) => {
-            let _log = Log::start(source.place.log_format);
-            serve::run(&source.place.clone(), Some(source))
-        }
-        Command::Check { source, offline } => block_on(check::check(source.load()?, offline)),
+        Command::Demo(args) => serve::run(args, None),
+        Command::Serve(args) => serve::run(args.server_args.clone(), Some(args)),
+        Command::Check { args, offline } => block_on(check::check(args.load()?, offline)),
         Command::Chat { model, url, key } => {
             block_on(async move { chat::chat(&model, &url, key.as_deref()).await })
         }
@@ -123,43 +117,40 @@ fn block_on(work: impl Future<Output = Result<()>> + Send + 'static) -> Result<(
         _ => Builder::new_multi_thread(),
     };
     let runtime = builder.enable_all().build()?;
-    // On a worker, so that what it spawns starts on the same thread.
+    // Run on a worker thread, so that the tasks it spawns start there without a thread switch.
     let result = runtime.block_on(runtime.spawn(work));
     // A blocked read of a pipe or a terminal must not keep the process alive.
     runtime.shutdown_background();
     result?
 }
 
-impl Source {
+impl ConfigArgs {
     fn load(&self) -> Result<Config> {
-        let agents = self
-            .agent
-            .iter()
-            .map(|flag| flag.parse().map_err(|why| anyhow::anyhow!("--agent: {why}")));
+        let parse = |flag: &String| flag.parse().map_err(|why| anyhow!("--agent: {why}"));
         let flags = Flags {
             file: self.config.clone(),
-            agents: agents.collect::<Result<_>>()?,
-            listen: self.place.listen,
+            agents: self.agent.iter().map(parse).collect::<Result<_>>()?,
+            listen: self.server_args.listen,
         };
-        Config::load(&flags, &|name| std::env::var(name).ok())
-            .and_then(|config| self.place.over(config))
+        self.server_args.apply_to(Config::load(&flags, &|name| std::env::var(name).ok())?)
     }
 }
 
-impl Place {
-    fn over(&self, mut config: Config) -> Result<Config> {
+impl ServerArgs {
+    /// Overrides the configuration with these flags.
+    fn apply_to(&self, mut config: Config) -> Result<Config> {
         config.allow_anonymous |= self.allow_anonymous;
         config.listen = self.listen.unwrap_or(config.listen);
         // Not parsed by clap, whose errors would repeat a password.
-        let flagged = self.store.as_deref().filter(|url| !url.is_empty()).map(parse_store);
-        let flagged = flagged.transpose().map_err(|why| anyhow::anyhow!("--store: {why}"))?;
-        let login = config.nats.clone();
-        config.store = flagged.or(config.store).map(|store| NatsConfig { login, ..store });
+        let store_flag = self.store.as_deref().filter(|url| !url.is_empty()).map(parse_store);
+        let store_flag = store_flag.transpose().map_err(|why| anyhow!("--store: {why}"))?;
+        let auth = config.nats.clone();
+        config.store = store_flag.or(config.store).map(|store| NatsConfig { auth, ..store });
         Ok(config)
     }
 }
 
-/// Text from an agent, without the control characters by which it could drive the terminal.
+/// Removes control characters, so that an agent's text cannot send commands to the terminal.
 fn printable(text: &str) -> String {
     text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "")
 }

@@ -1,4 +1,4 @@
-//! Wires the gateway together and runs it until it is told to stop.
+//! Wires the gateway together and runs it until a signal stops it.
 
 use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -7,42 +7,43 @@ use anyhow::{Context, Result, bail};
 use serde_json::json;
 
 use super::signals::Signals;
-use super::{Place, Source, block_on, reload};
+use super::{ConfigArgs, ServerArgs, block_on, reload};
 use crate::config::Config;
 use crate::counter::Counter;
 use crate::gateway::{ConfigSnapshot, Gateway};
 use crate::server::{self, Server};
 use crate::store::Store;
-use crate::telemetry::Traces;
+use crate::telemetry::{Logger, Traces};
 use crate::{channels, demo};
 
-/// With no `source`, it serves the demo.
-pub fn run(place: &Place, source: Option<Source>) -> Result<()> {
+/// With no `config_args`, it serves the demo.
+pub fn run(args: ServerArgs, config_args: Option<ConfigArgs>) -> Result<()> {
+    let _logger = Logger::start(args.log_format);
     let traces = Traces::from_env()?;
-    let served = block_on(serve(place.clone(), source, traces.clone()));
+    let result = block_on(serve(args, config_args, traces.clone()));
     traces.shut_down();
-    served
+    result
 }
 
-async fn serve(place: Place, source: Option<Source>, traces: Traces) -> Result<()> {
+async fn serve(args: ServerArgs, config_args: Option<ConfigArgs>, traces: Traces) -> Result<()> {
     let (mut stop, mut hangup) = (Signals::stop()?, Signals::reload()?);
-    let (mut config, folder, question) = match &source {
-        Some(source) => (source.load()?, "serve", "Hello"),
-        None => (place.over(Config::default())?, "demo", demo::FIRST_QUESTION),
+    let (mut config, data_subdir, sample_question) = match &config_args {
+        Some(config_args) => (config_args.load()?, "serve", "Hello"),
+        None => (args.apply_to(Config::default())?, "demo", demo::FIRST_QUESTION),
     };
     config.check_exposure()?;
-    warn_about(&config);
+    log_warnings(&config);
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::warn!("cannot raise the limit on open files: {error}");
     }
     let listener = server::bind(config.listen)
         .with_context(|| format!("cannot listen on {} (--listen sets another)", config.listen))?;
-    if source.is_none() {
-        config = place.over(demo::start(reachable(listener.local_addr()?))?)?;
+    if config_args.is_none() {
+        config = args.apply_to(demo::start(local_address(listener.local_addr()?))?)?;
     }
-    let own_dir = || Some(dirs::data_local_dir()?.join("vystak-gateway").join(folder));
+    let default_dir = || Some(dirs::data_local_dir()?.join("vystak-gateway").join(data_subdir));
     let (limits, connections) = (config.limits, Counter::default());
-    let store = match (config.store.clone(), place.data_dir.or_else(own_dir)) {
+    let store = match (config.store.clone(), args.data_dir.or_else(default_dir)) {
         (Some(nats), _) => Store::connect(nats, limits.store as u64).await,
         (None, Some(dir)) => Store::open(&dir, limits.store as u64).await?,
         (None, None) => bail!("this user has no data directory; pass --data-dir"),
@@ -51,58 +52,55 @@ async fn serve(place: Place, source: Option<Source>, traces: Traces) -> Result<(
     let slack = channels::Slack::start(&gateway)?;
     // A closed standard output is no reason to stop serving.
     let _ = std::io::stdout()
-        .write_all(banner(&gateway.snapshot(), listener.local_addr()?, question).as_bytes());
+        .write_all(banner(&gateway.snapshot(), listener.local_addr()?, sample_question).as_bytes());
 
     let router = channels::router(&gateway, connections.clone());
-    let server = Server { router, refusal: channels::refusal(&gateway), limits, connections };
-    let until = async {
+    let overload_router = channels::overload_router(&gateway);
+    let server = Server { router, overload_router, limits, connections };
+    let shutdown = async {
         tokio::select! {
             () = stop.next() => {}
-            () = reload::follow(&gateway, source, &mut hangup) => {}
+            () = reload::watch(&gateway, config_args, &mut hangup) => {}
         }
-        tracing::info!(
-            open_turns = gateway.open_turns.get(),
-            "draining; a second signal stops at once"
-        );
+        let open_turns = gateway.open_turns.get();
+        tracing::info!(open_turns, "draining; a second signal stops at once");
         let drain = gateway.drain(stop.next());
         match &slack {
             Some(slack) => slack.close_around(drain).await,
             None => drain.await,
         }
     };
-    server.serve(listener, until).await;
+    server.serve(listener, shutdown).await;
     Ok(())
 }
 
-fn warn_about(config: &Config) {
+fn log_warnings(config: &Config) {
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    if config.is_exposed() {
-        tracing::warn!(
-            "there are no API keys: anyone who can reach {} can use the agents",
-            config.listen
-        );
+    if config.is_open_to_network() {
+        let listen = config.listen;
+        tracing::warn!("there are no API keys: anyone who can reach {listen} can use the agents");
     }
 }
 
-/// Where this machine reaches a listener.
-fn reachable(mut address: SocketAddr) -> SocketAddr {
+/// The address at which a client on this machine reaches a listener: loopback for a wildcard.
+fn local_address(mut address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
     address
 }
 
-fn banner(snapshot: &ConfigSnapshot, address: SocketAddr, question: &str) -> String {
+fn banner(snapshot: &ConfigSnapshot, address: SocketAddr, sample_question: &str) -> String {
     let mut text = format!("vystak-gateway is listening on http://{address}\n\nModels:\n");
     let mut offered = snapshot.directory.entries.iter().filter(|entry| entry.offered);
     for agent in offered.clone() {
         text += &format!("  {}\n", agent.model());
     }
-    let address = reachable(address);
+    let address = local_address(address);
     let Some(model) = offered.next().map(|agent| agent.model()) else {
         return text + &format!("  none over chat\n\nTry it:\n  curl http://{address}/health\n\n");
     };
-    let (model, message) = (json!(model), json!({"role": "user", "content": question}));
+    let (model, message) = (json!(model), json!({"role": "user", "content": sample_question}));
     let key =
         if snapshot.config.keys.is_empty() { "" } else { r#"-H "Authorization: Bearer $KEY" "# };
     if snapshot.config.console {

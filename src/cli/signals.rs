@@ -1,4 +1,4 @@
-//! The signals that the gateway acts on. Each is caught from the moment that it is made.
+//! The signals that the gateway acts on. They are caught as soon as a `Signals` is created.
 
 use std::io;
 
@@ -14,7 +14,7 @@ pub struct Signals(Vec<Signal>);
 #[cfg(unix)]
 impl Signals {
     pub fn stop() -> io::Result<Self> {
-        // A limit on the size of files is then a failed write, as a full disk is, and no crash.
+        // With SIGXFSZ caught, a write past the file size limit fails instead of killing us.
         drop(signal(SignalKind::from_raw(SIGXFSZ))?);
         Ok(Self(vec![signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
     }

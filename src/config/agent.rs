@@ -6,41 +6,16 @@ use std::time::Duration;
 use anyhow::Result;
 use url::Url;
 
-use super::nats::{is_server, parse_subject};
-use super::reader::{Keys, Section, Value};
+use super::nats::{is_nats_url, parse_subject};
+use super::reader::{Section, SectionKeys, Value};
 use super::vystak::{self, Platform, Transport};
-use super::{Credentials, Env, HostedConfig, Login, NatsConfig};
+use super::{Credentials, Env, HostedConfig, NatsAuth, NatsConfig};
 use crate::turn::{AgentName, DEFAULT_NAMESPACE, WorkingText};
 
-pub(super) const KEYS: Keys = Keys {
-    known: &[
-        "name",
-        "url",
-        "subject",
-        "nats",
-        "platform",
-        "port",
-        "headers",
-        "oauth",
-        "ca_file",
-        "history",
-        "working_text",
-        "stream",
-        "on_disconnect",
-        "timeout",
-        "subagents",
-        "mailbox",
-        "capabilities",
-        "accept_from",
-        "model",
-        "default_model",
-        "instructions",
-        "description",
-        "skills",
-        "mcp_servers",
-        "max_steps",
-        "max_history",
-    ],
+pub(super) const KEYS: SectionKeys = SectionKeys {
+    known: "name url subject nats platform port headers oauth ca_file history working_text stream \
+            on_disconnect timeout subagents mailbox capabilities accept_from model default_model \
+            instructions description skills mcp_servers max_steps max_history",
     vystak: "models framework sessions memory services resources secrets workspace guardrails \
              compaction heartbeat schedules",
     strict: false,
@@ -49,51 +24,52 @@ pub(super) const KEYS: Keys = Keys {
 #[derive(Clone, Debug, PartialEq)]
 pub struct AgentConfig {
     pub name: AgentName,
-    /// Beats that of its card.
+    /// Overrides the description in the agent's card.
     pub description: Option<String>,
     /// One for each replica, or the servers of one NATS cluster.
     pub urls: Vec<Url>,
-    /// On NATS. If not set, it is derived from the name.
+    /// The NATS subject that the agent listens on. If not set, it is derived from the name.
     pub subject: Option<String>,
-    pub nats: Option<Login>,
-    /// Where its card is, if a route table says so.
+    pub nats: Option<NatsAuth>,
+    /// The URL path of the agent's card, if a route table gives one.
     pub card_path: Option<String>,
-    pub origin: Origin,
+    pub address_source: AddressSource,
     pub credentials: Credentials,
     /// If not set, it depends on the kind of agent.
-    pub history: Option<History>,
+    pub history: Option<HistoryMode>,
     pub working_text: WorkingText,
-    /// If not, it is asked for one reply even though it could stream.
+    /// If false, the agent is asked for a single reply even if it can stream.
     pub stream: bool,
     pub on_disconnect: OnDisconnect,
     pub timeout: Duration,
     /// The agents that it may call.
     pub subagents: Vec<AgentName>,
-    /// Set if it fetches its own work. It then has no `urls`.
-    pub mailbox: Option<Mailbox>,
+    /// Set if the agent pulls its messages from a mailbox. It then has no `urls`.
+    pub mailbox: Option<MailboxKind>,
     pub capabilities: Vec<String>,
     /// The addresses of the agents and keys that may reach it; `None` for all.
     pub accept_from: Option<Vec<String>>,
-    /// Set if it runs in the gateway. It then has no `urls`.
+    /// Set if the agent runs in the gateway. It then has no `urls`.
     pub hosted: Option<HostedConfig>,
 }
 
 /// Where an agent's address comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
+pub enum AddressSource {
     User,
     VystakRoute,
     VystakPlatform,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum History {
-    /// The agent remembers.
+pub enum HistoryMode {
+    /// The agent keeps the history, so a turn sends only the new messages.
     Agent,
-    /// Every turn brings the transcript.
+    /// The gateway sends the whole transcript with every turn.
     Replay,
 }
 
+/// What happens to a turn when its client disconnects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnDisconnect {
     Cancel,
@@ -101,10 +77,10 @@ pub enum OnDisconnect {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mailbox {
+pub enum MailboxKind {
     /// One replica gets each message.
     Queue,
-    /// Each named consumer does.
+    /// Every named consumer gets each message.
     Topic,
 }
 
@@ -117,7 +93,7 @@ impl AgentConfig {
             subject: None,
             nats: None,
             card_path: None,
-            origin: Origin::User,
+            address_source: AddressSource::User,
             credentials: Credentials::default(),
             history: None,
             working_text: WorkingText::Auto,
@@ -132,42 +108,41 @@ impl AgentConfig {
         }
     }
 
-    /// The NATS cluster that it is on, if it is on one.
-    pub fn cluster(&self) -> Option<NatsConfig> {
-        let login = self.nats.clone().unwrap_or_default();
-        self.urls.iter().any(is_server).then(|| NatsConfig { servers: self.urls.clone(), login })
+    /// `None` unless the agent is reached over NATS.
+    pub fn nats_cluster(&self) -> Option<NatsConfig> {
+        let auth = self.nats.clone().unwrap_or_default();
+        self.urls.iter().any(is_nats_url).then(|| NatsConfig { servers: self.urls.clone(), auth })
     }
 
-    /// Its cluster and its subject there.
-    pub fn bus(&self) -> Result<Option<(NatsConfig, String)>, String> {
-        let Some(cluster) = self.cluster() else { return Ok(None) };
-        if !self.urls.iter().all(is_server) {
-            return Err(format!(
-                "'{}' has both HTTP and NATS URLs; keep one kind",
-                self.name.short
-            ));
+    /// The cluster and the subject of an agent on NATS; `None` for any other agent.
+    pub fn nats_target(&self) -> Result<Option<(NatsConfig, String)>, String> {
+        let Some(cluster) = self.nats_cluster() else { return Ok(None) };
+        if !self.urls.iter().all(is_nats_url) {
+            let name = &self.name.short;
+            return Err(format!("'{name}' has both HTTP and NATS URLs; keep one kind"));
         }
-        let derived = || vystak::subject(vystak::SUBJECT_PREFIX, &self.name);
+        let derived = || vystak::agent_subject(vystak::DEFAULT_SUBJECT_PREFIX, &self.name);
         Ok(Some((cluster, self.subject.clone().map_or_else(derived, Ok)?)))
     }
 
-    fn read_bus(&mut self, section: &Section<'_>, transport: Option<&Transport>) -> Result<()> {
-        let (unused, why) = match self.cluster() {
+    fn read_nats(&mut self, section: &Section<'_>, transport: Option<&Transport>) -> Result<()> {
+        let (unused, why) = match self.nats_cluster() {
             Some(_) => (&["headers", "oauth", "ca_file"][..], "not used on NATS; see `nats`"),
             None => (&["subject", "nats"][..], "only used on NATS"),
         };
         for value in unused.iter().filter_map(|key| section.get(key)) {
             value.warn(why);
         }
-        self.nats = section.get("nats").map(Login::read).transpose()?;
+        self.nats = section.get("nats").map(NatsAuth::read).transpose()?;
         self.subject = match (section.get("subject"), transport) {
             (Some(subject), _) => Some(subject.parse(parse_subject)?),
             (_, Some(Transport::Nats { prefix })) => {
-                Some(vystak::subject(prefix, &self.name).map_err(|why| section.whole.error(why))?)
+                let subject = vystak::agent_subject(prefix, &self.name);
+                Some(subject.map_err(|why| section.value.error(why))?)
             }
             _ => None,
         };
-        self.bus().map(drop).map_err(|why| section.whole.error(why))
+        self.nats_target().map(drop).map_err(|why| section.value.error(why))
     }
 
     pub(super) fn read(
@@ -179,56 +154,57 @@ impl AgentConfig {
         let platform = Platform::of(section, top)?;
         let namespace = platform.as_ref().map_or(DEFAULT_NAMESPACE, |platform| &platform.namespace);
         let name = section.require("name")?.parse(|short| AgentName::new(short, namespace))?;
-        let flagged = AgentFlag::urls(flags, &name);
+        let flag_urls = AgentFlag::urls(flags, &name);
         let transport = platform.as_ref().map(|platform| &platform.transport);
         let mut hosted = None;
-        let mailbox = section.get("mailbox").filter(|_| flagged.is_empty());
+        let mailbox = section.get("mailbox").filter(|_| flag_urls.is_empty());
         if let Some((mailbox, _)) = mailbox.zip(section.get("url")) {
             return Err(mailbox.error("an agent has a `url` or a `mailbox`, not both"));
         }
-        let mailbox = mailbox
-            .map(|kind| kind.one_of(&[("queue", Mailbox::Queue), ("topic", Mailbox::Topic)]))
-            .transpose()?;
-        let (urls, origin) = match (flagged.is_empty(), section.get("url"), transport) {
-            (false, _, _) => (flagged, Origin::User),
-            _ if mailbox.is_some() => (Vec::new(), Origin::User),
-            (_, Some(urls), _) => (replicas(urls)?, Origin::User),
+        let kinds = [("queue", MailboxKind::Queue), ("topic", MailboxKind::Topic)];
+        let mailbox = mailbox.map(|kind| kind.one_of(&kinds)).transpose()?;
+        let (urls, address_source) = match (flag_urls.is_empty(), section.get("url"), transport) {
+            (false, _, _) => (flag_urls, AddressSource::User),
+            _ if mailbox.is_some() => (Vec::new(), AddressSource::User),
+            (_, Some(urls), _) => (read_urls(urls)?, AddressSource::User),
             (_, _, Some(Transport::Nats { .. })) => {
-                let servers = vystak::nats_servers(env).map_err(|why| section.whole.error(why))?;
-                (servers, Origin::VystakPlatform)
+                let servers = vystak::nats_servers(env).map_err(|why| section.value.error(why))?;
+                (servers, AddressSource::VystakPlatform)
             }
             (_, _, Some(transport)) => {
                 let port = section.get("port").map(|port| port.parse(u16::from_str)).transpose()?;
                 if matches!(transport, Transport::Other) {
                     let short = &name.short;
-                    section.whole.warn(format_args!(
+                    section.value.warn(format_args!(
                         "only HTTP and NATS are spoken, so '{short}' is called on its HTTP port"
                     ));
                 }
-                let url = vystak::address(&name, port).map_err(|why| section.whole.error(why))?;
-                (vec![url], Origin::VystakPlatform)
+                let url = vystak::agent_url(&name, port).map_err(|why| section.value.error(why))?;
+                (vec![url], AddressSource::VystakPlatform)
             }
             _ => {
                 hosted = HostedConfig::read(section, top, env)?;
                 if hosted.is_none() {
                     let short = &name.short;
-                    return Err(section.whole.error(format_args!(
+                    return Err(section.value.error(format_args!(
                         "'{short}' has no `url`; add one, or pass --agent {short}=URL with \
                          --config, or give it a `model` or a `mailbox`"
                     )));
                 }
-                (Vec::new(), Origin::User)
+                (Vec::new(), AddressSource::User)
             }
         };
         let credentials = Credentials::read(section)?;
-        let mut agent = Self { origin, credentials, mailbox, hosted, ..Self::new(name, urls) };
-        agent.read_bus(section, transport)?;
+        let mut agent =
+            Self { address_source, credentials, mailbox, hosted, ..Self::new(name, urls) };
+        agent.read_nats(section, transport)?;
         agent.capabilities =
             section.list("capabilities")?.into_iter().map(Value::text).collect::<Result<_>>()?;
         agent.description = section.get("description").map(Value::text).transpose()?;
         section.set("timeout", &mut agent.timeout, Value::duration)?;
         section.set("history", &mut agent.history, |value| {
-            value.one_of(&[("agent", History::Agent), ("replay", History::Replay)]).map(Some)
+            use HistoryMode::{Agent, Replay};
+            value.one_of(&[("agent", Agent), ("replay", Replay)]).map(Some)
         })?;
         section.set("working_text", &mut agent.working_text, |value| {
             use WorkingText::{Answer, Auto, Progress};
@@ -251,11 +227,8 @@ pub struct AgentFlag {
 
 impl AgentFlag {
     pub(super) fn urls(flags: &[Self], agent: &AgentName) -> Vec<Url> {
-        flags
-            .iter()
-            .filter(|flag| agent.answers_to(&flag.name))
-            .map(|flag| flag.url.clone())
-            .collect()
+        let matching = flags.iter().filter(|flag| agent.answers_to(&flag.name));
+        matching.map(|flag| flag.url.clone()).collect()
     }
 }
 
@@ -275,11 +248,11 @@ pub(super) fn parse_url(text: &str) -> Result<Url, &'static str> {
 }
 
 fn parse_address(text: &str) -> Result<Url, &'static str> {
-    let url = Url::parse(text.trim()).ok().filter(is_server).or_else(|| parse_url(text).ok());
+    let url = Url::parse(text.trim()).ok().filter(is_nats_url).or_else(|| parse_url(text).ok());
     url.ok_or("expected a URL that starts with http://, https://, nats:// or tls://")
 }
 
-/// Commas only part NATS servers, since an HTTP URL may hold one.
+/// Only NATS URLs are split at commas, since an HTTP URL may contain one.
 fn parse_addresses(text: &str) -> Result<Vec<Url>, &'static str> {
     if text.trim_start().starts_with("http") {
         return Ok(vec![parse_address(text)?]);
@@ -287,11 +260,11 @@ fn parse_addresses(text: &str) -> Result<Vec<Url>, &'static str> {
     text.split(',').map(parse_address).collect()
 }
 
-fn replicas(value: Value<'_>) -> Result<Vec<Url>> {
-    let each = value.list().unwrap_or(vec![value]);
-    if each.is_empty() {
+fn read_urls(value: Value<'_>) -> Result<Vec<Url>> {
+    let entries = value.list().unwrap_or(vec![value]);
+    if entries.is_empty() {
         return Err(value.error("the list is empty"));
     }
-    let urls = each.into_iter().map(|url| url.parse(parse_addresses));
+    let urls = entries.into_iter().map(|url| url.parse(parse_addresses));
     Ok(urls.collect::<Result<Vec<_>>>()?.concat())
 }

@@ -1,4 +1,4 @@
-//! What the gateway shows an agent, and whom it trusts to be that agent.
+//! The credentials that the gateway sends to an agent, and the CA that it trusts for that agent.
 
 use std::str::FromStr;
 
@@ -8,10 +8,10 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
 use super::agent::parse_url;
-use super::reader::{Keys, Section, Value};
+use super::reader::{Section, SectionKeys, Value};
 
-const OAUTH: Keys = Keys {
-    known: &["token_url", "client_id", "client_secret", "scope", "audience"],
+const OAUTH: SectionKeys = SectionKeys {
+    known: "token_url client_id client_secret scope audience",
     vystak: "",
     strict: true,
 };
@@ -20,8 +20,8 @@ const OAUTH: Keys = Keys {
 pub struct Credentials {
     pub headers: HeaderMap,
     pub oauth: Option<OAuth>,
-    /// The certificates of a private authority, in PEM.
-    pub authority: Option<Vec<u8>>,
+    /// The certificates of a private certificate authority.
+    pub ca_pem: Option<Vec<u8>>,
 }
 
 /// OAuth 2 client credentials.
@@ -43,14 +43,14 @@ impl std::fmt::Debug for Credentials {
 impl Credentials {
     pub(super) fn read(agent: &Section<'_>) -> Result<Self> {
         Ok(Self {
-            headers: agent.get("headers").map(headers).transpose()?.unwrap_or_default(),
-            oauth: agent.get("oauth").map(oauth).transpose()?,
-            authority: agent.get("ca_file").map(authority).transpose()?,
+            headers: agent.get("headers").map(read_headers).transpose()?.unwrap_or_default(),
+            oauth: agent.get("oauth").map(read_oauth).transpose()?,
+            ca_pem: agent.get("ca_file").map(read_ca_file).transpose()?,
         })
     }
 }
 
-pub(super) fn headers(value: Value<'_>) -> Result<HeaderMap> {
+pub(super) fn read_headers(value: Value<'_>) -> Result<HeaderMap> {
     let header = |entry: Value<'_>| {
         let name = HeaderName::from_str(entry.key).map_err(|why| entry.error(why))?;
         let mut value = entry.parse(|text| HeaderValue::from_bytes(text.as_bytes()))?;
@@ -60,7 +60,7 @@ pub(super) fn headers(value: Value<'_>) -> Result<HeaderMap> {
     value.entries()?.into_iter().map(header).collect()
 }
 
-fn oauth(value: Value<'_>) -> Result<OAuth> {
+fn read_oauth(value: Value<'_>) -> Result<OAuth> {
     let section = value.section(&[&OAUTH])?;
     Ok(OAuth {
         token_url: section.require("token_url")?.parse(parse_url)?,
@@ -71,7 +71,7 @@ fn oauth(value: Value<'_>) -> Result<OAuth> {
     })
 }
 
-fn authority(value: Value<'_>) -> Result<Vec<u8>> {
+fn read_ca_file(value: Value<'_>) -> Result<Vec<u8>> {
     let path = value.path()?;
     let pem = std::fs::read(&path)
         .map_err(|why| value.error(format_args!("cannot read {}: {why}", path.display())))?;

@@ -6,108 +6,101 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::reader::{Keys, Reader, Section, Value};
+use super::reader::{ConfigReader, Section, SectionKeys, Value};
 use super::yaml::Node;
 use super::{
-    AgentConfig, AgentFlag, Config, Env, Limits, Login, NatsConfig, SLACK_CALLER, agent, keys,
+    AgentConfig, AgentFlag, Config, Env, Limits, NatsAuth, NatsConfig, SLACK_CALLER, agent, keys,
     vystak,
 };
 use crate::turn::{AgentName, key_address};
 
-const TOP: Keys = Keys {
-    known: &["gateway", "agents", "platforms", "channels", "providers", "models"],
+const TOP_LEVEL: SectionKeys = SectionKeys {
+    known: "gateway agents platforms channels providers models",
     vystak: "services secrets vault volumes",
     strict: false,
 };
-const GATEWAY: Keys = Keys {
-    known: &[
-        "listen",
-        "store",
-        "nats",
-        "session_ttl",
-        "keep_alive",
-        "drain_timeout",
-        "keys",
-        "cors_origins",
-        "console",
-        "background_agent",
-        "limits",
-    ],
+const GATEWAY: SectionKeys = SectionKeys {
+    known: "listen store nats session_ttl keep_alive drain_timeout keys cors_origins console \
+            background_agent limits",
     vystak: "",
     strict: true,
 };
 
 pub fn read(path: &Path, flags: &[AgentFlag], env: Env<'_>) -> Result<Config> {
-    let root = vystak::with_base(Node::load(path)?, path, env)?;
-    let reader = Reader::new(env);
+    let root = vystak::merge_base_files(Node::load(path)?, path, env)?;
+    let reader = ConfigReader::new(env);
     let root = reader.root(&root);
     // Vystak lets a file describe one agent at its top level.
-    let is_agent =
+    let is_single_agent =
         root.get("name").is_some() && root.get("agents").or(root.get("channels")).is_none();
-    let top = root.section(if is_agent { &[&TOP, &agent::KEYS] } else { &[&TOP] })?;
+    let top =
+        root.section(if is_single_agent { &[&TOP_LEVEL, &agent::KEYS] } else { &[&TOP_LEVEL] })?;
     let mut config = Config::default();
-    let listed = top.list("agents")?.into_iter().map(|entry| entry.section(&[&agent::KEYS]));
-    let listed = listed.collect::<Result<Vec<_>>>()?;
-    let entries = listed.iter().chain(is_agent.then_some(&top));
+    let sections = top.list("agents")?.into_iter().map(|entry| entry.section(&[&agent::KEYS]));
+    let sections = sections.collect::<Result<Vec<_>>>()?;
+    let entries = sections.iter().chain(is_single_agent.then_some(&top));
     for entry in entries.clone() {
         let agent = AgentConfig::read(entry, &top, flags, env)?;
         if config.agents.iter().any(|other| other.name == agent.name) {
             let message = format_args!("two agents are named '{}'", agent.name.short);
-            return Err(entry.whole.error(message));
+            return Err(entry.value.error(message));
         }
         config.agents.push(agent);
     }
-    let in_file = config.agents.len();
-    config.add_flagged(flags)?;
+    let agents_in_file = config.agents.len();
+    config.add_flag_agents(flags)?;
     vystak::read_channels(&top, &mut config, env)?;
     if let Some(offered) = &mut config.offered {
-        offered.extend(config.agents[in_file..].iter().map(|flagged| flagged.name.clone()));
+        offered.extend(config.agents[agents_in_file..].iter().map(|agent| agent.name.clone()));
     }
     if let Some(gateway) = top.get("gateway") {
         read_gateway(gateway, &mut config)?;
     }
-    for (at, entry) in entries.enumerate() {
-        let own = config.agents[at].name.clone();
-        config.agents[at].subagents = subagents(entry, &own, &config)?;
-        config.agents[at].accept_from = accept_from(entry, &own, &config)?;
+    for (index, entry) in entries.enumerate() {
+        let name = config.agents[index].name.clone();
+        config.agents[index].subagents = read_subagents(entry, &name, &config)?;
+        config.agents[index].accept_from = read_accept_from(entry, &name, &config)?;
     }
-    for agent in config.agents.iter_mut().filter(|agent| agent.cluster().is_some()) {
+    for agent in config.agents.iter_mut().filter(|agent| agent.nats_cluster().is_some()) {
         agent.nats.get_or_insert_with(|| config.nats.clone());
     }
     config.warnings = reader.warnings.take();
     Ok(config)
 }
 
-fn subagents(entry: &Section<'_>, own: &AgentName, config: &Config) -> Result<Vec<AgentName>> {
+fn read_subagents(
+    entry: &Section<'_>,
+    agent: &AgentName,
+    config: &Config,
+) -> Result<Vec<AgentName>> {
     let mut names = Vec::new();
     for value in entry.list("subagents")? {
-        names.extend(value.parse(|text| match config.resolve(text, Some(&own.namespace)) {
-            _ if text == "*" => Ok(config.agents.iter().map(|agent| agent.name.clone()).collect()),
-            Ok(name) if name == *own => Err("an agent cannot be its own subagent".into()),
+        names.extend(value.parse(|text| match config.resolve(text, Some(&agent.namespace)) {
+            _ if text == "*" => Ok(config.agent_names()),
+            Ok(name) if name == *agent => Err("an agent cannot be its own subagent".into()),
             found => found.map(|name| vec![name]),
         })?);
     }
-    let mut seen = HashSet::from([own.clone()]);
+    let mut seen = HashSet::from([agent.clone()]);
     names.retain(|name| seen.insert(name.clone()));
     Ok(names)
 }
 
-fn accept_from(
+/// A name may mean an agent, an API key, or both.
+fn read_accept_from(
     entry: &Section<'_>,
-    own: &AgentName,
+    agent: &AgentName,
     config: &Config,
 ) -> Result<Option<Vec<String>>> {
-    entry.refuse_blank("accept_from")?;
+    entry.reject_null("accept_from")?;
     let mut addresses = Vec::new();
     for value in entry.list("accept_from")? {
         addresses.extend(value.parse(|name| {
-            let agent = config.resolve(name, Some(&own.namespace)).map(|agent| agent.address());
-            match name == SLACK_CALLER || config.keys.iter().any(|key| key.name == name) {
-                true => Ok(agent.into_iter().chain([key_address(name)]).collect()),
-                false => {
-                    agent.map(|agent| vec![agent]).map_err(|why| why + ", and no key has that name")
-                }
+            let found = config.resolve(name, Some(&agent.namespace)).map(|found| found.address());
+            if name == SLACK_CALLER || config.keys.iter().any(|key| key.name == name) {
+                return Ok(found.into_iter().chain([key_address(name)]).collect());
             }
+            found.map(|address| vec![address]).map_err(|why| why + ", and no key has that name")
         })?);
     }
     Ok(entry.get("accept_from").map(|_| addresses))
@@ -116,14 +109,14 @@ fn accept_from(
 fn read_gateway(value: Value<'_>, config: &mut Config) -> Result<()> {
     let gateway = value.section(&[&GATEWAY])?;
     gateway.set("listen", &mut config.listen, |value| value.parse(parse_listen))?;
-    gateway.set("nats", &mut config.nats, Login::read)?;
+    gateway.set("nats", &mut config.nats, NatsAuth::read)?;
     gateway.set("store", &mut config.store, |value| value.parse(parse_store).map(Some))?;
     gateway.set("session_ttl", &mut config.session_ttl, Value::duration)?;
     gateway.set("keep_alive", &mut config.keep_alive, Value::duration)?;
     if let Some(name) = gateway.get("background_agent") {
         config.background_agent = Some(name.parse(|name| config.resolve(name, None))?);
     }
-    gateway.refuse_blank("keys")?;
+    gateway.reject_null("keys")?;
     for entry in gateway.list("keys")? {
         config.keys.push(keys::read(entry, config)?);
     }
@@ -135,7 +128,7 @@ fn read_gateway(value: Value<'_>, config: &mut Config) -> Result<()> {
     gateway.set("limits", &mut config.limits, Limits::read)
 }
 
-/// As a browser sends it: no path, and no default port.
+/// Normalizes an origin to the form that browsers send: no path, and no default port.
 fn parse_origin(text: &str) -> Result<String, &'static str> {
     match url::Url::parse(text) {
         _ if text == "*" => Ok(text.into()),
@@ -153,7 +146,7 @@ pub fn parse_listen(text: &str) -> Result<SocketAddr, &'static str> {
     loopback.or(text.parse()).or(Err("expected an IP address and port, such as 127.0.0.1:18080"))
 }
 
-/// The path of the URL, if it has one, tells this store from others on the same cluster.
+/// The URL's path, if any, names the store, so that several stores can share a cluster.
 pub fn parse_store(text: &str) -> Result<NatsConfig, &'static str> {
     let store = NatsConfig::parse(text)?;
     let name = store.store_name();

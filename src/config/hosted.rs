@@ -7,22 +7,19 @@ use reqwest::header::HeaderMap;
 use url::Url;
 
 use super::agent::parse_url;
-use super::credentials::headers;
-use super::reader::{Keys, Section, Value};
+use super::credentials::read_headers;
+use super::reader::{Section, SectionKeys, Value};
 use super::{Env, ModelConfig};
 
-const SKILL: Keys = Keys {
-    known: &["name", "description", "prompt", "tools"],
+const SKILL: SectionKeys = SectionKeys {
+    known: "name description prompt tools",
     vystak: "version requires dependencies",
     strict: false,
 };
-const MCP_SERVER: Keys = Keys {
-    known: &["name", "command", "args", "env", "url", "headers", "transport"],
-    vystak: "",
-    strict: true,
-};
-const UNUSED: &str = "headers oauth ca_file history working_text port models memory workspace \
-                      guardrails compaction heartbeat schedules";
+const MCP_SERVER: SectionKeys =
+    SectionKeys { known: "name command args env url headers transport", vystak: "", strict: true };
+const IGNORED_AGENT_KEYS: &str = "headers oauth ca_file history working_text port models memory \
+                                  workspace guardrails compaction heartbeat schedules";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct HostedConfig {
@@ -30,7 +27,7 @@ pub struct HostedConfig {
     pub instructions: String,
     pub skills: Vec<SkillConfig>,
     pub mcp_servers: Vec<McpConfig>,
-    /// How often one turn may call the model.
+    /// How many times one turn may call the model.
     pub max_steps: usize,
     /// How many bytes of earlier turns go to the model.
     pub max_history: usize,
@@ -52,7 +49,7 @@ pub struct McpConfig {
 
 #[derive(Clone, PartialEq)]
 pub enum McpTransport {
-    Stdio { command: String, args: Vec<String>, env: Vec<(String, String)>, folder: PathBuf },
+    Stdio { command: String, args: Vec<String>, env: Vec<(String, String)>, working_dir: PathBuf },
     Http { url: Url, headers: HeaderMap },
 }
 
@@ -72,17 +69,17 @@ impl HostedConfig {
         let Some(model) = agent.get("model").or(agent.get("default_model")) else {
             return Ok(None);
         };
-        for value in UNUSED.split_whitespace().filter_map(|key| agent.get(key)) {
-            // In a file that is one agent, `models` is the top level's map.
+        for value in IGNORED_AGENT_KEYS.split_whitespace().filter_map(|key| agent.get(key)) {
+            // In a single-agent file, a `models` map is the top-level one, which is used.
             if !(value.key == "models" && value.is_map()) {
                 value.warn("not used by a hosted agent");
             }
         }
         let mut hosted = Self {
             model: ModelConfig::read(model, top, env)?,
-            instructions: prose(agent, "instructions")?,
-            skills: each(agent, "skills", skill)?,
-            mcp_servers: each(agent, "mcp_servers", mcp_server)?,
+            instructions: read_prompt(agent, "instructions")?,
+            skills: read_list(agent, "skills", read_skill)?,
+            mcp_servers: read_list(agent, "mcp_servers", read_mcp_server)?,
             max_steps: 10,
             max_history: 256 << 10,
         };
@@ -92,7 +89,7 @@ impl HostedConfig {
     }
 }
 
-fn each<'a, T>(
+fn read_list<'a, T>(
     section: &Section<'a>,
     key: &str,
     read: impl Fn(Value<'a>) -> Result<T>,
@@ -100,12 +97,12 @@ fn each<'a, T>(
     section.list(key)?.into_iter().map(read).collect()
 }
 
-/// Text for the model, into which no variable may leak.
-fn prose(section: &Section<'_>, key: &str) -> Result<String> {
+/// `${VAR}` is not expanded, so that no secret from the environment reaches the model.
+fn read_prompt(section: &Section<'_>, key: &str) -> Result<String> {
     Ok(section.get(key).map_or(Ok(""), Value::literal)?.trim().into())
 }
 
-fn skill(value: Value<'_>) -> Result<SkillConfig> {
+fn read_skill(value: Value<'_>) -> Result<SkillConfig> {
     if !value.is_map() || value.get("path").is_some() {
         return Err(value.error("skill folders are not read; write {name, prompt, tools}"));
     }
@@ -113,33 +110,33 @@ fn skill(value: Value<'_>) -> Result<SkillConfig> {
     Ok(SkillConfig {
         name: skill.require("name")?.text()?,
         description: skill.get("description").map(Value::text).transpose()?.unwrap_or_default(),
-        prompt: prose(&skill, "prompt")?,
-        tools: each(&skill, "tools", Value::text)?,
+        prompt: read_prompt(&skill, "prompt")?,
+        tools: read_list(&skill, "tools", Value::text)?,
     })
 }
 
-fn mcp_server(value: Value<'_>) -> Result<McpConfig> {
+fn read_mcp_server(value: Value<'_>) -> Result<McpConfig> {
     let server = value.section(&[&MCP_SERVER])?;
-    let (transport, kind, misplaced) = match (server.get("command"), server.get("url")) {
+    let (transport, kind, unused_key) = match (server.get("command"), server.get("url")) {
         (Some(command), None) => {
             let env = server.get("env").map_or(Ok(Vec::new()), Value::entries)?;
             let env = env.into_iter().map(|entry| Ok((entry.key.into(), entry.text()?)));
             let stdio = McpTransport::Stdio {
                 command: command.text()?,
-                args: each(&server, "args", Value::text)?,
+                args: read_list(&server, "args", Value::text)?,
                 env: env.collect::<Result<_>>()?,
-                folder: command.folder(),
+                working_dir: command.directory(),
             };
             (stdio, "stdio", server.get("headers"))
         }
         (None, Some(url)) => {
-            let headers = server.get("headers").map(headers).transpose()?.unwrap_or_default();
+            let headers = server.get("headers").map(read_headers).transpose()?.unwrap_or_default();
             let http = McpTransport::Http { url: url.parse(parse_url)?, headers };
             (http, "streamable_http", server.get("env").or(server.get("args")))
         }
         _ => return Err(value.error("expected either `command` or `url`")),
     };
-    if let Some(value) = misplaced {
+    if let Some(value) = unused_key {
         return Err(value.error(format_args!("not used over {kind}")));
     }
     server.get("transport").map(|named| named.one_of(&[(kind, ())])).transpose()?;

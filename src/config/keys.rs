@@ -6,12 +6,12 @@ use std::time::Duration;
 use anyhow::Result;
 use sha2::{Digest, Sha256};
 
-use super::reader::{Keys, Value};
+use super::reader::{SectionKeys, Value};
 use super::{Config, SLACK_CALLER};
 use crate::turn::AgentName;
 
-const KEYS: Keys = Keys {
-    known: &["name", "key", "agents", "acts_as", "rate", "concurrency", "admin"],
+const KEYS: SectionKeys = SectionKeys {
+    known: "name key agents acts_as rate concurrency admin",
     vystak: "",
     strict: true,
 };
@@ -20,18 +20,18 @@ const KEYS: Keys = Keys {
 pub struct KeyConfig {
     pub name: String,
     pub digest: [u8; 32],
-    /// `None` for all that are offered.
+    /// The agents that the key may use; `None` for all that are offered to chat clients.
     pub agents: Option<Vec<AgentName>>,
-    /// The key is this agent, and reaches only its subagents.
+    /// The agent that holds this key. The key then reaches only that agent's subagents.
     pub acts_as: Option<AgentName>,
-    pub rate: Option<Rate>,
+    pub rate: Option<RateLimit>,
     pub concurrency: Option<usize>,
-    /// It sees every agent's metrics and addresses, and every caller's activity.
+    /// Whether the key sees every agent's metrics and addresses, and every caller's activity.
     pub admin: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Rate {
+pub struct RateLimit {
     pub turns: NonZeroU32,
     pub per: Duration,
 }
@@ -41,7 +41,7 @@ pub fn read(entry: Value<'_>, config: &Config) -> Result<KeyConfig> {
     let resolve = |name: Value<'_>| name.parse(|name| config.resolve(name, None));
     let mut key = KeyConfig {
         name: section.require("name")?.parse(parse_name)?,
-        digest: section.require("key")?.parse(parse_secret)?,
+        digest: section.require("key")?.parse(parse_secret_digest)?,
         agents: None,
         acts_as: section.get("acts_as").map(resolve).transpose()?,
         rate: section.get("rate").map(|rate| rate.parse(parse_rate)).transpose()?,
@@ -49,8 +49,8 @@ pub fn read(entry: Value<'_>, config: &Config) -> Result<KeyConfig> {
         admin: false,
     };
     section.set("admin", &mut key.admin, Value::flag)?;
-    section.refuse_blank("agents")?;
-    section.refuse_blank("acts_as")?;
+    section.reject_null("agents")?;
+    section.reject_null("acts_as")?;
     let names = section.list("agents")?;
     if section.get("agents").is_some()
         && !names.iter().any(|name| name.text().is_ok_and(|name| name == "*"))
@@ -66,28 +66,26 @@ pub fn read(entry: Value<'_>, config: &Config) -> Result<KeyConfig> {
 }
 
 fn parse_name(text: &str) -> Result<String, &'static str> {
-    if text.is_empty()
-        || text == SLACK_CALLER
-        || text.contains(|c: char| c == ':' || c.is_control())
-    {
+    let is_forbidden = |c: char| c == ':' || c.is_control();
+    if text.is_empty() || text == SLACK_CALLER || text.contains(is_forbidden) {
         return Err("a key's name holds no colon, and is not empty or `slack`");
     }
     Ok(text.to_owned())
 }
 
-fn parse_secret(text: &str) -> Result<[u8; 32], &'static str> {
+fn parse_secret_digest(text: &str) -> Result<[u8; 32], &'static str> {
     let Some(digits) = text.strip_prefix("sha256:") else {
         return if text.is_empty() { Err("is empty") } else { Ok(Sha256::digest(text).into()) };
     };
     hex::FromHex::from_hex(digits).or(Err("expected 64 hexadecimal digits after `sha256:`"))
 }
 
-fn parse_rate(text: &str) -> Result<Rate, &'static str> {
+fn parse_rate(text: &str) -> Result<RateLimit, &'static str> {
     let rate = || {
         let (turns, per) = text.split_once('/')?;
         let per = humantime::parse_duration(per)
             .or(humantime::parse_duration(&format!("1{}", per.trim())));
-        let rate = Rate { turns: turns.trim().parse().ok()?, per: per.ok()? };
+        let rate = RateLimit { turns: turns.trim().parse().ok()?, per: per.ok()? };
         let year = Duration::from_secs(366 * 24 * 3600);
         (rate.per <= year && !(rate.per / rate.turns.get()).is_zero()).then_some(rate)
     };

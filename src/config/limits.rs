@@ -4,25 +4,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::reader::{Keys, Value};
+use super::reader::{SectionKeys, Value};
 
-const KEYS: Keys = Keys {
-    known: &[
-        "body",
-        "messages",
-        "header_time",
-        "body_time",
-        "write_time",
-        "connections",
-        "open_turns",
-        "agent_event",
-        "answer",
-        "store",
-        "max_hops",
-        "message_body",
-        "mailbox",
-        "deliveries",
-    ],
+const KEYS: SectionKeys = SectionKeys {
+    known: "body messages header_time body_time write_time connections open_turns agent_event \
+            answer store max_hops message_body mailbox deliveries",
     vystak: "",
     strict: true,
 };
@@ -31,20 +17,23 @@ const KEYS: Keys = Keys {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
     pub body: usize,
+    /// Chat messages in one request.
     pub messages: usize,
-    /// Also how long a connection may stay idle, so it is above the 60 s of common load balancers.
+    /// Also the idle timeout of a connection, so its default exceeds load balancers' usual 60 s.
     pub header_time: Duration,
     pub body_time: Duration,
     pub write_time: Duration,
     pub connections: usize,
     pub open_turns: usize,
-    /// Above `body`, because agents echo the user's message in their first event.
+    /// Its default exceeds `body`, because agents echo the user's message in their first event.
     pub agent_event: usize,
     pub answer: usize,
     pub store: usize,
     pub max_hops: usize,
     pub message_body: usize,
+    /// Messages in one mailbox.
     pub mailbox: usize,
+    /// How many times a message is delivered before it goes to the dead letters.
     pub deliveries: usize,
 }
 
@@ -89,7 +78,7 @@ impl Limits {
         Ok(limits)
     }
 
-    /// Those that are read only when the gateway starts.
+    /// The limits that a reload cannot change.
     pub fn fixed_at_start(&self) -> impl PartialEq + use<> {
         (self.header_time, self.write_time, self.connections, self.store)
     }

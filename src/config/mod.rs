@@ -1,4 +1,4 @@
-//! Files, flags and the environment, made into one checked value.
+//! Reads the configuration file, the flags and the environment into one validated `Config`.
 
 mod agent;
 mod credentials;
@@ -9,7 +9,7 @@ mod limits;
 mod model;
 mod nats;
 mod reader;
-mod routes;
+mod route_table;
 mod slack;
 mod vystak;
 mod yaml;
@@ -25,20 +25,20 @@ use anyhow::{Result, anyhow, bail};
 
 use crate::turn::AgentName;
 
-pub use agent::{AgentConfig, AgentFlag, History, Mailbox, OnDisconnect, Origin};
+pub use agent::{AddressSource, AgentConfig, AgentFlag, HistoryMode, MailboxKind, OnDisconnect};
 pub use credentials::{Credentials, OAuth};
 pub use file::{parse_listen, parse_store};
 pub use hosted::{HostedConfig, McpConfig, McpTransport, SkillConfig};
-pub use keys::{KeyConfig, Rate};
+pub use keys::{KeyConfig, RateLimit};
 pub use limits::Limits;
-pub use model::{Api, ModelConfig};
-pub use nats::{Login, NatsConfig};
-pub use slack::{Policy, SlackConfig, SlackLogin};
+pub use model::{ModelApi, ModelConfig};
+pub use nats::{NatsAuth, NatsConfig};
+pub use slack::{SlackConfig, SlackCredentials, SlackPolicy};
 
 /// Files that `serve` looks for when it is given no flags.
 const DEFAULT_FILES: [&str; 2] = ["vystak.yaml", "vystak.yml"];
 
-/// The caller that Slack is. No key may have this name, so none can name its sessions.
+/// The caller name of Slack turns. No API key may have it, or it could reach Slack's sessions.
 pub const SLACK_CALLER: &str = "slack";
 
 /// Looks up an environment variable.
@@ -49,27 +49,27 @@ pub struct Config {
     pub listen: SocketAddr,
     /// `None` for the embedded store.
     pub store: Option<NatsConfig>,
-    /// For every NATS connection that has no settings of its own.
-    pub nats: Login,
+    /// The default for NATS connections that have no `nats` section.
+    pub nats: NatsAuth,
     pub session_ttl: Duration,
     pub keep_alive: Duration,
     pub drain_timeout: Duration,
     pub limits: Limits,
     pub keys: Vec<KeyConfig>,
-    /// It may listen beyond loopback with no keys.
+    /// Whether the gateway may listen beyond loopback with no API keys.
     pub allow_anonymous: bool,
     pub cors_origins: Vec<String>,
-    /// The web console is served.
+    /// Whether the web console is served.
     pub console: bool,
     pub agents: Vec<AgentConfig>,
     /// The agents that chat clients may use; `None` for all.
     pub offered: Option<Vec<AgentName>>,
-    /// Answers to an empty model name.
+    /// Gets the requests whose model name is empty.
     pub default_agent: Option<AgentName>,
-    /// Does the chores of chat UIs, such as titles.
+    /// Gets chat UIs' background tasks, such as writing a chat's title.
     pub background_agent: Option<AgentName>,
     pub slack: Option<SlackConfig>,
-    /// Doubts about the file that do not stop the gateway.
+    /// Problems in the file that do not stop the gateway.
     pub warnings: Vec<String>,
 }
 
@@ -78,7 +78,7 @@ impl Default for Config {
         Self {
             listen: (Ipv4Addr::LOCALHOST, 18080).into(),
             store: None,
-            nats: Login::default(),
+            nats: NatsAuth::default(),
             session_ttl: Duration::from_secs(30 * 24 * 3600),
             keep_alive: Duration::from_secs(15),
             drain_timeout: Duration::from_secs(25),
@@ -97,7 +97,7 @@ impl Default for Config {
     }
 }
 
-/// What the command line says. It beats the file.
+/// Settings from the command line. They override the file.
 #[derive(Clone, Debug, Default)]
 pub struct Flags {
     pub file: Option<PathBuf>,
@@ -107,19 +107,19 @@ pub struct Flags {
 
 impl Config {
     pub fn load(flags: &Flags, env: Env<'_>) -> Result<Self> {
-        let found = DEFAULT_FILES.iter().map(Path::new).find(|path| path.exists());
-        let config = match (flags.file.as_deref(), found) {
+        let default_file = DEFAULT_FILES.iter().map(Path::new).find(|path| path.exists());
+        let config = match (flags.file.as_deref(), default_file) {
             (Some(path), _) => file::read(path, &flags.agents, env)?,
             _ if !flags.agents.is_empty() => {
                 let mut config = Self::default();
-                config.add_flagged(&flags.agents)?;
+                config.add_flag_agents(&flags.agents)?;
                 config
             }
-            (None, Some(path)) if !routes::is_named(env) => file::read(path, &[], env)?,
-            _ => routes::read(env, flags.listen)?,
+            (None, Some(path)) if !route_table::is_set_in(env) => file::read(path, &[], env)?,
+            _ => route_table::read(env, flags.listen)?,
         };
-        let on_slack = config.slack.as_ref().is_some_and(|slack| !slack.agents.is_empty());
-        if !on_slack && !config.agents.iter().any(|agent| config.offers(agent)) {
+        let slack_has_agents = config.slack.as_ref().is_some_and(|slack| !slack.agents.is_empty());
+        if !slack_has_agents && !config.agents.iter().any(|agent| config.offers(agent)) {
             let warnings: String = config.warnings.iter().map(|line| format!("\n{line}")).collect();
             bail!(
                 "no agents to serve: pass --agent NAME=URL, or --config FILE with an `agents` \
@@ -129,13 +129,13 @@ impl Config {
         Ok(config)
     }
 
-    /// Anyone on the network can use it.
-    pub fn is_exposed(&self) -> bool {
+    /// Whether the gateway listens beyond loopback with no API keys.
+    pub fn is_open_to_network(&self) -> bool {
         self.keys.is_empty() && !self.listen.ip().to_canonical().is_loopback()
     }
 
     pub fn check_exposure(&self) -> Result<()> {
-        if self.is_exposed() && !self.allow_anonymous {
+        if self.is_open_to_network() && !self.allow_anonymous {
             bail!(
                 "with no API keys, anyone who can reach {} could use the agents; add `gateway.keys`, \
                  or pass --allow-anonymous",
@@ -145,25 +145,30 @@ impl Config {
         Ok(())
     }
 
+    /// Whether chat clients may use the agent.
     pub fn offers(&self, agent: &AgentConfig) -> bool {
         self.offered.as_ref().is_none_or(|names| names.contains(&agent.name))
     }
 
     /// The agent's short name, or its canonical one where that would be ambiguous.
     pub fn label(&self, agent: &AgentConfig) -> String {
-        let rivals = self.agents.iter().filter(|other| self.offers(other) || !self.offers(agent));
-        match rivals.filter(|other| other.name.short == agent.name.short).count() {
+        let others = self.agents.iter().filter(|other| self.offers(other) || !self.offers(agent));
+        match others.filter(|other| other.name.short == agent.name.short).count() {
             1 => agent.name.short.clone(),
             _ => agent.name.to_string(),
         }
     }
 
-    /// The agent that a name in the configuration means. A short name is tried in `namespace` first.
+    fn agent_names(&self) -> Vec<AgentName> {
+        self.agents.iter().map(|agent| agent.name.clone()).collect()
+    }
+
+    /// Finds an agent by its short or canonical name. A match in `namespace` wins over others.
     fn resolve(&self, text: &str, namespace: Option<&str>) -> Result<AgentName, String> {
         let names = self.agents.iter().map(|agent| &agent.name);
-        let named: Vec<_> = names.filter(|name| name.answers_to(text)).collect();
-        let near = named.iter().find(|name| Some(name.namespace.as_str()) == namespace);
-        match (near, named.as_slice()) {
+        let matching: Vec<_> = names.filter(|name| name.answers_to(text)).collect();
+        let in_namespace = matching.iter().find(|name| Some(name.namespace.as_str()) == namespace);
+        match (in_namespace, matching.as_slice()) {
             (Some(name), _) | (None, [name]) => Ok((*name).clone()),
             (None, []) => Err(format!("there is no agent '{text}'")),
             (None, several) => {
@@ -174,7 +179,7 @@ impl Config {
     }
 
     /// Adds the agents of `--agent` that the file did not have.
-    fn add_flagged(&mut self, flags: &[AgentFlag]) -> Result<()> {
+    fn add_flag_agents(&mut self, flags: &[AgentFlag]) -> Result<()> {
         for flag in flags {
             if self.agents.iter().any(|agent| agent.name.answers_to(&flag.name)) {
                 self.resolve(&flag.name, None).map_err(|why| anyhow!("--agent: {why}"))?;

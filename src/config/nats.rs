@@ -6,12 +6,12 @@ use anyhow::Result;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::reader::{Keys, Value};
+use super::reader::{SectionKeys, Value};
 
-const SUBJECT_BYTES: usize = 256;
+const MAX_SUBJECT_BYTES: usize = 256;
 
-const KEYS: Keys = Keys {
-    known: &["user", "password", "token", "nkey", "creds_file", "ca_file", "cert_file", "key_file"],
+const KEYS: SectionKeys = SectionKeys {
+    known: "user password token nkey creds_file ca_file cert_file key_file",
     vystak: "",
     strict: true,
 };
@@ -20,45 +20,46 @@ const KEYS: Keys = Keys {
 pub struct NatsConfig {
     /// Servers of one cluster. The first may carry a user and password, or a token.
     pub servers: Vec<Url>,
-    pub login: Login,
+    pub auth: NatsAuth,
 }
 
-/// A `nats` section.
+/// The credentials and TLS files of a `nats` section.
 #[derive(Clone, Default, PartialEq)]
-pub struct Login {
+pub struct NatsAuth {
+    /// The user name and the password.
     pub user: Option<(String, String)>,
     pub token: Option<String>,
     pub nkey: Option<String>,
     pub creds_file: Option<PathBuf>,
     pub ca_file: Option<PathBuf>,
     /// The client's certificate and its key.
-    pub identity: Option<(PathBuf, PathBuf)>,
+    pub client_cert: Option<(PathBuf, PathBuf)>,
 }
 
 impl NatsConfig {
-    /// One server, or several with commas between them, as NATS's own tools take them.
+    /// Parses one server URL, or several separated by commas, as NATS tools do.
     pub fn parse(text: &str) -> Result<Self, &'static str> {
         let server = |text: &str| {
             let url = Url::parse(text.trim()).ok();
-            url.filter(is_server)
+            url.filter(is_nats_url)
                 .ok_or("expected a URL such as nats://127.0.0.1:4222, or tls:// for TLS")
         };
         let servers = text.split(',').map(server).collect::<Result<_, _>>()?;
-        Ok(Self { servers, login: Login::default() })
+        Ok(Self { servers, auth: NatsAuth::default() })
     }
 
-    /// What the URL says beats the `nats` section.
-    pub fn credentials(&self) -> Login {
+    /// Credentials in a server's URL override those of the `nats` section.
+    pub fn effective_auth(&self) -> NatsAuth {
         let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let Some(url) = self.servers.iter().find(|url| !url.username().is_empty()) else {
-            return self.login.clone();
+            return self.auth.clone();
         };
         let name = decoded(url.username());
         let (user, token) = match url.password() {
             Some(password) => (Some((name, decoded(password))), None),
             None => (None, Some(name)),
         };
-        Login { user, token, nkey: None, creds_file: None, ..self.login.clone() }
+        NatsAuth { user, token, nkey: None, creds_file: None, ..self.auth.clone() }
     }
 
     pub fn store_name(&self) -> &str {
@@ -66,14 +67,11 @@ impl NatsConfig {
         paths.find(|path| !path.is_empty()).unwrap_or("vystak")
     }
 
-    /// Without secrets.
+    /// The servers' URLs without credentials, safe to log.
     pub fn address(&self) -> String {
         let server = |url: &Url| {
-            format!(
-                "{}://{}",
-                url.scheme(),
-                &url[url::Position::BeforeHost..url::Position::AfterPort]
-            )
+            let host_and_port = &url[url::Position::BeforeHost..url::Position::AfterPort];
+            format!("{}://{host_and_port}", url.scheme())
         };
         self.servers.iter().map(server).collect::<Vec<_>>().join(",")
     }
@@ -85,13 +83,13 @@ impl std::fmt::Debug for NatsConfig {
     }
 }
 
-impl std::fmt::Debug for Login {
+impl std::fmt::Debug for NatsAuth {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("Login")
     }
 }
 
-impl Login {
+impl NatsAuth {
     pub(super) fn read(value: Value<'_>) -> Result<Self> {
         let section = value.section(&[&KEYS])?;
         let text = |key| section.get(key).map(Value::text).transpose();
@@ -107,19 +105,20 @@ impl Login {
             nkey: text("nkey")?,
             creds_file: file("creds_file")?,
             ca_file: file("ca_file")?,
-            identity: file("cert_file")?.zip(file("key_file")?),
+            client_cert: file("cert_file")?.zip(file("key_file")?),
         })
     }
 }
 
-pub(super) fn is_server(url: &Url) -> bool {
+pub(super) fn is_nats_url(url: &Url) -> bool {
     matches!(url.scheme(), "nats" | "tls") && url.has_host()
 }
 
-/// One that can be published to. The server drops a connection that sends a very long one.
+/// Accepts a subject that can be published to. NATS drops a client that sends a very long one.
 pub(super) fn parse_subject(text: &str) -> Result<String, &'static str> {
-    let is_odd = |c: char| c.is_whitespace() || c.is_control() || "*>".contains(c);
-    if text.len() > SUBJECT_BYTES || text.contains(is_odd) || text.split('.').any(str::is_empty) {
+    let is_forbidden = |c: char| c.is_whitespace() || c.is_control() || "*>".contains(c);
+    let has_empty_word = text.split('.').any(str::is_empty);
+    if text.len() > MAX_SUBJECT_BYTES || text.contains(is_forbidden) || has_empty_word {
         return Err("expected a NATS subject: words with dots between them, with no wildcards or \
                     white space, of at most 256 bytes");
     }

@@ -10,18 +10,18 @@ use anyhow::{Result, anyhow, bail};
 use serde_json::Value as Json;
 
 use super::Env;
-use super::yaml::{Node, Pair, Tree};
+use super::yaml::{Content, MapEntry, Node};
 
 /// Timers cannot be set arbitrarily far ahead.
-const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
-/// One reading of a configuration, and the warnings that it gave.
-pub struct Reader<'a> {
+/// What all values of one configuration share: the environment, and the warnings so far.
+pub struct ConfigReader<'a> {
     env: Env<'a>,
     pub warnings: RefCell<Vec<String>>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> ConfigReader<'a> {
     pub fn new(env: Env<'a>) -> Self {
         Self { env, warnings: RefCell::default() }
     }
@@ -31,17 +31,17 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// A value, with the key that it stands under.
+/// A YAML value and its key, which errors name.
 #[derive(Clone, Copy)]
 pub struct Value<'a> {
-    reader: &'a Reader<'a>,
+    reader: &'a ConfigReader<'a>,
     pub key: &'a str,
     node: &'a Node,
 }
 
 impl<'a> Value<'a> {
     pub fn error(self, message: impl Display) -> anyhow::Error {
-        anyhow!("{}: {}: {message}", self.node.place, shown(self.key))
+        anyhow!("{}: {}: {message}", self.node.position, redact_key(self.key))
     }
 
     pub fn warn(self, message: impl Display) {
@@ -49,16 +49,16 @@ impl<'a> Value<'a> {
     }
 
     pub fn is_map(self) -> bool {
-        matches!(self.node.tree, Tree::Map(_))
+        matches!(self.node.content, Content::Map(_))
     }
 
-    /// A value in a map, whatever else that holds.
+    /// Looks up a key of a map, without checking the map's other keys.
     pub fn get(self, key: &str) -> Option<Self> {
         self.entries().ok()?.into_iter().find(|value| value.key == key)
     }
 
-    /// A map as it is, or the entry of a top-level map that this names.
-    pub fn or_named_in(self, top: &Section<'a>, map: &str) -> Result<Self> {
+    /// This value if it is a map. Otherwise it is a name to look up in the top-level key `map`.
+    pub fn inline_or_named(self, top: &Section<'a>, map: &str) -> Result<Self> {
         if self.is_map() {
             return Ok(self);
         }
@@ -68,31 +68,32 @@ impl<'a> Value<'a> {
 
     /// The text, with `${VAR}` expanded.
     pub fn text(self) -> Result<String> {
-        expand(self.literal()?, self.reader.env).map_err(|why| self.error(why))
+        expand_variables(self.literal()?, self.reader.env).map_err(|why| self.error(why))
     }
 
-    /// Text that reads as a number, `true` or `false` is one.
+    /// Converts to JSON. Text that parses as a number or a boolean becomes one.
     pub fn json(self) -> Result<Json> {
-        match &self.node.tree {
-            Tree::Null => Ok(Json::Null),
-            Tree::List(_) => self.list()?.into_iter().map(Self::json).collect(),
-            Tree::Map(_) => {
+        match &self.node.content {
+            Content::Null => Ok(Json::Null),
+            Content::List(_) => self.list()?.into_iter().map(Self::json).collect(),
+            Content::Map(_) => {
                 self.entries()?.into_iter().map(|entry| Ok((entry.key, entry.json()?))).collect()
             }
             _ => self.text().map(|text| match text.parse() {
-                Ok(plain @ (Json::Number(_) | Json::Bool(_))) => plain,
+                Ok(scalar @ (Json::Number(_) | Json::Bool(_))) => scalar,
                 _ => text.into(),
             }),
         }
     }
 
+    /// The text as written, with `${VAR}` not expanded.
     pub fn literal(self) -> Result<&'a str> {
-        match &self.node.tree {
-            Tree::Scalar(text) => Ok(text),
-            Tree::OddNumber => {
+        match &self.node.content {
+            Content::Scalar(text) => Ok(text),
+            Content::LossyNumber => {
                 Err(self.error("YAML reads this as a number and changes it; put it in quotes"))
             }
-            Tree::Null => Err(self.error("has no value")),
+            Content::Null => Err(self.error("has no value")),
             _ => Err(self.error("expected one value, not a list or a map")),
         }
     }
@@ -118,7 +119,7 @@ impl<'a> Value<'a> {
     pub fn duration(self) -> Result<Duration> {
         self.parse(|text| {
             let time = humantime::parse_duration(text).ok();
-            time.filter(|time| !time.is_zero() && *time <= LONGEST)
+            time.filter(|time| !time.is_zero() && *time <= MAX_DURATION)
                 .ok_or("expected a time above zero with its unit, such as 500ms, 15s, 10m or 30d")
         })
     }
@@ -137,70 +138,75 @@ impl<'a> Value<'a> {
         })
     }
 
-    /// A relative path starts at the folder of the file that it stands in.
+    /// A relative path starts at the directory of the file that holds this value.
     pub fn path(self) -> Result<PathBuf> {
-        Ok(self.node.place.file().with_file_name(self.text()?))
+        Ok(self.node.position.file().with_file_name(self.text()?))
     }
 
-    /// The folder of the file that it stands in.
-    pub fn folder(self) -> PathBuf {
-        self.node.place.file().with_file_name(".")
+    /// The directory of the file that holds this value.
+    pub fn directory(self) -> PathBuf {
+        self.node.position.file().with_file_name(".")
     }
 
     pub fn list(self) -> Result<Vec<Self>> {
-        match &self.node.tree {
-            Tree::List(nodes) => Ok(nodes.iter().map(|node| Self { node, ..self }).collect()),
+        match &self.node.content {
+            Content::List(nodes) => Ok(nodes.iter().map(|node| Self { node, ..self }).collect()),
             _ => Err(self.error("expected a list, with `- ` before each entry")),
         }
     }
 
-    /// The entries of a map whose keys are the user's own. An empty value is no entry.
+    /// The entries of a map whose keys the user chooses. Entries with no value are skipped.
     pub fn entries(self) -> Result<Vec<Self>> {
-        let set = self.pairs()?.iter().filter(|pair| !matches!(pair.value.tree, Tree::Null));
-        Ok(set.map(|pair| Self { key: &pair.key, node: &pair.value, ..self }).collect())
+        let has_value = |entry: &&MapEntry| !matches!(entry.value.content, Content::Null);
+        let filled = self.map_entries()?.iter().filter(has_value);
+        Ok(filled.map(|entry| Self { key: &entry.key, node: &entry.value, ..self }).collect())
     }
 
-    /// A map whose keys are ours. A near miss of a `known` key is an error, as is any other key
-    /// in a `strict` section. Elsewhere those are warnings, but for the keys that Vystak uses.
-    pub fn section(self, sets: &[&Keys]) -> Result<Section<'a>> {
-        let known: Vec<_> = sets.iter().flat_map(|keys| keys.known).copied().collect();
-        for Pair { key, place, .. } in self.pairs()? {
-            let is_vystaks = |keys: &&Keys| keys.vystak.split_whitespace().any(|each| each == key);
-            if known.contains(&key.as_str()) || sets.iter().any(is_vystaks) {
+    /// A map with a fixed set of keys. A likely typo of one of them is always an error.
+    pub fn section(self, allowed: &[&SectionKeys]) -> Result<Section<'a>> {
+        let known: Vec<_> = allowed.iter().flat_map(|keys| keys.known.split_whitespace()).collect();
+        for MapEntry { key, position, .. } in self.map_entries()? {
+            let is_vystak_key =
+                |keys: &&SectionKeys| keys.vystak.split_whitespace().any(|name| name == key);
+            if known.contains(&key.as_str()) || allowed.iter().any(is_vystak_key) {
                 continue;
             }
-            let unknown = format!("{place}: unknown key `{}`", shown(key));
-            if let Some(meant) = near_miss(key, &known) {
-                bail!("{unknown}; did you mean `{meant}`?");
-            } else if sets.iter().all(|keys| keys.strict) {
-                bail!("{unknown}; the keys here are {}", known.join(", "));
+            let unknown = format!("{position}: unknown key `{}`", redact_key(key));
+            let hint = format!("the keys here are {}", known.join(", "));
+            if let Some(intended) = likely_typo_of(key, &known) {
+                bail!("{unknown}; did you mean `{intended}`?");
+            } else if allowed.iter().all(|keys| keys.strict) {
+                bail!("{unknown}; {hint}");
             }
-            self.reader.warnings.borrow_mut().push(format!("{unknown} is ignored"));
+            self.reader.warnings.borrow_mut().push(format!("{unknown} is ignored; {hint}"));
         }
-        Ok(Section { whole: self, entries: self.entries()? })
+        Ok(Section { value: self, entries: self.entries()? })
     }
 
-    fn pairs(self) -> Result<&'a [Pair]> {
-        match &self.node.tree {
-            Tree::Map(pairs) => match pairs.iter().find(|pair| pair.key.contains(':')) {
-                Some(pair) => bail!("{}: a space is missing after the colon", pair.place),
-                None => Ok(pairs),
+    fn map_entries(self) -> Result<&'a [MapEntry]> {
+        match &self.node.content {
+            Content::Map(entries) => match entries.iter().find(|entry| entry.key.contains(':')) {
+                Some(entry) => bail!("{}: a space is missing after the colon", entry.position),
+                None => Ok(entries),
             },
-            Tree::Null => Ok(&[]),
+            Content::Null => Ok(&[]),
             _ => Err(self.error("expected a map of `key: value` lines")),
         }
     }
 }
 
-pub struct Keys {
-    pub known: &'static [&'static str],
-    /// Accepted and not read, with spaces between them.
+/// The keys that a section may have. Each list is separated by spaces.
+pub struct SectionKeys {
+    pub known: &'static str,
+    /// Keys that only Vystak uses. They are ignored without a warning.
     pub vystak: &'static str,
+    /// Whether any other key is an error, rather than a warning.
     pub strict: bool,
 }
 
+/// A map whose keys have been checked.
 pub struct Section<'a> {
-    pub whole: Value<'a>,
+    pub value: Value<'a>,
     entries: Vec<Value<'a>>,
 }
 
@@ -210,27 +216,24 @@ impl<'a> Section<'a> {
     }
 
     pub fn require(&self, key: &str) -> Result<Value<'a>> {
-        self.get(key).ok_or_else(|| self.whole.error(format_args!("`{key}` is missing")))
+        self.get(key).ok_or_else(|| self.value.error(format_args!("`{key}` is missing")))
     }
 
     pub fn list(&self, key: &str) -> Result<Vec<Value<'a>>> {
         self.get(key).map_or(Ok(Vec::new()), Value::list)
     }
 
-    /// For a list that restricts: with its last entry commented out, it must not mean "anything".
-    pub fn refuse_blank(&self, key: &str) -> Result<()> {
-        match self.whole.pairs()?.iter().find(|pair| pair.key == key && self.get(key).is_none()) {
-            Some(pair) => {
-                bail!(
-                    "{}: `{key}` is empty; remove it or fill it in. An empty list is `[]`",
-                    pair.place
-                )
-            }
-            None => Ok(()),
+    /// Fails if the key has no value. An allowlist whose last entry is commented out would
+    /// otherwise count as absent, and allow everything.
+    pub fn reject_null(&self, key: &str) -> Result<()> {
+        let written = self.value.map_entries()?.iter().find(|entry| entry.key == key);
+        if let (Some(MapEntry { position, .. }), None) = (written, self.get(key)) {
+            bail!("{position}: `{key}` is empty; remove it or fill it in. An empty list is `[]`");
         }
+        Ok(())
     }
 
-    /// Replaces a default if the key is there.
+    /// Overwrites `field` if the key is present.
     pub fn set<T>(
         &self,
         key: &str,
@@ -244,22 +247,22 @@ impl<'a> Section<'a> {
     }
 }
 
-/// A slip such as `{key=secret}` or `{secret}` makes a secret a key, so only plain words are shown.
-fn shown(key: &str) -> String {
+/// A typo such as `{key=secret}` turns a secret into a YAML key, so errors show only plain words.
+fn redact_key(key: &str) -> String {
     let word = key.split('=').next().unwrap_or_default();
     let plain = word.len() <= 24 && word.chars().all(|c| c.is_alphabetic() || "_- ".contains(c));
     format!("{}{}", if plain { word } else { "" }, if plain && word == key { "" } else { "…" })
 }
 
-fn near_miss(key: &str, known: &[&'static str]) -> Option<&'static str> {
+fn likely_typo_of(key: &str, known: &[&'static str]) -> Option<&'static str> {
     let key = key.to_lowercase();
-    let distances = known.iter().map(|each| (strsim::osa_distance(&key, each), *each));
+    let distances = known.iter().map(|name| (strsim::osa_distance(&key, name), *name));
     let (distance, nearest) = distances.min()?;
     (distance <= if nearest.len() > 5 { 2 } else { 1 }).then_some(nearest)
 }
 
 /// Expands `${VAR}` and `${VAR:-default}`; `$${` stands for a plain `${`.
-fn expand(mut text: &str, env: Env<'_>) -> Result<String, String> {
+fn expand_variables(mut text: &str, env: Env<'_>) -> Result<String, String> {
     let mut expanded = String::new();
     while let Some((before, rest)) = text.split_once("${") {
         expanded.push_str(before);
@@ -271,7 +274,7 @@ fn expand(mut text: &str, env: Env<'_>) -> Result<String, String> {
         let (inside, after) = rest.split_once('}').ok_or("a `${` has no closing `}`")?;
         let value = match inside.split_once(":-") {
             Some((name, default)) => {
-                env(name).filter(|set| !set.is_empty()).or(Some(default.into()))
+                env(name).filter(|value| !value.is_empty()).or(Some(default.into()))
             }
             // Vystak writes a variable of an MCP server as `${secret.NAME}`.
             None => env(inside.strip_prefix("secret.").unwrap_or(inside)),

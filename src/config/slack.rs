@@ -6,59 +6,46 @@ use std::fmt;
 use anyhow::Result;
 use url::Url;
 
-use super::reader::{Keys, Section, Value};
+use super::reader::{Section, SectionKeys, Value};
 use super::vystak::Platform;
 use super::{Config, Env};
 use crate::turn::AgentName;
 
-const CHANNEL: Keys = Keys {
-    known: &[
-        "name",
-        "type",
-        "platform",
-        "agents",
-        "default_agent",
-        "config",
-        "route_authority",
-        "dm_policy",
-        "group_policy",
-        "allow_from",
-        "allow_bots",
-        "channel_overrides",
-        "thread",
-        "reply_to_mode",
-        "welcome_message",
-        "welcome_on_invite",
-    ],
+const CHANNEL: SectionKeys = SectionKeys {
+    known: "name type platform agents default_agent config route_authority dm_policy group_policy \
+            allow_from allow_bots channel_overrides thread reply_to_mode welcome_message \
+            welcome_on_invite",
     vystak: "runtime_mode secrets state channel_package_version channel_runtime_version",
     strict: false,
 };
-const SETTINGS: Keys =
-    Keys { known: &["api_url", "stream_tool_calls"], vystak: "port", strict: false };
-const THREAD: Keys = Keys {
-    known: &["require_explicit_mention", "initial_history_limit"],
+const CHANNEL_CONFIG: SectionKeys =
+    SectionKeys { known: "api_url stream_tool_calls", vystak: "port", strict: false };
+const THREAD: SectionKeys = SectionKeys {
+    known: "require_explicit_mention initial_history_limit",
     vystak: "",
     strict: false,
 };
-const OVERRIDE: Keys = Keys { known: &["agent", "system_prompt"], vystak: "name", strict: false };
+const OVERRIDE: SectionKeys =
+    SectionKeys { known: "agent system_prompt", vystak: "name", strict: false };
 
-const API_URL: &str = "https://slack.com/api";
-const WELCOME: &str = "Hello! Mention me to ask {agent_mentions}. `/vystak help` has the commands.";
+const DEFAULT_API_URL: &str = "https://slack.com/api";
+const DEFAULT_WELCOME: &str =
+    "Hello! Mention me to ask {agent_mentions}. `/vystak help` has the commands.";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SlackConfig {
-    /// `None` if the tokens are not set, and the channel is skipped.
-    pub login: Option<SlackLogin>,
+    /// `None` if the tokens are not set. Slack is then not served.
+    pub credentials: Option<SlackCredentials>,
     pub agents: Vec<AgentName>,
     pub default_agent: Option<AgentName>,
-    /// Not only the one who invited the bot may pin a channel.
-    pub anyone_routes: bool,
-    pub dm_policy: Policy,
-    pub group_policy: Policy,
+    /// Whether anyone may pin a Slack channel to an agent, or only the user who invited the bot.
+    pub anyone_may_pin: bool,
+    pub dm_policy: SlackPolicy,
+    pub group_policy: SlackPolicy,
     pub allow_from: Vec<String>,
     pub allow_bots: bool,
     /// By the id of a Slack channel.
-    pub overrides: BTreeMap<String, Override>,
+    pub overrides: BTreeMap<String, ChannelOverride>,
     pub require_mention: bool,
     pub history_limit: usize,
     pub show_progress: bool,
@@ -66,44 +53,44 @@ pub struct SlackConfig {
 }
 
 #[derive(Clone, PartialEq)]
-pub struct SlackLogin {
+pub struct SlackCredentials {
     pub api_url: String,
     pub bot_token: String,
     pub app_token: String,
 }
 
-impl fmt::Debug for SlackLogin {
+impl fmt::Debug for SlackCredentials {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("SlackLogin").field("api_url", &self.api_url).finish_non_exhaustive()
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Policy {
+pub enum SlackPolicy {
     Open,
     Allowlist,
     Disabled,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Override {
+pub struct ChannelOverride {
     pub agent: Option<AgentName>,
     pub system_prompt: Option<String>,
 }
 
 impl Config {
-    pub fn slack_login(&self) -> Option<&SlackLogin> {
-        self.slack.as_ref()?.login.as_ref()
+    pub fn slack_credentials(&self) -> Option<&SlackCredentials> {
+        self.slack.as_ref()?.credentials.as_ref()
     }
 }
 
 impl SlackConfig {
-    /// Whether the policy for direct messages, or that for channels, lets a user in.
-    pub fn admits(&self, user: &str, direct: bool) -> bool {
-        match if direct { self.dm_policy } else { self.group_policy } {
-            Policy::Open => true,
-            Policy::Allowlist => self.allow_from.iter().any(|allowed| allowed == user),
-            Policy::Disabled => false,
+    /// Applies `dm_policy` to a direct message, and `group_policy` to a message in a channel.
+    pub fn allows_user(&self, user: &str, is_direct_message: bool) -> bool {
+        match if is_direct_message { self.dm_policy } else { self.group_policy } {
+            SlackPolicy::Open => true,
+            SlackPolicy::Allowlist => self.allow_from.iter().any(|allowed| allowed == user),
+            SlackPolicy::Disabled => false,
         }
     }
 
@@ -116,41 +103,40 @@ impl SlackConfig {
         let channel = entry.section(&[&CHANNEL])?;
         let namespace = Platform::of(&channel, top)?.map(|platform| platform.namespace);
         let resolve = |name: &str| config.resolve(name, namespace.as_deref());
-        channel.refuse_blank("agents")?;
-        let agents: Vec<_> = match channel.get("agents") {
-            Some(names) => {
-                names.list()?.into_iter().map(|name| name.parse(resolve)).collect::<Result<_>>()?
-            }
-            None => config.agents.iter().map(|agent| agent.name.clone()).collect(),
+        channel.reject_null("agents")?;
+        let names = channel.list("agents")?.into_iter().map(|name| name.parse(resolve));
+        let agents = match channel.get("agents") {
+            Some(_) => names.collect::<Result<Vec<_>>>()?,
+            None => config.agent_names(),
         };
-        let own = |value: Value<'_>| {
+        let read_agent = |value: Value<'_>| {
             value.parse(|text| match resolve(text)? {
                 name if agents.contains(&name) => Ok(name),
                 _ => Err(format!("'{text}' is not among the channel's `agents`")),
             })
         };
-        let lone = agents.first().filter(|_| agents.len() == 1).cloned();
+        let only_agent = agents.first().filter(|_| agents.len() == 1).cloned();
         let allow_from = channel.list("allow_from")?.into_iter().map(Value::text);
         let mut slack = Self {
-            login: None,
+            credentials: None,
             agents: agents.clone(),
-            default_agent: channel.get("default_agent").map(own).transpose()?.or(lone),
-            anyone_routes: false,
-            dm_policy: Policy::Open,
-            group_policy: Policy::Open,
+            default_agent: channel.get("default_agent").map(read_agent).transpose()?.or(only_agent),
+            anyone_may_pin: false,
+            dm_policy: SlackPolicy::Open,
+            group_policy: SlackPolicy::Open,
             allow_from: allow_from.collect::<Result<_>>()?,
             allow_bots: false,
             overrides: BTreeMap::new(),
             require_mention: false,
             history_limit: 20,
             show_progress: true,
-            welcome: Some(WELCOME.into()),
+            welcome: Some(DEFAULT_WELCOME.into()),
         };
-        channel.set("route_authority", &mut slack.anyone_routes, |value| {
+        channel.set("route_authority", &mut slack.anyone_may_pin, |value| {
             value.one_of(&[("inviter", false), ("admins", false), ("anyone", true)])
         })?;
-        channel.set("dm_policy", &mut slack.dm_policy, policy)?;
-        channel.set("group_policy", &mut slack.group_policy, policy)?;
+        channel.set("dm_policy", &mut slack.dm_policy, read_policy)?;
+        channel.set("group_policy", &mut slack.group_policy, read_policy)?;
         channel.set("allow_bots", &mut slack.allow_bots, Value::flag)?;
         channel.set("welcome_message", &mut slack.welcome, |value| value.text().map(Some))?;
         if channel.get("welcome_on_invite").map(Value::flag).transpose()? == Some(false) {
@@ -161,10 +147,10 @@ impl SlackConfig {
         }
         for entry in channel.get("channel_overrides").map_or(Ok(Vec::new()), Value::entries)? {
             let section = entry.section(&[&OVERRIDE])?;
-            let agent = section.get("agent").map(own).transpose()?;
+            let agent = section.get("agent").map(read_agent).transpose()?;
             let prompt = section.get("system_prompt").map(Value::literal).transpose()?;
             let system_prompt = prompt.map(Into::into);
-            slack.overrides.insert(entry.key.into(), Override { agent, system_prompt });
+            slack.overrides.insert(entry.key.into(), ChannelOverride { agent, system_prompt });
         }
         if let Some(thread) = channel.get("thread") {
             let thread = thread.section(&[&THREAD])?;
@@ -173,16 +159,16 @@ impl SlackConfig {
                 value.parse(|text| text.parse().or(Err("expected a whole number")))
             })?;
         }
-        let mut api_url = API_URL.to_owned();
+        let mut api_url = DEFAULT_API_URL.to_owned();
         if let Some(settings) = channel.get("config") {
-            let settings = settings.section(&[&SETTINGS])?;
+            let settings = settings.section(&[&CHANNEL_CONFIG])?;
             settings.set("api_url", &mut api_url, |value| value.parse(parse_api_url))?;
             settings.set("stream_tool_calls", &mut slack.show_progress, Value::flag)?;
         }
         let token = |name| Some(env(name)?.trim().to_owned()).filter(|token| !token.is_empty());
         match token("SLACK_BOT_TOKEN").zip(token("SLACK_APP_TOKEN")) {
             Some((bot_token, app_token)) => {
-                slack.login = Some(SlackLogin { api_url, bot_token, app_token });
+                slack.credentials = Some(SlackCredentials { api_url, bot_token, app_token });
             }
             None => entry.warn("Slack is skipped; set both SLACK_BOT_TOKEN and SLACK_APP_TOKEN"),
         }
@@ -190,8 +176,8 @@ impl SlackConfig {
     }
 }
 
-fn policy(value: Value<'_>) -> Result<Policy> {
-    use Policy::*;
+fn read_policy(value: Value<'_>) -> Result<SlackPolicy> {
+    use SlackPolicy::*;
     value.one_of(&[("open", Open), ("allowlist", Allowlist), ("disabled", Disabled)])
 }
 

@@ -41,7 +41,7 @@ fn the_full_example_shows_the_defaults() {
     let billing = full.agents.split_off(1).remove(0);
     assert_eq!(full, load(example("minimal.yaml"), &[]).unwrap());
     assert_eq!(billing.credentials.headers["authorization"], "Bearer value-of-BILLING_TOKEN");
-    assert_eq!((billing.history, billing.timeout.as_secs()), (Some(History::Replay), 1800));
+    assert_eq!((billing.history, billing.timeout.as_secs()), (Some(HistoryMode::Replay), 1800));
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
-fn faults_are_named_with_their_place() {
+fn errors_give_their_position() {
     let cases = [
         ("    timout: 5s\n", "g.yaml:4:5: unknown key `timout`; did you mean `timeout`?"),
         ("    timeout: 5\n", "g.yaml:4:14: timeout: expected a time above zero with its unit"),
@@ -85,9 +85,10 @@ fn faults_are_named_with_their_place() {
 }
 
 #[test]
-fn other_keys_are_warnings_and_vystaks_are_accepted() {
+fn an_unknown_agent_key_is_a_warning() {
     let config = load(format!("{AGENT}    instructions: Say ${{UNSET}}\n    colour: red\n"), &[]);
-    assert_eq!(config.unwrap().warnings, ["g.yaml:5:5: unknown key `colour` is ignored"]);
+    let [warning] = &config.unwrap().warnings[..] else { panic!("expected one warning") };
+    assert!(warning.starts_with("g.yaml:5:5: unknown key `colour` is ignored;"), "{warning}");
 }
 
 #[test]
@@ -148,7 +149,7 @@ fn a_slack_channel_offers_nothing_over_chat_and_shows_no_token() {
     let file = |settings| format!("{AGENT}channels: [{{type: slack, {settings}}}]");
     let config = load(file(""), &[]).unwrap();
     assert!(!config.offers(&config.agents[0]));
-    assert_eq!(config.slack_login().unwrap().bot_token, "value-of-SLACK_BOT_TOKEN");
+    assert_eq!(config.slack_credentials().unwrap().bot_token, "value-of-SLACK_BOT_TOKEN");
     assert!(!format!("{config:?}").contains("value-of-SLACK"));
     for (settings, words) in [
         ("dm_policy: shut", "expected one of open, allowlist, disabled"),
@@ -162,7 +163,7 @@ fn a_slack_channel_offers_nothing_over_chat_and_shows_no_token() {
 }
 
 #[test]
-fn a_base_file_and_its_overlay_lie_under_the_project() {
+fn a_project_overrides_its_overlay_and_its_base_file() {
     let dir = tempfile::tempdir().unwrap();
     let files = [
         ("vystak.base.yaml", "platforms: {p: {namespace: base, type: docker}}\nport: 1"),
@@ -179,7 +180,7 @@ fn a_base_file_and_its_overlay_lie_under_the_project() {
 }
 
 #[test]
-fn a_route_table_is_found_in_each_of_its_places() {
+fn a_route_table_is_found_through_each_variable() {
     let table = r#"{"w": {"canonical": "w.agents.prod", "address": "http://w:8000/a2a"},
         "bus": {"address": "vystak.default.agents.bus.tasks"}, "old": "http://old:8000"}"#;
     let dir = tempfile::tempdir().unwrap();
@@ -197,7 +198,7 @@ fn a_route_table_is_found_in_each_of_its_places() {
     ];
     for (variables, listen) in cases {
         let env =
-            |name: &str| variables.iter().find(|set| set.0 == name).map(|set| set.1.to_owned());
+            |name: &str| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned());
         let config = Config::load(&Flags::default(), &env).unwrap();
         let agents: Vec<_> =
             config.agents.iter().map(|agent| format!("{} {}", agent.name, agent.urls[0])).collect();
@@ -213,19 +214,19 @@ fn a_route_table_is_found_in_each_of_its_places() {
     }
 }
 
-fn buses(config: &Config) -> Vec<String> {
+fn nats_targets(config: &Config) -> Vec<String> {
     let show = |(cluster, subject): (NatsConfig, _)| {
         format!(
             "{} {subject} {}",
             cluster.address(),
-            cluster.credentials().token.unwrap_or_default()
+            cluster.effective_auth().token.unwrap_or_default()
         )
     };
-    config.agents.iter().map(|agent| show(agent.bus().unwrap().unwrap())).collect()
+    config.agents.iter().map(|agent| show(agent.nats_target().unwrap().unwrap())).collect()
 }
 
 #[test]
-fn an_agent_on_nats_has_servers_a_subject_and_a_login() {
+fn an_agent_on_nats_has_servers_a_subject_and_credentials() {
     let file = "
 gateway: {nats: {token: usual}}
 platforms: {p: {namespace: Prod, transport: {type: nats, config: {subject_prefix: my.app}}}}
@@ -239,7 +240,7 @@ agents:
         "nats://h:1,nats://i:2 vystak.default.agents.c.tasks inline",
         "nats://j:3 vystak.default.agents.d.tasks usual",
     ];
-    assert_eq!(buses(&load(file, &["d=nats://j:3"]).unwrap()), expected);
+    assert_eq!(nats_targets(&load(file, &["d=nats://j:3"]).unwrap()), expected);
     for subject in ["a.*", "a.>", "a b", "a..b", ".a", &"a".repeat(257)] {
         let error =
             load(format!("agents: [{{name: a, url: 'nats://h', subject: '{subject}'}}]"), &[]);
@@ -259,10 +260,11 @@ fn a_route_table_follows_vystaks_transport_variables() {
         ("VYSTAK_NATS_URL", "nats://t@h:1"),
         ("VYSTAK_NATS_SUBJECT_PREFIX", "app"),
     ];
-    let env = |name: &str| variables.iter().find(|set| set.0 == name).map(|set| set.1.to_owned());
+    let env =
+        |name: &str| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned());
     let subjects = ["given.subject", "app.prod.agents.bee.tasks", "app.default.agents.c.tasks"];
     assert_eq!(
-        buses(&Config::load(&Flags::default(), &env).unwrap()),
+        nats_targets(&Config::load(&Flags::default(), &env).unwrap()),
         subjects.map(|subject| format!("nats://h:1 {subject} t"))
     );
 }
@@ -298,33 +300,15 @@ fn no_error_shows_a_secret() {
 #[test]
 fn no_file_causes_a_panic() {
     let seeds = [example("full.yaml"), example("production.yaml"), PROJECT.to_owned()];
-    let scraps = [
-        "",
-        ":",
-        "[",
-        "]",
-        "{",
-        "}",
-        "- ",
-        "\n",
-        "\t",
-        "'",
-        "${",
-        "&a ",
-        "*a",
-        "é",
-        "0",
-        "1e999",
-        "99999999999y",
-        "\0",
-    ];
-    let edit = (any::<prop::sample::Index>(), 0..30usize, prop::sample::select(scraps.to_vec()));
+    let fragments: Vec<_> =
+        "|:|[|]|{|}|- |\n|\t|'|${|&a |*a|é|0|1e999|99999999999y|\0".split('|').collect();
+    let edit = (any::<prop::sample::Index>(), 0..30usize, prop::sample::select(fragments));
     let config = crate::seeded(3, 1000);
     proptest!(config, |(seed in 0..seeds.len(), edits in prop::collection::vec(edit, 1..4))| {
         let mut bytes = seeds[seed].clone().into_bytes();
-        for (at, len, scrap) in edits {
+        for (at, len, fragment) in edits {
             let at = at.index(bytes.len());
-            bytes.splice(at..bytes.len().min(at + len), scrap.bytes());
+            bytes.splice(at..bytes.len().min(at + len), fragment.bytes());
         }
         if let Err(error) = load(bytes, &[]) {
             prop_assert!(error.starts_with("g.yaml:") || error.starts_with("no agents"), "{}", error);

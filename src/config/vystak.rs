@@ -7,37 +7,37 @@ use anyhow::{Result, anyhow};
 use url::Url;
 
 use super::nats::parse_subject;
-use super::reader::{Keys, Section, Value};
+use super::reader::{Section, SectionKeys, Value};
 use super::yaml::Node;
 use super::{Config, Env, NatsConfig, SlackConfig};
 use crate::turn::{AgentName, DEFAULT_NAMESPACE};
 
-const AGENT_PORT: u16 = 8000;
-const NATS_URL: &str = "nats://vystak-nats:4222";
-pub const SUBJECT_PREFIX: &str = "vystak";
-const SLUG_BYTES: usize = 63;
+const DEFAULT_AGENT_PORT: u16 = 8000;
+const DEFAULT_NATS_URL: &str = "nats://vystak-nats:4222";
+pub const DEFAULT_SUBJECT_PREFIX: &str = "vystak";
+const MAX_SLUG_BYTES: usize = 63;
 
-const PLATFORM: Keys = Keys {
-    known: &["namespace", "transport"],
+const PLATFORM: SectionKeys = SectionKeys {
+    known: "namespace transport",
     vystak: "name type provider config telemetry",
     strict: false,
 };
-const CHAT_CHANNEL: Keys = Keys {
-    known: &["name", "type", "platform", "agents", "default_agent", "config"],
+const CHAT_CHANNEL: SectionKeys = SectionKeys {
+    known: "name type platform agents default_agent config",
     vystak: "runtime_mode secrets state group_policy dm_policy allow_from allow_bots thread \
              channel_package_version channel_runtime_version",
     strict: false,
 };
 
-/// Puts `vystak.base.yaml` and its overlay under a project's file.
-pub fn with_base(mut root: Node, path: &Path, env: Env<'_>) -> Result<Node> {
+/// Fills in what a project's file lacks from `vystak.env[.<stage>].yaml`, then `vystak.base.yaml`.
+pub fn merge_base_files(mut root: Node, path: &Path, env: Env<'_>) -> Result<Node> {
     let base = path.with_file_name("vystak.base.yaml");
     if path.file_stem().is_some_and(|stem| stem == "vystak") && base.exists() {
         let stage = env("VYSTAK_ENV").filter(|name| !name.is_empty());
         let stage = stage.map(|name| format!(".{name}")).unwrap_or_default();
         let overlay = path.with_file_name(format!("vystak.env{stage}.yaml"));
         for layer in [overlay, base].iter().filter(|layer| layer.exists()) {
-            root.lay_over(Node::load(layer)?);
+            root.merge_over(Node::load(layer)?);
         }
     }
     Ok(root)
@@ -55,10 +55,10 @@ pub enum Transport {
 }
 
 impl Platform {
-    /// The platform that an agent or a channel names, or spells out.
+    /// The `platform` of an agent or a channel, given by name or inline.
     pub fn of(entry: &Section<'_>, top: &Section<'_>) -> Result<Option<Self>> {
         let Some(platform) = entry.get("platform") else { return Ok(None) };
-        let platform = platform.or_named_in(top, "platforms")?.section(&[&PLATFORM])?;
+        let platform = platform.inline_or_named(top, "platforms")?.section(&[&PLATFORM])?;
         let namespace = platform.get("namespace").map(Value::text).transpose()?;
         let setting = |key| platform.get("transport")?.get(key);
         let transport = match setting("type").map(Value::text).transpose()?.as_deref() {
@@ -66,7 +66,7 @@ impl Platform {
             Some("nats") => {
                 let prefix = setting("config").and_then(|config| config.get("subject_prefix"));
                 let prefix = prefix.map(|prefix| prefix.parse(parse_subject)).transpose()?;
-                Transport::Nats { prefix: prefix.unwrap_or_else(|| SUBJECT_PREFIX.into()) }
+                Transport::Nats { prefix: prefix.unwrap_or_else(|| DEFAULT_SUBJECT_PREFIX.into()) }
             }
             Some(_) => Transport::Other,
         };
@@ -81,20 +81,20 @@ fn slug(text: &str) -> String {
     let lower = text.to_lowercase().replace(['_', '.', ' '], "-");
     let kept = lower.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "");
     let mut slug = kept.split('-').filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
-    slug.truncate(SLUG_BYTES);
+    slug.truncate(MAX_SLUG_BYTES);
     slug.trim_end_matches('-').into()
 }
 
 /// Where Vystak runs an agent on its Docker network.
-pub fn address(name: &AgentName, port: Option<u16>) -> Result<Url, String> {
-    let (slug, port) = (slug(&name.short), port.unwrap_or(AGENT_PORT));
+pub fn agent_url(name: &AgentName, port: Option<u16>) -> Result<Url, String> {
+    let (slug, port) = (slug(&name.short), port.unwrap_or(DEFAULT_AGENT_PORT));
     let url =
         Url::parse(&format!("http://vystak-{slug}:{port}/a2a")).ok().filter(|_| !slug.is_empty());
     url.ok_or_else(|| format!("no host name can be made of '{}'; give it a `url`", name.short))
 }
 
-/// Where Vystak has an agent listen on NATS.
-pub fn subject(prefix: &str, name: &AgentName) -> Result<String, String> {
+/// The NATS subject that Vystak gives an agent.
+pub fn agent_subject(prefix: &str, name: &AgentName) -> Result<String, String> {
     let (namespace, short) = (slug(&name.namespace), slug(&name.short));
     parse_subject(&format!("{prefix}.{namespace}.agents.{short}.tasks"))
         .map_err(|_| format!("no NATS subject can be made of '{name}'; give it a `subject`"))
@@ -102,11 +102,11 @@ pub fn subject(prefix: &str, name: &AgentName) -> Result<String, String> {
 
 pub fn nats_servers(env: Env<'_>) -> Result<Vec<Url>> {
     let url = env("VYSTAK_NATS_URL").filter(|url| !url.trim().is_empty());
-    let cluster = NatsConfig::parse(url.as_deref().unwrap_or(NATS_URL));
+    let cluster = NatsConfig::parse(url.as_deref().unwrap_or(DEFAULT_NATS_URL));
     Ok(cluster.map_err(|why| anyhow!("VYSTAK_NATS_URL: {why}"))?.servers)
 }
 
-/// The chat channels say which agents are offered, and on which port.
+/// Reads `channels`: the Slack channel, the agents offered to chat clients, and the chat port.
 pub fn read_channels(top: &Section<'_>, config: &mut Config, env: Env<'_>) -> Result<()> {
     let mut offered: Option<Vec<AgentName>> = None;
     for entry in top.list("channels")? {
@@ -125,7 +125,7 @@ pub fn read_channels(top: &Section<'_>, config: &mut Config, env: Env<'_>) -> Re
         let resolve = |value: Value<'_>| value.parse(|text| config.resolve(text, namespace));
         let names: Vec<_> = match channel.get("agents") {
             Some(names) => names.list()?.into_iter().map(resolve).collect::<Result<_>>()?,
-            None => config.agents.iter().map(|agent| agent.name.clone()).collect(),
+            None => config.agent_names(),
         };
         let default_agent = channel.get("default_agent").map(resolve).transpose()?;
         let port = channel.get("config").and_then(|settings| settings.get("port"));
@@ -139,7 +139,7 @@ pub fn read_channels(top: &Section<'_>, config: &mut Config, env: Env<'_>) -> Re
         }
         offered.get_or_insert_default().extend(names);
     }
-    // Agents that were put behind Slack's policies are not offered over chat unasked.
+    // With only a Slack channel, chat offers no agents, since it would bypass Slack's policies.
     config.offered = offered.or(config.slack.as_ref().map(|_| Vec::new()));
     Ok(())
 }

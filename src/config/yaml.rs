@@ -1,5 +1,5 @@
-//! YAML as a tree that knows where each key stands. Errors name a place and never show a snippet,
-//! since a nearby line may hold a secret.
+//! A YAML tree that keeps the position of each key and value. Errors give the position and never
+//! a snippet, since a nearby line may hold a secret.
 
 use std::fmt;
 use std::io::Read;
@@ -11,34 +11,35 @@ use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{Location, Spanned};
 
 pub struct Node {
-    pub place: Place,
-    pub tree: Tree,
+    pub position: Position,
+    pub content: Content,
 }
 
-pub enum Tree {
+pub enum Content {
     Null,
     Scalar(String),
-    /// Such as `0x1F` or `1.10`, whose text the parser does not give back.
-    OddNumber,
+    /// A number whose original text the parser loses, such as `0x1F` or `1.10`.
+    LossyNumber,
     List(Vec<Node>),
-    Map(Vec<Pair>),
+    Map(Vec<MapEntry>),
 }
 
-pub struct Pair {
+pub struct MapEntry {
     pub key: String,
-    pub place: Place,
+    pub position: Position,
     pub value: Node,
 }
 
-pub struct Place(Rc<str>, Location);
+/// A file name, with a line and column.
+pub struct Position(Rc<str>, Location);
 
-impl Place {
+impl Position {
     pub fn file(&self) -> &Path {
         Path::new(&*self.0)
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}:{}", self.0, self.1.line(), self.1.column())
     }
@@ -58,74 +59,76 @@ impl Node {
             leading_zero_numbers_as_strings: true,
         };
         let root = serde_saphyr::from_reader_with_options(source, options);
-        // The parser quotes values between backticks.
-        let unquoted = |error: String| error.split('`').step_by(2).collect::<Vec<_>>().join("…");
-        let root = root.map_err(|error| anyhow!("{name}: {}", unquoted(error.to_string())))?;
-        Ok(Self::placed(root, &name.into()))
+        // The parser's errors quote values between backticks, and a value may be a secret.
+        let redact = |error: String| error.split('`').step_by(2).collect::<Vec<_>>().join("…");
+        let root = root.map_err(|error| anyhow!("{name}: {}", redact(error.to_string())))?;
+        Ok(Self::from_parsed(root, &name.into()))
     }
 
-    fn placed(node: Spanned<Yaml>, file: &Rc<str>) -> Self {
-        let pair = |(key, value): (Spanned<String>, _)| Pair {
+    fn from_parsed(node: Spanned<Parsed>, file: &Rc<str>) -> Self {
+        let entry = |(key, value): (Spanned<String>, _)| MapEntry {
             key: key.value,
-            place: Place(file.clone(), key.referenced),
-            value: Self::placed(value, file),
+            position: Position(file.clone(), key.referenced),
+            value: Self::from_parsed(value, file),
         };
-        let tree = match node.value {
-            Yaml::Null => Tree::Null,
-            Yaml::Number(text) if text.len() as u64 != node.defined.span().len() => Tree::OddNumber,
-            Yaml::Scalar(text) | Yaml::Number(text) => Tree::Scalar(text),
-            Yaml::List(nodes) => {
-                Tree::List(nodes.into_iter().map(|node| Self::placed(node, file)).collect())
+        let content = match node.value {
+            Parsed::Null => Content::Null,
+            Parsed::Number(text) if text.len() as u64 != node.defined.span().len() => {
+                Content::LossyNumber
             }
-            Yaml::Map(pairs) => Tree::Map(pairs.into_iter().map(pair).collect()),
+            Parsed::Scalar(text) | Parsed::Number(text) => Content::Scalar(text),
+            Parsed::List(nodes) => {
+                Content::List(nodes.into_iter().map(|node| Self::from_parsed(node, file)).collect())
+            }
+            Parsed::Map(entries) => Content::Map(entries.into_iter().map(entry).collect()),
         };
-        Self { place: Place(file.clone(), node.referenced), tree }
+        Self { position: Position(file.clone(), node.referenced), content }
     }
 
-    /// Lays this over `base`: maps merge deeply, and anything else replaces.
-    pub fn lay_over(&mut self, base: Self) {
-        match (&mut self.tree, base.tree) {
-            (Tree::Map(pairs), Tree::Map(under)) => {
-                for under in under {
-                    match pairs.iter_mut().find(|pair| pair.key == under.key) {
-                        Some(pair) => pair.value.lay_over(under.value),
-                        None => pairs.push(under),
+    /// Fills in from `base` what this node lacks. Maps merge deeply; otherwise this node wins.
+    pub fn merge_over(&mut self, base: Self) {
+        match (&mut self.content, base.content) {
+            (Content::Map(entries), Content::Map(base_entries)) => {
+                for base_entry in base_entries {
+                    match entries.iter_mut().find(|entry| entry.key == base_entry.key) {
+                        Some(entry) => entry.value.merge_over(base_entry.value),
+                        None => entries.push(base_entry),
                     }
                 }
             }
-            (Tree::Null, tree) => *self = Self { place: base.place, tree },
+            (Content::Null, content) => *self = Self { position: base.position, content },
             _ => {}
         }
     }
 }
 
 /// The tree as the parser gives it.
-enum Yaml {
+enum Parsed {
     Null,
     Scalar(String),
     Number(String),
-    List(Vec<Spanned<Yaml>>),
-    Map(Vec<(Spanned<String>, Spanned<Yaml>)>),
+    List(Vec<Spanned<Parsed>>),
+    Map(Vec<(Spanned<String>, Spanned<Parsed>)>),
 }
 
-impl<'de> Deserialize<'de> for Yaml {
+impl<'de> Deserialize<'de> for Parsed {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(YamlVisitor)
+        deserializer.deserialize_any(ParsedVisitor)
     }
 }
 
-struct YamlVisitor;
+struct ParsedVisitor;
 
 macro_rules! visit_scalars {
     ($variant:ident; $($method:ident: $kind:ty),*) => {$(
-        fn $method<E>(self, value: $kind) -> Result<Yaml, E> {
-            Ok(Yaml::$variant(value.to_string()))
+        fn $method<E>(self, value: $kind) -> Result<Parsed, E> {
+            Ok(Parsed::$variant(value.to_string()))
         }
     )*};
 }
 
-impl<'de> Visitor<'de> for YamlVisitor {
-    type Value = Yaml;
+impl<'de> Visitor<'de> for ParsedVisitor {
+    type Value = Parsed;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a YAML value")
@@ -134,21 +137,23 @@ impl<'de> Visitor<'de> for YamlVisitor {
     visit_scalars!(Scalar; visit_str: &str, visit_bool: bool);
     visit_scalars!(Number; visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128);
 
-    fn visit_f64<E>(self, value: f64) -> Result<Yaml, E> {
-        Ok(Yaml::Number(format!("{value:?}")))
+    fn visit_f64<E>(self, value: f64) -> Result<Parsed, E> {
+        Ok(Parsed::Number(format!("{value:?}")))
     }
 
-    fn visit_unit<E>(self) -> Result<Yaml, E> {
-        Ok(Yaml::Null)
+    fn visit_unit<E>(self) -> Result<Parsed, E> {
+        Ok(Parsed::Null)
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Yaml, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Parsed, A::Error> {
         std::iter::from_fn(|| seq.next_element().transpose())
             .collect::<Result<_, _>>()
-            .map(Yaml::List)
+            .map(Parsed::List)
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Yaml, A::Error> {
-        std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(Yaml::Map)
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Parsed, A::Error> {
+        std::iter::from_fn(|| map.next_entry().transpose())
+            .collect::<Result<_, _>>()
+            .map(Parsed::Map)
     }
 }

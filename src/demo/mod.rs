@@ -102,7 +102,7 @@ pub fn start(gateway: SocketAddr) -> anyhow::Result<Config> {
     }
     configs[0].subagents = configs[1..3].iter().map(|peer| peer.name.clone()).collect();
     let (limits, connections) = (own.limits, Counter::default());
-    let server = Server { router, refusal: Router::new(), limits, connections };
+    let server = Server { router, overload_router: Router::new(), limits, connections };
     tokio::spawn(server.serve(listener, std::future::pending()));
     Ok(Config { agents: configs, ..Config::default() })
 }

@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::life::RunningTurn;
 use super::{Caller, Gateway};
 use crate::agents::{AgentEntry, capability_in};
-use crate::counter::Slot;
+use crate::counter::CounterGuard;
 use crate::digest::Digest;
 use crate::turn::{
     Completed, Ended, Error, ErrorCode, Message, Permit, RetryKey, SessionHint, SessionRef,
@@ -50,7 +50,7 @@ pub fn hand_over(
 /// Counts a job as unfinished, and keeps it findable by its ticket if it has to be.
 struct Presence {
     listed: Option<(Arc<Gateway>, Uuid)>,
-    _job: Option<Slot>,
+    _job: Option<CounterGuard>,
 }
 
 impl Drop for Presence {
@@ -143,7 +143,7 @@ impl Caller {
 
     /// Counts a request that stores something, but runs no turn, against the key's rate.
     pub fn charge(&self) -> Result<(), Error> {
-        self.key.as_ref().map_or(Ok(()), |key| key.charge())
+        self.key.as_ref().map_or(Ok(()), |key| key.charge_rate_limit())
     }
 
     /// A conversation stays with the agent that it has had.
@@ -171,16 +171,16 @@ impl Caller {
     fn admit(&self, entry: AgentEntry, turn: TurnRequest, findable: bool) -> Admitted {
         let gateway = &self.gateway;
         // Counted first, so that a drain which this turn slips past waits for it.
-        let job = gateway.jobs.take(usize::MAX);
+        let job = gateway.jobs.try_acquire(usize::MAX);
         gateway.readiness()?;
         let most = self.snapshot.config.limits.open_turns;
-        let open = gateway.open_turns.take(most).ok_or_else(|| {
+        let open = gateway.open_turns.try_acquire(most).ok_or_else(|| {
             let message =
                 format!("The gateway has {most} turns open (limits.open_turns). Try again.");
             Error::new(ErrorCode::Overloaded, message).retry_soon()
         })?;
-        let of_key = self.key.as_ref().map(|key| key.admit()).transpose()?;
-        let stream = turn.reading.live.then(|| gateway.open_streams.take(usize::MAX));
+        let of_key = self.key.as_ref().map(|key| key.admit_turn()).transpose()?;
+        let stream = turn.reading.live.then(|| gateway.open_streams.try_acquire(usize::MAX));
         let permit: Permit = Arc::new((open, of_key, stream));
         let (running, mut reply) = RunningTurn::new(&turn);
         reply.hold(permit.clone());

@@ -10,7 +10,7 @@ use super::Caller;
 use super::hops::Hop;
 use crate::agents::AgentEntry;
 use crate::config::OnDisconnect;
-use crate::telemetry::{Chain, Report, Span};
+use crate::telemetry::{Span, TurnLineage, TurnReport};
 use crate::turn::{
     Ended, Error, ErrorCode, OnEnd, Permit, TurnId, TurnReader, TurnRequest, TurnWriter, Usage,
 };
@@ -128,14 +128,14 @@ impl Life<'_> {
             let recorded = recorded.map_err(|error| Error { delivered: true, ..error });
             end = end.and_then(|usage| recorded.map(|()| usage));
         }
-        let report = Report {
+        let report = TurnReport {
             request_id: &self.request_id,
-            chain: Chain {
+            lineage: TurnLineage {
                 turn: self.hop.turn_id.uuid,
                 parent: self.hop.parent,
                 root: self.hop.root,
             },
-            caller: self.hop.caller(),
+            calling_agent: self.hop.caller(),
             key: self.caller.owner(),
             agent: &self.entry.label,
             session: session.as_ref(),
@@ -144,14 +144,14 @@ impl Life<'_> {
                 (_, Some(Stop::CallerLeft | Stop::Cancelled)) => "cancelled",
                 (Err(error), _) => error.code.as_str(),
             },
-            end: &end,
+            result: &end,
             first_token: output.first_text().map(|at| at - started.into_std()),
             duration: started.elapsed(),
         };
         report.log();
-        self.caller.gateway.metrics.turn(&report);
+        self.caller.gateway.metrics.record_turn(&report);
         if self.caller.snapshot.config.console {
-            self.caller.gateway.activity.turn(&report);
+            self.caller.gateway.activity.record_turn(&report);
         }
         if let Some(span) = self.span.take() {
             span.end(&report);

@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use crate::agents::Directory;
-use crate::auth::Keys;
+use crate::auth::ApiKeys;
 use crate::broker::Broker;
 use crate::config::Config;
 use crate::counter::Counter;
@@ -66,13 +66,13 @@ pub struct Gateway {
 pub struct ConfigSnapshot {
     pub config: Config,
     pub directory: Directory,
-    keys: Keys,
+    keys: ApiKeys,
 }
 
 impl ConfigSnapshot {
     async fn new(config: Config, old: Option<&Self>) -> anyhow::Result<Arc<Self>> {
         let directory = Directory::new(&config, old.map(|old| &old.directory)).await?;
-        let keys = Keys::new(&config.keys, old.map_or(&Keys::default(), |old| &old.keys));
+        let keys = ApiKeys::new(&config.keys, old.map_or(&ApiKeys::default(), |old| &old.keys));
         Ok(Arc::new(Self { config, directory, keys }))
     }
 }

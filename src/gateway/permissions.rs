@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::{ConfigSnapshot, Gateway};
 use crate::agents::{self, AgentEntry};
-use crate::auth::Key;
+use crate::auth::ApiKey;
 use crate::config::SLACK_CALLER;
 use crate::digest::Digest;
 use crate::turn::{AgentName, Error, ErrorCode, key_address};
@@ -18,7 +18,7 @@ pub struct Caller {
     pub gateway: Arc<Gateway>,
     pub snapshot: Arc<ConfigSnapshot>,
     /// `None` if no keys are configured, or the caller is a hosted agent or Slack.
-    pub key: Option<Arc<Key>>,
+    pub key: Option<Arc<ApiKey>>,
     /// Where the agent that the caller is stands in the directory.
     agent: Option<usize>,
     entry_point: EntryPoint,
@@ -36,7 +36,7 @@ enum EntryPoint {
 impl Gateway {
     pub fn authenticate(self: &Arc<Self>, secret: Option<&[u8]>) -> Result<Caller, Error> {
         let snapshot = self.snapshot();
-        let key = snapshot.keys.identify(secret)?;
+        let key = snapshot.keys.authenticate(secret)?;
         let agent = key.as_ref().and_then(|key| snapshot.position(key.config.acts_as.as_ref()?));
         Ok(Caller { gateway: self.clone(), key, agent, entry_point: EntryPoint::Chat, snapshot })
     }

@@ -32,7 +32,7 @@ impl Job {
     pub async fn run(mut self: Box<Self>) {
         let Self { caller, entry, turn, running, permit, .. } = &mut *self;
         let (caller, agent, output) = (&*caller, &*entry.agent, &running.output);
-        let (span, trace) = caller.gateway.traces.start(&entry.label, take(&mut turn.trace));
+        let (span, trace) = caller.gateway.traces.start_span(&entry.label, take(&mut turn.trace));
         let mut life = Life {
             hop: Box::new(Hop::first(caller, entry, turn)),
             caller,
@@ -185,7 +185,7 @@ async fn ask_hosted(
         caller.visible().map(|peer| (peer.name(), Counter::default())).collect();
     let ask = |peer: &AgentEntry, text| {
         // A call that is made beside another cannot be the answer to that one's question.
-        let alone = open_calls.get(peer.name()).and_then(|open| open.take(1));
+        let alone = open_calls.get(peer.name()).and_then(|open| open.try_acquire(1));
         let answer = caller.answer_to(TurnRequest {
             request_id: turn.request_id.clone(),
             trace: turn.trace.clone(),

@@ -13,42 +13,43 @@ use uuid::Uuid;
 use crate::turn::{Error, SessionRef, Usage};
 
 pub use activity::Activity;
-pub use log::{Log, LogFormat};
+pub use log::{LogFormat, Logger};
 pub use metrics::{Gauges, MailboxGauges, Metrics};
 pub use traces::{Span, Traces};
 
-/// How one turn went.
-pub struct Report<'a> {
+/// The summary of an ended turn, for the log, metrics, traces and the console.
+pub struct TurnReport<'a> {
     pub request_id: &'a str,
-    pub chain: Chain,
-    /// The agent that called it.
-    pub caller: Option<&'a str>,
+    pub lineage: TurnLineage,
+    /// The agent that started this turn, if an agent did.
+    pub calling_agent: Option<&'a str>,
+    /// The name of the API key.
     pub key: Option<&'a str>,
     pub agent: &'a str,
     pub session: Option<&'a SessionRef>,
     /// `ok`, `cancelled` or an error code.
     pub outcome: &'static str,
-    pub end: &'a Result<Usage, Error>,
+    pub result: &'a Result<Usage, Error>,
     pub first_token: Option<Duration>,
     pub duration: Duration,
 }
 
-/// A turn's place among those that one request has led to.
+/// The ids of a turn, of the turn whose agent started it, and of the first turn of that call tree.
 #[derive(Clone, Copy, Default, Serialize)]
-pub struct Chain {
+pub struct TurnLineage {
     pub turn: Uuid,
     pub parent: Option<Uuid>,
     pub root: Uuid,
 }
 
-impl Report<'_> {
+impl TurnReport<'_> {
     pub fn log(&self) {
         let millis = |time: Duration| time.as_millis() as u64;
-        let (usage, error) = (self.end.as_ref().ok(), self.end.as_ref().err());
+        let (usage, error) = (self.result.as_ref().ok(), self.result.as_ref().err());
         tracing::info!(
             request_id = self.request_id,
             key = self.key,
-            caller = self.caller,
+            caller = self.calling_agent,
             agent = self.agent,
             session = self.session.map(|session| &*session.id),
             source = self.session.map(|session| session.source.as_str()),

@@ -10,35 +10,34 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 
-use super::Report;
+use super::TurnReport;
 use crate::turn::TraceContext;
 
-const NAME: &str = "vystak-gateway";
+const SERVICE_NAME: &str = "vystak-gateway";
 
 #[derive(Clone)]
 pub struct Traces(Option<(SdkTracerProvider, SdkTracer)>);
 
 pub struct Span(Context);
 
-fn variable(name: &str) -> Option<String> {
+fn non_empty_var(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 fn otlp_setting(name: &str) -> Option<String> {
-    variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"))
-        .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
+    non_empty_var(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"))
+        .or_else(|| non_empty_var(&format!("OTEL_EXPORTER_OTLP_{name}")))
 }
 
 impl Traces {
     /// The exporter has its own blocking client, so call this outside the async runtime.
     pub fn from_env() -> anyhow::Result<Self> {
-        let wanted = match variable("OTEL_TRACES_EXPORTER") {
+        let enabled = match non_empty_var("OTEL_TRACES_EXPORTER") {
             Some(exporters) => exporters.contains("otlp"),
             None => otlp_setting("ENDPOINT").is_some(),
         };
-        if !wanted
-            || variable("OTEL_SDK_DISABLED").is_some_and(|off| off.eq_ignore_ascii_case("true"))
-        {
+        let disabled = non_empty_var("OTEL_SDK_DISABLED").unwrap_or_default();
+        if !enabled || disabled.eq_ignore_ascii_case("true") {
             return Ok(Self(None));
         }
         let protocol = match otlp_setting("PROTOCOL").as_deref() {
@@ -52,29 +51,30 @@ impl Traces {
             }
         };
         let exporter = SpanExporter::builder().with_http().with_protocol(protocol).build()?;
-        let is_named = variable("OTEL_SERVICE_NAME").is_some()
-            || variable("OTEL_RESOURCE_ATTRIBUTES")
-                .is_some_and(|set| set.contains("service.name="));
-        let resource = if is_named {
+        let has_service_name = non_empty_var("OTEL_SERVICE_NAME").is_some()
+            || non_empty_var("OTEL_RESOURCE_ATTRIBUTES")
+                .is_some_and(|attributes| attributes.contains("service.name="));
+        let resource = if has_service_name {
             Resource::builder()
         } else {
-            Resource::builder().with_service_name(NAME)
+            Resource::builder().with_service_name(SERVICE_NAME)
         };
         let provider = SdkTracerProvider::builder()
             .with_batch_exporter(exporter)
             .with_resource(resource.build())
             .build();
-        let tracer = provider.tracer(NAME);
+        let tracer = provider.tracer(SERVICE_NAME);
         Ok(Self(Some((provider, tracer))))
     }
 
-    /// Starts a turn's span, and gives the context for its agent: that span's, or the caller's.
-    pub fn start(&self, agent: &str, caller: TraceContext) -> (Option<Span>, TraceContext) {
-        if self.0.is_none() && caller.is_empty() {
-            return (None, caller);
+    /// Starts a turn's span if tracing is on. Also returns the trace context to send to the agent:
+    /// the new span's, or else the incoming one.
+    pub fn start_span(&self, agent: &str, incoming: TraceContext) -> (Option<Span>, TraceContext) {
+        if self.0.is_none() && incoming.is_empty() {
+            return (None, incoming);
         }
         let propagator = TraceContextPropagator::new();
-        let mut context = propagator.extract(&HashMap::<_, _>::from_iter(caller));
+        let mut context = propagator.extract(&HashMap::<_, _>::from_iter(incoming));
         if let Some((_, tracer)) = &self.0 {
             let span =
                 tracer.span_builder(format!("invoke_agent {agent}")).with_kind(SpanKind::Client);
@@ -101,12 +101,12 @@ impl Traces {
 }
 
 impl Span {
-    pub fn end(self, report: &Report<'_>) {
+    pub fn end(self, report: &TurnReport<'_>) {
         let span = self.0.span();
         if let Some(session) = report.session {
             span.set_attribute(KeyValue::new("gen_ai.conversation.id", session.id.clone()));
         }
-        match report.end {
+        match report.result {
             Ok(usage) => span.set_attributes([
                 KeyValue::new("gen_ai.usage.input_tokens", usage.input_tokens as i64),
                 KeyValue::new("gen_ai.usage.output_tokens", usage.output_tokens as i64),

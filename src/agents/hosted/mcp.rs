@@ -105,11 +105,11 @@ impl Server {
 
     async fn connect(&self) -> Result<Link> {
         match &self.config.transport {
-            McpTransport::Stdio { command: program, args, env, folder } => {
+            McpTransport::Stdio { command: program, args, env, working_dir } => {
                 let inherited =
                     INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
                 let mut command = Command::new(program);
-                command.args(args).current_dir(folder).kill_on_drop(true);
+                command.args(args).current_dir(working_dir).kill_on_drop(true);
                 command.env_clear().envs(inherited).envs(env.iter().cloned());
                 command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
                 // Ctrl-C must not reach it while turns drain.

@@ -17,7 +17,7 @@ use super::step::{Format, Request, Step, Tool};
 use super::{cut, failed};
 use crate::a2a::{StreamError, data_frames};
 use crate::agents::remote::secrets;
-use crate::config::{Api, Limits, ModelConfig};
+use crate::config::{Limits, ModelApi, ModelConfig};
 use crate::json;
 use crate::turn::{Error, ErrorCode, Event, TurnWriter};
 
@@ -39,8 +39,8 @@ pub struct Model {
 impl Model {
     pub fn new(config: &ModelConfig, limits: Limits, http: &Client) -> Self {
         let format: &dyn Format = match config.api {
-            Api::Anthropic => &Anthropic,
-            Api::OpenAi => &OpenAi,
+            ModelApi::Anthropic => &Anthropic,
+            ModelApi::OpenAi => &OpenAi,
         };
         let base = config.base_url.path().trim_end_matches('/');
         let [chat_url, list_url] = format.paths(base).map(|path| {

@@ -10,7 +10,7 @@ use url::Url;
 
 use super::http::{Http, TransportError};
 use crate::a2a::{Card, Dialect, Interface};
-use crate::config::{AgentConfig, Origin};
+use crate::config::{AddressSource, AgentConfig};
 use crate::turn::{Error, ErrorCode};
 
 const CARD_NAMES: [&str; 2] = ["agent-card.json", "agent.json"];
@@ -62,7 +62,10 @@ pub async fn discover(http: &Http, agent: &AgentConfig, url: &Url) -> Result<Cal
             vystak: false,
         },
     };
-    Ok(CallSettings { vystak: profile.vystak || agent.origin != Origin::User, ..profile })
+    Ok(CallSettings {
+        vystak: profile.vystak || agent.address_source != AddressSource::User,
+        ..profile
+    })
 }
 
 /// The card, its URL, and the path that it was found under.
@@ -80,7 +83,7 @@ async fn find_card(
                 }
             }
             Err(TransportError::Unreachable(mut error)) => {
-                if agent.origin == Origin::VystakPlatform {
+                if agent.address_source == AddressSource::VystakPlatform {
                     error.message += " Its address is the one that Vystak gives it, which resolves \
                         only in Vystak's network. Elsewhere, set its `url`, or pass --config FILE --agent NAME=URL.";
                 }

@@ -70,8 +70,8 @@ pub struct Http {
 
 impl Http {
     pub fn new(agent: &AgentConfig, limits: Limits, shared: &Client) -> anyhow::Result<Self> {
-        let Credentials { headers, oauth, authority } = agent.credentials.clone();
-        let client = match authority {
+        let Credentials { headers, oauth, ca_pem } = agent.credentials.clone();
+        let client = match ca_pem {
             Some(pem) => builder().tls_certs_merge(Certificate::from_pem_bundle(&pem)?).build()?,
             None => shared.clone(),
         };

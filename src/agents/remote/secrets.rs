@@ -14,7 +14,7 @@ const START: usize = 12;
 /// Those that the configuration holds.
 pub fn of(agent: &AgentConfig) -> Vec<String> {
     let mut secrets = in_headers(&agent.credentials.headers);
-    if let Some(login) = agent.cluster().map(|cluster| cluster.credentials()) {
+    if let Some(login) = agent.nats_cluster().map(|cluster| cluster.effective_auth()) {
         let password = login.user.map(|(_, password)| password);
         secrets.extend([password, login.token, login.nkey].into_iter().flatten());
     }

@@ -26,7 +26,7 @@ impl Transport {
         limits: Limits,
         shared: &reqwest::Client,
     ) -> anyhow::Result<Self> {
-        let way = match agent.bus().map_err(anyhow::Error::msg)? {
+        let way = match agent.nats_target().map_err(anyhow::Error::msg)? {
             Some((cluster, subject)) => Protocol::Bus(Bus::new(agent, cluster, subject, limits)),
             None => Protocol::Http(Box::new(Http::new(agent, limits, shared)?)),
         };

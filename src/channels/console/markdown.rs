@@ -9,11 +9,11 @@ use pulldown_cmark::{
     CowStr, Event, LinkType, Options, Parser, Tag, TagEnd, TextMergeStream, html,
 };
 
-/// An HTML parser takes time that grows with the square of the depth.
-const DEEPEST: usize = 40;
-/// References and table rows can make a short text into a huge page.
-const GROWTH: usize = 16;
-const ALWAYS_FITS: usize = 64 << 10;
+/// An HTML parser takes time that grows with the square of the nesting depth.
+const MAX_DEPTH: usize = 40;
+/// Link references and table rows can expand a short text into huge HTML.
+const MAX_GROWTH_FACTOR: usize = 16;
+const MIN_BUDGET_BYTES: usize = 64 << 10;
 
 static SANITISER: LazyLock<Builder<'static>> = LazyLock::new(|| {
     let mut builder = Builder::default();
@@ -22,7 +22,7 @@ static SANITISER: LazyLock<Builder<'static>> = LazyLock::new(|| {
         .url_relative(UrlRelative::Deny)
         .set_tag_attribute_value("a", "target", "_blank")
         .attribute_filter(|_, name, value| match (name, url::Url::parse(value)) {
-            // Whatever a file says that it is, it is saved and not opened.
+            // Replace the media type, so that the browser downloads the file and never opens it.
             ("href", Ok(url)) if url.scheme() == "data" => {
                 let (_, bytes) = url.path().split_once(";base64,")?;
                 Some(format!("data:application/octet-stream;base64,{bytes}").into())
@@ -32,20 +32,20 @@ static SANITISER: LazyLock<Builder<'static>> = LazyLock::new(|| {
     builder
 });
 
-/// Text that would cost too much to render is shown as it is.
+/// Text that would cost too much to render is shown as preformatted text.
 pub fn to_html(text: &str) -> String {
-    let Some(events) = harmless_events(text) else {
+    let Some(events) = safe_events(text) else {
         return format!("<pre>{}</pre>", ammonia::clean_text(text));
     };
-    let mut page = String::new();
-    html::push_html(&mut page, events.into_iter());
-    // The page's policy allows no inline style.
-    let page = page.replace("<td style=\"text-align: ", "<td align=\"");
-    SANITISER.clean(&page.replace("<th style=\"text-align: ", "<th align=\"")).to_string()
+    let mut rendered = String::new();
+    html::push_html(&mut rendered, events.into_iter());
+    // The console's content security policy allows no inline style.
+    let rendered = rendered.replace("<td style=\"text-align: ", "<td align=\"");
+    SANITISER.clean(&rendered.replace("<th style=\"text-align: ", "<th align=\"")).to_string()
 }
 
-/// HTML becomes text, a remote image a link to it, and a bare URL a link.
-fn harmless_events(text: &str) -> Option<Vec<Event<'_>>> {
+/// Turns raw HTML into text, and remote images and bare URLs into links. `None` if over a limit.
+fn safe_events(text: &str) -> Option<Vec<Event<'_>>> {
     let options = Options::ENABLE_TABLES
         | Options::ENABLE_STRIKETHROUGH
         | Options::ENABLE_TASKLISTS
@@ -56,33 +56,30 @@ fn harmless_events(text: &str) -> Option<Vec<Event<'_>>> {
         Event::SoftBreak => Event::HardBreak,
         event => event,
     });
-    // The ends that are owed; `None` for a tag that was left out.
-    let (mut events, mut open) = (Vec::new(), Vec::<Option<TagEnd>>::new());
-    let mut room = text.len() * GROWTH + ALWAYS_FITS;
+    // `open_tags` has the end tag of each open element, or `None` if its start tag was dropped.
+    let (mut events, mut open_tags) = (Vec::new(), Vec::<Option<TagEnd>>::new());
+    let mut budget = text.len() * MAX_GROWTH_FACTOR + MIN_BUDGET_BYTES;
     for event in TextMergeStream::new(parsed) {
-        let inside = |end| open.contains(&Some(end));
+        let inside = |end| open_tags.contains(&Some(end));
+        let may_link = ![TagEnd::Link, TagEnd::Image, TagEnd::CodeBlock].into_iter().any(inside);
         match event {
+            Event::Start(_) if open_tags.len() >= MAX_DEPTH => return None,
             Event::Start(tag) => {
-                room = room.checked_sub(least_bytes(&tag)).filter(|_| open.len() < DEEPEST)?;
-                let (tag, label) = harmless_tag(tag, inside(TagEnd::Link));
-                open.push(tag.as_ref().map(Tag::to_end));
+                budget = budget.checked_sub(min_html_bytes(&tag))?;
+                let (tag, label) = safe_tag(tag, inside(TagEnd::Link));
+                open_tags.push(tag.as_ref().map(Tag::to_end));
                 events.extend(tag.map(Event::Start).into_iter().chain(label));
             }
-            Event::End(_) => events.extend(open.pop()?.map(Event::End)),
-            Event::Text(text)
-                if ![TagEnd::Link, TagEnd::Image, TagEnd::CodeBlock]
-                    .map(inside)
-                    .contains(&true) =>
-            {
-                events.extend(with_links(&text));
-            }
+            Event::End(_) => events.extend(open_tags.pop()?.map(Event::End)),
+            Event::Text(text) if may_link => events.extend(link_bare_urls(&text)),
             event => events.push(event),
         }
     }
     Some(events)
 }
 
-fn harmless_tag(tag: Tag<'_>, in_link: bool) -> (Option<Tag<'_>>, Option<Event<'_>>) {
+/// The tag to write, if any, and a label to put after it.
+fn safe_tag(tag: Tag<'_>, in_link: bool) -> (Option<Tag<'_>>, Option<Event<'_>>) {
     match tag {
         Tag::HtmlBlock => (Some(Tag::Paragraph), None),
         Tag::Image { link_type, dest_url, title, id } if !dest_url.starts_with("data:image/") => {
@@ -93,7 +90,7 @@ fn harmless_tag(tag: Tag<'_>, in_link: bool) -> (Option<Tag<'_>>, Option<Event<'
     }
 }
 
-fn least_bytes(tag: &Tag<'_>) -> usize {
+fn min_html_bytes(tag: &Tag<'_>) -> usize {
     match tag {
         Tag::Link { dest_url, title, .. } | Tag::Image { dest_url, title, .. } => {
             dest_url.len() + title.len()
@@ -102,7 +99,7 @@ fn least_bytes(tag: &Tag<'_>) -> usize {
     }
 }
 
-fn with_links(text: &str) -> Vec<Event<'static>> {
+fn link_bare_urls(text: &str) -> Vec<Event<'static>> {
     let mut events = Vec::new();
     for span in LinkFinder::new().kinds(&[LinkKind::Url]).spans(text) {
         let text = CowStr::from(span.as_str().to_owned());
@@ -155,11 +152,11 @@ mod tests {
     }
 
     #[test]
-    fn text_that_would_blow_up_is_shown_as_it_is() {
+    fn text_that_would_expand_hugely_is_not_rendered() {
         let references =
             format!("{}\n\n[a]: http://e.test/{}", "[a] ".repeat(999), "x".repeat(9999));
         for text in [">".repeat(1000), references] {
-            assert!(to_html(&text).len() < text.len() * GROWTH, "{text:.20}");
+            assert!(to_html(&text).len() < text.len() * MAX_GROWTH_FACTOR, "{text:.20}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The web console: the page of `web/`, and the routes that only it uses. It chats through `/v1`.
+//! The web console: the files of `web/`, and the routes that only it uses. Its chat uses `/v1`.
 
 mod agents;
 mod markdown;
@@ -18,21 +18,21 @@ use tokio::sync::Semaphore;
 
 use super::body::{self, Fields};
 use super::errors::no_route;
-use super::middleware::is_own_host;
+use super::middleware::is_trusted_host;
 use crate::gateway::{Caller, Gateway};
 use crate::turn::{Error, ErrorCode};
 
 const ACTIVITY_ROWS: usize = 100;
-/// Rendering takes no more than this many threads from the turns.
-static RENDERING: Semaphore = Semaphore::const_new(2);
+/// Limits the threads that render Markdown, so that rendering cannot starve turns of CPU.
+static RENDER_PERMITS: Semaphore = Semaphore::const_new(2);
 
 pub fn routes(gateway: &Arc<Gateway>) -> Router<Arc<Gateway>> {
     Router::new()
         .route("/console/agents", get(agents::list))
         .route("/console/activity", get(activity))
-        .route("/console/turns/{request_id}", get(turn))
-        .route("/console/markdown", post(render))
-        .route_layer(from_fn_with_state(gateway.clone(), for_own_page))
+        .route("/console/turns/{request_id}", get(call_tree))
+        .route("/console/markdown", post(render_markdown))
+        .route_layer(from_fn_with_state(gateway.clone(), require_trusted_host))
         .route("/", get(page::index))
         .route("/console/files/{*name}", get(page::file))
         .route_layer(from_fn_with_state(gateway.clone(), if_enabled))
@@ -45,14 +45,14 @@ async fn if_enabled(State(gateway): State<Arc<Gateway>>, request: Request, next:
     }
 }
 
-/// A page's GET to its own host has no `Origin`, so the host is checked in its place.
-async fn for_own_page(
+/// A same-origin GET has no `Origin` header to check, so `Host` is checked instead.
+async fn require_trusted_host(
     State(gateway): State<Arc<Gateway>>,
     request: Request,
     next: Next,
 ) -> Result<impl IntoResponse, Error> {
     let host = request.headers().get(HOST).and_then(|host| host.to_str().ok());
-    if !host.is_some_and(|host| is_own_host(host, &gateway.snapshot().config)) {
+    if !host.is_some_and(|host| is_trusted_host(host, &gateway.snapshot().config)) {
         let message = "With no API keys, the console opens only by an IP address or localhost. \
                        To use this host name, add keys, or list its origin in `cors_origins`.";
         return Err(Error::new(ErrorCode::RouteDenied, message));
@@ -73,18 +73,18 @@ async fn activity(caller: Caller, uri: Uri) -> Result<Json<Value>, Error> {
     })))
 }
 
-/// Empty if this gateway has no such turn in memory.
-async fn turn(caller: Caller, Path(request_id): Path<String>) -> Json<Value> {
-    let sees = |agent: &str| caller.sees(agent);
-    Json(json!(caller.gateway.activity.of_request(caller.owner(), &request_id, sees)))
+/// A request's turn and the turns under it; empty if this gateway does not have them in memory.
+async fn call_tree(caller: Caller, Path(request_id): Path<String>) -> Json<Value> {
+    let may_see = |agent: &str| caller.sees(agent);
+    Json(json!(caller.gateway.activity.call_tree(caller.owner(), &request_id, may_see)))
 }
 
-async fn render(caller: Caller, request: Request) -> Result<Json<Value>, Error> {
+async fn render_markdown(caller: Caller, request: Request) -> Result<Json<Value>, Error> {
     let body = body::read(request.into_body(), caller.snapshot.config.limits).await?;
     let text: String = Fields::parse(&body)?.require("text")?;
-    let permit = RENDERING.acquire().await;
+    let permit = RENDER_PERMITS.acquire().await;
     let html = tokio::task::spawn_blocking(move || (markdown::to_html(&text), permit).0).await;
     let stopped =
-        |why| Error::new(ErrorCode::Overloaded, "Rendering was stopped.").with_detail(why);
+        |cause| Error::new(ErrorCode::Overloaded, "Rendering was stopped.").with_detail(cause);
     Ok(Json(json!({"html": html.map_err(stopped)?})))
 }

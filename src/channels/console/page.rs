@@ -8,24 +8,24 @@ use axum::response::{IntoResponse, Response};
 
 use crate::turn::{Error, ErrorCode};
 
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+const CSP: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
     img-src 'self' data:; connect-src 'self'; base-uri 'none'; form-action 'none'; \
     frame-ancestors 'none'";
 
 #[derive(rust_embed::Embed)]
 #[folder = "web"]
-struct Files;
+struct WebFiles;
 
 pub async fn index() -> Result<Response, Error> {
     file(Path("index.html".into())).await
 }
 
 pub async fn file(Path(name): Path<String>) -> Result<Response, Error> {
-    let file = Files::get(&name)
+    let file = WebFiles::get(&name)
         .ok_or_else(|| Error::new(ErrorCode::NotFound, "The console has no such file."))?;
     let headers = [
         (CONTENT_TYPE, mime_guess::from_path(&name).first_raw().unwrap_or("text/plain")),
-        (CONTENT_SECURITY_POLICY, POLICY),
+        (CONTENT_SECURITY_POLICY, CSP),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (REFERRER_POLICY, "same-origin"),
         (CACHE_CONTROL, "no-cache"),

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::mrkdwn::defuse;
-use crate::config::SlackLogin;
+use crate::config::SlackCredentials;
 
 const ONE_CALL: Duration = Duration::from_secs(10);
 const TRIES: u32 = 5;
@@ -28,7 +28,7 @@ const UPDATE: &str = "chat.update";
 
 pub struct Api {
     http: Client,
-    login: SlackLogin,
+    login: SlackCredentials,
     /// Until when each method is not to be called, by Slack's `Retry-After`.
     paused: Mutex<HashMap<&'static str, Instant>>,
     next_preview: Mutex<Instant>,
@@ -72,7 +72,7 @@ impl From<reqwest::Error> for Fault {
 }
 
 impl Api {
-    pub fn new(login: &SlackLogin) -> anyhow::Result<Self> {
+    pub fn new(login: &SlackCredentials) -> anyhow::Result<Self> {
         let http = Client::builder().no_proxy().redirect(redirect::Policy::none()).http1_only();
         Ok(Self {
             http: http.timeout(ONE_CALL).build().context("cannot set up TLS for Slack")?,

@@ -8,7 +8,7 @@ use super::event::{Command, Joined};
 use super::mrkdwn::escape;
 use super::routes::{Fact, Routes};
 use crate::agents::{self, AgentEntry};
-use crate::config::{Policy, SlackConfig};
+use crate::config::{SlackConfig, SlackPolicy};
 use crate::gateway::Caller;
 use crate::turn::Error;
 
@@ -45,7 +45,7 @@ async fn run(command: &Command, caller: &Caller, config: &SlackConfig) -> Result
     let (verb, name) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
     let (verb, name) = (&*verb.to_lowercase(), name.trim());
     let fixed = config.overrides.get(channel).and_then(|own| own.agent.as_ref());
-    let (in_channels, direct) = (config.admits(user, false), config.admits(user, true));
+    let (in_channels, direct) = (config.allows_user(user, false), config.allows_user(user, true));
     let allowed = match verb {
         "route" | "unroute" => in_channels,
         "prefer" | "unprefer" => direct,
@@ -61,7 +61,7 @@ async fn run(command: &Command, caller: &Caller, config: &SlackConfig) -> Result
         }
         "route" | "unroute" => {
             let inviter = routes.get(Fact::Inviter(channel)).await?;
-            if !config.anyone_routes && inviter.as_deref() != Some(user) {
+            if !config.anyone_may_pin && inviter.as_deref() != Some(user) {
                 return Ok("Only the person who invited me to this channel can route it. If I \
                            missed the invitation, remove me and invite me again."
                     .into());
@@ -106,7 +106,8 @@ pub async fn settle_in(bot: &Arc<Bot>, joined: Joined, caller: &Caller, config: 
         if let [only] = config.agents.as_slice() {
             routes.set(Fact::Pin(channel), Some(only.to_string())).await?;
         }
-        let welcome = config.welcome.as_ref().filter(|_| config.group_policy != Policy::Disabled);
+        let welcome =
+            config.welcome.as_ref().filter(|_| config.group_policy != SlackPolicy::Disabled);
         Ok(welcome.map(|text| text.replace("{agent_mentions}", &choices(caller))))
     };
     let Some(text) = welcome.await.unwrap_or_else(|error: Error| Some(failure(&error))) else {

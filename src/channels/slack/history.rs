@@ -21,7 +21,7 @@ pub async fn before(api: &Api, said: &Said, config: &SlackConfig) -> Result<Opti
         let page = api.replies(&query).await?;
         let messages = page["messages"].as_array().into_iter().flatten();
         for earlier in messages.filter_map(|message| Said::deserialize(message).ok()) {
-            if earlier.ts < said.ts && config.admits(earlier.sender(), false) {
+            if earlier.ts < said.ts && config.allows_user(earlier.sender(), false) {
                 // Left as Slack escaped it, and indented, so that it cannot pose as another's.
                 let text = earlier.text.replace(['\n', '\r'], "\n  ");
                 lines.push(format!("<@{}>: {text:.MESSAGE_CHARS$}\n", earlier.sender()));

@@ -54,7 +54,7 @@ impl Intake<'_> {
         let own = said.sender() == self.me.user_id
             || said.bot_id.is_some() && said.bot_id == self.me.bot_id;
         let barred = (said.bot_id.is_some() || said.sender() == "USLACKBOT") && !config.allow_bots;
-        if own || barred || !config.admits(said.sender(), said.is_direct()) {
+        if own || barred || !config.allows_user(said.sender(), said.is_direct()) {
             return;
         }
         let mention = format!("<@{}>", self.me.user_id);

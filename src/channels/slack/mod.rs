@@ -23,7 +23,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::config::SlackLogin;
+use crate::config::SlackCredentials;
 use crate::gateway::Gateway;
 use api::Api;
 
@@ -58,7 +58,8 @@ pub struct Slack(Arc<Bot>);
 impl Slack {
     /// Connects in the background, and keeps trying. `None` if there is no channel with tokens.
     pub fn start(gateway: &Arc<Gateway>) -> Result<Option<Self>> {
-        let Some(api) = gateway.snapshot().config.slack_login().map(Api::new).transpose()? else {
+        let Some(api) = gateway.snapshot().config.slack_credentials().map(Api::new).transpose()?
+        else {
             return Ok(None);
         };
         let bot = Arc::new(Bot {
@@ -90,7 +91,7 @@ impl Slack {
     }
 
     /// Tries both tokens, and says who the bot is.
-    pub async fn probe(login: &SlackLogin) -> Result<String> {
+    pub async fn probe(login: &SlackCredentials) -> Result<String> {
         let api = Api::new(login)?;
         let me = api.identity().await.context("SLACK_BOT_TOKEN")?;
         api.socket_url().await.context("SLACK_APP_TOKEN")?;

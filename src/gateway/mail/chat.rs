@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use crate::agents::AgentEntry;
 use crate::broker::{Envelope, Kind, Receipt, StoredMessage};
-use crate::config::Mailbox;
+use crate::config::MailboxKind;
 use crate::gateway::hops::Hop;
 use crate::gateway::{Caller, Gateway};
 use crate::turn::{
@@ -68,7 +68,7 @@ pub async fn ask_mailbox(
         return Err(Error::new(code, json["error"]["message"].as_str().unwrap_or_default()));
     }
     // A topic would keep it for further consumers.
-    waiting.0.take_if(|_| entry.agent.config.mailbox == Some(Mailbox::Queue));
+    waiting.0.take_if(|_| entry.agent.config.mailbox == Some(MailboxKind::Queue));
     output.push(Event::Answer(json["text"].as_str().or(json.as_str()).unwrap_or(&reply.body)));
     Ok(Outcome::default())
 }

@@ -12,7 +12,7 @@ use uuid::Uuid;
 use super::Caller;
 use crate::agents::AgentEntry;
 use crate::broker::{Envelope, ReceiveOptions, Settler, StoredMessage, no_such_message};
-use crate::config::Mailbox;
+use crate::config::MailboxKind;
 use crate::telemetry::MailboxGauges;
 use crate::turn::{Error, ErrorCode, key_address, unix_millis};
 
@@ -111,7 +111,7 @@ impl MailboxClient {
 
     pub async fn receive(&self, wish: ReceiveRequest) -> Result<Vec<StoredMessage>, Error> {
         let config = self.agent.as_ref().map(|agent| &agent.agent.config);
-        let is_topic = config.is_some_and(|config| config.mailbox == Some(Mailbox::Topic));
+        let is_topic = config.is_some_and(|config| config.mailbox == Some(MailboxKind::Topic));
         if is_topic && wish.consumer.is_none() {
             return Err(Error::invalid("consumer", "This mailbox is a topic. Name a `consumer`."));
         }

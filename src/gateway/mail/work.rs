@@ -71,7 +71,7 @@ async fn work(gateway: Arc<Gateway>, name: AgentName) {
         match received.map(|mut letters| letters.pop()) {
             Some(Some(letter)) => {
                 // A drain waits until the message is settled too.
-                let (job, gateway) = (gateway.jobs.take(usize::MAX), gateway.clone());
+                let (job, gateway) = (gateway.jobs.try_acquire(usize::MAX), gateway.clone());
                 tokio::spawn(async move {
                     if let Err(error) = deliver(&gateway, entry, letter).await {
                         tracing::warn!(detail = error.detail, "a message was not settled: {error}");
