@@ -1,4 +1,4 @@
-# Served as JSON at /openapi.json. tests/gateway/described.rs keeps it in step with the routes.
+# Served as JSON at /openapi.json. Tests compare it with what the gateway serves.
 openapi: 3.1.0
 info:
   title: vystak-gateway
