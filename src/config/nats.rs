@@ -85,7 +85,7 @@ impl std::fmt::Debug for NatsConfig {
 
 impl std::fmt::Debug for NatsAuth {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Login")
+        f.write_str("NatsAuth")
     }
 }
 

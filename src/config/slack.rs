@@ -61,7 +61,7 @@ pub struct SlackCredentials {
 
 impl fmt::Debug for SlackCredentials {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SlackLogin").field("api_url", &self.api_url).finish_non_exhaustive()
+        f.debug_struct("SlackCredentials").field("api_url", &self.api_url).finish_non_exhaustive()
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
@@ -12,8 +11,8 @@ use crate::agents::{AgentEntry, capability_in};
 use crate::counter::CounterGuard;
 use crate::digest::Digest;
 use crate::turn::{
-    Completed, Ended, Error, ErrorCode, Message, Permit, RetryKey, SessionHint, SessionRef,
-    SessionSource, TurnReader, TurnRequest, Usage,
+    Error, ErrorCode, Permit, RenderedTurn, RetryKey, SessionHint, SessionRef, SessionSource,
+    StoredEnd, TurnReader, TurnRequest, TurnWriter, Usage,
 };
 
 /// A turn that has been admitted.
@@ -87,6 +86,7 @@ impl Caller {
             return Err(Error::new(ErrorCode::RequestTooLarge, message));
         }
         let repeat = std::mem::take(&mut turn.repeat);
+        let live = turn.reading.live;
         let findable =
             turn.detached || self.acts_as().is_some() || matches!(repeat, RetryKey::Key { .. });
         let admitted = self.admit(entry, turn, findable);
@@ -100,19 +100,18 @@ impl Caller {
             }
             RetryKey::Key { key, request } => {
                 let key = own(key.as_bytes());
-                tokio::spawn(async move { gateway.run_once(admitted, tell, key, request).await })
+                tokio::spawn(
+                    async move { gateway.run_once(admitted, tell, key, request, live).await },
+                )
             }
             RetryKey::Attempt { number, request } => {
                 let request = own(&request.bytes());
-                tokio::spawn(async move { gateway.attempt(admitted, tell, number, request).await })
+                tokio::spawn(
+                    async move { gateway.attempt(admitted, tell, number, request, live).await },
+                )
             }
         };
         told.await.map_err(|_| Error::cut_off())?
-    }
-
-    /// Boxed, because a turn may run further turns.
-    pub(super) fn answer_to(&self, turn: TurnRequest) -> BoxFuture<'_, Result<String, Error>> {
-        Box::pin(async { Ok(self.start(turn).await?.completed().await?.answer) })
     }
 
     /// Ends a turn with an answer that its channel has made, and that no agent is asked for.
@@ -125,20 +124,19 @@ impl Caller {
         if turn.on_end.is_some() {
             self.charge()?;
         }
-        let usage =
-            Usage::estimate(turn.messages.iter().map(Message::text_len).sum(), answer.len());
-        let result = Ok(Completed { answer, usage, ..Completed::default() });
+        let usage = Usage::estimate(turn.text_len(), answer.len());
+        let result = Ok(RenderedTurn { answer, usage, ..RenderedTurn::default() });
         let session = Some(SessionRef {
             id: Uuid::new_v4().to_string(),
             source: SessionSource::New,
             turn: 1,
             fork: None,
         });
-        let ended = Ended { session, result, paused: None };
+        let ended = StoredEnd { session, result, paused: None };
         if let Some(on_end) = turn.on_end {
             on_end(ended.clone()).await?;
         }
-        Ok(TurnReader::ended(turn.id, ended.session, ended.result))
+        Ok(TurnWriter::replay(turn.id, ended.session, ended.result).reader(turn.reading.live))
     }
 
     /// Counts a request that stores something, but runs no turn, against the key's rate.
@@ -155,8 +153,8 @@ impl Caller {
         };
         let Ok(capable) = self.capable(capability, &seed) else { return Ok(()) };
         let had = self.gateway.sessions.agents_of(self.owner(), turn).await?;
-        let own = had.into_iter().find(|had| capable.iter().any(|each| each.agent.id == *had));
-        turn.agent = own.unwrap_or_else(|| capable[0].agent.id.clone());
+        let own = had.into_iter().find(|had| capable.iter().any(|each| each.id == *had));
+        turn.agent = own.unwrap_or_else(|| capable[0].id.clone());
         Ok(())
     }
 

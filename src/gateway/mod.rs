@@ -4,6 +4,7 @@
 mod admit;
 mod attempts;
 mod call_graph;
+mod find;
 mod hops;
 mod idempotency;
 mod life;
@@ -11,6 +12,7 @@ mod mail;
 mod permissions;
 mod relay;
 mod run;
+mod subagents;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -30,7 +32,7 @@ use crate::counter::Counter;
 use crate::session::Sessions;
 use crate::store::Store;
 use crate::telemetry::{Activity, Metrics, Traces};
-use crate::turn::{Error, ErrorCode};
+use crate::turn::{Error, ErrorCode, THIS_GATEWAY};
 use attempts::Attempts;
 use call_graph::CallGraph;
 use life::RunningTurn;
@@ -44,7 +46,7 @@ const DRAIN_POLL: Duration = Duration::from_millis(20);
 
 pub struct Gateway {
     pub store: Store,
-    pub broker: Broker,
+    pub broker: Arc<Broker>,
     pub metrics: Metrics,
     pub activity: Activity,
     pub open_turns: Counter,
@@ -70,8 +72,12 @@ pub struct ConfigSnapshot {
 }
 
 impl ConfigSnapshot {
-    async fn new(config: Config, old: Option<&Self>) -> anyhow::Result<Arc<Self>> {
-        let directory = Directory::new(&config, old.map(|old| &old.directory)).await?;
+    async fn new(
+        config: Config,
+        broker: &Arc<Broker>,
+        old: Option<&Self>,
+    ) -> anyhow::Result<Arc<Self>> {
+        let directory = Directory::new(&config, broker, old.map(|old| &old.directory)).await?;
         let keys = ApiKeys::new(&config.keys, old.map_or(&ApiKeys::default(), |old| &old.keys));
         Ok(Arc::new(Self { config, directory, keys }))
     }
@@ -79,10 +85,11 @@ impl ConfigSnapshot {
 
 impl Gateway {
     pub async fn new(config: Config, store: Store, traces: Traces) -> anyhow::Result<Arc<Self>> {
+        let broker = Arc::new(Broker::new(store.clone()));
         let gateway = Arc::new(Self {
-            snapshot: RwLock::new(ConfigSnapshot::new(config, None).await?),
+            snapshot: RwLock::new(ConfigSnapshot::new(config, &broker, None).await?),
             sessions: Sessions::new(store.clone()),
-            broker: Broker::new(store.clone()),
+            broker,
             store,
             traces,
             metrics: Metrics::new(),
@@ -97,7 +104,11 @@ impl Gateway {
             stop: CancellationToken::new(),
         });
         if let Some(store) = gateway.store.shared() {
-            tokio::spawn(relay::serve(Arc::downgrade(&gateway), store.clone()));
+            let owner = gateway.clone();
+            tokio::spawn(relay::serve(store.clone(), *THIS_GATEWAY, move |ask, live| {
+                let owner = owner.clone();
+                async move { owner.find(ask, live).await }
+            }));
         }
         tokio::spawn(mail::keep_working(gateway.clone()));
         Ok(gateway)
@@ -109,7 +120,7 @@ impl Gateway {
 
     /// Open turns go on with the agents that they started with.
     pub async fn reload(&self, config: Config) -> anyhow::Result<()> {
-        let snapshot = ConfigSnapshot::new(config, Some(&self.snapshot())).await?;
+        let snapshot = ConfigSnapshot::new(config, &self.broker, Some(&self.snapshot())).await?;
         *self.snapshot.write() = snapshot;
         Ok(())
     }

@@ -1,14 +1,14 @@
 //! A turn as an agent sees it, once its session is known.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tokio::sync::SetOnce;
 
-use super::{Part, TraceContext, Usage};
+use super::{Need, Part, TraceContext, Usage};
 use crate::digest::Digest;
 
 #[derive(Debug, Default)]
-pub struct Call {
+pub struct AgentMessage {
     pub session_id: String,
     pub context_id: String,
     /// The agent has answered no turn of this session yet.
@@ -19,8 +19,6 @@ pub struct Call {
     pub paused: Option<String>,
     pub metadata: serde_json::Map<String, serde_json::Value>,
     pub trace: TraceContext,
-    /// See [`OutputMode::live`](super::Reading::live).
-    pub live: bool,
 }
 
 /// What a turn that went well leaves behind, beside its answer.
@@ -30,8 +28,17 @@ pub struct Outcome {
     pub context_id: Option<String>,
     /// Set when the answer is a question. Only the agent's own client can read it.
     pub paused: Option<String>,
+    /// If there are any, the turn is suspended.
+    pub needs: Vec<Need>,
     pub usage: Option<Usage>,
     /// Which replica now holds the session.
+    pub replica: Digest,
+}
+
+/// Work at an agent that can be cancelled.
+#[derive(Debug)]
+pub struct TaskRef {
+    pub id: String,
     pub replica: Digest,
 }
 
@@ -40,36 +47,36 @@ pub struct Outcome {
 pub struct Delivery {
     sent: AtomicBool,
     ended: AtomicBool,
-    replica: AtomicUsize,
-    /// The id by which the agent's work can be cancelled.
-    pub task: SetOnce<String>,
+    expects_task: AtomicBool,
+    pub task: SetOnce<TaskRef>,
 }
 
 impl Delivery {
     /// Set before the first byte leaves, and cleared only when the agent surely did not start.
     pub fn set_sent(&self, sent: bool) {
-        self.sent.store(sent, Ordering::Relaxed);
-    }
-
-    pub fn set_replica(&self, at: usize) {
-        self.replica.store(at, Ordering::Relaxed);
-    }
-
-    pub fn replica(&self) -> usize {
-        self.replica.load(Ordering::Relaxed)
+        self.sent.store(sent, Relaxed);
     }
 
     pub fn may_have_arrived(&self) -> bool {
-        self.sent.load(Ordering::Relaxed)
+        self.sent.load(Relaxed)
+    }
+
+    /// Dropping this call will not stop the agent: its `task` must be learnt and cancelled.
+    pub fn expect_task(&self) {
+        self.expects_task.store(true, Relaxed);
+    }
+
+    pub fn expects_task(&self) -> bool {
+        self.expects_task.load(Relaxed) && self.may_have_arrived()
     }
 
     /// The agent has reported a failure, so there is nothing to cancel.
     pub fn set_ended(&self) {
-        self.ended.store(true, Ordering::Relaxed);
+        self.ended.store(true, Relaxed);
     }
 
-    pub fn task_to_cancel(&self) -> Option<&str> {
-        self.task.get().filter(|_| !self.ended.load(Ordering::Relaxed)).map(String::as_str)
+    pub fn task_to_cancel(&self) -> Option<&TaskRef> {
+        self.task.get().filter(|_| !self.ended.load(Relaxed))
     }
 }
 

@@ -3,23 +3,28 @@
 mod call;
 mod clock;
 mod error;
+mod event;
 mod log;
-pub mod markdown;
+mod markdown;
 mod message;
 mod name;
-mod output;
+mod reader;
+mod render;
+mod writer;
 
-pub use call::{Call, Delivery, Outcome, WorkingText};
+pub use call::{AgentMessage, Delivery, Outcome, TaskRef, WorkingText};
 #[cfg(test)]
 pub use clock::stop_auto_advance;
 pub use clock::{unix_millis, unix_now};
 pub use error::{Error, ErrorCode};
-pub use log::{Completed, Event, Text};
+pub use event::{End, Event, Item, Need, ToolKind, ToolUse};
 pub use message::{File, FileSource, Message, Part, Role};
 pub use name::{AgentName, DEFAULT_NAMESPACE, key_address};
-pub use output::{Permit, TurnReader, TurnWriter};
+pub use reader::{Permit, TurnReader};
+pub use render::{AnswerFormat, RenderedTurn, Renderer, Text};
+pub use writer::TurnWriter;
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
@@ -40,6 +45,7 @@ pub struct TurnRequest {
     pub end_user: Option<String>,
     /// The conversation as the caller sent it, oldest first.
     pub messages: Vec<Message>,
+    pub omitted: Option<Box<OmittedHistory>>,
     /// For the agent, beside the session id and the end user.
     pub metadata: Map<String, Value>,
     pub reading: OutputMode,
@@ -62,6 +68,7 @@ impl TurnRequest {
             answers: ResumeTarget::Latest,
             end_user: None,
             messages,
+            omitted: None,
             metadata: Map::new(),
             reading: OutputMode::default(),
             repeat: RetryKey::Unknown,
@@ -69,6 +76,24 @@ impl TurnRequest {
             on_end: None,
         }
     }
+
+    /// The bytes of text in the whole conversation.
+    pub fn text_len(&self) -> usize {
+        let omitted = self.omitted.as_ref().map_or(0, |omitted| omitted.text_bytes);
+        omitted + self.messages.iter().map(Message::text_len).sum::<usize>()
+    }
+}
+
+/// Stored messages that come before a request's own, and are read only if the agent needs them.
+/// None is blank or a system message.
+pub struct OmittedHistory {
+    pub messages: usize,
+    /// The result of `session::extend_checksum` over them.
+    pub checksum: u128,
+    pub text_bytes: usize,
+    /// Each of them is a single text, as is each of the request's up to its last stored answer.
+    pub text_only: bool,
+    pub load: Arc<dyn Fn() -> BoxFuture<'static, Result<Vec<Message>, Error>> + Send + Sync>,
 }
 
 /// How a turn came in, which says where its parent may be.
@@ -91,7 +116,7 @@ pub enum CallOrigin {
 pub enum ResumeTarget {
     /// That of the turn before, if it ended with one.
     Latest,
-    /// The one that was left [`Ended::paused`], or none.
+    /// The one that was left [`StoredEnd::paused`], or none.
     Only(Option<String>),
 }
 
@@ -100,12 +125,12 @@ pub type TraceContext = Vec<(String, String)>;
 
 /// A channel's own record of a turn. It is made before any reader learns that the turn has
 /// ended, also if none is left, and its failure is the turn's.
-pub type OnEnd = Box<dyn FnOnce(Ended) -> BoxFuture<'static, Result<(), Error>> + Send + Sync>;
+pub type OnEnd = Box<dyn FnOnce(StoredEnd) -> BoxFuture<'static, Result<(), Error>> + Send + Sync>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Ended {
+pub struct StoredEnd {
     pub session: Option<SessionRef>,
-    pub result: Result<Completed, Error>,
+    pub result: Result<RenderedTurn, Error>,
     /// See [`Outcome::paused`].
     #[serde(default)]
     pub paused: Option<String>,
@@ -140,18 +165,7 @@ impl TurnId {
 pub struct OutputMode {
     /// As it comes, so nothing can be taken back.
     pub live: bool,
-    pub attachments: AnswerFormat,
-}
-
-/// What becomes of the files and data in an answer.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum AnswerFormat {
-    #[default]
-    Markdown,
-    /// The same, but a lone data part is the answer as it is.
-    Json,
-    /// They stay apart from the text.
-    Parts,
+    pub format: AnswerFormat,
 }
 
 /// How to tell that a request has been made before. `request` is a digest of all of it.

@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use super::mcp::Offer;
 use super::step::{Tool, ToolCall, ToolResult};
-use super::{Ask, cut, failed};
-use crate::agents::AgentEntry;
+use super::{cut, failed};
+use crate::agents::{AgentEntry, Subagents};
 use crate::config::SkillConfig;
-use crate::turn::{AgentName, Error, Event, TurnWriter};
+use crate::turn::{AgentName, Error, Event, ToolKind, ToolUse, TurnWriter};
 
 /// The strictest that providers allow.
 const NAME_BYTES: usize = 64;
@@ -19,7 +19,7 @@ const RESULT_BYTES: usize = 64 << 10;
 
 pub struct Toolbox<'a, 'b> {
     pub peers: Vec<AgentEntry>,
-    pub ask: &'a Ask<'a>,
+    pub subagents: &'a dyn Subagents,
     pub offers: Vec<Offer<'b>>,
 }
 
@@ -45,25 +45,22 @@ impl Toolbox<'_, '_> {
     /// A failure is a result too: the model decides what to make of it.
     pub async fn run(&self, call: &ToolCall, output: &TurnWriter) -> ToolResult {
         let peer = self.peers.iter().find(|peer| ask_name(peer.name()) == call.name);
-        let (verb, name) = match peer {
-            Some(peer) => ("Asking", peer.label.clone()),
-            None => ("Calling", tool_name(&call.name)),
+        let (kind, name) = match peer {
+            Some(peer) => (ToolKind::Subagent, peer.label.clone()),
+            None => (ToolKind::Mcp, tool_name(&call.name)),
         };
-        output.push(Event::Progress(&format!("{verb} {name}\n")));
-        let (key, mut text) = match self.call(call, peer).await {
-            Ok(text) => ("result", text),
-            Err(text) => ("error", text),
-        };
-        let failed = key == "error";
-        output.push(Event::Progress(&format!(
-            "{name} {}\n",
-            if failed { "failed" } else { "answered" }
-        )));
+        let tool = ToolUse { id: Some(call.id.clone()), name, kind };
+        output.push(Event::Item(&tool.clone().call(&call.arguments)));
+        let result = self.call(call, peer).await;
+        let failed = result.is_err();
+        let (Ok(mut text) | Err(mut text)) = result;
+        output.push(Event::Item(&tool.result(&text, failed)));
         if text.len() > RESULT_BYTES {
             text =
                 format!("{}\n[Cut short: {} bytes in all.]", cut(&text, RESULT_BYTES), text.len());
         }
         // As a JSON string, no reply can pose as anything else.
+        let key = if failed { "error" } else { "result" };
         ToolResult { text: json!({key: text}).to_string(), failed }
     }
 
@@ -73,7 +70,7 @@ impl Toolbox<'_, '_> {
             let question = input.get("question").and_then(Value::as_str);
             let question = question.filter(|question| !question.trim().is_empty());
             let question = question.ok_or("`question` must be a text.")?;
-            return (self.ask)(peer, question.into()).await.map_err(|error| error.message);
+            return self.subagents.ask(peer, question.into()).await.map_err(|error| error.message);
         }
         for offer in &self.offers {
             if let Some(tool) = offer.tools.iter().find(|tool| tool_name(&tool.name) == call.name) {
@@ -125,9 +122,10 @@ fn tool_name(name: &str) -> String {
 fn describe(peer: &AgentEntry) -> String {
     let line =
         |text: &str| cut(text.trim().lines().next().unwrap_or_default(), LINE_BYTES).to_owned();
-    let about = peer.agent.description().or_else(|| peer.agent.card()?.description.clone());
+    let status = peer.agent.status();
+    let about = peer.description().or_else(|| status.card?.description.clone());
     let mut text = format!("Ask the agent {}. {}", peer.label, line(&about.unwrap_or_default()));
-    let skills = peer.agent.skills().into_iter().map(|skill| match line(&skill.description) {
+    let skills = status.skills.into_iter().map(|skill| match line(&skill.description) {
         about if about.is_empty() => line(&skill.name),
         about => format!("{}: {about}", line(&skill.name)),
     });

@@ -4,6 +4,7 @@
 
 mod poll;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +18,9 @@ use super::bus::{FORMS, next_form};
 use super::discovery::CallSettings;
 use super::http::{Frames, Reply, TransportError, not_a2a, status_error};
 use crate::a2a::{Answer, Dialect, Fault, Mode, Outgoing, Refusal, Step, decode, decode_from_bus};
-use crate::turn::{Call, Delivery, Error, ErrorCode, Event, Outcome, TurnWriter, WorkingText};
+use crate::turn::{
+    AgentMessage, Delivery, Error, ErrorCode, Event, Outcome, TaskRef, TurnWriter, WorkingText,
+};
 
 /// The longest that an event waits while those right behind it are read. The first token never does.
 const GATHER: Duration = Duration::from_millis(1);
@@ -55,7 +58,7 @@ struct Exchange<'a, E> {
 pub async fn run(
     remote: &Replica,
     profile: Arc<CallSettings>,
-    call: Box<Call>,
+    call: Box<AgentMessage>,
     output: &TurnWriter,
     delivery: &Delivery,
 ) -> Result<Outcome, Error> {
@@ -64,7 +67,7 @@ pub async fn run(
         WorkingText::Auto | WorkingText::Answer if profile.vystak => WorkingText::Tokens,
         setting => setting,
     };
-    let answer = Answer::new(working_text, call.live, call.paused.as_deref(), emit);
+    let answer = Answer::new(working_text, output.is_live(), call.paused.as_deref(), emit);
     let (guessing, heard, own_task) = Default::default();
     let mut exchange =
         Exchange { remote, profile, guessing, output, delivery, answer, heard, own_task };
@@ -82,12 +85,10 @@ pub async fn run(
         Err(error) => Err(error),
     };
     let outcome = followed.map(|()| exchange.answer.finish());
-    if outcome.as_ref().is_ok_and(|outcome| outcome.paused.is_some()) {
-        output.set_asking();
-    }
     // The last tokens do not wait for the turn to be recorded.
     output.flush();
-    if !remote.config.stream && outcome.is_ok() && output.first_text().is_none() {
+    let completed = outcome.as_ref().is_ok_and(|outcome| outcome.needs.is_empty());
+    if !remote.config.stream && completed && output.first_event_at().is_none() {
         let message = "The agent's reply held no answer. It may need `stream: true`.";
         return Err(Error::new(ErrorCode::AgentFailed, message));
     }
@@ -95,7 +96,7 @@ pub async fn run(
 }
 
 impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
-    async fn send(&mut self, mut call: Box<Call>) -> Result<Read, Error> {
+    async fn send(&mut self, mut call: Box<AgentMessage>) -> Result<Read, Error> {
         call.metadata.insert("sessionId".into(), call.session_id.into());
         if self.remote.is_on_bus() {
             // Where Vystak's agents look for it.
@@ -216,8 +217,9 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
     async fn read_stream(&mut self, mut frames: Frames) -> Result<Read, Error> {
         // When the oldest event came that the reader has not been woken for.
         let mut unflushed: Option<Instant> = None;
+        let mut goes_live = pin!(self.output.wait_until_live());
         loop {
-            self.output.room().await;
+            self.output.wait_for_room().await;
             // Events that have arrived together go out together. A yield waits for no network.
             let frame = tokio::select! {
                 biased;
@@ -225,6 +227,11 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
                 () = yield_now(), if unflushed.is_some() => {
                     self.output.flush();
                     unflushed = None;
+                    continue;
+                }
+                () = &mut goes_live, if !self.answer.is_live() => {
+                    self.answer.release_artifacts();
+                    self.output.flush();
                     continue;
                 }
             };
@@ -292,10 +299,10 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
             && !self.delivery.task.initialized()
             && let Some(id) = self.answer.task_id().or(self.own_task.as_deref())
         {
-            let _ = self.delivery.task.set(id.to_owned());
+            let _ = self.delivery.task.set(TaskRef { id: id.to_owned(), replica: self.remote.id });
         }
         let limit = self.remote.transport.limits.answer;
-        if self.output.len().max(self.answer.held_bytes()) > limit {
+        if self.output.size().max(self.answer.held_bytes()) > limit {
             let limit = bytesize::ByteSize(limit as u64);
             let message =
                 format!("The agent's answer is over the limit of {limit} (limits.answer).");
