@@ -57,7 +57,7 @@ impl Agent for MailboxAgent {
             expires_at: hop.deadline,
             ..Envelope::default()
         };
-        let body = body(input.call(Digest::default(), true).await?.parts).to_string();
+        let body = body(input.message_for(Digest::default(), true).await?.parts).to_string();
         let mut message = StoredMessage::new(envelope, body, None);
         (message.inherits_session, message.end_user) = (true, hop.end_user);
 
