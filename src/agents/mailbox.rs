@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Agent, AgentStatus, Call, Health};
 use crate::broker::{Broker, Envelope, Kind, Receipt, StoredMessage};
-use crate::config::{AgentConfig, History, Limits, Mailbox};
+use crate::config::{AgentConfig, HistoryMode, Limits, MailboxKind};
 use crate::digest::Digest;
 use crate::turn::{
     Delivery, Error, ErrorCode, Event, File, FileSource, Outcome, Part, TaskRef, TurnWriter,
@@ -74,7 +74,7 @@ impl Agent for MailboxAgent {
             let code = if expired { ErrorCode::AgentTimeout } else { ErrorCode::AgentFailed };
             return Err(Error::new(code, json["error"]["message"].as_str().unwrap_or_default()));
         }
-        if self.config.mailbox == Some(Mailbox::Topic) {
+        if self.config.mailbox == Some(MailboxKind::Topic) {
             // The topic would keep the message for further consumers.
             let broker = self.broker.clone();
             tokio::spawn(async move { broker.withdraw(id).await });
@@ -91,7 +91,7 @@ impl Agent for MailboxAgent {
     }
 
     async fn needs_history(&self) -> bool {
-        self.config.history == Some(History::Replay)
+        self.config.history == Some(HistoryMode::Replay)
     }
 
     fn status(&self) -> AgentStatus {

@@ -12,7 +12,7 @@ use parking_lot::RwLock;
 use tokio::time::timeout;
 
 use crate::agents::Directory;
-use crate::auth::Keys;
+use crate::auth::ApiKeys;
 use crate::broker::Broker;
 use crate::config::Config;
 use crate::session::Sessions;
@@ -40,7 +40,7 @@ pub struct Gateway {
 pub struct ConfigSnapshot {
     pub config: Config,
     pub directory: Directory,
-    keys: Keys,
+    keys: ApiKeys,
 }
 
 impl ConfigSnapshot {
@@ -50,7 +50,7 @@ impl ConfigSnapshot {
         old: Option<&Self>,
     ) -> anyhow::Result<Arc<Self>> {
         let directory = Directory::new(&config, broker, old.map(|old| &old.directory)).await?;
-        let keys = Keys::new(&config.keys, old.map_or(&Keys::default(), |old| &old.keys));
+        let keys = ApiKeys::new(&config.keys, old.map_or(&ApiKeys::default(), |old| &old.keys));
         Ok(Arc::new(Self { config, directory, keys }))
     }
 }

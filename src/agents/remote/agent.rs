@@ -7,13 +7,13 @@ use async_trait::async_trait;
 
 use super::{Replica, Transport};
 use crate::agents::{Agent, AgentStatus, Call, Health, ReplicaStatus};
-use crate::config::{AgentConfig, History, Limits};
+use crate::config::{AgentConfig, HistoryMode, Limits};
 use crate::digest::Digest;
 use crate::turn::{Delivery, Error, ErrorCode, Outcome, ResumeTarget, TaskRef, TurnWriter};
 
 pub struct RemoteAgent {
     pub replicas: Vec<Arc<Replica>>,
-    history: Option<History>,
+    history: Option<HistoryMode>,
 }
 
 impl RemoteAgent {
@@ -82,7 +82,7 @@ impl Agent for RemoteAgent {
 
     async fn needs_history(&self) -> bool {
         if let Some(history) = self.history {
-            return history == History::Replay;
+            return history == HistoryMode::Replay;
         }
         for replica in self.by_preference("", None) {
             if let Ok(settings) = replica.profile().await {

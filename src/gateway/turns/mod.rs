@@ -250,13 +250,13 @@ impl Turns {
         let work = self.work.token();
         self.readiness()?;
         let max = caller.snapshot.config.limits.open_turns;
-        let open = self.open.take(max).ok_or_else(|| {
+        let open = self.open.try_acquire(max).ok_or_else(|| {
             let message =
                 format!("The gateway has {max} turns open (limits.open_turns). Try again.");
             Error::new(ErrorCode::Overloaded, message).retry_soon()
         })?;
-        let of_key = caller.key.as_ref().map(|key| key.admit()).transpose()?;
-        Ok(Arc::new((work, open, of_key, live.then(|| self.streamed.take(usize::MAX)))))
+        let of_key = caller.key.as_ref().map(|key| key.admit_turn()).transpose()?;
+        Ok(Arc::new((work, open, of_key, live.then(|| self.streamed.try_acquire(usize::MAX)))))
     }
 
     /// Refuses new turns and lets the open ones finish, until `deadline`. Then it stops the rest.

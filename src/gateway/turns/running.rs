@@ -18,7 +18,7 @@ use crate::config::OnDisconnect;
 use crate::gateway::Caller;
 use crate::session::{AgentInput, Lease, SessionRequest};
 use crate::stored::{Hop, StoredEnd};
-use crate::telemetry::{Chain, Report, Span};
+use crate::telemetry::{Span, TurnLineage, TurnReport};
 use crate::turn::{
     CallOrigin, Delivery, End, Error, ErrorCode, Need, Outcome, Permit, RenderedTurn, SessionHint,
     TurnReader, TurnWriter, Usage,
@@ -99,7 +99,7 @@ impl RunningTurn {
         let (caller, entry, output) =
             (self.caller.clone(), self.entry.clone(), self.output.clone());
         (self.span, request.trace) =
-            caller.gateway.traces.start(&entry.label, take(&mut request.trace));
+            caller.gateway.traces.start_span(&entry.label, take(&mut request.trace));
         let input_bytes = request.text_len();
         let (lease, input) = match Box::pin(self.prepare(&caller, &entry, &mut request)).await {
             Ok(prepared) => prepared,
@@ -271,14 +271,14 @@ impl RunningTurn {
         let result = end.result.map(|turn| turn.usage);
         let first_event = self.output.first_event_at().map(|at| at - self.started.into_std());
         let duration = self.started.elapsed();
-        let report = Report {
+        let report = TurnReport {
             request_id: &self.request_id,
-            chain: Chain {
+            lineage: TurnLineage {
                 turn: self.hop.turn_id.uuid,
                 parent: self.hop.parent,
                 root: self.hop.root,
             },
-            caller: self.hop.caller(),
+            calling_agent: self.hop.caller(),
             key: self.caller.owner(),
             agent: &self.entry.label,
             session: end.session.as_ref(),
@@ -287,14 +287,14 @@ impl RunningTurn {
                 (_, Some(StopReason::CallerLeft | StopReason::Cancelled)) => "cancelled",
                 (Err(error), _) => error.code.as_str(),
             },
-            end: &result,
+            result: &result,
             first_token: first_event.or((!needs.is_empty()).then_some(duration)),
             duration,
         };
         report.log();
-        self.caller.gateway.metrics.turn(&report);
+        self.caller.gateway.metrics.record_turn(&report);
         if self.caller.snapshot.config.console {
-            self.caller.gateway.activity.turn(&report);
+            self.caller.gateway.activity.record_turn(&report);
         }
         if let Some(span) = self.span.take() {
             span.end(&report);

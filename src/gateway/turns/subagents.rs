@@ -40,7 +40,7 @@ impl Subagents for SubagentCalls<'_> {
 
     async fn ask(&self, subagent: &AgentEntry, question: String) -> Result<String, Error> {
         // A call that is made beside another cannot be the answer to that one's question.
-        let alone = self.open.lock().entry(subagent.id.clone()).or_default().take(1);
+        let alone = self.open.lock().entry(subagent.id.clone()).or_default().try_acquire(1);
         let request = TurnRequest {
             request_id: self.request.request_id.clone(),
             trace: self.request.trace.clone(),
