@@ -1,6 +1,7 @@
 //! The vocabulary that channels, the pipeline and agents share. It knows no wire format.
 
 mod call;
+mod clock;
 mod error;
 mod log;
 pub mod markdown;
@@ -9,6 +10,9 @@ mod name;
 mod output;
 
 pub use call::{Call, Delivery, Outcome, WorkingText};
+#[cfg(test)]
+pub use clock::stop_auto_advance;
+pub use clock::{unix_millis, unix_now};
 pub use error::{Error, ErrorCode};
 pub use log::{Completed, Event, Text};
 pub use message::{File, FileSource, Message, Part, Role};
@@ -129,14 +133,6 @@ impl TurnId {
     pub fn new() -> Self {
         Self { uuid: Uuid::new_v4(), created: unix_now(), gateway: *THIS_GATEWAY }
     }
-}
-
-pub fn unix_now() -> u64 {
-    unix_millis() / 1000
-}
-
-pub fn unix_millis() -> u64 {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64)
 }
 
 /// How the caller takes the answer.
