@@ -8,9 +8,9 @@ use async_nats::{Client, ConnectOptions, ServerAddr};
 use crate::config::{Login, NatsConfig};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// A server that has missed a few pings is left for another.
+/// After a few missed pings, the client moves to another server.
 const PING_EVERY: Duration = Duration::from_secs(2);
-const SLOWEST_RECONNECT: Duration = Duration::from_secs(1);
+const MAX_RECONNECT_DELAY: Duration = Duration::from_secs(1);
 
 pub async fn connect(config: &NatsConfig) -> Result<Client> {
     connect_with(config, ConnectOptions::new()).await
@@ -23,7 +23,7 @@ pub async fn connect_with(config: &NatsConfig, options: ConnectOptions) -> Resul
         .connection_timeout(CONNECT_TIMEOUT)
         .ping_interval(PING_EVERY)
         .reconnect_delay_callback(|tries| {
-            SLOWEST_RECONNECT.min(Duration::from_millis(100 * tries.saturating_sub(1) as u64))
+            MAX_RECONNECT_DELAY.min(Duration::from_millis(100 * tries.saturating_sub(1) as u64))
         });
     if let Some((user, password)) = user {
         options = options.user_and_password(user, password);

@@ -6,19 +6,17 @@ use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 use tokio::time::timeout;
 
-use super::{Broker, StoredMessage, WEEK_MS, key, letter_key, no_such_message};
+use super::{Broker, Result, StoredMessage, WEEK_MS, message_key, no_such_message, store_key};
 use crate::digest::Digest;
-use crate::store::{Entry, EvictionClass, Retention};
-use crate::turn::Error;
+use crate::store::Retention;
+use crate::stored::QueueEntry;
 
-/// Past this, the oldest of one correlation are found only by asking for any message.
-const MOST_INDEXED: usize = 1000;
-const INDEX: Retention =
-    Retention { ttl: Duration::from_millis(WEEK_MS), rank: EvictionClass::Guard };
-/// Other gateways, and leases that run out, ring no bell.
-pub const LOOK_EVERY: Duration = Duration::from_millis(200);
+/// Only this many of the newest messages with one `correlation_id` can be found by it.
+const MAX_INDEXED: usize = 1000;
+/// Waiters also poll, because nothing wakes them for another gateway's write or an expired lease.
+pub const POLL_EVERY: Duration = Duration::from_millis(200);
 
-/// Wakes those who wait for a name, and a few others.
+/// Wakes the tasks that wait on a name. Names share 256 notifiers, so a wake-up may be spurious.
 pub struct Waiters(Box<[Notify; 256]>);
 
 impl Waiters {
@@ -26,84 +24,79 @@ impl Waiters {
         Self(Box::new(std::array::from_fn(|_| Notify::new())))
     }
 
-    fn of(&self, name: &str) -> &Notify {
+    fn notifier(&self, name: &str) -> &Notify {
         &self.0[usize::from(Digest::of([name]).bytes()[0])]
     }
 
-    pub fn ring(&self, name: &str) {
-        self.of(name).notify_waiters();
+    pub fn wake(&self, name: &str) {
+        self.notifier(name).notify_waiters();
     }
 
-    /// Hears whatever rings from now on.
-    pub fn listen(&self, name: &str) -> Notified<'_> {
-        self.of(name).notified()
+    /// Completes at the first `wake` after this call, even if it is awaited only later.
+    pub fn subscribe(&self, name: &str) -> Notified<'_> {
+        self.notifier(name).notified()
     }
 }
 
 impl Broker {
-    pub(super) async fn correlated(
-        &self,
-        queue: &str,
-        correlation: &str,
-    ) -> Result<Vec<Entry>, Error> {
-        Ok(self.store.get(key("correlation", &[queue, correlation])).await?.0.unwrap_or_default())
+    /// The entries of a queue whose messages have the correlation id `id`.
+    pub(super) async fn indexed_entries(&self, queue: &str, id: &str) -> Result<Vec<QueueEntry>> {
+        let key = store_key("correlation", &[queue, id]);
+        Ok(self.store.get(key).await?.0.unwrap_or_default())
     }
 
-    pub(super) async fn index(&self, letter: &StoredMessage, entry: Entry) -> Result<(), Error> {
-        self.change_index(letter, |entries| {
+    pub(super) async fn index_entry(
+        &self,
+        message: &StoredMessage,
+        entry: QueueEntry,
+    ) -> Result<()> {
+        self.update_index(message, |entries| {
             entries.push(entry.clone());
-            entries.drain(..entries.len().saturating_sub(MOST_INDEXED));
+            entries.drain(..entries.len().saturating_sub(MAX_INDEXED));
         })
         .await?;
-        self.bells.ring(&letter.envelope.correlation_id);
-        self.bells.ring(&letter.envelope.to);
+        self.waiters.wake(&message.envelope.correlation_id);
+        self.waiters.wake(&message.envelope.to);
         Ok(())
     }
 
-    pub(super) async fn unindex(&self, letter: &StoredMessage) -> Result<(), Error> {
-        self.change_index(letter, |entries| {
-            entries.retain(|entry| entry.item != letter.envelope.id)
-        })
-        .await
+    pub(super) async fn unindex_entry(&self, message: &StoredMessage) -> Result<()> {
+        let id = message.envelope.id;
+        self.update_index(message, |entries| entries.retain(|entry| entry.item != id)).await
     }
 
-    /// Nobody can be waiting for a request whose correlation is only its own id.
-    async fn change_index(
+    /// A message whose `correlation_id` is the default, its own id, is not indexed.
+    async fn update_index(
         &self,
-        letter: &StoredMessage,
-        change: impl Fn(&mut Vec<Entry>),
-    ) -> Result<(), Error> {
-        let (correlation, queue) = (&letter.envelope.correlation_id, letter.queue());
-        if correlation.parse() == Ok(letter.envelope.id) {
+        message: &StoredMessage,
+        change: impl Fn(&mut Vec<QueueEntry>),
+    ) -> Result<()> {
+        let (correlation, queue) = (&message.envelope.correlation_id, message.queue());
+        if correlation.parse() == Ok(message.envelope.id) {
             return Ok(());
         }
-        // Within one gateway, this spares many writers from undoing each other's tries.
-        let _turn = self.locks.lock_here(["correlation", &queue, correlation]).await;
-        let key = key("correlation", &[&queue, correlation]);
-        loop {
-            let (entries, expect) = self.store.get(key).await?;
-            let mut entries: Vec<Entry> = entries.unwrap_or_default();
-            change(&mut entries);
-            let keep =
-                if entries.is_empty() { Retention { ttl: Duration::ZERO, ..INDEX } } else { INDEX };
-            if self.store.put(key, &entries, keep, expect).await?.is_some() {
-                return Ok(());
-            }
-        }
+        // The local lock only avoids compare-and-set conflicts among this gateway's writers.
+        let _lock = self.locks.lock_locally(&["correlation", &queue, correlation]).await;
+        let edit = |entries: &mut Vec<QueueEntry>| {
+            change(entries);
+            let ttl_ms = if entries.is_empty() { 0 } else { WEEK_MS };
+            Retention::coordination(Duration::from_millis(ttl_ms))
+        };
+        self.store.update(store_key("correlation", &[&queue, correlation]), edit).await.map(drop)
     }
 
-    /// The answer or the failure that a turn's message gets.
-    pub async fn reply_for_turn(&self, request: &StoredMessage) -> Result<StoredMessage, Error> {
+    /// Waits for the reply, or the failure reply, to a request that a turn has sent.
+    pub async fn wait_for_reply(&self, request: &StoredMessage) -> Result<StoredMessage> {
         let id = request.reply_id();
         loop {
-            let rung = self.bells.listen(&id.to_string());
-            // Looking at it notices a lease that has run out.
-            let stored = self.letter(request.envelope.id).await?;
-            if let Some(reply) = self.store.get(letter_key(id)).await?.0 {
+            let woken = self.waiters.subscribe(&id.to_string());
+            // Reading the request applies its timeouts, which may write the failure reply.
+            let stored = self.message(request.envelope.id).await?;
+            if let Some(reply) = self.store.get(message_key(id)).await?.0 {
                 return Ok(reply);
             }
             stored.ok_or_else(no_such_message)?;
-            let _ = timeout(LOOK_EVERY, rung).await;
+            let _ = timeout(POLL_EVERY, woken).await;
         }
     }
 }

@@ -1,49 +1,49 @@
-//! What a message says about itself. All of it is set or checked by the gateway.
+//! Message ids, and the envelopes of copies and replies.
 
 use uuid::{Builder, Uuid, Version};
 
+use super::{Envelope, MessageKind};
 use crate::digest::Digest;
-pub use crate::stored::{Envelope, Kind};
 use crate::turn::unix_millis;
 
-/// Ends with the time, by which messages are stored, so that a long queue is read in order.
+/// A random id that ends in the time. Store keys start with that, so a queue is in order on disk.
 pub fn new_id() -> Uuid {
     let [_, _, time @ ..] = unix_millis().to_be_bytes();
-    id_at(time, Uuid::new_v4().into_bytes())
+    id_with_time(time, Uuid::new_v4().into_bytes())
 }
 
-/// The same for the same names, so that a step which is done again makes no second message.
+/// A deterministic id, so that a step which is repeated after a crash creates no second message.
 pub fn derived_id(id: Uuid, name: &str) -> Uuid {
     let bytes = Digest::of([id.as_bytes(), name.as_bytes()]).bytes();
-    match place_of(id) {
-        Some(place) => id_at(place, bytes),
+    match time_in_id(id) {
+        Some(time) => id_with_time(time, bytes),
         None => Builder::from_random_bytes(bytes).into_uuid(),
     }
 }
 
-/// A turn's message has the turn's id, which holds no time.
-pub fn place_of(id: Uuid) -> Option<[u8; 6]> {
-    let [_, _, place @ ..] = id.as_u64_pair().1.to_be_bytes();
-    (id.get_version() == Some(Version::Custom)).then_some(place)
+/// The time in an id from [`new_id`]. `None` for a turn's message, which has the turn's random id.
+pub fn time_in_id(id: Uuid) -> Option<[u8; 6]> {
+    let [_, _, time @ ..] = id.as_u64_pair().1.to_be_bytes();
+    (id.get_version() == Some(Version::Custom)).then_some(time)
 }
 
-fn id_at(place: [u8; 6], mut bytes: [u8; 16]) -> Uuid {
-    bytes[10..].copy_from_slice(&place);
+fn id_with_time(time: [u8; 6], mut bytes: [u8; 16]) -> Uuid {
+    bytes[10..].copy_from_slice(&time);
     Builder::from_custom_bytes(bytes).into_uuid()
 }
 
 impl Envelope {
     pub fn is_reply(&self) -> bool {
-        matches!(self.kind, Kind::Reply | Kind::Failure)
+        matches!(self.kind, MessageKind::Reply | MessageKind::Failure)
     }
 
-    /// For one of several receivers.
+    /// The envelope of one receiver's copy of a broadcast, fan-out or topic message.
     pub fn copy_for(&self, receiver: &str) -> Self {
         Self { id: derived_id(self.id, receiver), copy_of: Some(self.id), ..self.clone() }
     }
 
-    /// A reply goes back up the chain, so it is no hop.
-    pub(super) fn answer(&self, id: Uuid, kind: Kind, to: &str, lasts_ms: u64) -> Self {
+    /// A reply returns to the caller, so it shortens the trace and does not count as a hop.
+    pub(super) fn for_reply(&self, id: Uuid, kind: MessageKind, to: &str, ttl_ms: u64) -> Self {
         let (mut trace, created_at) = (self.trace.clone(), unix_millis());
         trace.pop();
         Self {
@@ -56,7 +56,7 @@ impl Envelope {
             copy_of: None,
             trace,
             created_at,
-            expires_at: created_at + lasts_ms,
+            expires_at: created_at + ttl_ms,
             ..self.clone()
         }
     }

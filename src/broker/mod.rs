@@ -1,12 +1,12 @@
-//! Mailboxes. It knows no keys, agents or HTTP: a mailbox is an address.
+//! The message broker. It knows no keys, agents or HTTP: a mailbox is just an address.
 //!
-//! A message's own record has the last word, and changes by compare-and-set, so it is never leased
-//! twice at once. A queue entry only says when to look at it. The entry is removed last, so what a
-//! crash leaves undone is done when it shows again.
+//! A message's record is the source of truth. It changes by compare-and-set, so it is never leased
+//! twice at once. A queue entry only says when to look at the record. The entry is removed last, so
+//! work that a crash interrupts is finished when the entry is pulled again.
 
 mod correlation;
 mod envelope;
-mod letter;
+mod message;
 mod receive;
 mod send;
 mod settle;
@@ -18,156 +18,147 @@ use futures_util::future::join_all;
 use serde_json::json;
 use uuid::Uuid;
 
-use crate::store::{Bucket, Depth, Entry, Key, Locks, Store};
+use crate::store::{Bucket, Key, Locks, QueueDepth, Store};
+use crate::stored::QueueEntry;
 use crate::turn::{Error, ErrorCode};
 use correlation::Waiters;
 
-pub use envelope::{Envelope, Kind, new_id};
-pub use letter::{DAY_MS, State, StoredMessage, WEEK_MS};
+pub use crate::stored::{Envelope, MessageKind, MessageState, SendReceipt, StoredMessage};
+pub use envelope::new_id;
+pub use message::{DAY_MS, WEEK_MS};
 pub use receive::ReceiveOptions;
-pub use send::Receipt;
-pub use settle::Settler;
+pub use settle::LeaseRef;
 
-/// The longest that anything is done under a lock.
-const LOCK_TIME: Duration = Duration::from_secs(60);
+type Result<T, E = Error> = std::result::Result<T, E>;
+
+const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Broker {
     store: Store,
     locks: Locks,
-    bells: Waiters,
+    waiters: Waiters,
 }
 
-fn key(kind: &str, names: &[&str]) -> Key {
+fn store_key(kind: &str, names: &[&str]) -> Key {
     let names: Vec<_> = names.iter().map(|name| name.as_bytes()).collect();
-    Key::new(kind, &names).within(Bucket::Messages)
+    Key::new(kind, &names).in_bucket(Bucket::Messages)
 }
 
-fn letter_key(id: Uuid) -> Key {
-    let key = Key::new("message", &[id.as_bytes()]).within(Bucket::Messages);
-    envelope::place_of(id).map_or(key, |place| key.at(place))
+fn message_key(id: Uuid) -> Key {
+    let base = Key::new("message", &[id.as_bytes()]).in_bucket(Bucket::Messages);
+    envelope::time_in_id(id).map_or(base, |time| base.with_prefix(time))
 }
 
-/// No address holds a slash.
+/// A topic has one queue for each consumer. Addresses contain no slash, so names cannot collide.
 fn queue_name(mailbox: &str, consumer: Option<&str>) -> String {
     consumer.map_or(mailbox.into(), |consumer| format!("{mailbox}/{consumer}"))
 }
 
 pub fn no_such_message() -> Error {
-    Error::new(
-        ErrorCode::NotFound,
-        "There is no such message, or it is not yours, or it is too old.",
-    )
+    let reason = "There is no such message, or it is not yours, or it is too old.";
+    Error::new(ErrorCode::NotFound, reason)
 }
 
 impl Broker {
     pub fn new(store: Store) -> Self {
-        Self { locks: Locks::new(&store), store, bells: Waiters::new() }
+        Self { locks: Locks::new(&store), store, waiters: Waiters::new() }
     }
 
-    /// As it is now.
-    pub async fn letter(&self, id: Uuid) -> Result<Option<StoredMessage>, Error> {
-        Ok(self.change(id, |_| ()).await?.map(|(letter, ())| letter))
+    /// The message, after applying any expiry of itself or its lease.
+    pub async fn message(&self, id: Uuid) -> Result<Option<StoredMessage>> {
+        Ok(self.update(id, |_| ()).await?.map(|(message, ())| message))
     }
 
-    /// What waits in a mailbox, and how many of its messages are dead.
-    pub async fn depth(&self, mailbox: &str) -> Result<(Depth, u64), Error> {
-        let [open, dead] = ["queue", "dead"].map(|kind| self.store.depth(key(kind, &[mailbox])));
-        tokio::try_join!(open, dead).map(|(open, dead)| (open, dead.entries))
+    /// The depth of a mailbox's queue, and its number of dead letters.
+    pub async fn depth(&self, mailbox: &str) -> Result<(QueueDepth, u64)> {
+        let depth = |kind| self.store.depth(store_key(kind, &[mailbox]));
+        tokio::try_join!(depth("queue"), depth("dead")).map(|(queue, dead)| (queue, dead.entries))
     }
 
-    /// Ends some messages whose time is up, and says whether there may be more.
-    pub async fn sweep(&self) -> Result<bool, Error> {
+    /// Ends a batch of expired messages, and returns whether there may be more.
+    pub async fn expire_overdue(&self) -> Result<bool> {
         let overdue = self.store.overdue().await?;
-        let swept = join_all(overdue.iter().map(|entry| self.discard(entry))).await;
-        swept.into_iter().collect::<Result<(), _>>().map(|()| !overdue.is_empty())
+        let results = join_all(overdue.iter().map(|entry| self.remove_stale_entry(entry))).await;
+        results.into_iter().collect::<Result<(), _>>().map(|()| !overdue.is_empty())
     }
 
-    /// Removes an entry that has had its day. Its message may have ended just before a crash.
-    async fn discard(&self, entry: &Entry) -> Result<(), Error> {
-        if let Some((letter, true)) =
-            self.change(entry.item, |letter| !letter.is_open() && !letter.changed).await?
-        {
-            self.wind_up(&letter).await?;
+    /// Removes an ended message's entry. A crash may have cut its cleanup short, so that is redone.
+    async fn remove_stale_entry(&self, entry: &QueueEntry) -> Result<()> {
+        let ended_earlier = |message: &mut StoredMessage| !message.is_pending() && !message.dirty;
+        if let Some((message, true)) = self.update(entry.item, ended_earlier).await? {
+            self.clean_up_ended(&message).await?;
         }
         self.store.remove(entry).await
     }
 
-    /// Applies `change`, again if another has got in first. `None` if there is no such message.
-    async fn update<T>(
+    /// Applies `change` and writes the result, retrying on conflict. `None` if the id is unknown.
+    async fn compare_and_set<T>(
         &self,
         id: Uuid,
         mut change: impl FnMut(&mut StoredMessage) -> T,
-    ) -> Result<Option<(StoredMessage, T)>, Error> {
+    ) -> Result<Option<(StoredMessage, T)>> {
+        let key = message_key(id);
         loop {
-            let (Some(mut letter), expect) =
-                self.store.get::<StoredMessage>(letter_key(id)).await?
-            else {
-                return Ok(None);
-            };
-            let result = change(&mut letter);
-            if !letter.changed
-                || self.store.put(letter_key(id), &letter, letter.keep(), expect).await?.is_some()
-            {
-                return Ok(Some((letter, result)));
+            let (message, condition) = self.store.get::<StoredMessage>(key).await?;
+            let Some(mut message) = message else { return Ok(None) };
+            let result = change(&mut message);
+            let write = || self.store.put(key, &message, message.retention(), condition);
+            if !message.dirty || write().await?.is_some() {
+                return Ok(Some((message, result)));
             }
         }
     }
 
-    /// The same, after what time has done, and with what follows if the message ends.
-    async fn change<T>(
+    /// Applies timeouts and then `change` to a message, and cleans up if that ends it.
+    async fn update<T>(
         &self,
         id: Uuid,
         mut change: impl FnMut(&mut StoredMessage) -> T,
-    ) -> Result<Option<(StoredMessage, T)>, Error> {
-        let reviewed = |letter: &mut StoredMessage| {
-            let was_open = letter.is_open();
-            letter.review();
-            (was_open, change(letter))
+    ) -> Result<Option<(StoredMessage, T)>> {
+        let with_timeouts = |message: &mut StoredMessage| {
+            let was_pending = message.is_pending();
+            message.apply_timeouts();
+            (was_pending, change(message))
         };
-        let Some((letter, (was_open, result))) = self.update(id, reviewed).await? else {
-            return Ok(None);
-        };
-        if was_open && !letter.is_open() {
-            self.wind_up(&letter).await?;
+        let updated = self.compare_and_set(id, with_timeouts).await?;
+        let Some((message, (was_pending, result))) = updated else { return Ok(None) };
+        if was_pending && !message.is_pending() {
+            self.clean_up_ended(&message).await?;
         }
-        Ok(Some((letter, result)))
+        Ok(Some((message, result)))
     }
 
-    /// What follows a message's end. Each step may be done again.
-    async fn wind_up(&self, letter: &StoredMessage) -> Result<(), Error> {
-        if let Some((code, message)) =
-            letter.failure.as_ref().filter(|_| letter.envelope.kind == Kind::Request)
-        {
-            let body = json!({"error": {"code": code, "message": message}}).to_string();
-            let to = letter.sender.as_deref().unwrap_or_default();
-            // Rare steps are boxed, or every change of a message would carry their futures.
-            Box::pin(self.send_reply(letter, letter.reply(Kind::Failure, to, body))).await?;
+    /// Sends the failure reply, unblocks the thread and removes the entry. Each step is idempotent.
+    async fn clean_up_ended(&self, message: &StoredMessage) -> Result<()> {
+        let is_request = message.envelope.kind == MessageKind::Request;
+        if let Some((code, reason)) = message.failure.as_ref().filter(|_| is_request) {
+            let body = json!({"error": {"code": code, "message": reason}}).to_string();
+            let to = message.sender_mailbox.as_deref().unwrap_or_default();
+            let reply = message.new_reply(MessageKind::Failure, to, body);
+            // Rare steps are boxed, to keep the future of every other update small.
+            Box::pin(self.send_reply(message, reply)).await?;
         }
-        if letter.state == State::Dead && letter.dead_entry.is_none() {
-            Box::pin(self.bury(letter)).await?;
+        if message.state == MessageState::Dead && message.dead_entry.is_none() {
+            Box::pin(self.add_to_dead_letters(message)).await?;
         }
-        for waiter in &letter.waiters {
-            self.store.hide(waiter, 0).await?;
+        for blocked in &message.blocked_entries {
+            self.store.hide(blocked, 0).await?;
         }
-        self.unindex(letter).await?;
-        match &letter.entry {
-            Some(entry) => self.store.remove(entry).await,
-            None => Ok(()),
-        }
+        self.unindex_entry(message).await?;
+        let Some(entry) = &message.entry else { return Ok(()) };
+        self.store.remove(entry).await
     }
 
-    async fn bury(&self, letter: &StoredMessage) -> Result<(), Error> {
-        let (id, graves) = (letter.envelope.id, key("dead", &[&letter.envelope.to]));
-        let Some(entry) = self.store.push(graves, id, letter.until + WEEK_MS, u64::MAX).await?
-        else {
-            return Ok(());
+    async fn add_to_dead_letters(&self, message: &StoredMessage) -> Result<()> {
+        let (id, dead_letters) = (message.envelope.id, store_key("dead", &[&message.envelope.to]));
+        let entry = self.store.push(dead_letters, id, message.until + WEEK_MS, u64::MAX).await?;
+        let Some(entry) = entry else { return Ok(()) };
+        let set_entry = |current: &mut StoredMessage| {
+            current.dirty = current.state == MessageState::Dead && current.dead_entry.is_none();
+            current.dead_entry = Some(entry.clone());
         };
-        let note = |now: &mut StoredMessage| {
-            now.changed = now.state == State::Dead && now.dead_entry.is_none();
-            now.dead_entry = Some(entry.clone());
-        };
-        match self.update(id, note).await? {
-            Some((now, ())) if now.changed => Ok(()),
+        match self.compare_and_set(id, set_entry).await? {
+            Some((current, ())) if current.dirty => Ok(()),
             _ => self.store.remove(&entry).await,
         }
     }

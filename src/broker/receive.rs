@@ -1,4 +1,4 @@
-//! Leases messages out: each to one receiver at a time, and a thread's one after the other.
+//! Leases each message to one receiver at a time, and the messages of a thread in order.
 
 use std::time::Duration;
 
@@ -6,171 +6,167 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
-use super::correlation::LOOK_EVERY;
-use super::{Broker, State, StoredMessage, key, queue_name};
-use crate::store::{Entry, EvictionClass, Expect, Retention};
-use crate::turn::{Error, unix_millis};
+use super::correlation::POLL_EVERY;
+use super::{Broker, Result, StoredMessage, queue_name, store_key};
+use crate::store::{Retention, WriteIf};
+use crate::stored::MessageState::{Leased, Queued};
+use crate::stored::QueueEntry;
+use crate::turn::unix_millis;
 
-/// A message that waits for its thread is looked at again after this, in case nothing woke it.
-const PARKED_MS: u64 = 60_000;
-const MOST_WAITERS: usize = 8;
-/// How long past its `wait` a request looks through messages that cannot be leased yet.
-const SEARCH_TIME: Duration = Duration::from_secs(3);
+/// A message that is blocked by its thread is checked again after this, in case nothing woke it.
+const BLOCKED_RECHECK_MS: u64 = 60_000;
+const MAX_BLOCKED_ENTRIES: usize = 8;
+/// How long past its `wait` a receive goes on skipping messages that cannot be leased yet.
+const MAX_SEARCH_TIME: Duration = Duration::from_secs(3);
 
-/// What a receiver asks for.
-pub struct ReceiveOptions<'a> {
-    pub mailbox: &'a str,
+#[derive(Default)]
+pub struct ReceiveOptions {
+    pub mailbox: String,
     /// Set for a topic.
-    pub consumer: Option<&'a str>,
-    pub correlation_id: Option<&'a str>,
+    pub consumer: Option<String>,
+    pub correlation_id: Option<String>,
     pub limit: usize,
     pub wait: Duration,
     pub lease: Duration,
-    /// For a message that has no lower limit of its own.
-    pub most_deliveries: u32,
-    /// The receiver may call agents, and [`Broker::leased_in`] must then find the message.
+    /// After this many deliveries a message is dead. A turn's message always gets just one.
+    pub max_deliveries: u32,
+    /// The receiver may call agents, so [`Broker::leased_message`] must find the message.
     pub calls_agents: bool,
 }
 
 impl Broker {
-    pub async fn receive(&self, terms: &ReceiveOptions<'_>) -> Result<Vec<StoredMessage>, Error> {
-        let (queue, end) = (queue_name(terms.mailbox, terms.consumer), Instant::now() + terms.wait);
-        let mut leased = Vec::new();
+    pub async fn receive(&self, options: &ReceiveOptions) -> Result<Vec<StoredMessage>> {
+        let queue = queue_name(&options.mailbox, options.consumer.as_deref());
+        let wake_name = options.correlation_id.as_ref().unwrap_or(&options.mailbox);
+        let (mut leased, deadline) = (Vec::new(), Instant::now() + options.wait);
         loop {
-            let rung = self.bells.listen(terms.correlation_id.unwrap_or(terms.mailbox));
-            let behind = self.catch_up(terms).await?;
-            let wait =
-                if leased.is_empty() && !behind { end - Instant::now() } else { Duration::ZERO };
-            // Only a plain queue can be waited on.
-            let polls = terms.correlation_id.or(terms.consumer).is_some();
-            let (room, mut more) = (terms.limit - leased.len(), behind);
-            if let Some(correlation) = terms.correlation_id {
-                for entry in self.correlated(&queue, correlation).await? {
-                    if leased.len() < terms.limit {
-                        leased.extend(self.offer(&entry, terms).await?);
+            let woken = self.waiters.subscribe(wake_name);
+            let copied = self.copy_from_topic(options).await?;
+            let may_wait = leased.is_empty() && !copied;
+            let wait = if may_wait { deadline - Instant::now() } else { Duration::ZERO };
+            // The store can wait on a queue, but not on the correlation index or a topic.
+            let must_poll = options.correlation_id.is_some() || options.consumer.is_some();
+            let (room, mut has_more) = (options.limit - leased.len(), copied);
+            if let Some(correlation) = &options.correlation_id {
+                for entry in self.indexed_entries(&queue, correlation).await? {
+                    if leased.len() < options.limit {
+                        leased.extend(self.try_lease(&entry, options).await?);
                     }
                 }
             } else {
-                let wait = if polls { Duration::ZERO } else { wait };
-                let entries = self.store.pull(key("queue", &[&queue]), room, wait).await?;
-                more |= !entries.is_empty();
-                for offered in join_all(entries.iter().map(|entry| self.offer(entry, terms))).await
-                {
-                    leased.extend(offered?);
+                let wait = if must_poll { Duration::ZERO } else { wait };
+                let entries = self.store.pull(store_key("queue", &[&queue]), room, wait).await?;
+                has_more |= !entries.is_empty();
+                let attempts = entries.iter().map(|entry| self.try_lease(entry, options));
+                for result in join_all(attempts).await {
+                    leased.extend(result?);
                 }
             }
-            let is_over = if more { Instant::now() > end + SEARCH_TIME } else { wait.is_zero() };
-            if is_over || leased.len() == terms.limit || !leased.is_empty() && !more {
+            let timed_out =
+                if has_more { deadline.elapsed() > MAX_SEARCH_TIME } else { wait.is_zero() };
+            if timed_out || leased.len() == options.limit || !leased.is_empty() && !has_more {
                 return Ok(leased);
             }
-            if polls && !more {
-                let _ = timeout(wait.min(LOOK_EVERY), rung).await;
+            if must_poll && !has_more {
+                let _ = timeout(wait.min(POLL_EVERY), woken).await;
             }
         }
     }
 
-    /// Leases the entry's message if its turn has come, and hides or removes the entry.
-    async fn offer(
+    /// Leases the entry's message if it is due and first in its thread. Hides or removes the entry.
+    async fn try_lease(
         &self,
-        entry: &Entry,
-        terms: &ReceiveOptions<'_>,
-    ) -> Result<Option<StoredMessage>, Error> {
+        entry: &QueueEntry,
+        options: &ReceiveOptions,
+    ) -> Result<Option<StoredMessage>> {
         let mut thread_is_free = false;
         loop {
-            let lease = |letter: &mut StoredMessage| {
-                let is_due = letter.state == State::Queued && letter.until <= unix_millis();
-                let leases = is_due && (letter.after.is_none() || thread_is_free);
-                if leases {
-                    letter.lease(entry, terms);
-                } else if !is_due && letter.is_open() && terms.correlation_id.is_none() {
-                    // It may have been leased by its correlation, and a `nack` must find this.
-                    letter.changed |= letter.entry.replace(entry.clone()).as_ref() != Some(entry);
+            let lease = |message: &mut StoredMessage| {
+                let is_due = message.state == Queued && message.until <= unix_millis();
+                let can_lease = is_due && (message.predecessor.is_none() || thread_is_free);
+                if can_lease {
+                    message.lease(entry, options);
+                } else if !is_due && message.is_pending() && options.correlation_id.is_none() {
+                    // A lease by `correlation_id` pulled no entry, and `nack` needs a pulled one.
+                    message.dirty |= message.entry.replace(entry.clone()).as_ref() != Some(entry);
                 }
-                (is_due, leases)
+                (is_due, can_lease)
             };
-            let changed = self.change(entry.item, lease).await?;
-            let Some((letter, (is_due, leased))) = changed.filter(|(letter, _)| letter.is_open())
-            else {
-                return self.discard(entry).await.map(|()| None);
+            let updated = self.update(entry.item, lease).await?;
+            let Some((message, (is_due, leased))) = updated.filter(|it| it.0.is_pending()) else {
+                return self.remove_stale_entry(entry).await.map(|()| None);
             };
             if leased || !is_due {
-                self.store.hide(entry, letter.until).await?;
-                if leased && terms.calls_agents {
-                    self.note_lease(&letter).await?;
+                self.store.hide(entry, message.until).await?;
+                if leased && options.calls_agents {
+                    self.index_by_session(&message).await?;
                 }
-                return Ok(leased.then_some(letter));
+                return Ok(leased.then_some(message));
             }
-            if self.waits_for_thread(&letter, entry, terms.correlation_id.is_none()).await? {
+            if self.is_blocked_by_thread(&message, entry, options.correlation_id.is_none()).await? {
                 return Ok(None);
             }
             thread_is_free = true;
         }
     }
 
-    /// If an earlier message of its thread is open, an entry that was `pulled` is hidden until
-    /// that one ends.
-    async fn waits_for_thread(
+    /// Whether an earlier message of the thread is pending. If so, an entry that was `pulled` from
+    /// the queue is hidden until that message ends.
+    async fn is_blocked_by_thread(
         &self,
-        letter: &StoredMessage,
-        entry: &Entry,
+        message: &StoredMessage,
+        entry: &QueueEntry,
         pulled: bool,
-    ) -> Result<bool, Error> {
-        let mut earlier = letter.after;
-        while let Some(id) = earlier {
-            let Some(before) = self.letter(id).await? else { break };
-            if !before.is_open() {
-                earlier = before.after;
+    ) -> Result<bool> {
+        let mut next_id = message.predecessor;
+        while let Some(id) = next_id {
+            let Some(predecessor) = self.message(id).await? else { break };
+            if !predecessor.is_pending() {
+                next_id = predecessor.predecessor;
                 continue;
             }
             if !pulled {
                 return Ok(true);
             }
-            let wait = |before: &mut StoredMessage| {
-                before.changed = true;
-                before.waiters.retain(|other| other.sequence != entry.sequence);
-                before.waiters.truncate(MOST_WAITERS - 1);
-                before.waiters.insert(0, entry.clone());
+            let add_blocked = |predecessor: &mut StoredMessage| {
+                predecessor.dirty = true;
+                predecessor.blocked_entries.retain(|other| other.sequence != entry.sequence);
+                predecessor.blocked_entries.truncate(MAX_BLOCKED_ENTRIES - 1);
+                predecessor.blocked_entries.insert(0, entry.clone());
             };
-            // Noted first, so that a crash leaves nothing hidden that nobody will wake. Hiding may
-            // then undo a waking, which the last look makes up for.
-            self.change(id, wait).await?;
-            self.store.hide(entry, unix_millis() + PARKED_MS).await?;
-            if self.letter(id).await?.is_some_and(|before| before.is_open()) {
+            // The entry is recorded before it is hidden, so that a crash cannot leave it hidden and
+            // forgotten. The predecessor may end in between, so it is checked once more.
+            self.update(id, add_blocked).await?;
+            self.store.hide(entry, unix_millis() + BLOCKED_RECHECK_MS).await?;
+            if self.message(id).await?.is_some_and(|predecessor| predecessor.is_pending()) {
                 return Ok(true);
             }
         }
         Ok(false)
     }
 
-    async fn note_lease(&self, letter: &StoredMessage) -> Result<(), Error> {
-        let envelope = &letter.envelope;
+    async fn index_by_session(&self, message: &StoredMessage) -> Result<()> {
+        let envelope = &message.envelope;
         let ttl = Duration::from_millis(envelope.expires_at.saturating_sub(unix_millis()));
-        let (key, keep) = (
-            key("lease", &[&envelope.to, &envelope.session_id]),
-            Retention { ttl, rank: EvictionClass::Guard },
-        );
-        self.store.put(key, &envelope.id, keep, Expect::Anything).await.map(drop)
+        let key = store_key("lease", &[&envelope.to, &envelope.session_id]);
+        self.store.put(key, &envelope.id, Retention::coordination(ttl), WriteIf::Always).await?;
+        Ok(())
     }
 
-    /// The message of a session that a mailbox's owner is working on.
-    pub async fn leased_in(
-        &self,
-        mailbox: &str,
-        session: &str,
-    ) -> Result<Option<StoredMessage>, Error> {
-        let Some(id) = self.store.get::<Uuid>(key("lease", &[mailbox, session])).await?.0 else {
-            return Ok(None);
-        };
-        Ok(self.letter(id).await?.filter(|letter| letter.state == State::Leased))
+    /// The message of a session that is currently leased from the mailbox `to`.
+    pub async fn leased_message(&self, to: &str, session: &str) -> Result<Option<StoredMessage>> {
+        let key = store_key("lease", &[to, session]);
+        let Some(id) = self.store.get::<Uuid>(key).await?.0 else { return Ok(None) };
+        Ok(self.message(id).await?.filter(|message| message.state == Leased))
     }
 }
 
 impl StoredMessage {
-    fn lease(&mut self, entry: &Entry, terms: &ReceiveOptions<'_>) {
-        (self.state, self.until) = (State::Leased, unix_millis() + terms.lease.as_millis() as u64);
-        (self.entry, self.after) = (Some(entry.clone()), None);
+    fn lease(&mut self, entry: &QueueEntry, options: &ReceiveOptions) {
+        (self.state, self.until) = (Leased, unix_millis() + options.lease.as_millis() as u64);
+        (self.entry, self.predecessor) = (Some(entry.clone()), None);
         self.deliveries += 1;
-        self.most_deliveries = if self.is_of_turn() { 1 } else { terms.most_deliveries };
-        self.note("leased", Some(&self.queue()));
+        self.max_deliveries = if self.is_from_turn() { 1 } else { options.max_deliveries };
+        self.add_audit("leased", Some(&self.queue()));
     }
 }

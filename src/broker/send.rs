@@ -1,60 +1,60 @@
-//! Puts messages into mailboxes: in their thread's order, and once for an idempotency key.
+//! Puts messages into mailboxes, in thread order and at most once for each idempotency key.
 
 use std::time::Duration;
 
-use super::{Broker, DAY_MS, Envelope, Kind, LOCK_TIME, StoredMessage, WEEK_MS, key, letter_key};
-use crate::store::{Bucket, EvictionClass, Expect, Retention};
-pub use crate::stored::{Copy, Receipt};
+use super::{Broker, DAY_MS, LOCK_TIMEOUT, Result, WEEK_MS, message_key, store_key};
+use crate::store::{Bucket, Retention, WriteIf};
+use crate::stored::{CopyReceipt, Envelope, MessageKind, SendReceipt, StoredMessage};
 use crate::turn::{Error, ErrorCode};
 
-const IDEMPOTENCY: Retention =
-    Retention { ttl: Duration::from_millis(DAY_MS), rank: EvictionClass::Guard };
-/// As long as the thread's last message can be open.
-const THREAD: Retention =
-    Retention { ttl: Duration::from_millis(WEEK_MS), rank: EvictionClass::Guard };
+const RECEIPT: Retention = Retention::coordination(Duration::from_millis(DAY_MS));
+/// The id of a thread's last message is kept for as long as that message can be pending.
+const THREAD_TAIL: Retention = Retention::coordination(Duration::from_millis(WEEK_MS));
+const TURN_REPLY: Retention = Retention::coordination(Duration::from_secs(600));
 
-impl Receipt {
-    /// `receivers` are the addresses and names that get a copy each.
-    pub fn new(letter: StoredMessage, receivers: Option<Vec<(String, String)>>) -> Self {
-        let copy = |(to, agent): (String, _)| Copy {
-            id: letter.envelope.copy_for(&to).id,
+impl SendReceipt {
+    /// For a broadcast or fan-out, `receivers` has the address and label of each receiver.
+    pub fn new(message: StoredMessage, receivers: Option<Vec<(String, String)>>) -> Self {
+        let copy = |(to, agent): (String, _)| CopyReceipt {
+            id: message.envelope.copy_for(&to).id,
             to,
             agent,
             error: None,
         };
         let copies = receivers.map(|all| all.into_iter().map(copy).collect());
-        Self { letter, copies, stored: false }
+        Self { message, copies, enqueued: false }
     }
 }
 
-fn full(what: &str) -> Error {
-    let message = format!(
-        "{what}. Nothing was dropped; messages leave when they are acknowledged, and from a topic when they expire."
+fn mailbox_full(reason: &str) -> Error {
+    let text = format!(
+        "{reason}. Nothing was dropped; messages leave when they are acknowledged, and from a topic when they expire."
     );
-    Error::new(ErrorCode::MailboxFull, message).retry_soon()
+    Error::new(ErrorCode::MailboxFull, text).retry_soon()
 }
 
 impl Broker {
-    /// A repeat gets the first one's receipt. If that was cut short, the repeat completes it.
+    /// Sends a message, unless its mailbox holds `limit` messages. A repeated idempotency key
+    /// returns the first receipt, and finishes that send if it was interrupted.
     pub async fn send(
         &self,
-        new: Receipt,
-        once: Option<&str>,
-        most: u64,
-    ) -> Result<Receipt, Error> {
-        let Some(once) = once else { return self.send_now(new, most).await };
-        let sender = new.letter.sender.clone().unwrap_or_default();
-        let key = key("sent", &[&sender, once]).within(Bucket::Results);
-        let lock = self.locks.lock(["sent", &sender, once], LOCK_TIME).await?;
-        let first = match self.store.get::<Receipt>(key).await?.0 {
+        new: SendReceipt,
+        idempotency_key: Option<&str>,
+        limit: u64,
+    ) -> Result<SendReceipt> {
+        let Some(name) = idempotency_key else { return self.enqueue_all(new, limit).await };
+        let sender = new.message.sender_mailbox.clone().unwrap_or_default();
+        let key = store_key("sent", &[&sender, name]).in_bucket(Bucket::Results);
+        let lock = self.locks.lock(&["sent", &sender, name], LOCK_TIMEOUT).await?;
+        let first = match self.store.get::<SendReceipt>(key).await?.0 {
             Some(first) => first,
-            None => self.store.put(key, &new, IDEMPOTENCY, Expect::Anything).await.map(|_| new)?,
+            None => self.store.put(key, &new, RECEIPT, WriteIf::Always).await.map(|_| new)?,
         };
         let mut sent = Ok(first.clone());
-        if !first.stored {
-            sent = self.send_now(first, most).await;
+        if !first.enqueued {
+            sent = self.enqueue_all(first, limit).await;
             match &sent {
-                Ok(sent) => drop(self.store.put(key, sent, IDEMPOTENCY, Expect::Anything).await?),
+                Ok(sent) => drop(self.store.put(key, sent, RECEIPT, WriteIf::Always).await?),
                 Err(error) if error.code == ErrorCode::MailboxFull => {
                     self.store.delete(key).await?
                 }
@@ -65,106 +65,103 @@ impl Broker {
         sent
     }
 
-    async fn send_now(&self, mut receipt: Receipt, most: u64) -> Result<Receipt, Error> {
+    async fn enqueue_all(&self, mut receipt: SendReceipt, limit: u64) -> Result<SendReceipt> {
         if !self.store.has_room().await? {
-            return Err(full("Waiting and dead messages have filled the store (limits.store)"));
+            let reason = "Waiting and dead messages have filled the store (limits.store)";
+            return Err(mailbox_full(reason));
         }
-        let Envelope { kind, reply_to, .. } = &receipt.letter.envelope;
-        let awaits_reply = *kind == Kind::Request && !receipt.letter.is_of_turn();
-        if awaits_reply && self.store.depth(key("queue", &[reply_to])).await?.entries >= most {
-            return Err(full(&format!(
-                "{reply_to}, where the reply would go, is full (limits.mailbox)"
-            )));
+        let Envelope { kind, reply_to, .. } = &receipt.message.envelope;
+        let awaits_reply = *kind == MessageKind::Request && !receipt.message.is_from_turn();
+        if awaits_reply && self.store.depth(store_key("queue", &[reply_to])).await?.entries >= limit
+        {
+            let reason = format!("{reply_to}, where the reply would go, is full (limits.mailbox)");
+            return Err(mailbox_full(&reason));
         }
-        let (letter, mut refusal) = (&receipt.letter, None);
-        receipt.stored = true;
+        let (message, mut refusal) = (&receipt.message, None);
+        receipt.enqueued = true;
         let Some(copies) = &mut receipt.copies else {
-            return self.post(letter.clone(), most).await.map(|()| receipt);
+            return self.enqueue(message.clone(), limit).await.map(|()| receipt);
         };
         for copy in &mut *copies {
             let mut envelope =
-                Envelope { to: copy.to.clone(), ..letter.envelope.copy_for(&copy.to) };
+                Envelope { to: copy.to.clone(), ..message.envelope.copy_for(&copy.to) };
             envelope.trace.push(copy.agent.clone());
-            match self.post(StoredMessage { envelope, ..letter.clone() }, most).await {
+            match self.enqueue(StoredMessage { envelope, ..message.clone() }, limit).await {
                 Err(error) if error.code == ErrorCode::MailboxFull => {
                     copy.error = Some(refusal.insert(error).code)
                 }
                 result => result?,
             }
         }
-        let none_sent = copies.iter().all(|copy| copy.error.is_some());
-        refusal.filter(|_| none_sent).map_or(Ok(receipt), Err)
+        let all_refused = copies.iter().all(|copy| copy.error.is_some());
+        refusal.filter(|_| all_refused).map_or(Ok(receipt), Err)
     }
 
-    /// A reply passes its mailbox's limit, or finished work would be delivered again. One that a
-    /// turn waits for is in no mailbox.
+    /// A reply ignores its mailbox's limit, or finished work would be delivered again. A reply to a
+    /// turn is only stored, since the turn reads it by its id.
     pub(super) async fn send_reply(
         &self,
         request: &StoredMessage,
         reply: StoredMessage,
-    ) -> Result<(), Error> {
-        if !request.is_of_turn() {
-            return self.post(reply, u64::MAX).await;
+    ) -> Result<()> {
+        if !request.is_from_turn() {
+            return self.enqueue(reply, u64::MAX).await;
         }
-        let (id, keep) = (
-            reply.envelope.id,
-            Retention { ttl: Duration::from_secs(600), rank: EvictionClass::Guard },
-        );
-        self.store.put(letter_key(id), &reply, keep, Expect::Absent).await?;
-        self.bells.ring(&id.to_string());
+        let id = reply.envelope.id;
+        self.store.put(message_key(id), &reply, TURN_REPLY, WriteIf::Absent).await?;
+        self.waiters.wake(&id.to_string());
         Ok(())
     }
 
-    pub(super) async fn post(&self, mut letter: StoredMessage, most: u64) -> Result<(), Error> {
-        let queue = letter.queue();
-        let Some(thread) =
-            letter.envelope.thread_id.clone().filter(|_| !letter.envelope.is_reply())
-        else {
-            return self.enqueue(&letter, most).await;
-        };
-        let (last, id) = (key("thread", &[&queue, &thread]), letter.envelope.id);
-        let lock = self.locks.lock(["thread", &queue, &thread], LOCK_TIME).await?;
-        letter.after = self.store.get(last).await?.0.filter(|last| *last != id);
-        self.enqueue(&letter, most).await?;
-        self.store.put(last, &id, THREAD, Expect::Anything).await?;
+    /// Links the message to the last one of its thread, and adds it to its queue.
+    pub(super) async fn enqueue(&self, mut message: StoredMessage, limit: u64) -> Result<()> {
+        let queue = message.queue();
+        let thread = message.envelope.thread_id.clone().filter(|_| !message.envelope.is_reply());
+        let Some(thread) = thread else { return self.store_and_push(&message, limit).await };
+        let (last_key, id) = (store_key("thread", &[&queue, &thread]), message.envelope.id);
+        let lock = self.locks.lock(&["thread", &queue, &thread], LOCK_TIMEOUT).await?;
+        message.predecessor = self.store.get(last_key).await?.0.filter(|last_id| *last_id != id);
+        self.store_and_push(&message, limit).await?;
+        self.store.put(last_key, &id, THREAD_TAIL, WriteIf::Always).await?;
         lock.release().await;
         Ok(())
     }
 
-    /// A message that is stored already stays as it is. If it may lack its entry, it gets one more.
-    async fn enqueue(&self, letter: &StoredMessage, most: u64) -> Result<(), Error> {
-        let key = letter_key(letter.envelope.id);
-        if self.store.put(key, letter, letter.keep(), Expect::Absent).await?.is_none() {
+    /// A message that is already stored is not overwritten, but gets an entry if it may lack one.
+    async fn store_and_push(&self, message: &StoredMessage, limit: u64) -> Result<()> {
+        let Envelope { id, to, correlation_id, .. } = &message.envelope;
+        let key = message_key(*id);
+        if self.store.put(key, message, message.retention(), WriteIf::Absent).await?.is_none() {
             let stored = self.store.get::<StoredMessage>(key).await?.0;
-            let indexed = self.correlated(&letter.queue(), &letter.envelope.correlation_id).await?;
-            let is_indexed = indexed.iter().any(|entry| entry.item == letter.envelope.id);
-            return match stored
-                .filter(|stored| stored.is_open() && stored.entry.is_none() && !is_indexed)
-            {
-                Some(stored) => self.add_entry(&stored, u64::MAX).await.map(drop),
+            let indexed = self.indexed_entries(&message.queue(), correlation_id).await?;
+            let is_indexed = indexed.iter().any(|entry| entry.item == *id);
+            let may_lack_entry = |old: &StoredMessage| old.is_pending() && old.entry.is_none();
+            return match stored.filter(|stored| may_lack_entry(stored) && !is_indexed) {
+                Some(stored) => self.push_entry(&stored, u64::MAX).await.map(drop),
                 None => Ok(()),
             };
         }
-        if self.add_entry(letter, most).await? {
+        if self.push_entry(message, limit).await? {
             return Ok(());
         }
         self.store.delete(key).await?;
-        Err(full(&format!("{} holds {most} messages (limits.mailbox)", letter.envelope.to)))
+        Err(mailbox_full(&format!("{to} holds {limit} messages (limits.mailbox)")))
     }
 
-    /// Says whether there was room.
-    pub(super) async fn add_entry(&self, letter: &StoredMessage, most: u64) -> Result<bool, Error> {
-        let Envelope { id, expires_at, .. } = letter.envelope;
-        let entry = self.store.push(key("queue", &[&letter.queue()]), id, expires_at, most).await?;
+    /// Returns false if the queue is full.
+    pub(super) async fn push_entry(&self, message: &StoredMessage, limit: u64) -> Result<bool> {
+        let Envelope { id, expires_at, .. } = message.envelope;
+        let queue = store_key("queue", &[&message.queue()]);
+        let entry = self.store.push(queue, id, expires_at, limit).await?;
         let Some(entry) = entry else { return Ok(false) };
-        if letter.is_of_turn() {
-            // So that it leaves its mailbox at once if it is withdrawn.
-            let note = |letter: &mut StoredMessage| {
-                letter.entry.get_or_insert(entry.clone());
-                letter.changed = true;
+        if message.is_from_turn() {
+            // With its entry on record, a withdrawn message leaves its mailbox at once.
+            let set_entry = |message: &mut StoredMessage| {
+                message.entry.get_or_insert(entry.clone());
+                message.dirty = true;
             };
-            self.update(id, note).await?;
+            self.compare_and_set(id, set_entry).await?;
         }
-        self.index(letter, entry).await.map(|()| true)
+        self.index_entry(message, entry).await.map(|()| true)
     }
 }

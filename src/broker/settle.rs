@@ -4,42 +4,38 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::{Broker, Kind, State, StoredMessage, key, letter_key, no_such_message};
+use super::{Broker, MessageKind, Result, StoredMessage, message_key, no_such_message, store_key};
+use crate::stored::MessageState::{Dead, Done, Expired, Leased, Queued};
 use crate::turn::{Error, ErrorCode, unix_millis};
 
-/// A receiver, and the message that it means.
+/// Identifies the lease that a receiver wants to settle or extend.
 #[derive(Clone, Copy)]
-pub struct Settler<'a> {
+pub struct LeaseRef<'a> {
     pub id: Uuid,
-    /// `None` for one who may read any mailbox.
+    /// The receiver's mailbox. `None` if it may read every mailbox.
     pub mailbox: Option<&'a str>,
-    /// The delivery that it got, so that it cannot touch a later one.
-    pub delivery: Option<u32>,
+    /// The count that came with the message, so that a stale receiver cannot settle a later lease.
+    pub delivery_count: Option<u32>,
 }
 
-fn wrong_state(letter: &StoredMessage, needed: &str) -> Error {
-    let (state, count): (&str, _) = (letter.state.into(), letter.deliveries);
-    Error::new(
-        ErrorCode::InvalidRequest,
-        format!(
-            "That needs {needed}. The message is {state}, and its `delivery_count` is {count}."
-        ),
-    )
+fn wrong_state(message: &StoredMessage, needed: &str) -> Error {
+    let (state, count): (&str, _) = (message.state.into(), message.deliveries);
+    let actual = format!("The message is {state}, and its `delivery_count` is {count}.");
+    Error::new(ErrorCode::InvalidRequest, format!("That needs {needed}. {actual}"))
 }
 
-impl Settler<'_> {
-    /// A late answer is taken too, since the work is done; a late `nack` or `extend` is not.
-    fn check(&self, letter: &StoredMessage, needs_lease: bool) -> Result<(), Error> {
-        if self.mailbox.is_some_and(|own| own != letter.envelope.to) {
+impl LeaseRef<'_> {
+    /// `ack` and `reply` are accepted after the lease has expired, since the work is done.
+    fn check(&self, message: &StoredMessage, must_be_leased: bool) -> Result<()> {
+        if self.mailbox.is_some_and(|expected| expected != message.envelope.to) {
             return Err(no_such_message());
         }
-        let is_own = self.delivery.is_none_or(|own| own == letter.deliveries);
-        match letter.state {
-            State::Leased if is_own => Ok(()),
-            State::Queued | State::Done if is_own && !needs_lease && letter.most_deliveries > 0 => {
-                Ok(())
-            }
-            _ => Err(wrong_state(letter, "a lease of yours")),
+        let is_current = self.delivery_count.is_none_or(|expected| expected == message.deliveries);
+        let accepts_late = !must_be_leased && message.max_deliveries > 0;
+        match message.state {
+            Leased if is_current => Ok(()),
+            Queued | Done if is_current && accepts_late => Ok(()),
+            _ => Err(wrong_state(message, "a lease of yours")),
         }
     }
 }
@@ -47,155 +43,147 @@ impl Settler<'_> {
 impl Broker {
     async fn settle(
         &self,
-        settler: Settler<'_>,
-        needs_lease: bool,
+        lease: LeaseRef<'_>,
+        must_be_leased: bool,
         change: impl Fn(&mut StoredMessage),
-    ) -> Result<StoredMessage, Error> {
-        let checked = |letter: &mut StoredMessage| {
-            settler.check(letter, needs_lease).map(|()| change(letter))
+    ) -> Result<StoredMessage> {
+        let checked_change = |message: &mut StoredMessage| {
+            lease.check(message, must_be_leased).map(|()| change(message))
         };
-        let (letter, result) =
-            self.change(settler.id, checked).await?.ok_or_else(no_such_message)?;
+        let (message, result) =
+            self.update(lease.id, checked_change).await?.ok_or_else(no_such_message)?;
         result?;
-        if let Some(entry) = letter.entry.as_ref().filter(|_| letter.is_open() && letter.changed) {
-            self.store.hide(entry, letter.until).await?;
+        let is_rescheduled = message.is_pending() && message.dirty;
+        if let Some(entry) = message.entry.as_ref().filter(|_| is_rescheduled) {
+            self.store.hide(entry, message.until).await?;
         }
-        Ok(letter)
+        Ok(message)
     }
 
-    pub async fn ack(&self, settler: Settler<'_>) -> Result<StoredMessage, Error> {
-        self.settle(settler, false, |letter| {
-            if letter.is_open() {
-                letter.end(State::Done, Some(&letter.queue()));
+    pub async fn ack(&self, lease: LeaseRef<'_>) -> Result<StoredMessage> {
+        self.settle(lease, false, |message| {
+            if message.is_pending() {
+                message.end(Done, Some(&message.queue()));
             }
         })
         .await
     }
 
-    pub async fn nack(
-        &self,
-        settler: Settler<'_>,
-        pause: Duration,
-    ) -> Result<StoredMessage, Error> {
-        self.settle(settler, true, |letter| {
-            letter.note("nacked", Some(&letter.queue()));
-            letter.release(unix_millis() + pause.as_millis() as u64);
+    pub async fn nack(&self, lease: LeaseRef<'_>, delay: Duration) -> Result<StoredMessage> {
+        self.settle(lease, true, |message| {
+            message.add_audit("nacked", Some(&message.queue()));
+            message.end_lease(unix_millis() + delay.as_millis() as u64);
         })
         .await
     }
 
-    pub async fn extend(
-        &self,
-        settler: Settler<'_>,
-        lease: Duration,
-    ) -> Result<StoredMessage, Error> {
-        self.settle(settler, true, |letter| {
-            (letter.until, letter.changed) = (unix_millis() + lease.as_millis() as u64, true);
+    pub async fn extend(&self, lease: LeaseRef<'_>, duration: Duration) -> Result<StoredMessage> {
+        self.settle(lease, true, |message| {
+            (message.until, message.dirty) = (unix_millis() + duration.as_millis() as u64, true);
         })
         .await
     }
 
-    /// The reply is stored first, so the message may come again after it. The first reply stands.
-    pub async fn reply(&self, settler: Settler<'_>, body: String) -> Result<StoredMessage, Error> {
-        let request = self.settle(settler, false, |_| ()).await?;
+    /// Sends the reply and then acknowledges, so a crash between the two delivers the request
+    /// again. Only the first reply to a request is sent.
+    pub async fn reply(&self, lease: LeaseRef<'_>, body: String) -> Result<StoredMessage> {
+        let request = self.settle(lease, false, |_| ()).await?;
         if request.envelope.is_reply() {
-            let message = "A reply takes no reply. Acknowledge it, and send a new message.";
-            return Err(Error::new(ErrorCode::InvalidRequest, message));
+            let reason = "A reply takes no reply. Acknowledge it, and send a new message.";
+            return Err(Error::new(ErrorCode::InvalidRequest, reason));
         }
-        let reply = request.reply(Kind::Reply, &request.envelope.reply_to, body);
-        let first = self.store.get::<StoredMessage>(letter_key(reply.envelope.id)).await?.0;
-        if first.is_none() || request.is_open() {
+        let reply = request.new_reply(MessageKind::Reply, &request.envelope.reply_to, body);
+        let first = self.store.get::<StoredMessage>(message_key(reply.envelope.id)).await?.0;
+        if first.is_none() || request.is_pending() {
             self.send_reply(&request, reply.clone()).await?;
         }
-        match self.ack(Settler { delivery: None, ..settler }).await {
+        match self.ack(LeaseRef { delivery_count: None, ..lease }).await {
             Err(error) if error.code == ErrorCode::StoreUnavailable => Err(error),
             _ if first.is_some_and(|first| first.digest != reply.digest) => {
-                let message = "The message has had another reply, and this one was not sent.";
-                Err(Error::new(ErrorCode::IdempotencyConflict, message))
+                let reason = "The message has had another reply, and this one was not sent.";
+                Err(Error::new(ErrorCode::IdempotencyConflict, reason))
             }
             _ => Ok(reply),
         }
     }
 
-    /// Gives back a message that nothing was done with. That delivery does not count.
-    pub async fn put_back(
-        &self,
-        settler: Settler<'_>,
-        pause: Duration,
-    ) -> Result<StoredMessage, Error> {
-        self.settle(settler, true, |letter| {
-            letter.note("put back", None);
-            letter.deliveries -= 1;
-            letter.release(unix_millis() + pause.as_millis() as u64);
+    /// Returns an unprocessed message to its queue, without counting the delivery.
+    pub async fn put_back(&self, lease: LeaseRef<'_>, delay: Duration) -> Result<StoredMessage> {
+        self.settle(lease, true, |message| {
+            message.add_audit("put back", None);
+            message.deliveries -= 1;
+            message.end_lease(unix_millis() + delay.as_millis() as u64);
         })
         .await
     }
 
-    pub async fn give_up(
-        &self,
-        settler: Settler<'_>,
-        error: &Error,
-    ) -> Result<StoredMessage, Error> {
-        self.settle(settler, true, |letter| letter.fail_with(error)).await
+    /// Makes the message a dead letter, whatever deliveries it has left.
+    pub async fn give_up(&self, lease: LeaseRef<'_>, error: &Error) -> Result<StoredMessage> {
+        let fail = |message: &mut StoredMessage| {
+            message.add_audit(error.code.as_str(), None);
+            message.fail(Dead, error.code.as_str(), &error.message);
+        };
+        self.settle(lease, true, fail).await
     }
 
-    /// Takes back the message of a turn that has been stopped.
-    pub async fn withdraw(&self, id: Uuid) -> Result<(), Error> {
-        let expire = |letter: &mut StoredMessage| {
-            if letter.is_open() {
-                let state = if letter.is_copied() { State::Done } else { State::Expired };
-                letter.end(state, Some(&letter.envelope.from.clone()));
+    /// Ends the message of a turn that has been stopped.
+    pub async fn withdraw(&self, id: Uuid) -> Result<()> {
+        let expire = |message: &mut StoredMessage| {
+            if message.is_pending() {
+                let state = if message.has_topic_copies() { Done } else { Expired };
+                message.end(state, Some(&message.envelope.from.clone()));
             }
         };
-        self.change(id, expire).await.map(drop)
+        self.update(id, expire).await.map(drop)
     }
 
     /// The oldest dead messages of a mailbox.
-    pub async fn dead(&self, mailbox: &str, most: usize) -> Result<Vec<StoredMessage>, Error> {
-        let mut letters = Vec::new();
-        for entry in self.store.peek(key("dead", &[mailbox]), 0, most).await? {
-            match self.letter(entry.item).await?.filter(|letter| letter.state == State::Dead) {
-                Some(letter) => letters.push(letter),
-                None => self.store.remove(&entry).await?,
+    pub async fn dead_letters(&self, mailbox: &str, limit: usize) -> Result<Vec<StoredMessage>> {
+        let mut messages = Vec::new();
+        for entry in self.store.peek(store_key("dead", &[mailbox]), 0, limit).await? {
+            match self.message(entry.item).await? {
+                Some(message) if message.state == Dead => messages.push(message),
+                _ => self.store.remove(&entry).await?,
             }
         }
-        Ok(letters)
+        Ok(messages)
     }
 
-    /// Ends a dead message for good. `None` if it is not dead.
-    pub async fn drop_dead(&self, id: Uuid, by: &str) -> Result<Option<StoredMessage>, Error> {
-        let end = |letter: &mut StoredMessage| {
-            let entry = letter.dead_entry.take()?;
-            letter.failure = None;
-            letter.end(State::Done, Some(by));
+    /// Marks a dead letter as done. `None` if the message is not dead.
+    pub async fn drop_dead_letter(&self, id: Uuid, by: &str) -> Result<Option<StoredMessage>> {
+        let mark_done = |message: &mut StoredMessage| {
+            let entry = message.dead_entry.take()?;
+            message.failure = None;
+            message.end(Done, Some(by));
             Some(entry)
         };
-        let Some((letter, Some(entry))) = self.update(id, end).await? else { return Ok(None) };
-        self.store.remove(&entry).await.map(|()| Some(letter))
+        let updated = self.compare_and_set(id, mark_done).await?;
+        let Some((message, Some(entry))) = updated else { return Ok(None) };
+        self.store.remove(&entry).await.map(|()| Some(message))
     }
 
-    /// It gets as long as it had at first, and a place at the end, outside its thread's order.
-    pub async fn requeue(&self, id: Uuid, by: &str) -> Result<StoredMessage, Error> {
-        let dead = self.letter(id).await?.ok_or_else(no_such_message)?;
-        let revive = |letter: &mut StoredMessage| {
-            if letter.state != State::Dead {
-                return Err(wrong_state(letter, "a dead message"));
+    /// Appends a dead letter to its queue, with its original time to live and outside thread order.
+    pub async fn requeue(&self, id: Uuid, by: &str) -> Result<StoredMessage> {
+        let dead_letter = self.message(id).await?.ok_or_else(no_such_message)?;
+        let reset = |message: &mut StoredMessage| {
+            if message.state != Dead {
+                return Err(wrong_state(message, "a dead message"));
             }
-            let (now, envelope) = (unix_millis(), &mut letter.envelope);
+            let (now, envelope) = (unix_millis(), &mut message.envelope);
             envelope.expires_at = now + envelope.expires_at.saturating_sub(envelope.created_at);
             envelope.created_at = now;
-            (letter.state, letter.deliveries, letter.until, letter.life) =
-                (State::Queued, 0, 0, letter.life + 1);
-            (letter.failure, letter.entry, letter.dead_entry) = (None, None, None);
-            letter.note("requeued", Some(by));
+            (message.state, message.deliveries, message.until) = (Queued, 0, 0);
+            message.requeues += 1;
+            (message.failure, message.entry, message.dead_entry) = (None, None, None);
+            message.add_audit("requeued", Some(by));
             Ok(())
         };
-        let (letter, result) = self.change(id, revive).await?.ok_or_else(no_such_message)?;
+        let (message, result) = self.update(id, reset).await?.ok_or_else(no_such_message)?;
         result?;
-        self.add_entry(&letter, u64::MAX).await?;
-        if let Some(entry) = &dead.dead_entry {
+        self.push_entry(&message, u64::MAX).await?;
+        if let Some(entry) = &dead_letter.dead_entry {
             self.store.remove(entry).await?;
         }
-        Ok(letter)
+        Ok(message)
     }
 }

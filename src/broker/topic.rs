@@ -3,67 +3,62 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Broker, LOCK_TIME, ReceiveOptions, StoredMessage, WEEK_MS, key};
-use crate::store::{EvictionClass, Retention};
-use crate::turn::{Error, ErrorCode, unix_millis};
+use super::{Broker, LOCK_TIMEOUT, ReceiveOptions, Result, StoredMessage, WEEK_MS, store_key};
+use crate::store::Retention;
+use crate::turn::{Error, unix_millis};
 
-const MOST_CONSUMERS: usize = 100;
-const COPIES_AT_ONCE: usize = 100;
-const PLACES: Retention =
-    Retention { ttl: Duration::from_millis(WEEK_MS), rank: EvictionClass::Kept };
+const MAX_CONSUMERS: usize = 100;
+const MAX_COPIES_PER_CALL: usize = 100;
+const CURSORS: Retention = Retention::never_evicted(Duration::from_millis(WEEK_MS));
 
-/// For each consumer, the last entry that it has a copy of, and when that was made.
-type Places = BTreeMap<String, (u64, u64)>;
+/// For each consumer, the sequence number of the last entry copied to it, and when that was.
+type Cursors = BTreeMap<String, (u64, u64)>;
 
 impl Broker {
-    /// Copies some of what a consumer has not had, and says whether there was any.
-    pub(super) async fn catch_up(&self, terms: &ReceiveOptions<'_>) -> Result<bool, Error> {
-        let (Some(consumer), topic) = (terms.consumer, terms.mailbox) else { return Ok(false) };
-        let unseen = async |most| {
-            let (places, expect) = self.store.get::<Places>(key("consumers", &[topic])).await?;
-            let places = places.unwrap_or_default();
-            let after = places.get(consumer).map_or(0, |(sequence, _)| *sequence);
-            Ok::<_, Error>((
-                self.store.peek(key("queue", &[topic]), after, most).await?,
-                places,
-                expect,
-            ))
+    /// Copies a batch of new messages to a topic consumer's queue. Returns whether there were any.
+    pub(super) async fn copy_from_topic(&self, options: &ReceiveOptions) -> Result<bool> {
+        let Some(consumer) = options.consumer.as_deref() else { return Ok(false) };
+        let topic = options.mailbox.as_str();
+        let [cursors_key, queue] = ["consumers", "queue"].map(|kind| store_key(kind, &[topic]));
+        let read_uncopied = async |limit| -> Result<_> {
+            let (cursors, condition) = self.store.get::<Cursors>(cursors_key).await?;
+            let cursors = cursors.unwrap_or_default();
+            let after = cursors.get(consumer).map_or(0, |(sequence, _)| *sequence);
+            Ok((self.store.peek(queue, after, limit).await?, cursors, condition))
         };
-        if unseen(1).await?.0.is_empty() {
+        if read_uncopied(1).await?.0.is_empty() {
             return Ok(false);
         }
-        let lock = self.locks.lock(["topic", topic], LOCK_TIME).await?;
-        let (entries, mut places, expect) = unseen(terms.limit.min(COPIES_AT_ONCE)).await?;
-        // All that such a consumer has had has expired, so it loses nothing.
-        places.retain(|_, (_, copied)| *copied + WEEK_MS > unix_millis());
-        if places.len() >= MOST_CONSUMERS && !places.contains_key(consumer) {
-            let message =
-                format!("This topic has {MOST_CONSUMERS} consumers. Use the name of one.");
-            return Err(Error {
-                param: Some("consumer".into()),
-                ..Error::new(ErrorCode::InvalidRequest, message)
-            });
+        let lock = self.locks.lock(&["topic", topic], LOCK_TIMEOUT).await?;
+        let (entries, mut cursors, condition) =
+            read_uncopied(options.limit.min(MAX_COPIES_PER_CALL)).await?;
+        // Every message behind a cursor this old has expired, so forgetting it repeats nothing.
+        cursors.retain(|_, (_, copied_at)| *copied_at + WEEK_MS > unix_millis());
+        if cursors.len() >= MAX_CONSUMERS && !cursors.contains_key(consumer) {
+            let reason = format!("This topic has {MAX_CONSUMERS} consumers. Use the name of one.");
+            return Err(Error::invalid("consumer", reason));
         }
         for entry in entries {
-            let count = |letter: &mut StoredMessage| {
-                if letter.is_open() {
-                    letter.deliveries += 1;
-                    letter.note("copied", Some(consumer));
+            let count_copy = |message: &mut StoredMessage| {
+                if message.is_pending() {
+                    message.deliveries += 1;
+                    message.add_audit("copied", Some(consumer));
                 }
             };
-            if let Some((letter, ())) =
-                self.change(entry.item, count).await?.filter(|(letter, ())| letter.is_open())
-            {
-                let StoredMessage { envelope, body, sender, inherits_session, end_user, .. } =
-                    letter;
-                let copy = StoredMessage::new(envelope.copy_for(consumer), body, sender);
-                let consumer = Some(consumer.into());
-                self.post(StoredMessage { consumer, inherits_session, end_user, ..copy }, u64::MAX)
-                    .await?;
+            let original = self.update(entry.item, count_copy).await?.map(|(message, ())| message);
+            if let Some(original) = original.filter(StoredMessage::is_pending) {
+                let envelope = original.envelope.copy_for(consumer);
+                let copy = StoredMessage {
+                    consumer: Some(consumer.into()),
+                    inherits_session: original.inherits_session,
+                    end_user: original.end_user,
+                    ..StoredMessage::new(envelope, original.body, original.sender_mailbox)
+                };
+                self.enqueue(copy, u64::MAX).await?;
             }
-            places.insert(consumer.into(), (entry.sequence, unix_millis()));
+            cursors.insert(consumer.into(), (entry.sequence, unix_millis()));
         }
-        self.store.put(key("consumers", &[topic]), &places, PLACES, expect).await?;
+        self.store.put(cursors_key, &cursors, CURSORS, condition).await?;
         lock.release().await;
         Ok(true)
     }

@@ -17,45 +17,49 @@ use uuid::Uuid;
 
 use super::body::{self, Fields};
 use super::params::Query;
-use crate::broker::{Envelope, State, StoredMessage, WEEK_MS, no_such_message};
-use crate::gateway::{Caller, Gateway, MailboxClient, ReceiveRequest, SendRequest};
+use crate::broker::{ReceiveOptions, WEEK_MS, no_such_message};
+use crate::gateway::{Caller, Gateway, MailboxClient, SendRequest};
+use crate::stored::{CopyReceipt, Envelope, MessageState, StoredMessage};
 use crate::turn::{Error, ErrorCode};
 
-const ID_BYTES: usize = 512;
-const LEASE_SECONDS: f64 = 30.0;
-const MOST_LEASE_SECONDS: f64 = 12.0 * 3600.0;
-const MOST_WAIT_SECONDS: f64 = 60.0;
-const MOST_AT_ONCE: usize = 100;
+type Result<T, E = Error> = std::result::Result<T, E>;
+
+const MAX_ID_BYTES: usize = 512;
+const DEFAULT_LEASE_SECONDS: f64 = 30.0;
+const MAX_LEASE_SECONDS: f64 = 12.0 * 3600.0;
+const MAX_WAIT_SECONDS: f64 = 60.0;
+const MAX_LIMIT: usize = 100;
+const UNKNOWN_ACTION: &str = "A message takes ack, nack, extend, reply and requeue.";
 
 pub fn routes() -> Router<Arc<Gateway>> {
     Router::new()
         .route("/v1/messages", post(send).get(receive))
-        .route("/v1/messages/dead", get(dead))
+        .route("/v1/messages/dead", get(dead_letters))
         .route("/v1/messages/{id}", get(retrieve))
-        .route("/v1/messages/{id}/{action}", post(act))
+        .route("/v1/messages/{id}/{action}", post(apply_action))
 }
 
 #[derive(Deserialize)]
-struct Whose {
+struct AgentQuery {
     agent: Option<String>,
 }
 
 impl FromRequestParts<Arc<Gateway>> for MailboxClient {
     type Rejection = Error;
 
-    async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self, Error> {
+    async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self> {
         let caller = Caller::from_request_parts(parts, gateway).await?;
-        let Query(Whose { agent }) = Query::from_request_parts(parts, gateway).await?;
+        let Query(AgentQuery { agent }) = Query::from_request_parts(parts, gateway).await?;
         caller.mailbox_client(agent.as_deref())
     }
 }
 
 /// A message as the API shows it.
 #[derive(Serialize)]
-struct Shown {
+struct MessageJson {
     #[serde(flatten)]
     envelope: Envelope,
-    state: State,
+    state: MessageState,
     delivery_count: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     lease_expires_at: Option<u64>,
@@ -69,105 +73,93 @@ struct Shown {
 
 #[derive(Serialize)]
 struct List {
-    data: Vec<Shown>,
+    data: Vec<MessageJson>,
 }
 
-impl Shown {
-    fn of(StoredMessage { envelope, state, deliveries, until, body, .. }: StoredMessage) -> Self {
+impl MessageJson {
+    fn new(StoredMessage { envelope, state, deliveries, until, body, .. }: StoredMessage) -> Self {
         Self {
             envelope,
             state,
             delivery_count: deliveries,
-            lease_expires_at: (state == State::Leased).then_some(until),
+            lease_expires_at: (state == MessageState::Leased).then_some(until),
             body: RawValue::from_string(body).ok(),
             copies: None,
             audit: None,
         }
     }
 
-    fn with_audit(letter: StoredMessage) -> Self {
-        Self { audit: Some(json!(letter.audit)), body: None, ..Self::of(letter) }
+    fn with_audit(message: StoredMessage) -> Self {
+        Self { audit: Some(json!(message.audit)), body: None, ..Self::new(message) }
     }
 }
 
-async fn fields(client: &MailboxClient, body: Body) -> Result<Fields, Error> {
+async fn read_fields(client: &MailboxClient, body: Body) -> Result<Fields> {
     let bytes = body::read(body, client.caller.snapshot.config.limits).await?;
     if bytes.trim_ascii().is_empty() { Ok(Fields::default()) } else { Fields::parse(&bytes) }
 }
 
-fn message_body(client: &MailboxClient, fields: &Fields) -> Result<String, Error> {
-    let (body, most) = (
-        fields.require::<Box<RawValue>>("body")?,
-        client.caller.snapshot.config.limits.message_body,
-    );
-    if body.get().len() > most {
-        let message =
-            format!("`body` is over {} (limits.message_body).", bytesize::ByteSize(most as u64));
-        return Err(Error::new(ErrorCode::RequestTooLarge, message));
+fn message_body(client: &MailboxClient, fields: &Fields) -> Result<String> {
+    let body = fields.require::<Box<RawValue>>("body")?;
+    let max = client.caller.snapshot.config.limits.message_body;
+    if body.get().len() > max {
+        let reason =
+            format!("`body` is over {} (limits.message_body).", bytesize::ByteSize(max as u64));
+        return Err(Error::new(ErrorCode::RequestTooLarge, reason));
     }
     Ok(body.get().into())
 }
 
-/// An empty one is none.
-fn id(name: &str, text: Option<String>) -> Result<Option<String>, Error> {
-    if text.as_ref().is_some_and(|text| text.len() > ID_BYTES || text.contains(char::is_control)) {
-        return Err(Error::invalid(
-            name,
-            format!("`{name}` is one line of at most {ID_BYTES} bytes."),
-        ));
+/// Checks an optional id. An empty one counts as absent.
+fn parse_id(name: &str, text: Option<String>) -> Result<Option<String>> {
+    if text.as_ref().is_some_and(|id| id.len() > MAX_ID_BYTES || id.contains(char::is_control)) {
+        let reason = format!("`{name}` is one line of at most {MAX_ID_BYTES} bytes.");
+        return Err(Error::invalid(name, reason));
     }
     Ok(text.filter(|text| !text.is_empty()))
 }
 
-fn seconds(name: &str, value: f64, least: f64, most: f64) -> Result<Duration, Error> {
-    let wrong = || Error::invalid(name, format!("`{name}` must be from {least} to {most}."));
-    (least..=most).contains(&value).then(|| Duration::from_secs_f64(value)).ok_or_else(wrong)
+fn parse_seconds(name: &str, value: f64, min: f64, max: f64) -> Result<Duration> {
+    let out_of_range = || Error::invalid(name, format!("`{name}` must be from {min} to {max}."));
+    (min..=max).contains(&value).then(|| Duration::from_secs_f64(value)).ok_or_else(out_of_range)
 }
 
-fn lease(given: Option<f64>) -> Result<Duration, Error> {
-    seconds("lease_seconds", given.unwrap_or(LEASE_SECONDS), 0.1, MOST_LEASE_SECONDS)
+fn parse_lease(value: Option<f64>) -> Result<Duration> {
+    parse_seconds("lease_seconds", value.unwrap_or(DEFAULT_LEASE_SECONDS), 0.1, MAX_LEASE_SECONDS)
 }
 
-/// In a task of its own, so that a caller who leaves does not leave it half done.
-async fn to_the_end<T: Send + 'static>(
-    work: impl Future<Output = Result<T, Error>> + Send + 'static,
-) -> Result<T, Error> {
+/// Runs `work` in its own task, so that a client who disconnects does not leave it half done.
+async fn run_detached<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
     tokio::spawn(work).await.map_err(|_| Error::cut_off())?
 }
 
-async fn send(
-    client: MailboxClient,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<impl IntoResponse, Error> {
-    let fields = fields(&client, body).await?;
-    let text = |name| id(name, fields.get(name)?);
+async fn send(client: MailboxClient, headers: HeaderMap, body: Body) -> Result<impl IntoResponse> {
+    let fields = read_fields(&client, body).await?;
+    let text = |name| parse_id(name, fields.get(name)?);
     let header =
         headers.get("idempotency-key").map(|key| String::from_utf8_lossy(key.as_bytes()).into());
-    let ttl = |value| seconds("ttl_seconds", value, 0.1, (WEEK_MS / 1000) as f64);
-    let draft = SendRequest {
+    let ttl = |value| parse_seconds("ttl_seconds", value, 0.1, (WEEK_MS / 1000) as f64);
+    let request = SendRequest {
         to: fields.require("to")?,
         body: message_body(&client, &fields)?,
         thread_id: text("thread_id")?,
         correlation_id: text("correlation_id")?,
         reply_to: text("reply_to")?,
-        idempotency_key: text("idempotency_key")?.or(id("Idempotency-Key", header)?),
+        idempotency_key: text("idempotency_key")?.or(parse_id("Idempotency-Key", header)?),
         ttl: fields.get("ttl_seconds")?.map(ttl).transpose()?,
         parent_id: fields.get("parent_id")?,
         fanout: fields.flag("fanout")?,
     };
-    let receipt = to_the_end(async move { client.send(draft).await }).await?;
-    let copies = receipt.copies.map(|copies| {
-        copies
-            .iter()
-            .map(|copy| json!({"id": copy.id, "to": copy.to, "error": copy.error}))
-            .collect()
-    });
-    Ok((StatusCode::ACCEPTED, Json(Shown { copies, ..Shown::of(receipt.letter) })))
+    let receipt = run_detached(async move { client.send(request).await }).await?;
+    let to_json = |copy: &CopyReceipt| json!({"id": copy.id, "to": copy.to, "error": copy.error});
+    let copies = receipt.copies.map(|copies| copies.iter().map(to_json).collect());
+    Ok((StatusCode::ACCEPTED, Json(MessageJson { copies, ..MessageJson::new(receipt.message) })))
 }
 
 #[derive(Deserialize)]
-struct Asked {
+struct ListQuery {
     wait: Option<f64>,
     limit: Option<usize>,
     lease_seconds: Option<f64>,
@@ -175,60 +167,58 @@ struct Asked {
     consumer: Option<String>,
 }
 
-fn limit(given: usize) -> Result<usize, Error> {
-    let wrong = || Error::invalid("limit", format!("`limit` must be from 1 to {MOST_AT_ONCE}."));
-    Some(given).filter(|given| (1..=MOST_AT_ONCE).contains(given)).ok_or_else(wrong)
+fn parse_limit(value: usize) -> Result<usize> {
+    let error = || Error::invalid("limit", format!("`limit` must be from 1 to {MAX_LIMIT}."));
+    (1..=MAX_LIMIT).contains(&value).then_some(value).ok_or_else(error)
 }
 
-async fn receive(client: MailboxClient, Query(asked): Query<Asked>) -> Result<Json<List>, Error> {
-    let wish = ReceiveRequest {
-        consumer: id("consumer", asked.consumer)?,
-        correlation_id: id("correlation_id", asked.correlation_id)?,
-        limit: limit(asked.limit.unwrap_or(1))?,
-        wait: seconds("wait", asked.wait.unwrap_or(0.0), 0.0, MOST_WAIT_SECONDS)?,
-        lease: lease(asked.lease_seconds)?,
+async fn receive(client: MailboxClient, Query(query): Query<ListQuery>) -> Result<Json<List>> {
+    let options = ReceiveOptions {
+        consumer: parse_id("consumer", query.consumer)?,
+        correlation_id: parse_id("correlation_id", query.correlation_id)?,
+        limit: parse_limit(query.limit.unwrap_or(1))?,
+        wait: parse_seconds("wait", query.wait.unwrap_or(0.0), 0.0, MAX_WAIT_SECONDS)?,
+        lease: parse_lease(query.lease_seconds)?,
+        ..ReceiveOptions::default()
     };
-    Ok(Json(List { data: client.receive(wish).await?.into_iter().map(Shown::of).collect() }))
+    let messages = client.receive(options).await?;
+    Ok(Json(List { data: messages.into_iter().map(MessageJson::new).collect() }))
 }
 
-async fn dead(client: MailboxClient, Query(asked): Query<Asked>) -> Result<Json<List>, Error> {
-    let dead = client.dead(limit(asked.limit.unwrap_or(MOST_AT_ONCE))?).await?;
-    Ok(Json(List { data: dead.into_iter().map(Shown::with_audit).collect() }))
+async fn dead_letters(client: MailboxClient, Query(query): Query<ListQuery>) -> Result<Json<List>> {
+    let dead = client.dead_letters(parse_limit(query.limit.unwrap_or(MAX_LIMIT))?).await?;
+    Ok(Json(List { data: dead.into_iter().map(MessageJson::with_audit).collect() }))
 }
 
-fn message_id(text: &str) -> Result<Uuid, Error> {
+fn message_id(text: &str) -> Result<Uuid> {
     text.parse().map_err(|_| no_such_message())
 }
 
-async fn retrieve(client: MailboxClient, Path(id): Path<String>) -> Result<Json<Shown>, Error> {
-    Ok(Json(Shown::with_audit(client.letter(message_id(&id)?).await?)))
+async fn retrieve(client: MailboxClient, Path(id): Path<String>) -> Result<Json<MessageJson>> {
+    Ok(Json(MessageJson::with_audit(client.message(message_id(&id)?).await?)))
 }
 
-async fn act(
+async fn apply_action(
     client: MailboxClient,
     Path((id, action)): Path<(String, String)>,
     body: Body,
-) -> Result<Json<Shown>, Error> {
-    let (fields, id) = (fields(&client, body).await?, message_id(&id)?);
-    let letter = to_the_end(async move {
-        let (broker, settler) =
-            (&client.caller.gateway.broker, client.settler(id, fields.get("delivery_count")?));
+) -> Result<Json<MessageJson>> {
+    let (fields, id) = (read_fields(&client, body).await?, message_id(&id)?);
+    let message = run_detached(async move {
+        let (broker, lease) =
+            (&client.caller.gateway.broker, client.lease_ref(id, fields.get("delivery_count")?));
         match action.as_str() {
-            "ack" => client.ack(settler).await,
+            "ack" => client.ack(lease).await,
             "nack" => {
-                let pause = fields.get("delay_seconds")?.unwrap_or(0.0);
-                broker
-                    .nack(settler, seconds("delay_seconds", pause, 0.0, MOST_LEASE_SECONDS)?)
-                    .await
+                let delay = fields.get("delay_seconds")?.unwrap_or(0.0);
+                let delay = parse_seconds("delay_seconds", delay, 0.0, MAX_LEASE_SECONDS)?;
+                broker.nack(lease, delay).await
             }
-            "extend" => broker.extend(settler, lease(fields.get("lease_seconds")?)?).await,
-            "reply" => broker.reply(settler, message_body(&client, &fields)?).await,
+            "extend" => broker.extend(lease, parse_lease(fields.get("lease_seconds")?)?).await,
+            "reply" => broker.reply(lease, message_body(&client, &fields)?).await,
             "requeue" => client.requeue(id).await,
-            _ => Err(Error::new(
-                ErrorCode::NotFound,
-                "A message takes ack, nack, extend, reply and requeue.",
-            )),
+            _ => Err(Error::new(ErrorCode::NotFound, UNKNOWN_ACTION)),
         }
     });
-    Ok(Json(Shown { body: None, ..Shown::of(letter.await?) }))
+    Ok(Json(MessageJson { body: None, ..MessageJson::new(message.await?) }))
 }

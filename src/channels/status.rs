@@ -55,7 +55,7 @@ async fn metrics(caller: &Caller, connections: &Counter) -> Response {
         (entry.label.clone(), entry.agent.replicas.iter().map(|replica| replica.is_up()).collect())
     };
     let now = Gauges {
-        mailboxes: caller.mailboxes().await,
+        mailboxes: caller.mailbox_gauges().await,
         open_turns: gateway.open_turns.get(),
         open_streams: gateway.open_streams.get(),
         open_connections: connections.get(),

@@ -66,7 +66,7 @@ async fn serve(place: Place, source: Option<Source>, traces: Traces) -> Result<(
         );
         let drain = gateway.drain(stop.next());
         match &slack {
-            Some(slack) => slack.close_around(drain).await,
+            Some(slack) => slack.shut_down(drain).await,
             None => drain.await,
         }
     };

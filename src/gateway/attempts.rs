@@ -17,7 +17,7 @@ use super::admit::{Admitted, Tell, hand_over};
 use super::life::RunningTurn;
 use super::relay::{Ask, Found};
 use crate::digest::Digest;
-use crate::store::{Bucket, EvictionClass, Expect, Key, Retention};
+use crate::store::{Bucket, EvictionClass, Key, Retention, WriteIf};
 use crate::turn::{Error, THIS_GATEWAY, TurnReader};
 
 /// How long an ended turn waits for a retry. The SDKs wait at most this long between attempts.
@@ -105,7 +105,7 @@ impl Gateway {
         number: u32,
         request: Digest,
     ) {
-        let key = Key::new("attempt", &[&request.bytes()]).within(Bucket::Turns);
+        let key = Key::new("attempt", &[&request.bytes()]).in_bucket(Bucket::Turns);
         let lasts = admitted.as_ref().ok().map(|(job, _)| job.entry.agent.config.timeout + WINDOW);
         let earlier = self.first_or_retried(key, lasts, number, request).await;
         let Some(job) = hand_over(admitted, earlier, tell) else { return };
@@ -131,8 +131,8 @@ impl Gateway {
         // Nobody waits for these writes, and a note that stays behind expires.
         let last = attempts.remove(request, running.turn_id.uuid);
         if lost {
-            let keep = Retention { ttl: WINDOW, rank: EvictionClass::Guard };
-            let _ = self.store.put(key, &Uuid::nil(), keep, Expect::Anything).await;
+            let keep = Retention { ttl: WINDOW, eviction: EvictionClass::Coordination };
+            let _ = self.store.put(key, &Uuid::nil(), keep, WriteIf::Always).await;
         } else if last {
             let _ = self.store.delete(key).await;
         }
@@ -161,8 +161,8 @@ impl Gateway {
             }
         }
         if let Some(ttl) = lasts {
-            let keep = Retention { ttl, rank: EvictionClass::Guard };
-            self.store.put(key, &*THIS_GATEWAY, keep, Expect::Anything).await?;
+            let keep = Retention { ttl, eviction: EvictionClass::Coordination };
+            self.store.put(key, &*THIS_GATEWAY, keep, WriteIf::Always).await?;
         }
         Ok(None)
     }

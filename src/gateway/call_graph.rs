@@ -27,8 +27,9 @@ impl Caller {
         }
         let (first, mut lease) = (hop.clone(), None);
         if let Some(own) = self.acts_as().filter(|own| own.agent.config.mailbox.is_some()) {
-            let letter = Box::pin(self.gateway.broker.leased_in(&own.address(), session)).await?;
-            lease = letter.map(|letter| Hop::of_letter(&letter, Some(own)));
+            let letter =
+                Box::pin(self.gateway.broker.leased_message(&own.address(), session)).await?;
+            lease = letter.map(|letter| Hop::of_message(&letter, Some(own)));
         }
         self.change_hops(session, |open| {
             *hop = first.clone();
@@ -166,7 +167,7 @@ impl Caller {
         context: &str,
         mut change: impl FnMut(&mut Vec<Hop>) -> Result<bool, Error> + Send,
     ) -> Result<(), Error> {
-        let key = Key::new("hops", &[context.as_bytes()]).within(Bucket::Turns);
+        let key = Key::new("hops", &[context.as_bytes()]).in_bucket(Bucket::Turns);
         loop {
             let (open, expect) = self.gateway.store.get::<Vec<Hop>>(key).await?;
             let mut open = open.unwrap_or_default();
@@ -175,7 +176,7 @@ impl Caller {
                 return Ok(());
             }
             let ttl = open.iter().map(Hop::time_left).max().unwrap_or_default();
-            let keep = Retention { ttl, rank: EvictionClass::Guard };
+            let keep = Retention { ttl, eviction: EvictionClass::Coordination };
             if self.gateway.store.put(key, &open, keep, expect).await?.is_some() {
                 return Ok(());
             }

@@ -36,7 +36,7 @@ impl Hop {
     }
 
     /// A message that its receiver is working on, as the parent of what that then sends.
-    pub fn of_letter(
+    pub fn of_message(
         StoredMessage { envelope, end_user, .. }: &StoredMessage,
         receiver: Option<&AgentEntry>,
     ) -> Self {

@@ -5,12 +5,12 @@ use std::time::Duration;
 use super::Gateway;
 use super::admit::{Admitted, Tell, hand_over};
 use crate::digest::Digest;
-use crate::store::{Bucket, EvictionClass, Expect, Key, Retention};
+use crate::store::{Bucket, EvictionClass, Key, Retention, WriteIf};
 use crate::stored::TurnRecord;
 use crate::turn::{Ended, Error, ErrorCode, TurnId, TurnReader, reached_agent};
 
 const KEEP: Retention =
-    Retention { ttl: Duration::from_secs(24 * 3600), rank: EvictionClass::Guard };
+    Retention { ttl: Duration::from_secs(24 * 3600), eviction: EvictionClass::Coordination };
 
 fn claim(request: Digest, turn_id: TurnId) -> TurnRecord {
     TurnRecord {
@@ -30,7 +30,7 @@ impl Gateway {
         key: Digest,
         request: Digest,
     ) {
-        let key = Key::new("idempotency", &[&key.bytes()]).within(Bucket::Results);
+        let key = Key::new("idempotency", &[&key.bytes()]).in_bucket(Bucket::Results);
         let turn_id = admitted.as_ref().ok().map(|(job, _)| job.turn.id);
         let earlier = self.first_or_earlier(key, request, turn_id).await;
         let Some(mut job) = hand_over(admitted, earlier, tell) else { return };
@@ -45,7 +45,7 @@ impl Gateway {
                     return store.delete(key).await;
                 }
                 let record = TurnRecord { ended: Some(ended), ..claim(request, turn_id) };
-                store.put(key, &record, KEEP, Expect::Anything).await.map(drop)
+                store.put(key, &record, KEEP, WriteIf::Always).await.map(drop)
             })
         }));
         Box::pin(job.run()).await;
@@ -64,7 +64,7 @@ impl Gateway {
             let Some(first) = self.store.get::<TurnRecord>(key).await?.0 else {
                 let Some(turn_id) = turn_id else { return Ok(None) };
                 let claim = claim(request, turn_id);
-                match self.store.put(key, &claim, KEEP, Expect::Absent).await? {
+                match self.store.put(key, &claim, KEEP, WriteIf::Absent).await? {
                     Some(_) => return Ok(None),
                     None => continue,
                 }

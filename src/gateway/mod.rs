@@ -35,7 +35,7 @@ use attempts::Attempts;
 use call_graph::CallGraph;
 use life::RunningTurn;
 
-pub use mail::{MailboxClient, ReceiveRequest, SendRequest};
+pub use mail::{MailboxClient, SendRequest};
 pub use permissions::Caller;
 
 /// How long stopped turns get to tell their callers and cancel their tasks.

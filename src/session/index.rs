@@ -2,7 +2,7 @@
 
 use super::Sessions;
 use crate::digest::Digest;
-use crate::store::{Expect, Key, Retention};
+use crate::store::{Key, Retention, WriteIf};
 use crate::stored::Reached;
 use crate::turn::Error;
 
@@ -51,12 +51,12 @@ impl Sessions {
     ) -> Result<(), Error> {
         let Some(key) = key else { return Ok(()) };
         let mut entry = Reached { session: id.to_owned(), shared: false };
-        let mut expect = Expect::Absent;
+        let mut expect = WriteIf::Absent;
         while self.store.put(key, &entry, keep, expect).await?.is_none() {
             let (found, revision) = self.store.get::<Reached>(key).await?;
             entry.shared = found.is_some_and(|found| found.shared || found.session != id);
             // Sharing is never undone, so that write needs no condition and cannot be starved.
-            expect = if entry.shared { Expect::Anything } else { revision };
+            expect = if entry.shared { WriteIf::Always } else { revision };
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use super::resolve::Asking;
 use super::transcript::{cores, digest};
 use super::{Sessions, keep};
 use crate::digest::Digest;
-use crate::store::{Expect, Key, Lock};
+use crate::store::{Key, Lock, WriteIf};
 use crate::turn::{Error, ForkReason, Message, Outcome, Role, SessionHint, SessionSource};
 
 /// Where a turn has landed.
@@ -18,7 +18,7 @@ pub struct Place {
     pub source: SessionSource,
     pub fork: Option<ForkReason>,
     pub record: Session,
-    pub expect: Expect,
+    pub expect: WriteIf,
     /// How many of the request's messages are the past. The rest are new.
     pub earlier: usize,
     /// The stored record is marked as unsettled for this turn.
@@ -32,7 +32,7 @@ pub struct Lease<'a> {
     id: String,
     key: Key,
     record: Session,
-    expect: Expect,
+    expect: WriteIf,
     claimed: bool,
     throwaway: bool,
     /// Where its transcript is looked up, if anywhere.

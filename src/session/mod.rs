@@ -38,5 +38,5 @@ impl Sessions {
 
 /// One-turn sessions go first from a full store, so a load test evicts no real conversation.
 fn keep(ttl: Duration, turns: u32) -> Retention {
-    Retention { ttl, rank: if turns > 1 { EvictionClass::Normal } else { EvictionClass::Low } }
+    Retention { ttl, eviction: if turns > 1 { EvictionClass::Normal } else { EvictionClass::Low } }
 }

@@ -11,7 +11,7 @@ use super::record::{Session, own_context_id};
 use super::transcript::Transcript;
 use super::{Sessions, keep};
 use crate::digest::Digest;
-use crate::store::{Expect, Key};
+use crate::store::{Key, WriteIf};
 use crate::turn::{Error, ForkReason, Message, SessionHint, SessionRef, SessionSource};
 
 pub struct Request<'a, 'r> {
@@ -134,7 +134,7 @@ impl Sessions {
         source: SessionSource,
         asking: &Asking<'_>,
     ) -> Result<Place, Error> {
-        let lock = self.locks.lock([&id, asking.agent], asking.timeout).await?;
+        let lock = self.locks.lock(&[&id, asking.agent], asking.timeout).await?;
         let (record, expect) = self.store.get::<Session>(asking.key(&id)).await?;
         let mut record = Session { named: true, ..record.unwrap_or_default() };
         let Transcript { digests, answered, .. } = &asking.transcript;
@@ -193,7 +193,7 @@ impl Sessions {
         let (chat, mut expect) = self.store.get::<Chat>(key).await?;
         let mut chat = chat.unwrap_or_default();
         // Several messages with no answer are a failed turn and the next, or an opening in parts.
-        let opens = asking.transcript.answered == 0 && expect == Expect::Absent;
+        let opens = asking.transcript.answered == 0 && expect == WriteIf::Absent;
         let anew = opens || asking.transcript.before_newest() == 0;
         let place = match self.claim_in(&chat, asking).await? {
             Ok(place) => place,
@@ -250,13 +250,13 @@ impl Sessions {
                 ForkReason::Diverged
             }));
         }
-        let Some(lock) = self.locks.try_lock([&id, asking.agent], asking.timeout).await? else {
+        let Some(lock) = self.locks.try_lock(&[&id, asking.agent], asking.timeout).await? else {
             return Ok(Err(ForkReason::Unsettled));
         };
         record.unsettled = true;
         let claim =
             self.store.put(key, &record, keep(asking.ttl, record.turns + 1), expect).await?;
-        Ok(claim.map(Expect::Revision).ok_or(ForkReason::Unsettled).map(|expect| Place {
+        Ok(claim.map(WriteIf::Revision).ok_or(ForkReason::Unsettled).map(|expect| Place {
             id,
             source,
             fork: None,
@@ -276,12 +276,12 @@ impl Sessions {
         self.mark(window_key(asking.scope, &history), &id, keep(asking.ttl, 1)).await?;
         let named = asking.hint != SessionHint::None;
         Ok(Place {
-            lock: self.locks.lock([&id, asking.agent], asking.timeout).await?,
+            lock: self.locks.lock(&[&id, asking.agent], asking.timeout).await?,
             id,
             source: if fork.is_some() { SessionSource::Fork } else { SessionSource::New },
             fork,
             record: Session { history, named, ..Session::default() },
-            expect: Expect::Absent,
+            expect: WriteIf::Absent,
             earlier,
             claimed: false,
         })

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 const FORMAT: &str = "1";
-const DATABASE: &str = "store";
+const DATABASE_DIR: &str = "store";
 
-/// Returns the database's folder. A format that is not ours is refused before anything is touched.
+/// Creates the directory if needed, refuses an unknown format, and returns the database's path.
 pub fn prepare(dir: &Path) -> Result<PathBuf> {
     let mut builder = DirBuilder::new();
     #[cfg(unix)]
@@ -30,13 +30,13 @@ pub fn prepare(dir: &Path) -> Result<PathBuf> {
         }
         Err(error) => bail!(error),
     }
-    Ok(dir.join(DATABASE))
+    Ok(dir.join(DATABASE_DIR))
 }
 
 /// fjall syncs its journal under the lock that every write needs. Syncing it here first keeps
 /// that pause short, and bounds what a power cut can lose.
 pub fn sync_journals(dir: &Path) -> io::Result<()> {
-    for entry in dir.join(DATABASE).read_dir()? {
+    for entry in dir.join(DATABASE_DIR).read_dir()? {
         let path = entry?.path();
         if path.extension().is_some_and(|extension| extension == "jnl") {
             File::open(path)?.sync_data()?;

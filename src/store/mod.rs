@@ -1,11 +1,11 @@
-//! Expiring key-values with compare-and-set, and queues. The store does not know what the values mean.
+//! Expiring key-value records with compare-and-set, queues and locks, on disk or in NATS.
 
-mod backlog;
 mod database;
 mod directory;
 mod embedded;
 mod jetstream;
 mod locks;
+mod memory_queues;
 mod queue;
 mod tables;
 
@@ -26,18 +26,20 @@ use embedded::Embedded;
 
 pub use jetstream::{JetStream, PendingReply};
 pub use locks::{Lock, Locks};
-pub use queue::{Depth, Entry};
+pub use queue::QueueDepth;
+
+type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A digest of a record's kind and names, so that keys have one size and hold no text.
-type Id = [u8; 16];
+type KeyId = [u8; 16];
 
 #[derive(Clone, Copy, Debug)]
 pub struct Key {
-    id: Id,
+    id: KeyId,
     bucket: Bucket,
 }
 
-/// NATS expires records by the bucket, so those with like lifetimes are kept together.
+/// Groups records by how long they live, because NATS has one maximum age for each bucket.
 #[derive(Clone, Copy, Debug)]
 pub enum Bucket {
     /// As long as `session_ttl`.
@@ -58,13 +60,13 @@ impl Key {
         Self { id, bucket: Bucket::Sessions }
     }
 
-    /// Records in like places lie together on disk, where they are cheap to read and to merge.
-    pub fn at(mut self, place: [u8; 6]) -> Self {
-        self.id[..6].copy_from_slice(&place);
+    /// Records with similar prefixes are adjacent on disk, which makes reads and compaction cheap.
+    pub fn with_prefix(mut self, prefix: [u8; 6]) -> Self {
+        self.id[..6].copy_from_slice(&prefix);
         self
     }
 
-    pub fn within(self, bucket: Bucket) -> Self {
+    pub fn in_bucket(self, bucket: Bucket) -> Self {
         Self { bucket, ..self }
     }
 }
@@ -73,32 +75,42 @@ impl Key {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Revision(u64);
 
-/// What a write needs to find in its place.
+/// The condition under which a write replaces the stored record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Expect {
-    Anything,
+pub enum WriteIf {
+    Always,
     Absent,
     Revision(Revision),
 }
 
-/// A full embedded store drops records in this order, and within a rank those nearest to their expiry.
+/// A full embedded store evicts the lowest class first, and within it what expires soonest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EvictionClass {
     Low = 0,
     Normal = 1,
-    /// What keeps a turn from running twice. It is short-lived, and must not go early.
-    Guard = 2,
-    /// Never dropped, and not counted against the others. See [`Store::has_room`].
-    Kept = 3,
+    /// Short-lived claims and indexes that keep work from running twice or out of order.
+    Coordination = 2,
+    /// Messages and Slack routes. They have a capacity of their own: see [`Store::has_room`].
+    NeverEvicted = 3,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
     pub ttl: Duration,
-    pub rank: EvictionClass,
+    pub eviction: EvictionClass,
 }
 
-/// A cheap handle. A write that has returned survives `kill -9`.
+impl Retention {
+    pub const fn coordination(ttl: Duration) -> Self {
+        Self { ttl, eviction: EvictionClass::Coordination }
+    }
+
+    pub const fn never_evicted(ttl: Duration) -> Self {
+        Self { ttl, eviction: EvictionClass::NeverEvicted }
+    }
+}
+
+/// A handle that is cheap to clone. A write that has returned survives `kill -9`.
 #[derive(Clone)]
 pub struct Store(Engine);
 
@@ -114,12 +126,12 @@ impl Store {
         Ok(Self(Engine::Embedded(Embedded::open(dir, capacity).await?)))
     }
 
-    /// The same in NATS. [`Self::health`] says whether that could be reached.
+    /// Opens or creates the store in NATS. If NATS is down, [`Self::health`] reports that.
     pub async fn connect(config: NatsConfig, capacity: u64) -> Self {
         Self(Engine::Shared(JetStream::open(config, capacity).await))
     }
 
-    /// Set if other gateways may be using it too.
+    /// The NATS store, which other gateways may be using too. `None` for the embedded store.
     pub fn shared(&self) -> Option<&Arc<JetStream>> {
         match &self.0 {
             Engine::Embedded(_) => None,
@@ -127,45 +139,62 @@ impl Store {
         }
     }
 
-    /// Why it cannot be written at the moment.
-    pub fn health(&self) -> Result<(), Error> {
+    /// Fails while the store cannot be written.
+    pub fn health(&self) -> Result<()> {
         match &self.0 {
             Engine::Embedded(store) => store.health(),
             Engine::Shared(store) => store.health(),
         }
     }
 
-    /// The record, with the condition under which a write replaces just what was read.
-    pub async fn get<T: DeserializeOwned>(&self, key: Key) -> Result<(Option<T>, Expect), Error> {
+    /// The record, and the condition that lets a write succeed only if it is still unchanged.
+    pub async fn get<T: DeserializeOwned>(&self, key: Key) -> Result<(Option<T>, WriteIf)> {
         let found = match &self.0 {
-            Engine::Embedded(store) => store.get(key.id).await,
+            Engine::Embedded(store) => store.run(move |db, now| db.get(key.id, now)).await,
             Engine::Shared(store) => Box::pin(store.get(key)).await,
         };
-        let Some((bytes, revision)) = found? else { return Ok((None, Expect::Absent)) };
+        let Some((bytes, revision)) = found? else { return Ok((None, WriteIf::Absent)) };
         let value = rmp_serde::from_slice(&bytes).map_err(unavailable)?;
-        Ok((Some(value), Expect::Revision(revision)))
+        Ok((Some(value), WriteIf::Revision(revision)))
     }
 
-    /// Returns the new revision, or `None` if `expect` did not hold and nothing was written.
+    /// Returns the new revision, or `None` if `condition` did not hold and nothing was written.
     pub async fn put<T: Serialize>(
         &self,
         key: Key,
         value: &T,
-        keep: Retention,
-        expect: Expect,
-    ) -> Result<Option<Revision>, Error> {
+        retention: Retention,
+        condition: WriteIf,
+    ) -> Result<Option<Revision>> {
         // Named fields let a later release add to a record without a migration.
         let mut bytes = Vec::with_capacity(256);
         rmp_serde::encode::write_named(&mut bytes, value).map_err(unavailable)?;
         match &self.0 {
-            Engine::Embedded(store) => store.put(key.id, bytes, keep, expect).await,
-            Engine::Shared(store) => Box::pin(store.put(key, &bytes, keep.ttl, expect)).await,
+            Engine::Embedded(store) => {
+                store.run(move |db, now| db.put(key.id, bytes, retention, condition, now)).await
+            }
+            Engine::Shared(nats) => Box::pin(nats.put(key, &bytes, retention.ttl, condition)).await,
         }
     }
 
-    pub async fn delete(&self, key: Key) -> Result<(), Error> {
+    /// Changes a record by compare-and-set, retrying on conflict. A missing one starts as default.
+    pub async fn update<T>(&self, key: Key, change: impl Fn(&mut T) -> Retention) -> Result<T>
+    where
+        T: Default + Serialize + DeserializeOwned,
+    {
+        loop {
+            let (value, condition) = self.get(key).await?;
+            let mut value = value.unwrap_or_default();
+            let retention = change(&mut value);
+            if self.put(key, &value, retention, condition).await?.is_some() {
+                return Ok(value);
+            }
+        }
+    }
+
+    pub async fn delete(&self, key: Key) -> Result<()> {
         match &self.0 {
-            Engine::Embedded(store) => store.delete(key.id).await,
+            Engine::Embedded(store) => store.run(move |db, _| db.delete(key.id)).await,
             Engine::Shared(store) => Box::pin(store.delete(key)).await,
         }
     }

@@ -2,9 +2,9 @@
 //!
 //! | Keyspace | Key | Value |
 //! |---|---|---|
-//! | `records` | key | rank (1 byte), deadline (8), revision (8), value |
-//! | `order` | rank, deadline, key | empty |
-//! | `order` | `totals` | bytes held in the first three ranks, the last revision, bytes kept; 8 bytes each |
+//! | `records` | key | eviction class (1 byte), deadline (8), revision (8), value |
+//! | `order` | eviction class, deadline, key | empty |
+//! | `order` | `totals` | bytes in each evictable class, the last revision, bytes never evicted; 8 bytes each |
 //! | `order` | `q`, sequence number (8) | a queue's entry, in MessagePack |
 
 use std::collections::HashMap;
@@ -15,73 +15,66 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use fjall::{Database, Keyspace};
 
-use super::backlog::Queued;
-use super::{EvictionClass, Expect, Id, Key, Retention, Revision, database};
+use super::EvictionClass::{self, Coordination, Low, NeverEvicted, Normal};
+use super::{Key, KeyId, Retention, Revision, WriteIf, database};
+use crate::stored::EmbeddedQueueEntry;
 
-const HEADER: usize = 17;
 /// What a record costs beside its value: its key, header and entry in `order`.
-const OVERHEAD: u64 = 64;
-/// Removals in one step, so that clearing up never holds turns back for long.
+const OVERHEAD_BYTES: u64 = 64;
+/// Bounds one step of expiry or eviction, so that it never delays turns for long.
 const REMOVALS_PER_STEP: usize = 512;
-/// The tenths of a full store that each rank may keep. Without a share for `Low`, no new
-/// conversation would get to its second turn.
-const SHARES: [(EvictionClass, u64); 3] =
-    [(EvictionClass::Low, 1), (EvictionClass::Normal, 4), (EvictionClass::Guard, 5)];
-const RANKS: [EvictionClass; 4] =
-    [EvictionClass::Low, EvictionClass::Normal, EvictionClass::Guard, EvictionClass::Kept];
-const QUEUED: &[u8] = b"q";
+/// The share of a full store that is safe from eviction, by class. Without one for `Low`, a new
+/// conversation would be evicted before its second turn.
+const RESERVED_TENTHS: [(EvictionClass, u64); 3] = [(Low, 1), (Normal, 4), (Coordination, 5)];
+const CLASSES: [EvictionClass; 4] = [Low, Normal, Coordination, NeverEvicted];
+const QUEUE_PREFIX: &[u8] = b"q";
 /// Small enough that fjall does not compress it away.
-const PROOF_BYTES: usize = 4000;
+const TEST_RECORD_BYTES: usize = 4000;
 
-/// Rank, then deadline: the order in which records go.
-type Place = [u8; 9];
+/// A record's position in `order`: eviction class, then deadline. The lowest is removed first.
+type Position = [u8; 9];
 
 #[derive(Clone)]
 struct Record {
-    place: Place,
+    position: Position,
     revision: Revision,
     value: Vec<u8>,
 }
 
 impl Record {
     fn parse(bytes: &[u8]) -> Option<Self> {
-        let (place, rest) = bytes.split_first_chunk()?;
+        let (position, rest) = bytes.split_first_chunk()?;
         let (revision, value) = rest.split_first_chunk()?;
         let revision = Revision(u64::from_be_bytes(*revision));
-        Some(Self { place: *place, revision, value: value.to_vec() })
+        Some(Self { position: *position, revision, value: value.to_vec() })
     }
 
     fn to_bytes(&self) -> Vec<u8> {
-        let mut bytes = Vec::with_capacity(HEADER + self.value.len());
-        bytes.extend(self.place);
-        bytes.extend(self.revision.0.to_be_bytes());
-        bytes.extend(&self.value);
-        bytes
+        [&self.position[..], &self.revision.0.to_be_bytes(), &self.value].concat()
     }
 
-    fn rank(&self) -> usize {
-        usize::from(self.place[0]).min(EvictionClass::Kept as usize)
+    fn class(&self) -> usize {
+        usize::from(self.position[0]).min(NeverEvicted as usize)
     }
 
     fn is_live(&self, now: u64) -> bool {
-        self.place[1..] > now.to_be_bytes()[..]
+        self.position[1..] > now.to_be_bytes()[..]
     }
 
     fn size(&self) -> u64 {
-        self.value.len() as u64 + OVERHEAD
+        self.value.len() as u64 + OVERHEAD_BYTES
     }
 }
 
-fn place(rank: EvictionClass, deadline: u64) -> Place {
-    let mut place = [rank as u8; 9];
-    place[1..].copy_from_slice(&deadline.to_be_bytes());
-    place
+fn position(class: EvictionClass, deadline: u64) -> Position {
+    let mut position = [class as u8; 9];
+    position[1..].copy_from_slice(&deadline.to_be_bytes());
+    position
 }
 
-/// A write that waits for the commit.
-struct Change {
-    /// Where the record on disk stands in `order`.
-    stored_at: Option<Place>,
+struct PendingWrite {
+    /// The position of the version on disk, if there is one.
+    old_position: Option<Position>,
     record: Option<Record>,
 }
 
@@ -89,13 +82,13 @@ pub struct Tables {
     db: Database,
     records: Keyspace,
     order: Keyspace,
-    changes: HashMap<Id, Change>,
-    /// Entries that wait for the commit, or with `None` their removal.
-    queue_changes: HashMap<u64, Option<Queued>>,
-    /// For each rank, `order` is empty before this place. Scans skip the tombstones there.
-    floors: [Place; 4],
+    changes: HashMap<KeyId, PendingWrite>,
+    /// Queue entries to write at the next commit, by sequence number. `None` removes one.
+    queue_changes: HashMap<u64, Option<EmbeddedQueueEntry>>,
+    /// For each class, `order` has only tombstones before this position, so scans start here.
+    scan_starts: [Position; 4],
     capacity: u64,
-    /// Bytes held, by rank.
+    /// Bytes stored, by eviction class.
     sizes: [u64; 4],
     revision: u64,
 }
@@ -112,48 +105,49 @@ impl Tables {
             db,
             changes: HashMap::new(),
             queue_changes: HashMap::new(),
-            floors: RANKS.map(|rank| place(rank, 0)),
+            scan_starts: CLASSES.map(|class| position(class, 0)),
             capacity,
             sizes,
             revision,
         })
     }
 
-    /// Shows that there is room to write, with a record that has expired already.
-    pub fn proven(mut self) -> Result<Self> {
-        let keep = Retention { ttl: Duration::ZERO, rank: EvictionClass::Low };
-        self.put(Key::new("proof", &[]).id, vec![0; PROOF_BYTES], keep, Expect::Anything, 0)?;
+    /// Checks that the disk takes writes, by writing a record that has already expired.
+    pub fn check_writable(mut self) -> Result<Self> {
+        let key = Key::new("proof", &[]);
+        let retention = Retention { ttl: Duration::ZERO, eviction: Low };
+        self.put(key.id, vec![0; TEST_RECORD_BYTES], retention, WriteIf::Always, 0)?;
         self.commit().map(|()| self)
     }
 
-    pub fn get(&self, key: Id, now: u64) -> Result<Option<(Vec<u8>, Revision)>> {
+    pub fn get(&self, key: KeyId, now: u64) -> Result<Option<(Vec<u8>, Revision)>> {
         let record = self.read(key)?.filter(|record| record.is_live(now));
         Ok(record.map(|record| (record.value, record.revision)))
     }
 
     pub fn put(
         &mut self,
-        key: Id,
+        key: KeyId,
         value: Vec<u8>,
-        keep: Retention,
-        expect: Expect,
+        retention: Retention,
+        condition: WriteIf,
         now: u64,
     ) -> Result<Option<Revision>> {
         let old = self.read(key)?;
         let live = old.as_ref().filter(|old| old.is_live(now));
-        let found = live.map_or(Expect::Absent, |old| Expect::Revision(old.revision));
-        if expect != Expect::Anything && expect != found {
+        let found = live.map_or(WriteIf::Absent, |old| WriteIf::Revision(old.revision));
+        if condition != WriteIf::Always && condition != found {
             return Ok(None);
         }
-        let ttl = u64::try_from(keep.ttl.as_millis()).unwrap_or(u64::MAX);
-        let place = place(keep.rank, now.saturating_add(ttl).min(u64::MAX - 1));
+        let ttl = u64::try_from(retention.ttl.as_millis()).unwrap_or(u64::MAX);
+        let position = position(retention.eviction, now.saturating_add(ttl).min(u64::MAX - 1));
         self.revision += 1;
         let revision = Revision(self.revision);
-        self.stage(key, old, Some(Record { place, revision, value }));
+        self.stage(key, old, Some(Record { position, revision, value }));
         Ok(Some(revision))
     }
 
-    pub fn delete(&mut self, key: Id) -> Result<()> {
+    pub fn delete(&mut self, key: KeyId) -> Result<()> {
         if let Some(old) = self.read(key)? {
             self.stage(key, Some(old), None);
         }
@@ -161,13 +155,13 @@ impl Tables {
     }
 
     pub fn has_room(&self) -> bool {
-        self.sizes[EvictionClass::Kept as usize] < self.capacity
+        self.sizes[NeverEvicted as usize] < self.capacity
     }
 
     /// Returns the entry's sequence number.
-    pub fn push(&mut self, queued: Queued) -> u64 {
+    pub fn push(&mut self, entry: EmbeddedQueueEntry) -> u64 {
         self.revision += 1;
-        self.queue_changes.insert(self.revision, Some(queued));
+        self.queue_changes.insert(self.revision, Some(entry));
         self.revision
     }
 
@@ -175,34 +169,34 @@ impl Tables {
         self.queue_changes.insert(sequence, None);
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = Result<(u64, Queued)>> {
-        self.order.prefix(QUEUED).map(|entry| {
+    pub fn for_each_entry(&self, visit: impl Fn(u64, EmbeddedQueueEntry)) -> Result<()> {
+        for entry in self.order.prefix(QUEUE_PREFIX) {
             let (key, value) = entry.into_inner()?;
-            Ok((
-                u64::from_be_bytes(key[QUEUED.len()..].try_into()?),
-                rmp_serde::from_slice(&value)?,
-            ))
-        })
+            let sequence = u64::from_be_bytes(key[QUEUE_PREFIX.len()..].try_into()?);
+            visit(sequence, rmp_serde::from_slice(&value)?);
+        }
+        Ok(())
     }
 
     /// Removes some expired records, and says whether it found any.
     pub fn sweep(&mut self, now: u64) -> Result<bool> {
         self.write_changes()?;
-        RANKS.iter().try_fold(false, |found, rank| Ok(self.remove_first(*rank, now, 0)? || found))
+        CLASSES.iter().try_fold(false, |any, class| Ok(self.remove_first(*class, now, 0)? || any))
     }
 
     /// Writes the changes, then makes room if the store is over its capacity.
     pub fn commit(&mut self) -> Result<()> {
         self.write_changes()?;
-        for (rank, tenths) in SHARES {
-            let others = self.sizes[..SHARES.len()].iter().sum::<u64>() - self.sizes[rank as usize];
+        for (class, tenths) in RESERVED_TENTHS {
+            let others = self.sizes[..RESERVED_TENTHS.len()].iter().sum::<u64>()
+                - self.sizes[class as usize];
             let room = self.capacity.saturating_sub(others).max(self.capacity / 10 * tenths);
-            while self.sizes[rank as usize] > room && self.remove_first(rank, u64::MAX, room)? {}
+            while self.sizes[class as usize] > room && self.remove_first(class, u64::MAX, room)? {}
         }
         Ok(())
     }
 
-    fn read(&self, key: Id) -> Result<Option<Record>> {
+    fn read(&self, key: KeyId) -> Result<Option<Record>> {
         if let Some(change) = self.changes.get(&key) {
             return Ok(change.record.clone());
         }
@@ -210,29 +204,30 @@ impl Tables {
         bytes.map(|bytes| Record::parse(&bytes).context("a record is cut short")).transpose()
     }
 
-    fn stage(&mut self, key: Id, old: Option<Record>, new: Option<Record>) {
+    fn stage(&mut self, key: KeyId, old: Option<Record>, new: Option<Record>) {
         if let Some(old) = &old {
-            self.sizes[old.rank()] = self.sizes[old.rank()].saturating_sub(old.size());
+            self.sizes[old.class()] = self.sizes[old.class()].saturating_sub(old.size());
         }
         if let Some(new) = &new {
-            self.sizes[new.rank()] += new.size();
+            self.sizes[new.class()] += new.size();
         }
-        let stored_at = old.map(|old| old.place);
-        self.changes.entry(key).or_insert(Change { stored_at, record: None }).record = new;
+        let old_position = old.map(|old| old.position);
+        self.changes.entry(key).or_insert(PendingWrite { old_position, record: None }).record = new;
     }
 
-    /// Removes the first records of a rank that are due before `deadline`, down to `size` bytes.
-    fn remove_first(&mut self, rank: EvictionClass, deadline: u64, size: u64) -> Result<bool> {
-        let floor = self.floors[rank as usize];
-        let due = (Bound::Included(floor), Bound::Excluded(place(rank, deadline).max(floor)));
-        for entry in self.order.range::<Place, _>(due).take(REMOVALS_PER_STEP) {
-            if self.sizes[rank as usize] <= size {
+    /// Removes a class's records that expire before `deadline`, until `size` bytes are left.
+    fn remove_first(&mut self, class: EvictionClass, deadline: u64, size: u64) -> Result<bool> {
+        let start = self.scan_starts[class as usize];
+        let due = (Bound::Included(start), Bound::Excluded(position(class, deadline).max(start)));
+        for entry in self.order.range::<Position, _>(due).take(REMOVALS_PER_STEP) {
+            if self.sizes[class as usize] <= size {
                 break;
             }
             let entry = entry.key()?;
-            let (place, key) = entry.split_first_chunk().context("an index entry is cut short")?;
+            let (position, key) =
+                entry.split_first_chunk().context("an index entry is cut short")?;
             let key = key.try_into()?;
-            self.floors[rank as usize] = *place;
+            self.scan_starts[class as usize] = *position;
             let old = self.read(key)?.context("an index entry has no record")?;
             self.stage(key, Some(old), None);
         }
@@ -246,33 +241,34 @@ impl Tables {
             return Ok(());
         }
         let mut batch = self.db.batch();
-        for (key, Change { stored_at, record }) in self.changes.drain() {
-            let entry = |place: Place| [&place[..], &key].concat();
+        for (key, PendingWrite { old_position, record }) in self.changes.drain() {
+            let order_key = |position: Position| [&position[..], &key].concat();
             // One batch must not both remove and insert a key.
-            let new_place = record.as_ref().map(|record| record.place);
-            if let Some(place) = stored_at.filter(|place| Some(*place) != new_place) {
-                batch.remove(&self.order, entry(place));
+            let new_position = record.as_ref().map(|record| record.position);
+            if let Some(position) = old_position.filter(|old| Some(*old) != new_position) {
+                batch.remove(&self.order, order_key(position));
             }
             match record {
                 Some(record) => {
-                    let floor = &mut self.floors[record.rank()];
-                    *floor = record.place.min(*floor);
-                    batch.insert(&self.order, entry(record.place), []);
+                    let start = &mut self.scan_starts[record.class()];
+                    *start = record.position.min(*start);
+                    batch.insert(&self.order, order_key(record.position), []);
                     batch.insert(&self.records, key, record.to_bytes());
                 }
                 None => batch.remove(&self.records, key),
             }
         }
-        for (sequence, queued) in self.queue_changes.drain() {
-            let key = [QUEUED, &sequence.to_be_bytes()].concat();
-            match queued {
-                Some(queued) => batch.insert(&self.order, key, rmp_serde::to_vec(&queued)?),
+        for (sequence, entry) in self.queue_changes.drain() {
+            let key = [QUEUE_PREFIX, &sequence.to_be_bytes()].concat();
+            match entry {
+                Some(entry) => batch.insert(&self.order, key, rmp_serde::to_vec(&entry)?),
                 None => batch.remove(&self.order, key),
             }
         }
-        // A keyspace of its own would never fill up, and so would hold on to every journal.
-        let [low, normal, guard, kept] = self.sizes;
-        let totals = [low, normal, guard, self.revision, kept].map(u64::to_be_bytes);
+        // In a keyspace of their own, the totals would never be flushed, and no journal deleted.
+        let [low, normal, coordination, never_evicted] = self.sizes;
+        let totals =
+            [low, normal, coordination, self.revision, never_evicted].map(u64::to_be_bytes);
         batch.insert(&self.order, "totals", totals.as_flattened());
         Ok(batch.commit()?)
     }

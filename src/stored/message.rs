@@ -9,74 +9,80 @@ use crate::turn::ErrorCode;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct StoredMessage {
     pub envelope: Envelope,
-    /// JSON, as it was sent. It is dropped once nobody can need it.
+    /// JSON, as it was sent. Emptied when the message ends, unless it is a dead letter.
     pub body: String,
-    /// The sender's own mailbox, for a failure. `None` if a turn waits for the reply instead.
-    pub sender: Option<String>,
-    /// Its session is that of a running turn, which did not name it.
+    /// Where a failure reply goes. `None` for a reply, and for a request that a turn waits on.
+    #[serde(rename = "sender")]
+    pub sender_mailbox: Option<String>,
+    /// Its session id comes from a parent turn or message, and was not chosen by the sender.
     pub inherits_session: bool,
     pub end_user: Option<String>,
-    /// Set on a topic's copy.
+    /// For a copy of a topic's message, the consumer that it was made for.
     pub consumer: Option<String>,
-    pub state: State,
+    pub state: MessageState,
+    /// How often it has been leased. For a topic's original, how many consumers have a copy.
     pub deliveries: u32,
-    pub most_deliveries: u32,
-    /// When its lease, or the pause after a `nack`, ends. For one that has ended, when it did.
+    /// 0 until it is first leased.
+    #[serde(rename = "most_deliveries")]
+    pub max_deliveries: u32,
+    /// When its lease or its `nack` delay ends. Once the message has ended, the time of that.
     pub until: u64,
-    pub audit: Vec<Audit>,
+    pub audit: Vec<AuditEvent>,
     /// The code and message for its failure reply.
     pub failure: Option<(String, String)>,
-    /// The message before it in its thread, until that is known to have ended.
-    pub after: Option<Uuid>,
-    /// The next of its thread, hidden until this one ends. A crash can lead to more than one.
-    pub waiters: Vec<Entry>,
-    pub entry: Option<Entry>,
-    pub dead_entry: Option<Entry>,
-    /// Of a reply's body, which it outlasts.
+    /// The previous message of its thread. Cleared when this one is leased.
+    #[serde(rename = "after")]
+    pub predecessor: Option<Uuid>,
+    /// The entry of the thread's next message, hidden until this ends. A crash can leave several.
+    #[serde(rename = "waiters")]
+    pub blocked_entries: Vec<QueueEntry>,
+    pub entry: Option<QueueEntry>,
+    pub dead_entry: Option<QueueEntry>,
+    /// A reply's digest, so that a repeated reply is recognized after the body is emptied.
     pub digest: Option<Digest>,
-    /// How often it has been requeued.
-    pub life: u32,
+    #[serde(rename = "life")]
+    pub requeues: u32,
+    /// Changed in memory, and needs writing.
     #[serde(skip)]
-    pub changed: bool,
+    pub dirty: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Envelope {
     pub id: Uuid,
-    pub kind: Kind,
+    pub kind: MessageKind,
     pub from: String,
     pub to: String,
     pub thread_id: Option<String>,
-    /// The thread as agents know it, so that two keys' threads never meet.
+    /// The thread id with the key's prefix, so that two keys never share a session.
     pub session_id: String,
     pub correlation_id: String,
     pub reply_to: String,
     pub parent_id: Option<Uuid>,
-    /// The message to many that this is one receiver's copy of.
+    /// For a copy made by a broadcast, fan-out or topic, the id of the original.
     pub copy_of: Option<Uuid>,
     pub hop_count: usize,
     pub trace: Vec<String>,
-    /// In Unix milliseconds.
     pub created_at: u64,
     pub expires_at: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum MessageKind {
     #[default]
     Request,
-    /// Nobody waits for an answer to it.
+    /// A broadcast. It expects no reply.
     Announcement,
     Reply,
-    /// The gateway's reply to a request that will get no other.
+    /// The gateway's own reply to a request that expired or became a dead letter.
     Failure,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub enum State {
+pub enum MessageState {
     #[default]
     Queued,
     Leased,
@@ -86,47 +92,50 @@ pub enum State {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Audit {
+pub struct AuditEvent {
     pub at: u64,
     pub event: String,
-    /// Missing if time, or the gateway, has done it.
+    /// Who caused the event. `None` for a timeout, or for the gateway itself.
     pub by: Option<String>,
 }
 
-/// What a sender is told.
+/// The result of sending a message. It is stored under the idempotency key, if there is one.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Receipt {
-    pub letter: StoredMessage,
-    /// For a message to many, which is not stored itself.
-    pub copies: Option<Vec<Copy>>,
-    /// It is in its mailboxes.
-    pub stored: bool,
+pub struct SendReceipt {
+    #[serde(rename = "letter")]
+    pub message: StoredMessage,
+    /// Set for a broadcast or fan-out, of which only the copies are stored.
+    pub copies: Option<Vec<CopyReceipt>>,
+    #[serde(rename = "stored")]
+    pub enqueued: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Copy {
+pub struct CopyReceipt {
     pub id: Uuid,
     pub to: String,
-    /// The receiver's name in a trace.
+    /// The receiver's label, as it appears in `Envelope::trace`.
     pub agent: String,
-    /// Why its mailbox has not taken it.
+    /// Why the receiver's mailbox refused the copy.
     pub error: Option<ErrorCode>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct QueueEntry {
     pub item: Uuid,
-    /// Grows within a queue.
+    /// Increases with each entry of a queue.
     pub sequence: u64,
-    /// Where NATS takes the answer for an entry that was pulled.
-    pub receipt: Option<String>,
+    /// The NATS subject on which to acknowledge an entry that was pulled.
+    #[serde(rename = "receipt")]
+    pub ack_subject: Option<String>,
 }
 
 /// A queue entry in the embedded store. It is stored without names, so its field order is fixed.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Queued {
+pub struct EmbeddedQueueEntry {
     pub queue: [u8; 16],
     pub item: Uuid,
     pub pushed: u64,
+    /// When the entry becomes overdue.
     pub due: u64,
 }

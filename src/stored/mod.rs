@@ -10,7 +10,10 @@ mod slack;
 mod turn;
 mod values;
 
-pub use message::{Audit, Copy, Entry, Envelope, Kind, Queued, Receipt, State, StoredMessage};
+pub use message::{
+    AuditEvent, CopyReceipt, EmbeddedQueueEntry, Envelope, MessageKind, MessageState, QueueEntry,
+    SendReceipt, StoredMessage,
+};
 pub use session::{AgentState, Chat, ChatSession, Reached, Session};
 pub use slack::{SlackQueueEntry, SlackRoute};
 pub use turn::{Conversation, Hop, Paused, StoredResponse, TurnRecord};
@@ -41,8 +44,8 @@ mod tests {
         assert_unchanged::<StoredResponse>("response");
         assert_unchanged::<Conversation>("conversation");
         assert_unchanged::<StoredMessage>("message");
-        assert_unchanged::<Receipt>("receipt");
-        assert_unchanged::<Queued>("queued");
+        assert_unchanged::<SendReceipt>("receipt");
+        assert_unchanged::<EmbeddedQueueEntry>("queued");
         assert_unchanged::<SlackRoute>("slack route");
         assert_unchanged::<SlackQueueEntry>("slack queue");
     }

@@ -7,7 +7,7 @@ use uuid::Uuid;
 #[derive(Serialize, Deserialize)]
 pub struct SlackRoute {
     pub value: String,
-    /// In Unix seconds.
+    /// When it was last written, in Unix seconds.
     pub written: u64,
 }
 
@@ -16,6 +16,6 @@ pub struct SlackRoute {
 pub struct SlackQueueEntry {
     pub ts: String,
     pub gateway: Uuid,
-    /// In Unix seconds.
+    /// When the entry counts as abandoned, in Unix seconds.
     pub until: u64,
 }

@@ -8,7 +8,7 @@ use super::server::{Refusal, Task, Tasks};
 use crate::a2a::Incoming;
 use crate::channels::middleware::{request_id, trace_context};
 use crate::gateway::Caller;
-use crate::store::{Bucket, EvictionClass, Expect, Key, Retention, Store};
+use crate::store::{Bucket, EvictionClass, Key, Retention, Store, WriteIf};
 use crate::stored::TurnRecord;
 use crate::turn::{
     AnswerFormat, CallOrigin, Ended, Error, Message, OutputMode, ResumeTarget, Role, SessionHint,
@@ -31,13 +31,13 @@ impl TurnRecord {
         self.ended.as_ref().is_some_and(|ended| ended.result.as_ref().is_ok_and(|said| said.asks))
     }
 
-    async fn put(&self, store: &Store, key: Key, expect: Expect) -> Result<bool, Error> {
-        let rank = if self.ended.is_none() || self.asks() {
+    async fn put(&self, store: &Store, key: Key, expect: WriteIf) -> Result<bool, Error> {
+        let eviction = if self.ended.is_none() || self.asks() {
             EvictionClass::Normal
         } else {
             EvictionClass::Low
         };
-        Ok(store.put(key, self, Retention { ttl: KEPT_FOR, rank }, expect).await?.is_some())
+        Ok(store.put(key, self, Retention { ttl: KEPT_FOR, eviction }, expect).await?.is_some())
     }
 }
 
@@ -45,10 +45,10 @@ impl AgentTasks {
     fn key(&self, task: &str) -> Result<Key, Error> {
         let agent = &self.caller.find(&self.agent)?.agent.id;
         let names = [self.caller.owner().unwrap_or_default(), agent, task].map(str::as_bytes);
-        Ok(Key::new("task", &names).within(Bucket::Results))
+        Ok(Key::new("task", &names).in_bucket(Bucket::Results))
     }
 
-    async fn record(&self, task: &str) -> Result<(TurnRecord, Expect), Refusal> {
+    async fn record(&self, task: &str) -> Result<(TurnRecord, WriteIf), Refusal> {
         let (record, expect) = self.caller.gateway.store.get(self.key(task)?).await?;
         Ok((record.ok_or_else(Refusal::no_such_task)?, expect))
     }
@@ -80,7 +80,7 @@ impl AgentTasks {
             detached: true,
             on_end: Some(Box::new(move |ended| {
                 let record = TurnRecord { ended: Some(ended), ..record };
-                Box::pin(async move { record.put(&store, key, Expect::Anything).await.map(drop) })
+                Box::pin(async move { record.put(&store, key, WriteIf::Always).await.map(drop) })
             })),
             ..TurnRequest::new(self.agent.clone(), vec![Message { role: Role::User, parts }])
         };
@@ -110,7 +110,7 @@ impl Tasks for AgentTasks {
             (
                 TurnRecord { turn_id, context_id, session_id, ended: None, request: None },
                 None,
-                Expect::Absent,
+                WriteIf::Absent,
             )
         };
         // Of two answers to one question, one wins.
@@ -124,7 +124,7 @@ impl Tasks for AgentTasks {
             Err(refusal) => refusal,
         };
         match asking {
-            Some(asking) => drop(asking.put(store, key, Expect::Anything).await?),
+            Some(asking) => drop(asking.put(store, key, WriteIf::Always).await?),
             None => store.delete(key).await?,
         }
         Err(refusal.into())

@@ -69,7 +69,7 @@ async fn activity(caller: Caller, uri: Uri) -> Result<Json<Value>, Error> {
         "open_turns": caller.gateway.open_turns.get(),
         "turns": activity.latest(ACTIVITY_ROWS, uri.query() == Some("errors")),
         "buckets": activity.buckets(),
-        "mailboxes": caller.mailboxes().await,
+        "mailboxes": caller.mailbox_gauges().await,
     })))
 }
 

@@ -1,36 +1,37 @@
 //! Slack's Web API, within its rate limits.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::time::Duration;
 
 use anyhow::Context;
 use parking_lot::Mutex;
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
-use reqwest::{Client, RequestBuilder, Response, StatusCode, redirect};
+use reqwest::{Client, RequestBuilder, StatusCode, redirect};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::mrkdwn::defuse;
+use super::mrkdwn::disable_broadcasts;
 use crate::config::SlackLogin;
 
-const ONE_CALL: Duration = Duration::from_secs(10);
-const TRIES: u32 = 5;
-/// Faults on Slack's side, after which a call may or may not have been applied.
-const PASSING: [&str; 4] =
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_ATTEMPTS: u32 = 5;
+/// Errors on Slack's side, after which a call may or may not have been applied.
+const TRANSIENT_ERRORS: [&str; 4] =
     ["internal_error", "fatal_error", "service_unavailable", "request_timeout"];
 /// A call fails rather than wait longer than this for a rate limit.
-const LONGEST_WAIT: Duration = Duration::from_secs(120);
-/// Slack allows an app about 50 edits a minute, so all unfinished answers share this pace.
-const BETWEEN_PREVIEWS: Duration = Duration::from_millis(1500);
-const UPDATE: &str = "chat.update";
+const MAX_RATE_LIMIT_WAIT: Duration = Duration::from_secs(120);
+/// Slack allows an app about 50 edits a minute, so all unfinished answers share this interval.
+const PREVIEW_INTERVAL: Duration = Duration::from_millis(1500);
+const UPDATE_METHOD: &str = "chat.update";
+
+pub type Result<T, E = ApiError> = std::result::Result<T, E>;
 
 pub struct Api {
     http: Client,
     login: SlackLogin,
-    /// Until when each method is not to be called, by Slack's `Retry-After`.
-    paused: Mutex<HashMap<&'static str, Instant>>,
+    /// For each method, the time before which Slack's `Retry-After` forbids calling it.
+    rate_limited_until: Mutex<HashMap<&'static str, Instant>>,
     next_preview: Mutex<Instant>,
 }
 
@@ -44,30 +45,22 @@ pub struct Identity {
     pub team: String,
 }
 
-/// Holds no body or URL, either of which may have a secret or a user's text.
-#[derive(Debug)]
-pub enum Fault {
-    Limited(Duration),
-    Refused(String),
-    /// The call may have had its effect.
-    Lost(String),
+/// Contains no response body or URL, since those may hold a secret or a user's text.
+#[derive(Debug, strum::Display)]
+pub enum ApiError {
+    #[strum(to_string = "Slack's rate limit was reached")]
+    RateLimited(Duration),
+    #[strum(to_string = "Slack says {0:.100}")]
+    Rejected(String),
+    #[strum(to_string = "the call to Slack failed: {0}")]
+    OutcomeUnknown(String),
 }
 
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Limited(_) => f.write_str("Slack's rate limit was reached"),
-            Self::Refused(code) => write!(f, "Slack says {code:.100}"),
-            Self::Lost(why) => write!(f, "the call to Slack failed: {why}"),
-        }
-    }
-}
+impl std::error::Error for ApiError {}
 
-impl std::error::Error for Fault {}
-
-impl From<reqwest::Error> for Fault {
+impl From<reqwest::Error> for ApiError {
     fn from(error: reqwest::Error) -> Self {
-        Self::Lost(if error.is_timeout() { "no answer" } else { "no connection" }.into())
+        Self::OutcomeUnknown(if error.is_timeout() { "no answer" } else { "no connection" }.into())
     }
 }
 
@@ -75,75 +68,69 @@ impl Api {
     pub fn new(login: &SlackLogin) -> anyhow::Result<Self> {
         let http = Client::builder().no_proxy().redirect(redirect::Policy::none()).http1_only();
         Ok(Self {
-            http: http.timeout(ONE_CALL).build().context("cannot set up TLS for Slack")?,
+            http: http.timeout(CALL_TIMEOUT).build().context("cannot set up TLS for Slack")?,
             login: login.clone(),
-            paused: Mutex::default(),
+            rate_limited_until: Mutex::default(),
             next_preview: Mutex::new(Instant::now()),
         })
     }
 
-    pub async fn identity(&self) -> Result<Identity, Fault> {
-        let answer = self.once("auth.test", &json!({})).await?;
-        let me = Identity::deserialize(answer).ok().filter(|me| !me.user_id.is_empty());
-        me.ok_or_else(|| Fault::Lost("the answer names no bot".into()))
+    pub async fn identity(&self) -> Result<Identity> {
+        let response = self.call_once("auth.test", &json!({})).await?;
+        let identity =
+            Identity::deserialize(response).ok().filter(|identity| !identity.user_id.is_empty());
+        identity.ok_or_else(|| ApiError::OutcomeUnknown("the answer names no bot".into()))
     }
 
     /// The address of a new Socket Mode connection. It holds a secret, so it must not be logged.
-    pub async fn socket_url(&self) -> Result<String, Fault> {
+    pub async fn socket_url(&self) -> Result<String> {
         let request = self.http.post(self.url("apps.connections.open"));
-        let opened =
-            send(with_json(request.bearer_auth(&self.login.app_token), &json!({}))).await?;
-        opened["url"].as_str().map(Into::into).ok_or(Fault::Lost("the answer has no url".into()))
+        let request = with_json(request.bearer_auth(&self.login.app_token), &json!({}));
+        string_field(&send(request).await?, "url")
     }
 
-    /// Returns the new message's `ts`.
-    pub async fn post(
-        &self,
-        channel: &str,
-        thread: Option<&str>,
-        text: &str,
-    ) -> Result<String, Fault> {
-        let mut body = message(channel, text);
-        // A preview would have Slack fetch whatever address an agent writes.
+    /// Posts a message and returns its `ts`, which is Slack's id for it.
+    pub async fn post(&self, channel: &str, thread: Option<&str>, text: &str) -> Result<String> {
+        let mut body = message_body(channel, text);
+        // Unfurling would make Slack fetch any URL that an agent writes.
         body["unfurl_links"] = false.into();
         body["unfurl_media"] = false.into();
         if let Some(thread) = thread {
             body["thread_ts"] = thread.into();
         }
-        let posted = self.call("chat.postMessage", &body, false).await;
-        let posted =
-            posted.inspect_err(|fault| tracing::error!(channel, "cannot post: {fault}"))?;
-        posted["ts"].as_str().map(Into::into).ok_or(Fault::Lost("the answer has no ts".into()))
+        let response = self.call("chat.postMessage", &body, false).await;
+        let log = |error: &ApiError| tracing::error!(channel, "cannot post: {error}");
+        string_field(&response.inspect_err(log)?, "ts")
     }
 
-    pub async fn update(&self, channel: &str, ts: &str, text: &str) -> Result<(), Fault> {
-        self.call(UPDATE, &edit(channel, ts, text), true).await.map(drop)
+    pub async fn update(&self, channel: &str, ts: &str, text: &str) -> Result<()> {
+        self.call(UPDATE_METHOD, &update_body(channel, ts, text), true).await.map(drop)
     }
 
     /// Edits a message if the rate limit has room now, and says whether it did.
-    pub async fn preview(&self, channel: &str, ts: &str, text: impl FnOnce() -> String) -> bool {
+    pub async fn try_update(&self, channel: &str, ts: &str, text: impl FnOnce() -> String) -> bool {
         {
             let (now, mut next) = (Instant::now(), self.next_preview.lock());
-            if now < *next || self.pause_of(UPDATE).is_some() {
+            if now < *next || self.rate_limit_end(UPDATE_METHOD).is_some() {
                 return false;
             }
-            *next = now + BETWEEN_PREVIEWS;
+            *next = now + PREVIEW_INTERVAL;
         }
-        self.once(UPDATE, &edit(channel, ts, &text())).await.is_ok()
+        self.call_once(UPDATE_METHOD, &update_body(channel, ts, &text())).await.is_ok()
     }
 
     /// One page of a thread, oldest first.
-    pub async fn replies(&self, query: &[(&str, &str)]) -> Result<Value, Fault> {
+    pub async fn replies(&self, query: &[(&str, &str)]) -> Result<Value> {
         let method = "conversations.replies";
         let request = || self.http.get(self.url(method)).bearer_auth(&self.login.bot_token);
-        self.retrying(method, true, || request().query(query)).await
+        self.send_with_retries(method, true, || request().query(query)).await
     }
 
-    /// Answers a command, for its user's eyes only. That works where the bot is no member, too.
-    pub async fn respond(&self, url: url::Url, text: &str) -> Result<(), Fault> {
-        let body = json!({"response_type": "ephemeral", "text": defuse(text)});
+    /// Only the command's user sees the text. This also works in channels that the bot is not in.
+    pub async fn respond_to_command(&self, url: url::Url, text: &str) -> Result<()> {
+        let body = json!({"response_type": "ephemeral", "text": disable_broadcasts(text)});
         let request = || with_json(self.http.post(url.clone()), &body);
-        self.retrying("response_url", false, request).await.map(drop)
+        self.send_with_retries("response_url", false, request).await.map(drop)
     }
 
     fn url(&self, method: &str) -> String {
@@ -154,62 +141,65 @@ impl Api {
         with_json(self.http.post(self.url(method)).bearer_auth(&self.login.bot_token), body)
     }
 
-    async fn once(&self, method: &'static str, body: &Value) -> Result<Value, Fault> {
-        self.heeding(method, self.bot_request(method, body)).await
+    async fn call_once(&self, method: &'static str, body: &Value) -> Result<Value> {
+        self.send_once(method, self.bot_request(method, body)).await
     }
 
-    async fn call(&self, method: &'static str, body: &Value, safe: bool) -> Result<Value, Fault> {
-        self.retrying(method, safe, || self.bot_request(method, body)).await
+    async fn call(&self, method: &'static str, body: &Value, idempotent: bool) -> Result<Value> {
+        self.send_with_retries(method, idempotent, || self.bot_request(method, body)).await
     }
 
-    /// A call that is not `safe` to repeat is made again only when Slack has turned it away.
-    async fn retrying(
+    /// A call that is not `idempotent` is retried only after a rate limit, when it had no effect.
+    async fn send_with_retries(
         &self,
         method: &'static str,
-        safe: bool,
+        idempotent: bool,
         request: impl Fn() -> RequestBuilder,
-    ) -> Result<Value, Fault> {
-        let (mut tries, deadline) = (0, Instant::now() + LONGEST_WAIT);
+    ) -> Result<Value> {
+        let (mut attempts, deadline) = (0, Instant::now() + MAX_RATE_LIMIT_WAIT);
         loop {
-            while let Some(until) = self.pause_of(method) {
+            while let Some(until) = self.rate_limit_end(method) {
                 if until > deadline {
-                    return Err(Fault::Limited(until - Instant::now()));
+                    return Err(ApiError::RateLimited(until - Instant::now()));
                 }
                 sleep_until(until).await;
             }
-            match self.heeding(method, request()).await {
-                Err(Fault::Limited(_)) => {}
-                Err(Fault::Lost(_)) if safe && tries + 1 < TRIES => {
-                    tries += 1;
-                    sleep(Duration::from_millis(250) * tries).await;
+            match self.send_once(method, request()).await {
+                Err(ApiError::RateLimited(_)) => {}
+                Err(ApiError::OutcomeUnknown(_)) if idempotent && attempts + 1 < MAX_ATTEMPTS => {
+                    attempts += 1;
+                    sleep(Duration::from_millis(250) * attempts).await;
                 }
                 result => return result,
             }
         }
     }
 
-    async fn heeding(&self, method: &'static str, request: RequestBuilder) -> Result<Value, Fault> {
+    /// Sends a request, and remembers any rate limit that Slack answers with.
+    async fn send_once(&self, method: &'static str, request: RequestBuilder) -> Result<Value> {
         let result = send(request).await;
-        if let Err(Fault::Limited(wait)) = result {
-            self.paused.lock().insert(method, Instant::now() + wait);
+        if let Err(ApiError::RateLimited(wait)) = result {
+            self.rate_limited_until.lock().insert(method, Instant::now() + wait);
         }
         result
     }
 
-    fn pause_of(&self, method: &str) -> Option<Instant> {
-        self.paused.lock().get(method).copied().filter(|until| *until > Instant::now())
+    fn rate_limit_end(&self, method: &str) -> Option<Instant> {
+        self.rate_limited_until.lock().get(method).copied().filter(|until| *until > Instant::now())
     }
+}
+
+fn string_field(response: &Value, name: &str) -> Result<String> {
+    let missing = || ApiError::OutcomeUnknown(format!("the answer has no {name}"));
+    response[name].as_str().map(Into::into).ok_or_else(missing)
 }
 
 fn with_json(request: RequestBuilder, body: &Value) -> RequestBuilder {
     request.header(CONTENT_TYPE, "application/json; charset=utf-8").body(body.to_string())
 }
 
-async fn send(request: RequestBuilder) -> Result<Value, Fault> {
-    read_response(request.send().await?).await
-}
-
-async fn read_response(response: Response) -> Result<Value, Fault> {
+async fn send(request: RequestBuilder) -> Result<Value> {
+    let response = request.send().await?;
     let header = |name| response.headers().get(name)?.to_str().ok();
     let is_json = header(CONTENT_TYPE)
         .is_none_or(|kind| kind.to_ascii_lowercase().starts_with("application/json"));
@@ -220,26 +210,30 @@ async fn read_response(response: Response) -> Result<Value, Fault> {
         StatusCode::TOO_MANY_REQUESTS => {
             let seconds =
                 header(RETRY_AFTER).and_then(|text| text.parse::<u64>().ok()).unwrap_or(1);
-            return Err(Fault::Limited(Duration::from_secs(seconds.clamp(1, 3600))));
+            return Err(ApiError::RateLimited(Duration::from_secs(seconds.clamp(1, 3600))));
         }
-        status => return Err(Fault::Lost(status.to_string())),
+        status => return Err(ApiError::OutcomeUnknown(status.to_string())),
     }
     let body: Value = serde_json::from_slice(&response.bytes().await?).unwrap_or_default();
     match body["error"].as_str() {
-        _ if !body["ok"].is_boolean() => Err(Fault::Lost("the answer is not JSON".into())),
-        Some(code) if PASSING.contains(&code) => Err(Fault::Lost(code.into())),
-        Some(code) => Err(Fault::Refused(code.into())),
+        _ if !body["ok"].is_boolean() => {
+            Err(ApiError::OutcomeUnknown("the answer is not JSON".into()))
+        }
+        Some(code) if TRANSIENT_ERRORS.contains(&code) => {
+            Err(ApiError::OutcomeUnknown(code.into()))
+        }
+        Some(code) => Err(ApiError::Rejected(code.into())),
         None => Ok(body),
     }
 }
 
-/// Slack is told to find no names in the text.
-fn message(channel: &str, text: &str) -> Value {
-    json!({"channel": channel, "text": defuse(text), "parse": "none", "link_names": false})
+/// Turns off Slack's own detection of mentions, so that an agent's text notifies nobody.
+fn message_body(channel: &str, text: &str) -> Value {
+    json!({"channel": channel, "text": disable_broadcasts(text), "parse": "none", "link_names": false})
 }
 
-fn edit(channel: &str, ts: &str, text: &str) -> Value {
-    let mut body = message(channel, text);
+fn update_body(channel: &str, ts: &str, text: &str) -> Value {
+    let mut body = message_body(channel, text);
     body["ts"] = ts.into();
     body
 }

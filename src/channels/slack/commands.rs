@@ -1,12 +1,12 @@
-//! What sets routes: `/vystak`, and the bot's invitation to a channel.
+//! Sets routes, on a `/vystak` command or when the bot is invited to a channel.
 
 use std::sync::Arc;
 
-use super::Bot;
-use super::answer::failure;
-use super::event::{Command, Joined};
+use super::answer::failure_text;
+use super::event::{ChannelJoin, SlashCommand};
 use super::mrkdwn::escape;
-use super::routes::{Fact, Routes};
+use super::routes::{RouteKey, Routes};
+use super::{Bot, Result};
 use crate::agents::{self, AgentEntry};
 use crate::config::{Policy, SlackConfig};
 use crate::gateway::Caller;
@@ -16,102 +16,102 @@ const HELP: &str = "`/vystak route AGENT` pins this channel to an agent; `/vysta
     `/vystak prefer AGENT` picks your agent for direct messages; `/vystak unprefer` forgets it.\n\
     `/vystak status` shows both.";
 
-pub fn named<'a>(caller: &'a Caller, name: &str) -> Option<&'a AgentEntry> {
+pub fn find_agent<'a>(caller: &'a Caller, name: &str) -> Option<&'a AgentEntry> {
     agents::find(name, None, caller.visible()).ok()
 }
 
 pub fn label(caller: &Caller, name: &str) -> String {
-    named(caller, name).map_or(name, |entry| &entry.label).into()
+    find_agent(caller, name).map_or(name, |entry| &entry.label).into()
 }
 
-pub fn choices(caller: &Caller) -> String {
+pub fn agent_list(caller: &Caller) -> String {
     caller.visible().map(|entry| format!("`{}`", entry.label)).collect::<Vec<_>>().join(", ")
 }
 
-pub async fn obey(bot: &Arc<Bot>, command: Command, caller: &Caller, config: &SlackConfig) {
-    let text = run(&command, caller, config).await.unwrap_or_else(|error| failure(&error));
-    let own = bot.clone();
+pub async fn respond(bot: &Arc<Bot>, command: SlashCommand, caller: &Caller, config: &SlackConfig) {
+    let text = run(&command, caller, config).await.unwrap_or_else(|error| failure_text(&error));
+    let task_bot = bot.clone();
     bot.spawn(async move {
-        if let Err(fault) = own.api.respond(command.response_url, &text).await {
-            tracing::error!("cannot answer a command: {fault}");
+        if let Err(error) = task_bot.api.respond_to_command(command.response_url, &text).await {
+            tracing::error!("cannot answer a command: {error}");
         }
     })
     .await;
 }
 
-async fn run(command: &Command, caller: &Caller, config: &SlackConfig) -> Result<String, Error> {
+async fn run(command: &SlashCommand, caller: &Caller, config: &SlackConfig) -> Result<String> {
     let routes = Routes { store: &caller.gateway.store, team: &command.team_id };
     let (channel, user, text) = (&*command.channel_id, &*command.user_id, command.text.trim());
     let (verb, name) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
     let (verb, name) = (&*verb.to_lowercase(), name.trim());
-    let fixed = config.overrides.get(channel).and_then(|own| own.agent.as_ref());
-    let (in_channels, direct) = (config.admits(user, false), config.admits(user, true));
+    let configured = config.overrides.get(channel).and_then(|settings| settings.agent.as_ref());
+    let (in_channels, in_direct) = (config.admits(user, false), config.admits(user, true));
     let allowed = match verb {
         "route" | "unroute" => in_channels,
-        "prefer" | "unprefer" => direct,
-        _ => in_channels || direct,
+        "prefer" | "unprefer" => in_direct,
+        _ => in_channels || in_direct,
     };
-    let (fact, subject) = match verb {
+    let (key, subject) = match verb {
         _ if !allowed => return Ok("The gateway's configuration does not let you do this.".into()),
         "route" | "unroute" if channel.starts_with('D') => {
             return Ok("For direct messages, use `/vystak prefer`.".into());
         }
-        "route" | "unroute" if fixed.is_some() => {
+        "route" | "unroute" if configured.is_some() => {
             return Ok("This channel's agent is set in the gateway's configuration.".into());
         }
         "route" | "unroute" => {
-            let inviter = routes.get(Fact::Inviter(channel)).await?;
+            let inviter = routes.get(RouteKey::Inviter(channel)).await?;
             if !config.anyone_routes && inviter.as_deref() != Some(user) {
                 return Ok("Only the person who invited me to this channel can route it. If I \
                            missed the invitation, remove me and invite me again."
                     .into());
             }
-            (Fact::Pin(channel), "This channel")
+            (RouteKey::ChannelAgent(channel), "This channel")
         }
-        "prefer" | "unprefer" => (Fact::Preference(user), "Your direct messages"),
+        "prefer" | "unprefer" => (RouteKey::PreferredAgent(user), "Your direct messages"),
         "status" => {
-            let pin = routes.get(Fact::Pin(channel)).await?;
-            let here = describe(fixed.map(ToString::to_string).or(pin), caller, config);
-            let own = describe(routes.get(Fact::Preference(user)).await?, caller, config);
-            return Ok(format!("This channel: {here}\nYour direct messages: {own}"));
+            let pin = routes.get(RouteKey::ChannelAgent(channel)).await?;
+            let here = describe(configured.map(ToString::to_string).or(pin), caller, config);
+            let preferred = routes.get(RouteKey::PreferredAgent(user)).await?;
+            let direct = describe(preferred, caller, config);
+            return Ok(format!("This channel: {here}\nYour direct messages: {direct}"));
         }
-        _ => return Ok(format!("{HELP}\nAgents: {}", choices(caller))),
+        _ => return Ok(format!("{HELP}\nAgents: {}", agent_list(caller))),
     };
-    let agent = match named(caller, name) {
+    let agent = match find_agent(caller, name) {
         _ if verb.starts_with("un") => None,
         Some(entry) => Some(entry.name().to_string()),
-        None => return Ok(format!("Name one of these agents: {}", choices(caller))),
+        None => return Ok(format!("Name one of these agents: {}", agent_list(caller))),
     };
-    routes.set(fact, agent.clone()).await?;
+    routes.set(key, agent.clone()).await?;
     Ok(format!("{subject}: {}", describe(agent, caller, config)))
 }
 
-fn describe(chosen: Option<String>, caller: &Caller, config: &SlackConfig) -> String {
-    match (chosen, &config.default_agent) {
+fn describe(agent: Option<String>, caller: &Caller, config: &SlackConfig) -> String {
+    match (agent, &config.default_agent) {
         (Some(name), _) => format!("`{}`", escape(&label(caller, &name))),
         (None, Some(name)) => format!("`{}` (the default)", label(caller, &name.to_string())),
         (None, None) => "no agent".into(),
     }
 }
 
-/// The bot has joined a channel.
-pub async fn settle_in(bot: &Arc<Bot>, joined: Joined, caller: &Caller, config: &SlackConfig) {
+/// Records who invited the bot, pins the agent if there is only one, and posts the welcome.
+pub async fn on_join(bot: &Arc<Bot>, join: ChannelJoin, caller: &Caller, config: &SlackConfig) {
     let (routes, channel) =
-        (Routes { store: &caller.gateway.store, team: &joined.team }, &*joined.channel);
+        (Routes { store: &caller.gateway.store, team: &join.team }, &*join.channel);
     let welcome = async {
-        if !routes.claim(channel, &joined.event_id).await? {
+        if !routes.claim(channel, &join.event_id).await? {
             return Ok(None);
         }
-        routes.set(Fact::Inviter(channel), joined.inviter.clone()).await?;
+        routes.set(RouteKey::Inviter(channel), join.inviter.clone()).await?;
         if let [only] = config.agents.as_slice() {
-            routes.set(Fact::Pin(channel), Some(only.to_string())).await?;
+            routes.set(RouteKey::ChannelAgent(channel), Some(only.to_string())).await?;
         }
         let welcome = config.welcome.as_ref().filter(|_| config.group_policy != Policy::Disabled);
-        Ok(welcome.map(|text| text.replace("{agent_mentions}", &choices(caller))))
+        Ok(welcome.map(|text| text.replace("{agent_mentions}", &agent_list(caller))))
     };
-    let Some(text) = welcome.await.unwrap_or_else(|error: Error| Some(failure(&error))) else {
-        return;
-    };
-    let own = bot.clone();
-    bot.spawn(async move { drop(own.api.post(&joined.channel, None, &text).await) }).await;
+    let text = welcome.await.unwrap_or_else(|error: Error| Some(failure_text(&error)));
+    let Some(text) = text else { return };
+    let task_bot = bot.clone();
+    bot.spawn(async move { drop(task_bot.api.post(&join.channel, None, &text).await) }).await;
 }

@@ -4,19 +4,19 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-/// Other subtypes are edits, deletions and notices.
-const SPOKEN: [&str; 4] = ["bot_message", "file_share", "me_message", "thread_broadcast"];
+/// The subtypes that are new messages. The others are edits, deletions and notices.
+const MESSAGE_SUBTYPES: [&str; 4] = ["bot_message", "file_share", "me_message", "thread_broadcast"];
 
 pub enum Event {
-    Said(Said),
-    Joined(Joined),
-    Command(Command),
+    Message(SlackMessage),
+    Join(ChannelJoin),
+    Command(SlashCommand),
 }
 
 /// A message, from an event or from a thread's history.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Said {
+pub struct SlackMessage {
     #[serde(skip)]
     pub team: String,
     #[serde(rename = "type")]
@@ -33,7 +33,7 @@ pub struct Said {
 }
 
 #[derive(Deserialize)]
-pub struct Joined {
+pub struct ChannelJoin {
     #[serde(skip)]
     pub team: String,
     #[serde(skip)]
@@ -44,7 +44,7 @@ pub struct Joined {
 }
 
 #[derive(Deserialize)]
-pub struct Command {
+pub struct SlashCommand {
     pub team_id: String,
     pub channel_id: String,
     pub user_id: String,
@@ -54,22 +54,23 @@ pub struct Command {
 }
 
 impl Event {
-    pub fn read(envelope: &str, payload: &Value) -> Option<Self> {
-        if envelope == "slash_commands" {
+    pub fn from_payload(envelope_type: &str, payload: &Value) -> Option<Self> {
+        if envelope_type == "slash_commands" {
             return parse(payload).map(Self::Command);
         }
         let (event, team) = (&payload["event"], payload["team_id"].as_str()?.to_owned());
         match event["type"].as_str()? {
-            // An edited mention comes again, perhaps long after its claim has expired.
+            // An edit resends the mention, possibly after the record that deduplicates it expired.
             "message" | "app_mention" if event["edited"].is_null() => {
-                let said = Said { team, ..parse(event)? };
-                let spoken = said.subtype.as_deref().is_none_or(|kind| SPOKEN.contains(&kind));
-                let whole = ![&*said.channel, &said.ts, said.sender()].contains(&"");
-                (spoken && whole).then_some(Self::Said(said))
+                let message = SlackMessage { team, ..parse(event)? };
+                let is_new_message =
+                    message.subtype.as_deref().is_none_or(|kind| MESSAGE_SUBTYPES.contains(&kind));
+                let is_complete = ![&*message.channel, &message.ts, message.sender()].contains(&"");
+                (is_new_message && is_complete).then_some(Self::Message(message))
             }
             "member_joined_channel" => {
                 let event_id = payload["event_id"].as_str()?.to_owned();
-                Some(Self::Joined(Joined { team, event_id, ..parse(event)? }))
+                Some(Self::Join(ChannelJoin { team, event_id, ..parse(event)? }))
             }
             _ => None,
         }
@@ -80,7 +81,7 @@ fn parse<'a, T: Deserialize<'a>>(value: &'a Value) -> Option<T> {
     T::deserialize(value).inspect_err(|_| tracing::warn!("cannot read an event from Slack")).ok()
 }
 
-impl Said {
+impl SlackMessage {
     pub fn sender(&self) -> &str {
         self.user.as_deref().or(self.bot_id.as_deref()).unwrap_or_default()
     }
@@ -89,12 +90,12 @@ impl Said {
         self.channel_type.as_ref().map_or(self.channel.starts_with('D'), |kind| kind == "im")
     }
 
-    /// The thread that it is in, or that its answer starts.
+    /// The id of the message's thread. A top-level message starts a thread with its own id.
     pub fn thread(&self) -> &str {
         self.thread_ts.as_deref().unwrap_or(&self.ts)
     }
 
-    /// Without the caller's prefix, `slack:`.
+    /// The session name, to which the gateway adds the prefix `slack:`.
     pub fn session(&self) -> String {
         match self.is_direct() {
             true => format!("dm:{}", self.sender()),

@@ -1,30 +1,34 @@
-//! What was said in a thread before the bot was brought into it.
+//! Fetches the messages that a thread had before the bot was mentioned in it.
 
 use serde::Deserialize;
 
-use super::api::{Api, Fault};
-use super::event::Said;
+use super::api::{Api, Result};
+use super::event::SlackMessage;
 use crate::config::SlackConfig;
 
 /// Slack pages from the oldest message on, so the newest of a longer thread are out of reach.
-const PAGES: usize = 5;
-const MESSAGE_CHARS: usize = 2000;
-const MOST_BYTES: usize = 64 * 1024;
+const MAX_PAGES: usize = 5;
+const MAX_MESSAGE_CHARS: usize = 2000;
+const MAX_BYTES: usize = 64 * 1024;
 
-/// The last messages before `said`, as one text. Those whom the policy bars are left out.
-pub async fn before(api: &Api, said: &Said, config: &SlackConfig) -> Result<Option<String>, Fault> {
+/// The last messages before `current`, as one text, without those of users whom the policy bars.
+pub async fn fetch(
+    api: &Api,
+    current: &SlackMessage,
+    config: &SlackConfig,
+) -> Result<Option<String>> {
     let (mut lines, mut cursor) = (Vec::new(), String::new());
-    for _ in 0..PAGES {
-        let mut query = vec![("channel", &*said.channel), ("ts", said.thread())];
-        query.extend([("latest", &*said.ts), ("limit", "200")]);
+    for _ in 0..MAX_PAGES {
+        let mut query = vec![("channel", &*current.channel), ("ts", current.thread())];
+        query.extend([("latest", &*current.ts), ("limit", "200")]);
         query.extend((!cursor.is_empty()).then_some(("cursor", &*cursor)));
         let page = api.replies(&query).await?;
         let messages = page["messages"].as_array().into_iter().flatten();
-        for earlier in messages.filter_map(|message| Said::deserialize(message).ok()) {
-            if earlier.ts < said.ts && config.admits(earlier.sender(), false) {
-                // Left as Slack escaped it, and indented, so that it cannot pose as another's.
+        for earlier in messages.filter_map(|message| SlackMessage::deserialize(message).ok()) {
+            if earlier.ts < current.ts && config.admits(earlier.sender(), false) {
+                // Kept escaped and indented, so that it cannot pass for another user's message.
                 let text = earlier.text.replace(['\n', '\r'], "\n  ");
-                lines.push(format!("<@{}>: {text:.MESSAGE_CHARS$}\n", earlier.sender()));
+                lines.push(format!("<@{}>: {text:.MAX_MESSAGE_CHARS$}\n", earlier.sender()));
             }
         }
         cursor = page["response_metadata"]["next_cursor"].as_str().unwrap_or_default().into();
@@ -33,10 +37,10 @@ pub async fn before(api: &Api, said: &Said, config: &SlackConfig) -> Result<Opti
         }
     }
     let mut bytes = 0;
-    let fit = lines.iter().rev().take(config.history_limit).take_while(|line| {
+    let newest_that_fit = lines.iter().rev().take(config.history_limit).take_while(|line| {
         bytes += line.len();
-        bytes <= MOST_BYTES
+        bytes <= MAX_BYTES
     });
-    let text = lines[lines.len() - fit.count()..].concat();
+    let text = lines[lines.len() - newest_that_fit.count()..].concat();
     Ok((!text.is_empty()).then(|| format!("<thread_history>\n{text}</thread_history>\n\n")))
 }

@@ -5,130 +5,133 @@ use std::sync::Arc;
 
 use tokio::sync::mpsc;
 
-use super::answer::{Job, failure};
+use super::answer::{AnswerTask, failure_text};
 use super::api::Identity;
-use super::event::{Event, Said};
-use super::line::Place;
-use super::routes::{Fact, Routes};
-use super::{Bot, commands};
+use super::event::{Event, SlackMessage};
+use super::routes::{RouteKey, Routes};
+use super::session_queue::QueuePosition;
+use super::{Bot, Result, commands};
 use crate::config::SlackConfig;
 use crate::gateway::Caller;
 use crate::turn::{Error, ErrorCode};
 
-const REMEMBERED: usize = 2048;
+const MAX_RECENT: usize = 2048;
 
 struct Intake<'a> {
     bot: &'a Arc<Bot>,
-    me: Identity,
-    /// The latest messages and sessions, which is all there is to go by while the store is down.
+    identity: Identity,
+    /// Ids of recent messages and sessions. While the store is down, they are the only way to spot
+    /// a duplicate, or a reply in a thread that the bot takes part in.
     recent: VecDeque<String>,
 }
 
-/// Returns when the channel has closed, and all that was acknowledged is dealt with.
-pub async fn run(bot: &Arc<Bot>, me: Identity, mut events: mpsc::Receiver<Event>) {
-    let mut intake = Intake { bot, me, recent: VecDeque::new() };
+/// Returns at shutdown, once every acknowledged event has been handled.
+pub async fn run(bot: &Arc<Bot>, identity: Identity, mut events: mpsc::Receiver<Event>) {
+    let mut intake = Intake { bot, identity, recent: VecDeque::new() };
     while let Some(Some(event)) = bot.closing.run_until_cancelled(events.recv()).await {
-        intake.take(event).await;
+        intake.on_event(event).await;
     }
     events.close();
     while let Some(event) = events.recv().await {
-        intake.take(event).await;
+        intake.on_event(event).await;
     }
 }
 
 impl Intake<'_> {
-    async fn take(&mut self, event: Event) {
+    async fn on_event(&mut self, event: Event) {
         let caller = self.bot.gateway.slack_caller();
         let Some(config) = &caller.snapshot.config.slack else { return };
         match event {
-            Event::Said(said) => self.hear(said, &caller, config).await,
-            Event::Command(command) => commands::obey(self.bot, command, &caller, config).await,
-            Event::Joined(joined) if joined.user == self.me.user_id => {
-                commands::settle_in(self.bot, joined, &caller, config).await;
+            Event::Message(message) => self.on_message(message, &caller, config).await,
+            Event::Command(command) => commands::respond(self.bot, command, &caller, config).await,
+            Event::Join(join) if join.user == self.identity.user_id => {
+                commands::on_join(self.bot, join, &caller, config).await;
             }
-            Event::Joined(_) => {}
+            Event::Join(_) => {}
         }
     }
 
-    async fn hear(&mut self, said: Said, caller: &Caller, config: &SlackConfig) {
-        let own = said.sender() == self.me.user_id
-            || said.bot_id.is_some() && said.bot_id == self.me.bot_id;
-        let barred = (said.bot_id.is_some() || said.sender() == "USLACKBOT") && !config.allow_bots;
-        if own || barred || !config.admits(said.sender(), said.is_direct()) {
+    async fn on_message(&mut self, message: SlackMessage, caller: &Caller, config: &SlackConfig) {
+        let from_self = message.sender() == self.identity.user_id
+            || message.bot_id.is_some() && message.bot_id == self.identity.bot_id;
+        let from_barred_bot =
+            (message.bot_id.is_some() || message.sender() == "USLACKBOT") && !config.allow_bots;
+        if from_self || from_barred_bot || !config.admits(message.sender(), message.is_direct()) {
             return;
         }
-        let mention = format!("<@{}>", self.me.user_id);
+        let mention = format!("<@{}>", self.identity.user_id);
         let addressed =
-            said.is_direct() || said.kind == "app_mention" || said.text.contains(&mention);
-        if !addressed && (said.thread_ts.is_none() || config.require_mention) {
+            message.is_direct() || message.kind == "app_mention" || message.text.contains(&mention);
+        if !addressed && (message.thread_ts.is_none() || config.require_mention) {
             return;
         }
-        let (id, session) = (format!("{} {}", said.channel, said.ts), said.session());
+        let (id, session) = (format!("{} {}", message.channel, message.ts), message.session());
         if self.recent.contains(&id) {
             return;
         }
         let bot = self.bot.clone();
-        match admit(&said, addressed, caller, config).await {
+        match route_and_enqueue(&message, addressed, caller, config).await {
             Ok(None) => return,
-            Ok(Some((agent, place))) => {
-                let job = Job { bot, caller: caller.clone(), said, agent, mention };
-                self.bot.spawn(job.run(place)).await;
+            Ok(Some((agent, position))) => {
+                let task = AnswerTask { bot, caller: caller.clone(), message, agent, mention };
+                self.bot.spawn(task.run(position)).await;
             }
             Err(error) => {
-                let for_us =
+                let may_be_our_thread =
                     error.code != ErrorCode::StoreUnavailable || self.recent.contains(&session);
-                if !addressed && !for_us {
+                if !addressed && !may_be_our_thread {
                     return;
                 }
                 tracing::warn!(detail = error.detail, "a Slack message was refused: {error}");
-                let refuse = async move {
-                    let _ =
-                        bot.api.post(&said.channel, Some(said.thread()), &failure(&error)).await;
+                let text = failure_text(&error);
+                let post_error = async move {
+                    let _ = bot.api.post(&message.channel, Some(message.thread()), &text).await;
                 };
-                self.bot.spawn(refuse).await;
+                self.bot.spawn(post_error).await;
             }
         }
         self.recent.extend([id, session]);
-        self.recent.drain(..self.recent.len().saturating_sub(REMEMBERED));
+        self.recent.drain(..self.recent.len().saturating_sub(MAX_RECENT));
     }
 }
 
-/// The agent and a place in line, or `None` if the message is not this gateway's to answer.
-async fn admit(
-    said: &Said,
+/// Picks the agent and queues the message. `None` if it is not for the bot, or already claimed.
+async fn route_and_enqueue(
+    message: &SlackMessage,
     addressed: bool,
     caller: &Caller,
     config: &SlackConfig,
-) -> Result<Option<(String, Place)>, Error> {
-    let routes = Routes { store: &caller.gateway.store, team: &said.team };
-    let session = said.session();
-    let bound = routes.get(Fact::Binding(&session)).await?;
-    if !addressed && bound.is_none() || !routes.claim(&said.channel, &said.ts).await? {
+) -> Result<Option<(String, QueuePosition)>> {
+    let routes = Routes { store: &caller.gateway.store, team: &message.team };
+    let session = message.session();
+    let thread_agent = routes.get(RouteKey::ThreadAgent(&session)).await?;
+    if !addressed && thread_agent.is_none() || !routes.claim(&message.channel, &message.ts).await? {
         return Ok(None);
     }
     let default = config.default_agent.as_ref().map(ToString::to_string);
-    let (name, command) = if said.is_direct() {
-        (routes.get(Fact::Preference(said.sender())).await?.or(default), "prefer")
+    let (name, command) = if message.is_direct() {
+        (routes.get(RouteKey::PreferredAgent(message.sender())).await?.or(default), "prefer")
     } else {
-        // Reading them keeps them for as long as the channel is in use.
-        routes.get(Fact::Inviter(&said.channel)).await?;
-        let pin = routes.get(Fact::Pin(&said.channel)).await?;
-        let fixed = config.overrides.get(&said.channel).and_then(|own| own.agent.as_ref());
-        let followed = bound.clone().filter(|_| !addressed);
-        (followed.or(fixed.map(ToString::to_string)).or(pin).or(default), "route")
+        // Reading a route renews it, so the inviter is kept while the channel is in use.
+        routes.get(RouteKey::Inviter(&message.channel)).await?;
+        let pin = routes.get(RouteKey::ChannelAgent(&message.channel)).await?;
+        let configured =
+            config.overrides.get(&message.channel).and_then(|settings| settings.agent.as_ref());
+        let continued = thread_agent.clone().filter(|_| !addressed);
+        (continued.or(configured.map(ToString::to_string)).or(pin).or(default), "route")
     };
-    let Some(entry) = name.as_ref().and_then(|name| commands::named(caller, name)) else {
-        let what = name.map_or("No agent is chosen here".into(), |name| {
+    let Some(entry) = name.as_ref().and_then(|name| commands::find_agent(caller, name)) else {
+        let problem = name.map_or("No agent is chosen here".into(), |name| {
             format!("{} cannot be reached from Slack", commands::label(caller, &name))
         });
-        let choices = commands::choices(caller);
-        let message = format!("{what}. Use `/vystak {command}` with one of: {choices}.");
-        return Err(Error::new(ErrorCode::ModelNotFound, message));
+        let agent_list = commands::agent_list(caller);
+        let reason = format!("{problem}. Use `/vystak {command}` with one of: {agent_list}.");
+        return Err(Error::new(ErrorCode::ModelNotFound, reason));
     };
     let agent = entry.name().to_string();
-    // Bound before it is answered, so that a reply which comes meanwhile is not lost.
-    if !said.is_direct() && bound.as_ref() != Some(&agent) {
-        routes.set(Fact::Binding(&session), Some(agent.clone())).await?;
+    // Recorded before the turn runs, so that a reply which arrives meanwhile is not ignored.
+    if !message.is_direct() && thread_agent.as_ref() != Some(&agent) {
+        routes.set(RouteKey::ThreadAgent(&session), Some(agent.clone())).await?;
     }
-    Ok(Some((agent, Place::take(routes.store, said, entry.agent.config.timeout).await?)))
+    Ok(Some((agent, QueuePosition::join(routes.store, message, entry.agent.config.timeout).await?)))
 }

@@ -1,7 +1,7 @@
 //! Slack, by Socket Mode. `docs/slack.md` has the behaviour.
 //!
-//! `socket` acknowledges events and queues them. `intake` takes them one at a time, which keeps
-//! their order, and leaves all that is slow to tasks: `answer` runs a turn and posts it.
+//! `socket` acknowledges events and queues them. `intake` handles them one at a time, which keeps
+//! their order, and spawns a task for anything slow. `answer` runs a turn and posts its reply.
 
 mod answer;
 mod api;
@@ -9,15 +9,15 @@ mod commands;
 mod event;
 mod history;
 mod intake;
-mod line;
 mod mrkdwn;
 mod routes;
+mod session_queue;
 mod socket;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Context;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -27,24 +27,27 @@ use crate::config::SlackLogin;
 use crate::gateway::Gateway;
 use api::Api;
 
+type Result<T, E = crate::turn::Error> = std::result::Result<T, E>;
+
 /// Events past this are not acknowledged, so Slack sends them again.
-const QUEUED_EVENTS: usize = 1024;
-const OPEN_TASKS: usize = 512;
-/// How long a gateway that has drained goes on posting how its turns ended.
-const LAST_POSTS: Duration = Duration::from_secs(4);
+const MAX_QUEUED_EVENTS: usize = 1024;
+const MAX_TASKS: usize = 512;
+/// After the drain, how long a stopping gateway goes on posting the results of its turns.
+const SHUTDOWN_POST_TIMEOUT: Duration = Duration::from_secs(4);
 
 struct Bot {
     gateway: Arc<Gateway>,
     api: Api,
     tasks: TaskTracker,
-    room: Arc<Semaphore>,
-    /// No more events are taken, and no more turns started.
+    task_permits: Arc<Semaphore>,
+    /// Cancelled at shutdown, after which no event is accepted and no turn started.
     closing: CancellationToken,
 }
 
 impl Bot {
+    /// Waits while `MAX_TASKS` tasks are running.
     async fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
-        let permit = self.room.clone().acquire_owned().await;
+        let permit = self.task_permits.clone().acquire_owned().await;
         self.tasks.spawn(async move {
             work.await;
             drop(permit);
@@ -52,12 +55,12 @@ impl Bot {
     }
 }
 
-/// The running channel.
+/// The running Slack channel.
 pub struct Slack(Arc<Bot>);
 
 impl Slack {
     /// Connects in the background, and keeps trying. `None` if there is no channel with tokens.
-    pub fn start(gateway: &Arc<Gateway>) -> Result<Option<Self>> {
+    pub fn start(gateway: &Arc<Gateway>) -> anyhow::Result<Option<Self>> {
         let Some(api) = gateway.snapshot().config.slack_login().map(Api::new).transpose()? else {
             return Ok(None);
         };
@@ -65,35 +68,35 @@ impl Slack {
             gateway: gateway.clone(),
             api,
             tasks: TaskTracker::new(),
-            room: Arc::new(Semaphore::new(OPEN_TASKS)),
+            task_permits: Arc::new(Semaphore::new(MAX_TASKS)),
             closing: CancellationToken::new(),
         });
-        let own = bot.clone();
+        let task_bot = bot.clone();
         bot.tasks.spawn(async move {
-            let Some(me) = own.closing.run_until_cancelled(socket::sign_in(&own.api)).await else {
-                return;
-            };
-            let (queue, events) = mpsc::channel(QUEUED_EVENTS);
-            tokio::join!(socket::listen(&own, queue), intake::run(&own, me, events));
+            let sign_in = task_bot.closing.run_until_cancelled(socket::sign_in(&task_bot.api));
+            let Some(identity) = sign_in.await else { return };
+            let (queue, events) = mpsc::channel(MAX_QUEUED_EVENTS);
+            let intake = intake::run(&task_bot, identity, events);
+            tokio::join!(socket::listen(&task_bot, queue), intake);
         });
         Ok(Some(Self(bot)))
     }
 
-    /// Leaves Slack's events to other gateways, and after `drain` posts what is left to post.
-    pub async fn close_around(&self, drain: impl Future<Output = ()>) {
+    /// Stops accepting events, awaits `drain`, and then waits for the remaining posts.
+    pub async fn shut_down(&self, drain: impl Future<Output = ()>) {
         self.0.closing.cancel();
         self.0.tasks.close();
         drain.await;
-        if timeout(LAST_POSTS, self.0.tasks.wait()).await.is_err() {
+        if timeout(SHUTDOWN_POST_TIMEOUT, self.0.tasks.wait()).await.is_err() {
             tracing::error!("stopping before all replies were posted to Slack");
         }
     }
 
-    /// Tries both tokens, and says who the bot is.
-    pub async fn probe(login: &SlackLogin) -> Result<String> {
+    /// Checks both tokens, and returns the bot's name and workspace.
+    pub async fn probe(login: &SlackLogin) -> anyhow::Result<String> {
         let api = Api::new(login)?;
-        let me = api.identity().await.context("SLACK_BOT_TOKEN")?;
+        let identity = api.identity().await.context("SLACK_BOT_TOKEN")?;
         api.socket_url().await.context("SLACK_APP_TOKEN")?;
-        Ok(format!("@{} in {}", me.user, me.team))
+        Ok(format!("@{} in {}", identity.user, identity.team))
     }
 }

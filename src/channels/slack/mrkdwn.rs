@@ -1,12 +1,12 @@
-//! Markdown as Slack's own markup. The only `<` that it writes opens a web or mail link.
+//! Converts Markdown to mrkdwn, Slack's markup. The only `<` in the output opens a link.
 
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 use url::Url;
 
 const FENCE: &str = "```";
-/// Under half the size of a piece, so that no link has to be cut.
-const LINK_BYTES: usize = 1500;
-const BROADCASTS: [&str; 4] = ["channel", "here", "everyone", "group"];
+/// Less than half the size of a piece from [`split`], so that no link has to be cut.
+const MAX_LINK_BYTES: usize = 1500;
+const BROADCAST_MENTIONS: [&str; 4] = ["channel", "here", "everyone", "group"];
 
 pub fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
@@ -16,16 +16,16 @@ pub fn unescape(text: &str) -> String {
     text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
 }
 
-/// Puts an invisible joiner into `@here` and its like, should Slack look for them after all.
-pub fn defuse(text: &str) -> String {
+/// Puts an invisible word joiner into `@here` and the like, in case Slack parses them anyway.
+pub fn disable_broadcasts(text: &str) -> String {
     let mut safe = String::new();
     for (at, part) in text.split('@').enumerate() {
         if at > 0 {
             let word = part.split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default();
-            // In an address or a link, a joiner would break it.
-            let pings = !safe.ends_with(|c: char| c.is_alphanumeric() || c == '/')
-                && BROADCASTS.iter().any(|each| each.eq_ignore_ascii_case(word));
-            safe += if pings { "@\u{2060}" } else { "@" };
+            // Email addresses and URLs are left alone, since a joiner would break them.
+            let is_broadcast = !safe.ends_with(|c: char| c.is_alphanumeric() || c == '/')
+                && BROADCAST_MENTIONS.iter().any(|each| each.eq_ignore_ascii_case(word));
+            safe += if is_broadcast { "@\u{2060}" } else { "@" };
         }
         safe += part;
     }
@@ -49,7 +49,7 @@ struct Writer {
     links: Vec<(usize, String)>,
     /// Where the outermost quote starts, and how many are open. Slack has one level.
     quote: (usize, usize),
-    bold: usize,
+    bold_depth: usize,
 }
 
 impl Writer {
@@ -57,9 +57,9 @@ impl Writer {
         match event {
             Event::Start(tag) => self.open(tag),
             Event::End(tag) => self.close(tag),
-            Event::Code(code) => self.out += &format!("`{}`", plain(&code)),
+            Event::Code(code) => self.out += &format!("`{}`", escape_text(&code)),
             Event::Text(text) | Event::Html(text) | Event::InlineHtml(text) => {
-                self.out += &plain(&text);
+                self.out += &escape_text(&text);
             }
             Event::SoftBreak | Event::HardBreak => self.out.push('\n'),
             Event::Rule => self.out += "———\n\n",
@@ -70,7 +70,7 @@ impl Writer {
 
     fn open(&mut self, tag: Tag<'_>) {
         match tag {
-            Tag::Heading { .. } | Tag::Strong | Tag::TableHead => self.embolden(true),
+            Tag::Heading { .. } | Tag::Strong | Tag::TableHead => self.set_bold(true),
             Tag::Emphasis => self.out.push('_'),
             Tag::Strikethrough => self.out.push('~'),
             Tag::CodeBlock(_) => {
@@ -102,11 +102,11 @@ impl Writer {
 
     fn close(&mut self, tag: TagEnd) {
         match tag {
-            TagEnd::Strong => self.embolden(false),
+            TagEnd::Strong => self.set_bold(false),
             TagEnd::Emphasis => self.out.push('_'),
             TagEnd::Strikethrough => self.out.push('~'),
             TagEnd::Heading(_) => {
-                self.embolden(false);
+                self.set_bold(false);
                 self.end_block();
             }
             TagEnd::CodeBlock => {
@@ -130,7 +130,7 @@ impl Writer {
             TagEnd::TableHead | TagEnd::TableRow => {
                 self.out.truncate(self.out.strip_suffix(" | ").unwrap_or(&self.out).len());
                 if tag == TagEnd::TableHead {
-                    self.embolden(false);
+                    self.set_bold(false);
                 }
                 self.end_line();
             }
@@ -146,10 +146,10 @@ impl Writer {
         }
     }
 
-    /// Bold within bold would end it.
-    fn embolden(&mut self, on: bool) {
-        self.bold = if on { self.bold + 1 } else { self.bold - 1 };
-        if self.bold == usize::from(on) {
+    /// Only the outermost bold is marked, because a nested `*` would end it.
+    fn set_bold(&mut self, on: bool) {
+        self.bold_depth = if on { self.bold_depth + 1 } else { self.bold_depth - 1 };
+        if self.bold_depth == usize::from(on) {
             self.out.push('*');
         }
     }
@@ -168,45 +168,45 @@ impl Writer {
     }
 }
 
-/// Text that can neither form a control sequence nor end a code block.
-fn plain(text: &str) -> String {
+/// Escapes text so that it can neither form a Slack control sequence nor end a code block.
+fn escape_text(text: &str) -> String {
     escape(text).replace(FENCE, "`\u{2060}`\u{2060}`")
 }
 
 fn link(label: &str, address: &str) -> String {
     let url = Url::parse(address).ok();
     let Some(url) = url.filter(|url| matches!(url.scheme(), "http" | "https" | "mailto")) else {
-        let lost = if address.starts_with("data:") { " (a file that is not shown)" } else { "" };
-        return format!("{label}{lost}");
+        let notice = if address.starts_with("data:") { " (a file that is not shown)" } else { "" };
+        return format!("{label}{notice}");
     };
     let url = escape(&url.as_str().replace('|', "%7C").replace('`', "%60").replace(' ', "%20"));
     match label {
-        _ if url.len() + label.len() > LINK_BYTES => format!("{label} ({url})"),
+        _ if url.len() + label.len() > MAX_LINK_BYTES => format!("{label} ({url})"),
         "" => format!("<{url}>"),
         _ => format!("<{url}|{label}>"),
     }
 }
 
-/// Pieces of about `most` bytes, cut at a line or a word if there is one, never within a link or
-/// an escape. A code block that is cut is closed, and opened again.
-pub fn split(mut rest: &str, most: usize) -> impl Iterator<Item = String> {
+/// Splits text into pieces of about `max_bytes`, at a line or word if possible, and never within a
+/// link or an escape. A code block that is cut is closed, and reopened in the next piece.
+pub fn split(mut rest: &str, max_bytes: usize) -> impl Iterator<Item = String> {
     let mut in_code = false;
     std::iter::from_fn(move || {
-        let mut head = &rest[..rest.floor_char_boundary(most)];
-        if head.len() < rest.len() {
-            let late = |gap| head.rfind(gap).filter(|at| *at > most / 2);
-            head = &head[..late("\n").or(late(" ")).map_or(head.len(), |at| at + 1)];
+        let mut piece = &rest[..rest.floor_char_boundary(max_bytes)];
+        if piece.len() < rest.len() {
+            let break_at = |separator| piece.rfind(separator).filter(|at| *at > max_bytes / 2);
+            piece = &piece[..break_at("\n").or(break_at(" ")).map_or(piece.len(), |at| at + 1)];
             for (open, close) in [('<', '>'), ('&', ';')] {
                 let unclosed =
-                    head.rfind(open).filter(|at| *at > 0 && !head[*at..].contains(close));
-                head = &head[..unclosed.unwrap_or(head.len())];
+                    piece.rfind(open).filter(|at| *at > 0 && !piece[*at..].contains(close));
+                piece = &piece[..unclosed.unwrap_or(piece.len())];
             }
         }
-        rest = &rest[head.len()..];
+        rest = &rest[piece.len()..];
         let before = if in_code { "```\n" } else { "" };
-        in_code ^= head.matches(FENCE).count() % 2 == 1;
+        in_code ^= piece.matches(FENCE).count() % 2 == 1;
         let after = if in_code { "\n```" } else { "" };
-        (!head.is_empty()).then(|| format!("{before}{}{after}", head.trim_end()))
+        (!piece.is_empty()).then(|| format!("{before}{}{after}", piece.trim_end()))
     })
 }
 
@@ -229,7 +229,7 @@ mod tests {
         for (markdown, expected) in cases {
             assert_eq!(render(markdown), expected);
         }
-        assert_eq!(defuse("_@Here_ me@here.test"), "_@\u{2060}Here_ me@here.test");
+        assert_eq!(disable_broadcasts("_@Here_ me@here.test"), "_@\u{2060}Here_ me@here.test");
     }
 
     #[test]
@@ -241,7 +241,7 @@ mod tests {
     #[test]
     fn names_and_links_that_only_look_like_a_broadcast_are_left_alone() {
         let text = "https://example.com/@here @channel4 @GroupSequence";
-        assert_eq!(defuse(text), text);
+        assert_eq!(disable_broadcasts(text), text);
     }
 
     proptest! {

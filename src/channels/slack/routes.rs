@@ -1,27 +1,26 @@
-//! What the store knows about a workspace: pins, preferences, inviters and bound threads.
+//! A workspace's stored routes, which decide the agent for a channel, a user or a thread.
 
 use std::time::Duration;
 
-use crate::store::{Bucket, EvictionClass, Expect, Key, Retention, Store};
+use crate::store::{Bucket, Key, Retention, Store, WriteIf};
 use crate::stored::SlackRoute;
 use crate::turn::{Error, TurnId, unix_now};
 
-const DAY: u64 = 24 * 3600;
-/// Never dropped to make room, and renewed by use.
-const ROUTE: Retention =
-    Retention { ttl: Duration::from_secs(90 * DAY), rank: EvictionClass::Kept };
-const CLAIM: Retention = Retention { ttl: Duration::from_secs(DAY), rank: EvictionClass::Guard };
+const DAY_SECONDS: u64 = 24 * 3600;
+/// A route that is read is renewed, at most once a day.
+const ROUTE: Retention = Retention::never_evicted(Duration::from_secs(90 * DAY_SECONDS));
+const CLAIM: Retention = Retention::coordination(Duration::from_secs(DAY_SECONDS));
 
 #[derive(Clone, Copy)]
-pub enum Fact<'a> {
+pub enum RouteKey<'a> {
     /// A channel's agent.
-    Pin(&'a str),
+    ChannelAgent(&'a str),
     /// Who invited the bot to a channel.
     Inviter(&'a str),
     /// A user's agent for direct messages.
-    Preference(&'a str),
+    PreferredAgent(&'a str),
     /// The agent of a thread, by its session.
-    Binding(&'a str),
+    ThreadAgent(&'a str),
 }
 
 pub struct Routes<'a> {
@@ -30,43 +29,39 @@ pub struct Routes<'a> {
 }
 
 impl Routes<'_> {
-    pub async fn get(&self, fact: Fact<'_>) -> Result<Option<String>, Error> {
+    pub async fn get(&self, route: RouteKey<'_>) -> Result<Option<String>, Error> {
         self.store.health()?;
-        let (record, expect) = self.store.get::<SlackRoute>(self.key(fact)).await?;
+        let (record, condition) = self.store.get::<SlackRoute>(self.key(route)).await?;
         let Some(mut record) = record else { return Ok(None) };
-        if record.written + DAY < unix_now() {
+        if record.written + DAY_SECONDS < unix_now() {
             record.written = unix_now();
-            self.store.put(self.key(fact), &record, ROUTE, expect).await?;
+            self.store.put(self.key(route), &record, ROUTE, condition).await?;
         }
         Ok(Some(record.value))
     }
 
-    pub async fn set(&self, fact: Fact<'_>, value: Option<String>) -> Result<(), Error> {
+    pub async fn set(&self, route: RouteKey<'_>, value: Option<String>) -> Result<(), Error> {
         self.store.health()?;
-        let Some(value) = value else { return self.store.delete(self.key(fact)).await };
+        let Some(value) = value else { return self.store.delete(self.key(route)).await };
         let record = SlackRoute { value, written: unix_now() };
-        self.store.put(self.key(fact), &record, ROUTE, Expect::Anything).await.map(drop)
+        self.store.put(self.key(route), &record, ROUTE, WriteIf::Always).await.map(drop)
     }
 
-    /// True once for each `event` of a channel, whichever gateway asks.
+    /// Claims an event for this gateway. Of all the gateways that ask, exactly one gets true.
     pub async fn claim(&self, channel: &str, event: &str) -> Result<bool, Error> {
         self.store.health()?;
         let key = Key::new("slack event", &[self.team, channel, event].map(str::as_bytes));
-        let claim = TurnId::new();
-        Ok(self
-            .store
-            .put(key.within(Bucket::Results), &claim, CLAIM, Expect::Absent)
-            .await?
-            .is_some())
+        let key = key.in_bucket(Bucket::Results);
+        Ok(self.store.put(key, &TurnId::new(), CLAIM, WriteIf::Absent).await?.is_some())
     }
 
-    fn key(&self, fact: Fact<'_>) -> Key {
-        let (kind, name) = match fact {
-            Fact::Pin(channel) => ("slack pin", channel),
-            Fact::Inviter(channel) => ("slack inviter", channel),
-            Fact::Preference(user) => ("slack preference", user),
-            Fact::Binding(session) => ("slack binding", session),
+    fn key(&self, route: RouteKey<'_>) -> Key {
+        let (kind, name) = match route {
+            RouteKey::ChannelAgent(channel) => ("slack pin", channel),
+            RouteKey::Inviter(channel) => ("slack inviter", channel),
+            RouteKey::PreferredAgent(user) => ("slack preference", user),
+            RouteKey::ThreadAgent(session) => ("slack binding", session),
         };
-        Key::new(kind, &[self.team, name].map(str::as_bytes)).within(Bucket::Routes)
+        Key::new(kind, &[self.team, name].map(str::as_bytes)).in_bucket(Bucket::Routes)
     }
 }

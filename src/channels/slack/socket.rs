@@ -1,41 +1,44 @@
 //! Keeps a Socket Mode connection open, and acknowledges what comes over it.
 
+use std::pin::pin;
 use std::time::Duration;
 
-use futures_util::{SinkExt, StreamExt};
+use futures_util::SinkExt;
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, interval_at, sleep, sleep_until, timeout};
+use tokio_stream::StreamExt;
 use tokio_tungstenite::tungstenite::Message as Frame;
 use tokio_tungstenite::{MaybeTlsStream, WebSocketStream, connect_async};
 use tokio_util::sync::CancellationToken;
 
 use super::Bot;
-use super::api::{Api, Fault, Identity};
+use super::api::{Api, ApiError, Identity};
 use super::event::Event;
 
-const HELLO_WITHIN: Duration = Duration::from_secs(30);
-/// A socket that drops at once is not opened again faster than this.
-const BETWEEN_CONNECTS: Duration = Duration::from_secs(1);
-const SLOWEST_SIGN_IN: Duration = Duration::from_secs(60);
+const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
+const MIN_RECONNECT_DELAY: Duration = Duration::from_secs(1);
+const MAX_SIGN_IN_DELAY: Duration = Duration::from_secs(60);
 const CONNECT_RETRY_DELAY: Duration = Duration::from_secs(10);
 const PING_INTERVAL: Duration = Duration::from_secs(15);
-const PONG_TIMEOUT: Duration = Duration::from_secs(30);
+/// A socket that sends nothing for this long, not even a pong, is replaced.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
 
+/// Asks Slack who the bot is, retrying until it answers.
 pub async fn sign_in(api: &Api) -> Identity {
-    let mut pause = BETWEEN_CONNECTS;
+    let mut delay = MIN_RECONNECT_DELAY;
     loop {
-        let fault = match api.identity().await {
-            Ok(me) => return me,
-            Err(fault) => fault,
+        let error = match api.identity().await {
+            Ok(identity) => return identity,
+            Err(error) => error,
         };
-        tracing::error!("cannot sign in with SLACK_BOT_TOKEN, and will try again: {fault}");
-        sleep(if let Fault::Limited(wait) = fault { wait } else { pause }).await;
-        pause = SLOWEST_SIGN_IN.min(pause * 2);
+        tracing::error!("cannot sign in with SLACK_BOT_TOKEN, and will try again: {error}");
+        sleep(if let ApiError::RateLimited(wait) = error { wait } else { delay }).await;
+        delay = MAX_SIGN_IN_DELAY.min(delay * 2);
     }
 }
 
@@ -44,9 +47,9 @@ pub async fn listen(bot: &Bot, queue: mpsc::Sender<Event>) {
     let stay_connected = async {
         let mut close = bot.closing.child_token();
         loop {
-            let earliest = Instant::now() + BETWEEN_CONNECTS;
-            let socket = timeout(HELLO_WITHIN, connect(&bot.api)).await;
-            // Only now is the previous socket closed: it took events while this one connected.
+            let next_connect = Instant::now() + MIN_RECONNECT_DELAY;
+            let socket = timeout(HELLO_TIMEOUT, connect(&bot.api)).await;
+            // The previous socket stayed open until now, so that no event was missed.
             std::mem::replace(&mut close, bot.closing.child_token()).cancel();
             if let Ok(Some(socket)) = socket {
                 tracing::info!("connected to Slack");
@@ -56,13 +59,13 @@ pub async fn listen(bot: &Bot, queue: mpsc::Sender<Event>) {
             } else {
                 tracing::error!("cannot connect with SLACK_APP_TOKEN, and will try again");
             }
-            sleep_until(earliest).await;
+            sleep_until(next_connect).await;
         }
     };
     bot.closing.run_until_cancelled(stay_connected).await;
 }
 
-/// A socket on which Slack has said hello. Errors are not logged: they may hold its secret address.
+/// Opens a socket and awaits Slack's `hello`. Errors are not logged: they may hold the secret URL.
 async fn connect(api: &Api) -> Option<Socket> {
     let mut socket = loop {
         if let Ok(url) = api.socket_url().await
@@ -73,7 +76,7 @@ async fn connect(api: &Api) -> Option<Socket> {
         sleep(CONNECT_RETRY_DELAY).await;
     };
     loop {
-        match envelope(&socket.next().await?.ok()?)["type"].as_str() {
+        match parse_envelope(&socket.next().await?.ok()?)["type"].as_str() {
             Some("hello") => return Some(socket),
             Some("disconnect") => return None,
             _ => {}
@@ -83,44 +86,40 @@ async fn connect(api: &Api) -> Option<Socket> {
 
 /// Runs until the socket fails or `close` is cancelled. Cancels `reconnect` to ask for a new one.
 async fn serve(
-    mut socket: Socket,
+    socket: Socket,
     queue: mpsc::Sender<Event>,
     close: CancellationToken,
     reconnect: CancellationToken,
 ) {
     let mut pings = interval_at(Instant::now() + PING_INTERVAL, PING_INTERVAL);
-    let mut last_pong = Instant::now();
+    let (mut sink, frames) = futures_util::StreamExt::split(socket);
+    let mut frames = pin!(frames.timeout(SILENCE_TIMEOUT));
     loop {
         let outgoing = tokio::select! {
             () = close.cancelled() => break,
-            _ = pings.tick() => match last_pong.elapsed() > PONG_TIMEOUT {
-                true => break,
-                false => Some(Frame::Ping(Default::default())),
-            },
-            frame = socket.next() => match frame {
-                None | Some(Err(_) | Ok(Frame::Close(_))) => break,
-                Some(Ok(Frame::Pong(_))) => {
-                    last_pong = Instant::now();
-                    None
+            _ = pings.tick() => Some(Frame::Ping(Default::default())),
+            frame = frames.next() => match frame {
+                Some(Ok(Ok(frame))) if !frame.is_close() => {
+                    handle_envelope(&parse_envelope(&frame), &queue, &reconnect)
                 }
-                Some(Ok(frame)) => receive(&envelope(&frame), &queue, &reconnect),
+                _ => break,
             },
         };
         let Some(frame) = outgoing else { continue };
-        let Ok(Ok(())) = timeout(PONG_TIMEOUT, socket.send(frame)).await else { break };
+        let Ok(Ok(())) = timeout(SILENCE_TIMEOUT, sink.send(frame)).await else { break };
     }
     reconnect.cancel();
-    let _ = timeout(CLOSE_TIMEOUT, socket.close(None)).await;
+    let _ = timeout(CLOSE_TIMEOUT, sink.close()).await;
 }
 
 /// The JSON in a frame, or null.
-fn envelope(frame: &Frame) -> Value {
+fn parse_envelope(frame: &Frame) -> Value {
     let Frame::Text(text) = frame else { return Value::Null };
     text.parse().unwrap_or_default()
 }
 
-/// Returns the acknowledgement to send. It never waits, because the socket is not read meanwhile.
-fn receive(
+/// Queues the event and returns its acknowledgement. It must not wait, or the socket goes unread.
+fn handle_envelope(
     envelope: &Value,
     queue: &mpsc::Sender<Event>,
     reconnect: &CancellationToken,
@@ -128,7 +127,7 @@ fn receive(
     let kind = envelope["type"].as_str()?;
     if kind == "disconnect" {
         reconnect.cancel();
-    } else if let Some(event) = Event::read(kind, &envelope["payload"])
+    } else if let Some(event) = Event::from_payload(kind, &envelope["payload"])
         && queue.try_send(event).is_err()
     {
         tracing::warn!("an event cannot be taken now, and is left for Slack to resend");

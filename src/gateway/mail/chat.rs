@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::agents::AgentEntry;
-use crate::broker::{Envelope, Kind, Receipt, StoredMessage};
+use crate::broker::{Envelope, MessageKind, SendReceipt, StoredMessage};
 use crate::config::Mailbox;
 use crate::gateway::hops::Hop;
 use crate::gateway::{Caller, Gateway};
@@ -55,11 +55,11 @@ pub async fn ask_mailbox(
     let mut waiting = Waiting(Some((gateway.clone(), id)));
     delivery.set_sent(true);
     let most = caller.snapshot.config.limits.mailbox as u64;
-    let sent = gateway.broker.send(Receipt::new(letter, None), None, most).await;
+    let sent = gateway.broker.send(SendReceipt::new(letter, None), None, most).await;
     let sent = sent.inspect_err(|error| delivery.set_sent(error.code != ErrorCode::MailboxFull))?;
-    let reply = gateway.broker.reply_for_turn(&sent.letter).await?;
+    let reply = gateway.broker.wait_for_reply(&sent.message).await?;
     let json: Value = serde_json::from_str(&reply.body).unwrap_or_default();
-    if reply.envelope.kind == Kind::Failure {
+    if reply.envelope.kind == MessageKind::Failure {
         let code = if json["error"]["code"] == "expired" {
             ErrorCode::AgentTimeout
         } else {

@@ -1,17 +1,15 @@
-//! Joins the broker to keys and agents: who may send what, and turns as messages and back.
+//! Connects the broker to keys and agents: permissions, turns as messages, and messages as turns.
 
 mod chat;
 mod send;
 mod work;
-
-use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use uuid::Uuid;
 
 use super::Caller;
 use crate::agents::AgentEntry;
-use crate::broker::{Envelope, ReceiveOptions, Settler, StoredMessage, no_such_message};
+use crate::broker::{Envelope, LeaseRef, ReceiveOptions, StoredMessage, no_such_message};
 use crate::config::Mailbox;
 use crate::telemetry::MailboxGauges;
 use crate::turn::{Error, ErrorCode, key_address, unix_millis};
@@ -20,41 +18,32 @@ pub use chat::ask_mailbox;
 pub use send::SendRequest;
 pub use work::keep_working;
 
-/// The name of the one caller that there is without keys.
+type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The caller's name when no keys are configured.
 const ANONYMOUS: &str = "anonymous";
 
-/// A caller, as the broker knows it.
+/// A caller's access to the broker.
 pub struct MailboxClient {
     pub caller: Caller,
-    /// The agent that it is.
+    /// The agent that the caller acts as.
     agent: Option<AgentEntry>,
-    /// Where its replies go, and what it reads.
+    /// The address of the mailbox that the caller reads, and where replies to it go.
     mailbox: String,
 }
 
-/// What a receiver asks for.
-pub struct ReceiveRequest {
-    pub consumer: Option<String>,
-    pub correlation_id: Option<String>,
-    pub limit: usize,
-    pub wait: Duration,
-    pub lease: Duration,
-}
-
 impl Caller {
-    /// With no keys, a caller may be any mailbox `agent`.
-    pub fn mailbox_client(self, agent: Option<&str>) -> Result<MailboxClient, Error> {
+    /// `agent` names the agent to act as. That can be any agent only when no keys are configured.
+    pub fn mailbox_client(self, agent: Option<&str>) -> Result<MailboxClient> {
         let caller = self.beyond_chat();
-        let own = caller.acts_as().cloned();
+        let acts_as = caller.acts_as().cloned();
         let agent = match agent {
-            None => own,
+            None => acts_as,
             Some(name) if caller.key.is_none() => Some(caller.find(name)?.clone()),
-            Some(name) if own.as_ref().is_some_and(|own| own.name().answers_to(name)) => own,
+            Some(name) if acts_as.as_ref().is_some_and(|it| it.name().answers_to(name)) => acts_as,
             Some(_) => {
-                return Err(Error::new(
-                    ErrorCode::RouteDenied,
-                    "A key reads only its own mailbox.",
-                ));
+                let reason = "A key reads only its own mailbox.";
+                return Err(Error::new(ErrorCode::RouteDenied, reason));
             }
         };
         let mailbox = match agent.as_ref().filter(|agent| agent.agent.config.mailbox.is_some()) {
@@ -69,37 +58,31 @@ impl Caller {
     }
 
     /// The mailboxes that the caller may know of.
-    fn addresses(&self) -> Vec<String> {
-        let entries = self.snapshot.directory.entries.iter();
+    fn visible_addresses(&self) -> Vec<String> {
+        if !self.is_admin() {
+            let agents = self.visible().chain(self.acts_as()).map(AgentEntry::address);
+            return agents.chain(self.owner().map(key_address)).collect();
+        }
+        let agents = self.snapshot.directory.entries.iter().map(AgentEntry::address);
         let keys = self.snapshot.config.keys.iter().map(|key| &*key.name);
-        let (agents, keys): (Vec<_>, Vec<_>) = match self.is_admin() {
-            true => {
-                (entries.collect(), keys.chain(self.key.is_none().then_some(ANONYMOUS)).collect())
-            }
-            false => {
-                (self.visible().chain(self.acts_as()).collect(), self.owner().into_iter().collect())
-            }
-        };
-        agents
-            .into_iter()
-            .map(AgentEntry::address)
-            .chain(keys.into_iter().map(key_address))
-            .collect()
+        agents.chain(keys.chain(self.key.is_none().then_some(ANONYMOUS)).map(key_address)).collect()
     }
 
-    /// Nothing while the store is down, so that the other metrics still show.
-    pub async fn mailboxes(&self) -> Vec<MailboxGauges> {
-        let now = async |address: String| {
+    /// Empty while the store is down, so that the other metrics are still served.
+    pub async fn mailbox_gauges(&self) -> Vec<MailboxGauges> {
+        let gauges = async |address: String| {
             self.gateway.store.health()?;
-            let (open, dead) = self.gateway.broker.depth(&address).await?;
-            let age = open.oldest.map_or(0, |oldest| unix_millis().saturating_sub(oldest)) / 1000;
-            Ok::<_, Error>(MailboxGauges { address, depth: open.entries, age, dead })
+            let (pending, dead) = self.gateway.broker.depth(&address).await?;
+            let age =
+                pending.oldest.map_or(0, |oldest| unix_millis().saturating_sub(oldest)) / 1000;
+            Ok::<_, Error>(MailboxGauges { address, depth: pending.entries, age, dead })
         };
-        try_join_all(self.addresses().into_iter().map(now)).await.unwrap_or_default()
+        try_join_all(self.visible_addresses().into_iter().map(gauges)).await.unwrap_or_default()
     }
 }
 
 impl MailboxClient {
+    /// The address that the caller's messages come from.
     fn address(&self) -> String {
         self.agent.as_ref().map_or(self.mailbox.clone(), AgentEntry::address)
     }
@@ -109,68 +92,63 @@ impl MailboxClient {
         envelope.to == self.mailbox || envelope.to == self.address()
     }
 
-    pub async fn receive(&self, wish: ReceiveRequest) -> Result<Vec<StoredMessage>, Error> {
+    /// Sets the options that the caller may not choose: the mailbox, and what is configured for it.
+    pub async fn receive(&self, mut options: ReceiveOptions) -> Result<Vec<StoredMessage>> {
         let config = self.agent.as_ref().map(|agent| &agent.agent.config);
         let is_topic = config.is_some_and(|config| config.mailbox == Some(Mailbox::Topic));
-        if is_topic && wish.consumer.is_none() {
+        if is_topic && options.consumer.is_none() {
             return Err(Error::invalid("consumer", "This mailbox is a topic. Name a `consumer`."));
         }
-        let terms = ReceiveOptions {
-            mailbox: &self.mailbox,
-            consumer: wish.consumer.as_deref().filter(|_| is_topic),
-            correlation_id: wish.correlation_id.as_deref(),
-            limit: wish.limit,
-            wait: wish.wait,
-            lease: wish.lease,
-            most_deliveries: u32::try_from(self.caller.snapshot.config.limits.deliveries)
-                .unwrap_or(u32::MAX),
-            calls_agents: config.is_some_and(|config| !config.subagents.is_empty()),
-        };
+        let max_deliveries = self.caller.snapshot.config.limits.deliveries;
+        options.mailbox.clone_from(&self.mailbox);
+        options.consumer.take_if(|_| !is_topic);
+        options.max_deliveries = u32::try_from(max_deliveries).unwrap_or(u32::MAX);
+        options.calls_agents = config.is_some_and(|config| !config.subagents.is_empty());
         self.caller.gateway.store.health()?;
-        if let Some(own) = self.agent.as_ref().filter(|own| own.address() == self.mailbox) {
-            own.agent.note_poll();
+        if let Some(entry) = self.agent.as_ref().filter(|entry| entry.address() == self.mailbox) {
+            entry.agent.note_poll();
         }
-        self.caller.gateway.broker.receive(&terms).await
+        self.caller.gateway.broker.receive(&options).await
     }
 
-    pub fn settler(&self, id: Uuid, delivery: Option<u32>) -> Settler<'_> {
-        Settler { id, mailbox: self.caller.key.as_ref().map(|_| &*self.mailbox), delivery }
+    pub fn lease_ref(&self, id: Uuid, delivery_count: Option<u32>) -> LeaseRef<'_> {
+        LeaseRef { id, mailbox: self.caller.key.as_ref().map(|_| &*self.mailbox), delivery_count }
     }
 
-    /// For its sender, its receiver, and an admin.
-    pub async fn letter(&self, id: Uuid) -> Result<StoredMessage, Error> {
-        let is_own = |StoredMessage { envelope, .. }: &StoredMessage| {
+    /// A message can be read by its sender, its receiver and an admin.
+    pub async fn message(&self, id: Uuid) -> Result<StoredMessage> {
+        let may_see = |StoredMessage { envelope, .. }: &StoredMessage| {
             self.caller.is_admin() || self.is_receiver(envelope) || envelope.from == self.address()
         };
-        self.caller.gateway.broker.letter(id).await?.filter(is_own).ok_or_else(no_such_message)
+        self.caller.gateway.broker.message(id).await?.filter(may_see).ok_or_else(no_such_message)
     }
 
-    pub async fn dead(&self, most: usize) -> Result<Vec<StoredMessage>, Error> {
+    pub async fn dead_letters(&self, limit: usize) -> Result<Vec<StoredMessage>> {
         self.check_admin()?;
-        let mut dead = Vec::new();
-        for mailbox in self.caller.addresses() {
-            dead.extend(self.caller.gateway.broker.dead(&mailbox, most - dead.len()).await?);
+        let (broker, mut dead) = (&self.caller.gateway.broker, Vec::new());
+        for mailbox in self.caller.visible_addresses() {
+            dead.extend(broker.dead_letters(&mailbox, limit - dead.len()).await?);
         }
         Ok(dead)
     }
 
     /// An admin can also acknowledge a dead message, which drops it.
-    pub async fn ack(&self, settler: Settler<'_>) -> Result<StoredMessage, Error> {
+    pub async fn ack(&self, lease: LeaseRef<'_>) -> Result<StoredMessage> {
         let broker = &self.caller.gateway.broker;
-        match broker.ack(settler).await {
+        match broker.ack(lease).await {
             Err(refusal) if self.caller.is_admin() => {
-                broker.drop_dead(settler.id, &self.address()).await?.ok_or(refusal)
+                broker.drop_dead_letter(lease.id, &self.address()).await?.ok_or(refusal)
             }
             result => result,
         }
     }
 
-    pub async fn requeue(&self, id: Uuid) -> Result<StoredMessage, Error> {
+    pub async fn requeue(&self, id: Uuid) -> Result<StoredMessage> {
         self.check_admin()?;
         self.caller.gateway.broker.requeue(id, &self.address()).await
     }
 
-    fn check_admin(&self) -> Result<(), Error> {
+    fn check_admin(&self) -> Result<()> {
         let refusal =
             || Error::new(ErrorCode::RouteDenied, "Dead messages need a key with `admin: true`.");
         self.caller.is_admin().then_some(()).ok_or_else(refusal)

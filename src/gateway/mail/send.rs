@@ -1,20 +1,21 @@
-//! Turns what a caller has written into an envelope, if its key and its chain allow that.
+//! Builds and sends a caller's message, checking its permissions and the limits on call chains.
 
 use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::MailboxClient;
+use super::{MailboxClient, Result};
 use crate::agents::{AgentEntry, CAPABILITY_PREFIX};
-use crate::broker::{DAY_MS, Envelope, Kind, Receipt, StoredMessage, new_id};
+use crate::broker::{DAY_MS, Envelope, SendReceipt, StoredMessage, new_id};
 use crate::gateway::hops::{Hop, check_circle, check_hops};
 use crate::session;
+use crate::stored::MessageKind::{Announcement, Request};
 use crate::turn::{Error, ErrorCode, unix_millis};
 
-/// What a sender says. Who it is, it does not say.
+/// The fields that a sender chooses. Who the sender is comes from its key.
 pub struct SendRequest {
     pub to: String,
-    /// JSON.
+    /// The body as JSON text.
     pub body: String,
     pub thread_id: Option<String>,
     pub correlation_id: Option<String>,
@@ -26,37 +27,37 @@ pub struct SendRequest {
 }
 
 impl MailboxClient {
-    pub async fn send(&self, mut draft: SendRequest) -> Result<Receipt, Error> {
+    pub async fn send(&self, mut request: SendRequest) -> Result<SendReceipt> {
         let (gateway, limits) = (&self.caller.gateway, self.caller.snapshot.config.limits);
         gateway.store.health()?;
         self.caller.charge()?;
-        let other = draft.reply_to.as_ref().filter(|other| **other != self.mailbox);
-        let reply_to = other.map(|other| self.agent_at(other, "reply_to")).transpose()?;
-        let mut letter = self.first_of_chain(&mut draft, reply_to);
-        if let Some(parent) = self.parent_letter(&draft).await? {
-            if draft.parent_id.is_some() && is_answered_at(&parent, &draft.to) {
-                let settler = self.settler(parent.envelope.id, None);
-                let reply = gateway.broker.reply(settler, letter.body).await?;
-                return Ok(Receipt::new(reply, None));
+        let reply_to = request.reply_to.as_ref().filter(|address| **address != self.mailbox);
+        let reply_to = reply_to.map(|address| self.agent_at(address, "reply_to")).transpose()?;
+        let mut message = self.new_message(&mut request, reply_to);
+        if let Some(parent) = self.parent_message(&request).await? {
+            if request.parent_id.is_some() && is_reply_address(&parent, &request.to) {
+                let lease = self.lease_ref(parent.envelope.id, None);
+                let reply = gateway.broker.reply(lease, message.body).await?;
+                return Ok(SendReceipt::new(reply, None));
             }
-            letter.envelope.parent_id = Some(parent.envelope.id);
-            inherit(&mut letter, &Hop::of_letter(&parent, self.agent.as_ref()));
+            message.envelope.parent_id = Some(parent.envelope.id);
+            inherit_from(&mut message, &Hop::of_message(&parent, self.agent.as_ref()));
             let Envelope { thread_id, hop_count, .. } = parent.envelope;
-            letter.envelope.thread_id = thread_id;
-            letter.envelope.hop_count = hop_count + 1;
-            letter.inherits_session = parent.inherits_session;
-        } else if let Some(turn) = self.caller.own_turn(draft.thread_id.as_deref()).await? {
-            inherit(&mut letter, &turn);
+            message.envelope.thread_id = thread_id;
+            message.envelope.hop_count = hop_count + 1;
+            message.inherits_session = parent.inherits_session;
+        } else if let Some(turn) = self.caller.own_turn(request.thread_id.as_deref()).await? {
+            inherit_from(&mut message, &turn);
         }
 
-        let envelope = &mut letter.envelope;
+        let envelope = &mut message.envelope;
         check_hops(&envelope.trace, envelope.hop_count, limits.max_hops)?;
-        let receivers = self.receivers(&draft, envelope)?;
+        let receivers = self.receivers(&request, envelope)?;
         if let Some(reply_to) = reply_to {
             check_accepted(reply_to, &receivers)?;
         }
         let copies = match receivers.as_slice() {
-            [only] if !draft.fanout && envelope.kind == Kind::Request => {
+            [only] if !request.fanout && envelope.kind == Request => {
                 envelope.to = only.address();
                 envelope.trace.push(only.label.clone());
                 check_circle(&envelope.trace)?;
@@ -64,13 +65,17 @@ impl MailboxClient {
             }
             many => Some(many.iter().map(|each| (each.address(), each.label.clone())).collect()),
         };
-        let once = draft.idempotency_key.as_deref();
-        gateway.broker.send(Receipt::new(letter, copies), once, limits.mailbox as u64).await
+        let receipt = SendReceipt::new(message, copies);
+        gateway
+            .broker
+            .send(receipt, request.idempotency_key.as_deref(), limits.mailbox as u64)
+            .await
     }
 
-    fn first_of_chain(
+    /// The message, before it inherits anything from a parent.
+    fn new_message(
         &self,
-        draft: &mut SendRequest,
+        request: &mut SendRequest,
         reply_to: Option<&AgentEntry>,
     ) -> StoredMessage {
         let (id, now) = (new_id(), unix_millis());
@@ -78,43 +83,43 @@ impl MailboxClient {
         let trace: Vec<_> = self.agent.iter().map(|agent| agent.label.clone()).collect();
         let envelope = Envelope {
             id,
-            kind: if draft.to == "broadcast" { Kind::Announcement } else { Kind::Request },
+            kind: if request.to == "broadcast" { Announcement } else { Request },
             from: self.address(),
-            to: draft.to.clone(),
-            session_id: prefix + draft.thread_id.as_deref().unwrap_or(&id.to_string()),
-            thread_id: draft.thread_id.clone(),
-            correlation_id: draft.correlation_id.take().unwrap_or(id.to_string()),
+            to: request.to.clone(),
+            session_id: prefix + request.thread_id.as_deref().unwrap_or(&id.to_string()),
+            thread_id: request.thread_id.clone(),
+            correlation_id: request.correlation_id.take().unwrap_or(id.to_string()),
             reply_to: reply_to.map_or(self.mailbox.clone(), AgentEntry::address),
             hop_count: trace.len(),
             trace,
             created_at: now,
-            expires_at: now + draft.ttl.map_or(DAY_MS, |ttl| ttl.as_millis() as u64),
+            expires_at: now + request.ttl.map_or(DAY_MS, |ttl| ttl.as_millis() as u64),
             ..Envelope::default()
         };
-        StoredMessage::new(envelope, std::mem::take(&mut draft.body), Some(self.mailbox.clone()))
+        StoredMessage::new(envelope, std::mem::take(&mut request.body), Some(self.mailbox.clone()))
     }
 
-    /// The one that the caller names, else the one that it has leased in the session that it names.
-    async fn parent_letter(&self, draft: &SendRequest) -> Result<Option<StoredMessage>, Error> {
+    /// The message named by `parent_id`, else the one leased in the session that `thread_id` names.
+    async fn parent_message(&self, request: &SendRequest) -> Result<Option<StoredMessage>> {
         let broker = &self.caller.gateway.broker;
-        let Some(id) = draft.parent_id else {
-            let Some(session) = draft.thread_id.as_ref().filter(|_| self.agent.is_some()) else {
+        let Some(id) = request.parent_id else {
+            let Some(session) = request.thread_id.as_ref().filter(|_| self.agent.is_some()) else {
                 return Ok(None);
             };
-            return broker.leased_in(&self.mailbox, session).await;
+            return broker.leased_message(&self.mailbox, session).await;
         };
-        let is_own = |parent: &StoredMessage| {
+        let was_received = |parent: &StoredMessage| {
             self.caller.key.is_none() || self.is_receiver(&parent.envelope)
         };
-        let why = match broker.letter(id).await?.filter(is_own) {
+        let reason = match broker.message(id).await?.filter(was_received) {
             Some(parent) if parent.envelope.expires_at > unix_millis() => return Ok(Some(parent)),
             Some(_) => "The parent has expired, and a child cannot outlive it.",
             None => "`parent_id` is no message that you have received.",
         };
-        Err(Error::invalid("parent_id", why))
+        Err(Error::invalid("parent_id", reason))
     }
 
-    fn agent_at(&self, address: &str, param: &str) -> Result<&AgentEntry, Error> {
+    fn agent_at(&self, address: &str, param: &str) -> Result<&AgentEntry> {
         let forms = "`agent:<name>`; `to` also takes `cap.<capability>` and `broadcast`";
         let name = address.strip_prefix("agent:").filter(|name| !name.is_empty());
         let name =
@@ -122,61 +127,56 @@ impl MailboxClient {
         self.caller.find(name).map_err(|error| Error { param: Some(param.into()), ..error })
     }
 
-    /// A message to many passes over those who have had a part in it.
-    fn receivers(
-        &self,
-        draft: &SendRequest,
-        envelope: &Envelope,
-    ) -> Result<Vec<&AgentEntry>, Error> {
-        let is_new = |entry: &&AgentEntry| !envelope.trace.contains(&entry.label);
-        if envelope.kind == Kind::Announcement {
+    /// A broadcast or a capability skips agents that are already in the message's trace.
+    fn receivers(&self, request: &SendRequest, envelope: &Envelope) -> Result<Vec<&AgentEntry>> {
+        let not_in_trace = |entry: &&AgentEntry| !envelope.trace.contains(&entry.label);
+        if envelope.kind == Announcement {
             let mailboxes =
                 self.caller.visible().filter(|each| each.agent.config.mailbox.is_some());
-            return Ok(mailboxes.filter(is_new).collect());
+            return Ok(mailboxes.filter(not_in_trace).collect());
         }
-        let Some(capability) = draft.to.strip_prefix(CAPABILITY_PREFIX) else {
-            if draft.fanout {
-                return Err(Error::invalid(
-                    "fanout",
-                    "`fanout` needs `to` to be `cap.<capability>`.",
-                ));
+        let Some(capability) = request.to.strip_prefix(CAPABILITY_PREFIX) else {
+            if request.fanout {
+                let reason = "`fanout` needs `to` to be `cap.<capability>`.";
+                return Err(Error::invalid("fanout", reason));
             }
-            return Ok(vec![self.agent_at(&draft.to, "to")?]);
+            return Ok(vec![self.agent_at(&request.to, "to")?]);
         };
         let capable = self.caller.capable(capability, &envelope.session_id);
         let mut capable = capable.map_err(|error| Error { param: Some("to".into()), ..error })?;
-        if !capable.iter().any(is_new) {
+        if !capable.iter().any(not_in_trace) {
             check_circle(&[&envelope.trace[..], &[capable[0].label.clone()]].concat())?;
         }
-        capable.retain(is_new);
-        capable.truncate(if draft.fanout { usize::MAX } else { 1 });
+        capable.retain(not_in_trace);
+        capable.truncate(if request.fanout { usize::MAX } else { 1 });
         Ok(capable)
     }
 }
 
-/// Whether `address` is that of a request's sender, and the reply would go to that sender.
-fn is_answered_at(StoredMessage { envelope, sender, .. }: &StoredMessage, address: &str) -> bool {
-    envelope.kind == Kind::Request
-        && sender.as_ref().is_none_or(|own| *own == envelope.reply_to)
+/// Whether a message to `address` counts as the reply to this request: it goes to its sender.
+fn is_reply_address(request: &StoredMessage, address: &str) -> bool {
+    let StoredMessage { envelope, sender_mailbox, .. } = request;
+    envelope.kind == Request
+        && sender_mailbox.as_ref().is_none_or(|mailbox| *mailbox == envelope.reply_to)
         && (address == envelope.from || address == envelope.reply_to)
 }
 
-/// Replies come from the receivers, so `reply_to` must not let them past an `accept_from`.
-fn check_accepted(reply_to: &AgentEntry, receivers: &[&AgentEntry]) -> Result<(), Error> {
+/// Replies come from the receivers, so `reply_to` must not bypass that agent's `accept_from`.
+fn check_accepted(reply_to: &AgentEntry, receivers: &[&AgentEntry]) -> Result<()> {
     let Some(accepted) = &reply_to.agent.config.accept_from else { return Ok(()) };
     let Some(refused) = receivers.iter().find(|each| !accepted.contains(&each.address())) else {
         return Ok(());
     };
-    let message =
+    let reason =
         format!("{} does not have {} in its `accept_from`.", reply_to.label, refused.label);
-    Err(Error { code: ErrorCode::RouteDenied, ..Error::invalid("reply_to", message) })
+    Err(Error { code: ErrorCode::RouteDenied, ..Error::invalid("reply_to", reason) })
 }
 
-fn inherit(letter: &mut StoredMessage, parent: &Hop) {
-    let envelope = &mut letter.envelope;
+fn inherit_from(message: &mut StoredMessage, parent: &Hop) {
+    let envelope = &mut message.envelope;
     envelope.session_id.clone_from(&parent.session);
     envelope.trace.clone_from(&parent.trace);
     envelope.hop_count = parent.trace.len();
     envelope.expires_at = envelope.expires_at.min(parent.deadline);
-    (letter.inherits_session, letter.end_user) = (true, parent.end_user.clone());
+    (message.inherits_session, message.end_user) = (true, parent.end_user.clone());
 }

@@ -10,7 +10,7 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
 use crate::agents::AgentEntry;
-use crate::broker::{ReceiveOptions, Settler, StoredMessage};
+use crate::broker::{LeaseRef, ReceiveOptions, StoredMessage};
 use crate::gateway::Gateway;
 use crate::turn::{
     AgentName, CallOrigin, Error, ErrorCode, Message, Role, SessionHint, TurnRequest,
@@ -32,7 +32,7 @@ pub async fn keep_working(gateway: Arc<Gateway>) {
             workers.entry(entry.name().clone()).or_insert_with(worker);
         }
         // A store that fails says so in the log itself.
-        if gateway.store.health().is_err() || gateway.broker.sweep().await != Ok(true) {
+        if gateway.store.health().is_err() || gateway.broker.expire_overdue().await != Ok(true) {
             sleep(SWEEP_EVERY).await;
         }
     }
@@ -43,16 +43,15 @@ fn runs_turns(entry: &AgentEntry) -> bool {
 }
 
 async fn work(gateway: Arc<Gateway>, name: AgentName) {
-    let mailbox = name.address();
     let terms = ReceiveOptions {
-        mailbox: &mailbox,
+        mailbox: name.address(),
         consumer: None,
         correlation_id: None,
         limit: 1,
         wait: PAUSE,
         lease: LEASE,
         // If the lease runs out, its gateway has died, and the turn may have run.
-        most_deliveries: 1,
+        max_deliveries: 1,
         calls_agents: false,
     };
     let own = || {
@@ -91,7 +90,7 @@ async fn deliver(
     letter: StoredMessage,
 ) -> Result<(), Error> {
     let (broker, is_reply) = (&gateway.broker, letter.envelope.is_reply());
-    let settler = Settler { id: letter.envelope.id, mailbox: None, delivery: None };
+    let settler = LeaseRef { id: letter.envelope.id, mailbox: None, delivery_count: None };
     let turn = async { gateway.run_for_broker(entry, as_turn(letter))?.completed().await };
     let keep_lease = async {
         loop {

@@ -13,16 +13,16 @@ use async_nats::jetstream::{Context, stream};
 use bytes::{Buf, BufMut, Bytes};
 use uuid::Uuid;
 
-use super::{patiently, streams, unreachable};
-use crate::store::{Expect, Revision};
+use super::{nats_error, streams, with_retries};
+use crate::store::{Result, Revision, WriteIf};
 use crate::turn::{Error, ErrorCode, unix_millis};
 
-const HEAD_BYTES: usize = 28;
-const LARGEST_CHUNK: usize = 512 << 10;
-/// NATS keeps a record this much longer than its deadline, so that its chunks last too.
-const SLACK: Duration = Duration::from_secs(120);
+const HEADER_BYTES: usize = 28;
+const MAX_CHUNK_BYTES: usize = 512 << 10;
+/// NATS keeps a record this long past its deadline, so that its older chunks last as long.
+const EXPIRY_MARGIN: Duration = Duration::from_secs(120);
 
-pub struct Kv {
+pub struct KvBucket {
     context: Context,
     kv: kv::Store,
     capacity: Option<u64>,
@@ -31,60 +31,60 @@ pub struct Kv {
 }
 
 #[derive(Clone, Copy)]
-struct Head {
+struct Header {
     deadline: u64,
-    write: Uuid,
+    write_id: Uuid,
     chunks: u32,
 }
 
-/// What a key holds. A deleted record has a revision and no head.
+/// What a KV key holds. A deleted record has a revision and no header.
 #[derive(Default)]
-struct Slot {
+struct RawRecord {
     revision: u64,
-    head: Option<Head>,
+    header: Option<Header>,
     value: Bytes,
 }
 
-impl Head {
-    fn with(self, value: &[u8]) -> Bytes {
-        let mut bytes = Vec::with_capacity(HEAD_BYTES + value.len());
+impl Header {
+    fn encode(self, value: &[u8]) -> Bytes {
+        let mut bytes = Vec::with_capacity(HEADER_BYTES + value.len());
         bytes.put_u64(self.deadline);
-        bytes.put_u128(self.write.as_u128());
+        bytes.put_u128(self.write_id.as_u128());
         bytes.put_u32(self.chunks);
         bytes.put_slice(value);
         bytes.into()
     }
 
     fn chunk_names(self) -> impl Iterator<Item = String> {
-        (0..self.chunks).map(move |at| format!("{}.{at}", self.write.simple()))
+        (0..self.chunks).map(move |at| format!("{}.{at}", self.write_id.simple()))
     }
 }
 
-impl Slot {
-    fn of(Entry { revision, mut value, operation, .. }: Entry) -> Self {
-        let head = (operation == Operation::Put && value.len() >= HEAD_BYTES).then(|| Head {
+impl RawRecord {
+    fn parse(Entry { revision, mut value, operation, .. }: Entry) -> Self {
+        let header = (operation == Operation::Put && value.len() >= HEADER_BYTES).then(|| Header {
             deadline: value.get_u64(),
-            write: Uuid::from_u128(value.get_u128()),
+            write_id: Uuid::from_u128(value.get_u128()),
             chunks: value.get_u32(),
         });
-        Self { revision, head, value }
+        Self { revision, header, value }
     }
 
-    fn live(&self) -> Option<Head> {
-        self.head.filter(|head| head.deadline > unix_millis())
+    fn live_header(&self) -> Option<Header> {
+        self.header.filter(|header| header.deadline > unix_millis())
     }
 }
 
-/// Creates the bucket, or makes it as large and as long-lived as this. Returns its `max_age`.
+/// Creates the bucket, or raises its limits to `bytes` and `age`. Returns its `max_age`.
 ///
-/// The client's own call fails on NATS 2.9, and would let a lagging replica answer reads.
-async fn provide(
+/// async-nats's `create_key_value` fails on NATS 2.9, and lets a lagging replica answer reads.
+async fn ensure_bucket(
     context: &Context,
     name: &str,
     bytes: Option<u64>,
     age: Duration,
 ) -> anyhow::Result<u64> {
-    let wanted = stream::Config {
+    let config = stream::Config {
         name: format!("KV_{name}"),
         subjects: vec![format!("$KV.{name}.>")],
         max_messages_per_subject: 1,
@@ -92,45 +92,41 @@ async fn provide(
         max_age: age,
         ..stream::Config::default()
     };
-    let found = streams::provide(context, wanted).await?.cached_info().config.max_age;
+    let found = streams::ensure_stream(context, config).await?.cached_info().config.max_age;
     Ok(found.max(age).as_secs())
 }
 
-impl Kv {
-    pub async fn open(
-        context: &Context,
-        name: String,
-        capacity: Option<u64>,
-    ) -> anyhow::Result<Self> {
-        let max_age = provide(context, &name, capacity, SLACK * 2).await?.into();
+impl KvBucket {
+    pub async fn open(context: Context, name: &str, capacity: Option<u64>) -> anyhow::Result<Self> {
+        let max_age = ensure_bucket(&context, name, capacity, EXPIRY_MARGIN * 2).await?.into();
         let kv = context.get_key_value(name).await?;
-        Ok(Self { context: context.clone(), kv, capacity, max_age })
+        Ok(Self { context, kv, capacity, max_age })
     }
 
     pub async fn ensure(&self) -> anyhow::Result<()> {
-        self.keep_for(Duration::from_secs(self.max_age.load(Relaxed))).await
+        self.extend_max_age(Duration::from_secs(self.max_age.load(Relaxed))).await
     }
 
-    async fn keep_for(&self, age: Duration) -> anyhow::Result<()> {
-        let max_age = provide(&self.context, &self.kv.name, self.capacity, age).await?;
+    async fn extend_max_age(&self, age: Duration) -> anyhow::Result<()> {
+        let max_age = ensure_bucket(&self.context, &self.kv.name, self.capacity, age).await?;
         self.max_age.fetch_max(max_age, Relaxed);
         Ok(())
     }
 
-    pub async fn get(&self, name: &str) -> Result<Option<(Vec<u8>, Revision)>, Error> {
-        'anew: loop {
-            let slot = self.slot(name).await?;
-            let Some(head) = slot.live() else { return Ok(None) };
-            let mut value = Vec::from(slot.value);
-            for chunk in head.chunk_names() {
-                let Some(chunk) = patiently(|| self.kv.get(&chunk)).await? else {
-                    // It has just been replaced, or else a full bucket has dropped a part of it.
-                    self.erase(name, Revision(slot.revision)).await?;
-                    continue 'anew;
+    pub async fn get(&self, name: &str) -> Result<Option<(Vec<u8>, Revision)>> {
+        'retry: loop {
+            let record = self.read(name).await?;
+            let Some(header) = record.live_header() else { return Ok(None) };
+            let mut value = Vec::from(record.value);
+            for chunk in header.chunk_names() {
+                let Some(chunk) = with_retries(|| self.kv.get(&chunk)).await? else {
+                    // The record was just replaced, or a full bucket dropped one of its chunks.
+                    self.delete_revision(name, Revision(record.revision)).await?;
+                    continue 'retry;
                 };
                 value.extend(chunk);
             }
-            return Ok(Some((value, Revision(slot.revision))));
+            return Ok(Some((value, Revision(record.revision))));
         }
     }
 
@@ -139,99 +135,99 @@ impl Kv {
         name: &str,
         value: &[u8],
         ttl: Duration,
-        expect: Expect,
-    ) -> Result<Option<Revision>, Error> {
+        condition: WriteIf,
+    ) -> Result<Option<Revision>> {
         if self.capacity.is_some_and(|capacity| value.len() as u64 > capacity / 4) {
             let message = "This is too large to store: it would push out others (limits.store).";
             return Err(Error::new(ErrorCode::RequestTooLarge, message));
         }
-        if (ttl + SLACK).as_secs() > self.max_age.load(Relaxed) {
-            patiently(|| self.keep_for(ttl + SLACK)).await?;
+        if (ttl + EXPIRY_MARGIN).as_secs() > self.max_age.load(Relaxed) {
+            with_retries(|| self.extend_max_age(ttl + EXPIRY_MARGIN)).await?;
         }
-        let size = LARGEST_CHUNK.min(self.context.client().max_payload() / 2).max(1);
+        let size = MAX_CHUNK_BYTES.min(self.context.client().max_payload() / 2).max(1);
         let chunks = if value.len() > size { value.len().div_ceil(size) } else { 0 };
-        let head = Head {
+        let header = Header {
             deadline: unix_millis() + ttl.as_millis() as u64,
-            write: Uuid::new_v4(),
-            chunks: u32::try_from(chunks).map_err(unreachable)?,
+            write_id: Uuid::new_v4(),
+            chunks: u32::try_from(chunks).map_err(nats_error)?,
         };
         if chunks > 0 {
-            for (name, chunk) in head.chunk_names().zip(value.chunks(size)) {
-                patiently(|| self.kv.put(&name, Bytes::copy_from_slice(chunk))).await?;
+            for (name, chunk) in header.chunk_names().zip(value.chunks(size)) {
+                with_retries(|| self.kv.put(&name, Bytes::copy_from_slice(chunk))).await?;
             }
-            return self.replace(name, head, &[], expect).await;
+            return self.replace(name, header, &[], condition).await;
         }
-        // The usual cases need no read.
-        match expect {
-            Expect::Anything => {
-                patiently(|| self.kv.put(name, head.with(value))).await.map(Revision).map(Some)
+        // A value without chunks can usually be written without reading first.
+        match condition {
+            WriteIf::Always => {
+                Ok(Some(Revision(with_retries(|| self.kv.put(name, header.encode(value))).await?)))
             }
-            Expect::Revision(Revision(revision)) => self.swap(name, revision, head, value).await,
-            Expect::Absent => match self.swap(name, 0, head, value).await? {
-                None => self.replace(name, head, value, expect).await,
+            WriteIf::Revision(old) => self.compare_and_set(name, old.0, header, value).await,
+            WriteIf::Absent => match self.compare_and_set(name, 0, header, value).await? {
+                None => self.replace(name, header, value, condition).await,
                 written => Ok(written),
             },
         }
     }
 
-    pub async fn delete(&self, name: &str) -> Result<(), Error> {
-        if let Some(head) = self.slot(name).await?.head {
-            patiently(|| self.kv.delete(name)).await?;
-            self.drop_chunks(head).await?;
+    pub async fn delete(&self, name: &str) -> Result<()> {
+        if let Some(header) = self.read(name).await?.header {
+            with_retries(|| self.kv.delete(name)).await?;
+            self.delete_chunks(header).await?;
         }
         Ok(())
     }
 
     /// Deletes a record unless it has changed.
-    pub async fn erase(&self, name: &str, Revision(revision): Revision) -> Result<(), Error> {
-        let erase = async || match self.kv.delete_expect_revision(name, Some(revision)).await {
+    pub async fn delete_revision(&self, name: &str, Revision(revision): Revision) -> Result<()> {
+        let delete = async || match self.kv.delete_expect_revision(name, Some(revision)).await {
             Err(error) if error.kind() != UpdateErrorKind::WrongLastRevision => Err(error),
             _ => Ok(()),
         };
-        patiently(erase).await
+        with_retries(delete).await
     }
 
-    async fn slot(&self, name: &str) -> Result<Slot, Error> {
-        Ok(patiently(|| self.kv.entry(name)).await?.map(Slot::of).unwrap_or_default())
+    async fn read(&self, name: &str) -> Result<RawRecord> {
+        Ok(with_retries(|| self.kv.entry(name)).await?.map(RawRecord::parse).unwrap_or_default())
     }
 
-    /// Reads first, to see past a deleted or expired record, and to know which chunks to drop.
+    /// Writes after reading, to treat a deleted or expired record as absent and to free old chunks.
     async fn replace(
         &self,
         name: &str,
-        head: Head,
+        header: Header,
         value: &[u8],
-        expect: Expect,
-    ) -> Result<Option<Revision>, Error> {
+        condition: WriteIf,
+    ) -> Result<Option<Revision>> {
         loop {
-            let old = self.slot(name).await?;
-            let found =
-                old.live().map_or(Expect::Absent, |_| Expect::Revision(Revision(old.revision)));
-            if expect != Expect::Anything && expect != found {
-                return self.drop_chunks(head).await.map(|()| None);
+            let old = self.read(name).await?;
+            let unchanged = WriteIf::Revision(Revision(old.revision));
+            let found = old.live_header().map_or(WriteIf::Absent, |_| unchanged);
+            if condition != WriteIf::Always && condition != found {
+                return self.delete_chunks(header).await.map(|()| None);
             }
-            if let Some(revision) = self.swap(name, old.revision, head, value).await? {
-                if let Some(old) = old.head {
-                    self.drop_chunks(old).await?;
+            if let Some(revision) = self.compare_and_set(name, old.revision, header, value).await? {
+                if let Some(old) = old.header {
+                    self.delete_chunks(old).await?;
                 }
                 return Ok(Some(revision));
             }
         }
     }
 
-    /// A try that got no reply may have been applied. The id of the write tells.
-    async fn swap(
+    /// An attempt that got no reply may have been applied; the write id in the header shows that.
+    async fn compare_and_set(
         &self,
         name: &str,
         revision: u64,
-        head: Head,
+        header: Header,
         value: &[u8],
-    ) -> Result<Option<Revision>, Error> {
+    ) -> Result<Option<Revision>> {
         let mut tries = 0;
-        let written = patiently(|| {
+        let written = with_retries(|| {
             tries += 1;
             async {
-                match self.kv.update(name, head.with(value), revision).await {
+                match self.kv.update(name, header.encode(value), revision).await {
                     Err(error) if error.kind() == UpdateErrorKind::WrongLastRevision => Ok(None),
                     result => result.map(Some),
                 }
@@ -239,16 +235,17 @@ impl Kv {
         });
         match written.await? {
             None if tries > 1 => {
-                let now = self.slot(name).await?;
-                Ok(now.head.filter(|now| now.write == head.write).map(|_| Revision(now.revision)))
+                let current = self.read(name).await?;
+                let applied = current.header.is_some_and(|found| found.write_id == header.write_id);
+                Ok(applied.then_some(Revision(current.revision)))
             }
             written => Ok(written.map(Revision)),
         }
     }
 
-    async fn drop_chunks(&self, head: Head) -> Result<(), Error> {
-        for chunk in head.chunk_names() {
-            patiently(|| self.kv.delete(&chunk)).await?;
+    async fn delete_chunks(&self, header: Header) -> Result<()> {
+        for chunk in header.chunk_names() {
+            with_retries(|| self.kv.delete(&chunk)).await?;
         }
         Ok(())
     }

@@ -1,10 +1,10 @@
 //! The shared store: JetStream KV, and a heartbeat that tells gateways which of them are alive.
 
 mod kv;
-mod lease;
 mod overdue;
 mod peers;
 mod queues;
+mod shared_lock;
 mod streams;
 
 use std::fmt::Display;
@@ -19,24 +19,24 @@ use tokio::sync::SetOnce;
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
-use super::{Bucket, Expect, Key, Revision};
+use super::{Bucket, Key, Result, Revision, WriteIf};
 use crate::config::NatsConfig;
 use crate::turn::{Error, ErrorCode, THIS_GATEWAY};
-use kv::Kv;
-use queues::Queues;
+use kv::KvBucket;
+use queues::NatsQueues;
 
-pub use lease::Lease;
 pub use peers::PendingReply;
+pub use shared_lock::SharedLock;
 
-const BEAT_EVERY: Duration = Duration::from_secs(1);
-/// A gateway whose heartbeat is this old counts as dead, and its leases are free.
+const HEARTBEAT_EVERY: Duration = Duration::from_secs(1);
+/// A gateway whose heartbeat is this old counts as dead, and its locks are free.
 const DEAD_AFTER: Duration = Duration::from_secs(5);
-/// The buckets are checked at every this many beats, in case NATS has lost them.
-const BEATS_PER_CHECK: u64 = 5;
-const ONE_TRY: Duration = Duration::from_secs(2);
+/// Streams are checked periodically, and created again if NATS has lost them.
+const HEARTBEATS_PER_STREAM_CHECK: u64 = 5;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a request is tried again. A cluster needs up to about 10 s to elect a leader.
-const PATIENCE: Duration = Duration::from_secs(15);
-const BETWEEN_TRIES: Duration = Duration::from_millis(200);
+const RETRY_FOR: Duration = Duration::from_secs(15);
+const RETRY_DELAY: Duration = Duration::from_millis(200);
 /// Each bucket's name, and its tenths of `limits.store`. In the order of [`Bucket`].
 const BUCKETS: [(&str, Option<u64>); 5] = [
     ("sessions", Some(5)),
@@ -49,37 +49,37 @@ const BUCKETS: [(&str, Option<u64>); 5] = [
 pub struct JetStream {
     config: NatsConfig,
     capacity: u64,
-    link: SetOnce<Link>,
-    /// Since when every heartbeat has been written, or why the last one was not.
-    health: RwLock<Result<Instant, Error>>,
+    connection: SetOnce<Connection>,
+    /// Since when heartbeats have been written without a gap, or why the last one failed.
+    health: RwLock<Result<Instant>>,
 }
 
-struct Link {
+struct Connection {
     client: Client,
-    buckets: Vec<Kv>,
-    queues: Queues,
+    buckets: Vec<KvBucket>,
+    queues: NatsQueues,
 }
 
 impl JetStream {
     /// If NATS cannot be used yet, the store starts out unhealthy, and keeps trying.
     pub async fn open(config: NatsConfig, capacity: u64) -> Arc<Self> {
         let health = RwLock::new(Ok(Instant::now()));
-        let store = Arc::new(Self { config, capacity, link: SetOnce::new(), health });
-        store.beat(0).await;
-        tokio::spawn(keep_beating(Arc::downgrade(&store)));
+        let store = Arc::new(Self { config, capacity, connection: SetOnce::new(), health });
+        store.update_health(0).await;
+        tokio::spawn(send_heartbeats(Arc::downgrade(&store)));
         store
     }
 
-    pub fn health(&self) -> Result<(), Error> {
+    pub fn health(&self) -> Result<()> {
         self.health.read().clone()?;
-        match self.link()?.client.connection_state() {
+        match self.connection()?.client.connection_state() {
             State::Connected => Ok(()),
-            _ => Err(unreachable("the connection to NATS is down")),
+            _ => Err(nats_error("the connection to NATS is down")),
         }
     }
 
-    pub async fn get(&self, key: Key) -> Result<Option<(Vec<u8>, Revision)>, Error> {
-        self.kv(key)?.get(&name(key)).await
+    pub async fn get(&self, key: Key) -> Result<Option<(Vec<u8>, Revision)>> {
+        self.bucket(key)?.get(&key_name(key)).await
     }
 
     pub async fn put(
@@ -87,70 +87,68 @@ impl JetStream {
         key: Key,
         value: &[u8],
         ttl: Duration,
-        expect: Expect,
-    ) -> Result<Option<Revision>, Error> {
-        self.kv(key)?.put(&name(key), value, ttl, expect).await
+        condition: WriteIf,
+    ) -> Result<Option<Revision>> {
+        self.bucket(key)?.put(&key_name(key), value, ttl, condition).await
     }
 
-    pub async fn delete(&self, key: Key) -> Result<(), Error> {
-        self.kv(key)?.delete(&name(key)).await
+    pub async fn delete(&self, key: Key) -> Result<()> {
+        self.bucket(key)?.delete(&key_name(key)).await
     }
 
-    /// While this gateway could not write its own heartbeat, a missing one shows nothing.
-    pub async fn is_alive(&self, gateway: Uuid) -> Result<bool, Error> {
-        let beats = self.get(heartbeat(gateway)).await?.is_some();
-        Ok(beats || !self.health.read().as_ref().is_ok_and(|since| since.elapsed() > DEAD_AFTER))
+    /// Assumes yes after a gap in our own heartbeat, since NATS may have caused both gaps.
+    pub async fn is_alive(&self, gateway: Uuid) -> Result<bool> {
+        let has_heartbeat = self.get(heartbeat_key(gateway)).await?.is_some();
+        Ok(has_heartbeat
+            || !self.health.read().as_ref().is_ok_and(|since| since.elapsed() > DEAD_AFTER))
     }
 
-    fn link(&self) -> Result<&Link, Error> {
-        self.link.get().ok_or_else(|| unreachable("NATS has not been reached yet"))
+    fn connection(&self) -> Result<&Connection> {
+        self.connection.get().ok_or_else(|| nats_error("NATS has not been reached yet"))
     }
 
-    pub(super) fn queues(&self) -> Result<&Queues, Error> {
-        Ok(&self.link()?.queues)
+    pub(super) fn queues(&self) -> Result<&NatsQueues> {
+        Ok(&self.connection()?.queues)
     }
 
-    fn kv(&self, key: Key) -> Result<&Kv, Error> {
-        Ok(&self.link()?.buckets[key.bucket as usize])
+    fn bucket(&self, key: Key) -> Result<&KvBucket> {
+        Ok(&self.connection()?.buckets[key.bucket as usize])
     }
 
-    async fn connect(&self) -> anyhow::Result<Link> {
+    async fn connect(&self) -> anyhow::Result<Connection> {
         let client = crate::nats::connect(&self.config).await?;
-        let context = ContextBuilder::new().timeout(ONE_TRY).build(client.clone());
+        let context = ContextBuilder::new().timeout(REQUEST_TIMEOUT).build(client.clone());
         let mut buckets = Vec::new();
         for (name, tenths) in BUCKETS {
             let name = format!("{}_{name}", self.config.store_name());
-            buckets.push(
-                Kv::open(&context, name, tenths.map(|tenths| self.capacity / 10 * tenths)).await?,
-            );
+            let max_bytes = tenths.map(|tenths| self.capacity / 10 * tenths);
+            buckets.push(KvBucket::open(context.clone(), &name, max_bytes).await?);
         }
-        Ok(Link {
-            client,
-            buckets,
-            queues: Queues::open(&context, self.config.store_name()).await?,
-        })
+        let queues = NatsQueues::open(&context, self.config.store_name()).await?;
+        Ok(Connection { client, buckets, queues })
     }
 
     async fn write_heartbeat(&self, count: u64) -> anyhow::Result<()> {
-        let checks = count.is_multiple_of(BEATS_PER_CHECK) || self.health.read().is_err();
-        match self.link.get() {
-            None => drop(self.link.set(self.connect().await?)),
-            Some(link) if checks => {
-                for bucket in &link.buckets {
+        let check_streams =
+            count.is_multiple_of(HEARTBEATS_PER_STREAM_CHECK) || self.health.read().is_err();
+        match self.connection.get() {
+            None => drop(self.connection.set(self.connect().await?)),
+            Some(connection) if check_streams => {
+                for bucket in &connection.buckets {
                     bucket.ensure().await?;
                 }
-                link.queues.ensure().await?;
+                connection.queues.ensure().await?;
             }
             Some(_) => {}
         }
-        let write = self.put(heartbeat(*THIS_GATEWAY), &[], DEAD_AFTER, Expect::Anything);
-        timeout(DEAD_AFTER - BEAT_EVERY * 2, write).await??;
+        let write = self.put(heartbeat_key(*THIS_GATEWAY), &[], DEAD_AFTER, WriteIf::Always);
+        timeout(DEAD_AFTER - HEARTBEAT_EVERY * 2, write).await??;
         Ok(())
     }
 
-    async fn beat(&self, count: u64) {
+    async fn update_health(&self, count: u64) {
         let written =
-            self.write_heartbeat(count).await.map_err(|why| unreachable(format!("{why:#}")));
+            self.write_heartbeat(count).await.map_err(|cause| nats_error(format!("{cause:#}")));
         let (mut health, store) = (self.health.write(), self.config.address());
         match (written, &*health) {
             (Ok(()), Ok(_)) => {}
@@ -169,41 +167,41 @@ impl JetStream {
     }
 }
 
-async fn keep_beating(store: Weak<JetStream>) {
+async fn send_heartbeats(store: Weak<JetStream>) {
     for count in 1.. {
-        sleep(BEAT_EVERY).await;
+        sleep(HEARTBEAT_EVERY).await;
         let Some(store) = store.upgrade() else { return };
-        store.beat(count).await;
+        store.update_health(count).await;
     }
 }
 
-fn heartbeat(gateway: Uuid) -> Key {
-    Key::new("gateway", &[gateway.as_bytes()]).within(Bucket::Turns)
+fn heartbeat_key(gateway: Uuid) -> Key {
+    Key::new("gateway", &[gateway.as_bytes()]).in_bucket(Bucket::Turns)
 }
 
-fn name(key: Key) -> String {
+fn key_name(key: Key) -> String {
     hex::encode(key.id)
 }
 
-/// Tries a request that is safe to repeat, for as long as a cluster may take to heal.
-async fn patiently<T, E: Display, F: Future<Output = Result<T, E>>>(
+/// Retries an idempotent request for as long as a cluster may take to elect a leader.
+async fn with_retries<T, E: Display, F: Future<Output = Result<T, E>>>(
     mut request: impl FnMut() -> F,
-) -> Result<T, Error> {
+) -> Result<T> {
     let start = Instant::now();
     loop {
-        let error = match timeout(ONE_TRY, request()).await {
+        let error = match timeout(REQUEST_TIMEOUT, request()).await {
             Ok(Ok(done)) => return Ok(done),
-            Ok(Err(why)) => unreachable(why),
-            Err(late) => unreachable(late),
+            Ok(Err(cause)) => nats_error(cause),
+            Err(elapsed) => nats_error(elapsed),
         };
-        if start.elapsed() > PATIENCE {
+        if start.elapsed() > RETRY_FOR {
             return Err(error);
         }
-        sleep(BETWEEN_TRIES).await;
+        sleep(RETRY_DELAY).await;
     }
 }
 
-fn unreachable(cause: impl Display) -> Error {
+fn nats_error(cause: impl Display) -> Error {
     let message = "The gateway cannot use its session store in NATS. Try again; its log says why.";
     Error::new(ErrorCode::StoreUnavailable, message).with_detail(cause).retry_soon()
 }

@@ -1,46 +1,47 @@
-//! Finds the entries that are past their time, by reading the notes of one second after another.
+//! Finds overdue queue entries, by reading the due index one second at a time.
 //!
-//! The place that has been reached is stored. Gateways that read at once only repeat each other.
+//! The cursor is stored and shared. Gateways that read at the same time only duplicate work.
 
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
 
-use super::queues::read;
-use super::{JetStream, patiently};
-use crate::store::queue::{Entry, OVERDUE_AT_ONCE};
-use crate::store::{Bucket, Expect, Key};
-use crate::turn::{Error, unix_now};
+use super::queues::read_subject;
+use super::{JetStream, with_retries};
+use crate::store::queue::OVERDUE_BATCH_SIZE;
+use crate::store::{Bucket, Key, Result, WriteIf};
+use crate::stored::QueueEntry;
+use crate::turn::unix_now;
 
-/// Longer than any entry may wait.
-const PLACE_KEPT: Duration = Duration::from_secs(8 * 24 * 3600);
+/// Longer than any entry may stay in a queue.
+const CURSOR_TTL: Duration = Duration::from_secs(8 * 24 * 3600);
 const SECONDS_PER_SAVE: u64 = 10;
 
 impl JetStream {
-    pub async fn overdue(&self) -> Result<Vec<Entry>, Error> {
-        let (queues, key) = (self.queues()?, Key::new("overdue", &[]).within(Bucket::Messages));
+    pub async fn overdue(&self) -> Result<Vec<QueueEntry>> {
+        let (queues, key) = (self.queues()?, Key::new("overdue", &[]).in_bucket(Bucket::Messages));
         let stored = self.get(key).await?.and_then(|(bytes, _)| rmp_serde::from_slice(&bytes).ok());
         let (mut second, mut after): (u64, u64) = stored.unwrap_or((unix_now() - 1, 0));
-        let mut saves = stored.is_none();
-        while second < unix_now() || saves {
-            if saves {
-                let place = rmp_serde::to_vec(&(second, after)).unwrap_or_default();
-                self.put(key, &place, PLACE_KEPT, Expect::Anything).await?;
+        let mut save_cursor = stored.is_none();
+        while second < unix_now() || save_cursor {
+            if save_cursor {
+                let cursor = rmp_serde::to_vec(&(second, after)).unwrap_or_default();
+                self.put(key, &cursor, CURSOR_TTL, WriteIf::Always).await?;
             }
-            let subject = queues.note_subject(second);
-            let notes = read(&queues.notes, &subject, after, OVERDUE_AT_ONCE).await?;
-            let sequences = notes.iter().filter_map(|note| note.payload.first_chunk().copied());
+            let subject = queues.due_subject(second);
+            let due = read_subject(&queues.due_index, &subject, after, OVERDUE_BATCH_SIZE).await?;
+            let sequences = due.iter().filter_map(|message| message.payload.first_chunk().copied());
             let entries =
                 try_join_all(sequences.map(|bytes| queues.entry(u64::from_be_bytes(bytes))));
             let entries: Vec<_> = entries.await?.into_iter().flatten().collect();
             if !entries.is_empty() || second >= unix_now() {
                 return Ok(entries);
             }
-            if notes.is_empty() && after > 0 {
-                patiently(|| queues.notes.purge().filter(&subject).into_future()).await?;
+            if due.is_empty() && after > 0 {
+                with_retries(|| queues.due_index.purge().filter(&subject).into_future()).await?;
             }
-            (second, after) = notes.last().map_or((second + 1, 0), |last| (second, last.sequence));
-            saves = after > 0 || second.is_multiple_of(SECONDS_PER_SAVE);
+            (second, after) = due.last().map_or((second + 1, 0), |last| (second, last.sequence));
+            save_cursor = after > 0 || second.is_multiple_of(SECONDS_PER_SAVE);
         }
         Ok(Vec::new())
     }

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 use uuid::Uuid;
 
-use super::{JetStream, unreachable};
+use super::{JetStream, nats_error};
 use crate::turn::Error;
 
 const ANSWER_TIME: Duration = Duration::from_secs(3);
@@ -33,7 +33,7 @@ impl JetStream {
 
     /// How many bytes of text surely fit into a request or an answer.
     pub fn message_room(&self) -> usize {
-        self.link().map_or(0, |link| link.client.max_payload() / 4)
+        self.connection().map_or(0, |connection| connection.client.max_payload() / 4)
     }
 
     pub async fn call<A: DeserializeOwned>(
@@ -41,10 +41,10 @@ impl JetStream {
         address: Uuid,
         request: &impl Serialize,
     ) -> Result<A, Error> {
-        let bytes = rmp_serde::to_vec_named(request).map_err(unreachable)?;
-        let asking = self.link()?.client.request(self.subject(address), bytes.into());
-        let answer = timeout(ANSWER_TIME, asking).await.map_err(unreachable)?;
-        rmp_serde::from_slice(&answer.map_err(unreachable)?.payload).map_err(unreachable)
+        let bytes = rmp_serde::to_vec_named(request).map_err(nats_error)?;
+        let asking = self.connection()?.client.request(self.subject(address), bytes.into());
+        let answer = timeout(ANSWER_TIME, asking).await.map_err(nats_error)?;
+        rmp_serde::from_slice(&answer.map_err(nats_error)?.payload).map_err(nats_error)
     }
 
     /// The requests to an address, until the stream is dropped.
@@ -52,8 +52,8 @@ impl JetStream {
         &self,
         address: Uuid,
     ) -> Result<impl Stream<Item = (R, PendingReply)> + Unpin + use<R>, Error> {
-        let client = self.link.wait().await.client.clone();
-        let messages = client.subscribe(self.subject(address)).await.map_err(unreachable)?;
+        let client = self.connection.wait().await.client.clone();
+        let messages = client.subscribe(self.subject(address)).await.map_err(nats_error)?;
         Ok(messages.filter_map(move |message| {
             let request = rmp_serde::from_slice(&message.payload).ok();
             std::future::ready(

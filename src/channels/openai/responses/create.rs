@@ -12,7 +12,7 @@ use crate::channels::body::Fields;
 use crate::channels::openai::ask::Ask;
 use crate::channels::respond;
 use crate::gateway::Caller;
-use crate::store::Expect;
+use crate::store::WriteIf;
 use crate::turn::{Ended, Error, ErrorCode, Message, Role, SessionHint, reached_agent};
 
 pub async fn create(caller: Caller, request: Request) -> Result<Response, Error> {
@@ -56,7 +56,7 @@ pub async fn create(caller: Caller, request: Request) -> Result<Response, Error>
     let id = object["id"].as_str().unwrap_or_default().to_owned();
     let response = StoredResponse { turn_id, object: object.clone(), session: None, renewed: None };
     if background {
-        responses.put_response(&response, &input, Expect::Absent).await?;
+        responses.put_response(&response, &input, WriteIf::Absent).await?;
     }
     ask.turn.detached = background;
     let continues = messages.last().is_some_and(|last| last.role == Role::Assistant);
@@ -173,7 +173,7 @@ impl Record {
         }
         if object["store"] == true && (reached || object["background"] == true) {
             self.response.session = ended.session;
-            self.responses.put_response(&self.response, &self.input, Expect::Anything).await?;
+            self.responses.put_response(&self.response, &self.input, WriteIf::Always).await?;
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use crate::gateway::Caller;
-use crate::store::{EvictionClass, Expect, Key, Retention, Store};
+use crate::store::{EvictionClass, Key, Retention, Store, WriteIf};
 pub use crate::stored::{Conversation, StoredResponse};
 use crate::turn::{Error, ErrorCode, unix_now};
 
@@ -58,9 +58,9 @@ impl ResponseStore {
         &self,
         prefix: &str,
         id: &str,
-    ) -> Result<(Option<T>, Expect), Error> {
+    ) -> Result<(Option<T>, WriteIf), Error> {
         if !id.starts_with(prefix) {
-            return Ok((None, Expect::Absent));
+            return Ok((None, WriteIf::Absent));
         }
         self.store.get(self.key(id)).await
     }
@@ -69,11 +69,11 @@ impl ResponseStore {
         &self,
         id: &str,
         value: &impl Serialize,
-        rank: EvictionClass,
-        expect: Expect,
+        eviction: EvictionClass,
+        expect: WriteIf,
     ) -> Result<bool, Error> {
         let written =
-            self.store.put(self.key(id), value, Retention { ttl: self.ttl, rank }, expect);
+            self.store.put(self.key(id), value, Retention { ttl: self.ttl, eviction }, expect);
         Ok(written.await?.is_some())
     }
 
@@ -95,7 +95,7 @@ impl ResponseStore {
         &self,
         response: &StoredResponse,
         input: &[Value],
-        expect: Expect,
+        expect: WriteIf,
     ) -> Result<(), Error> {
         let object = &response.object;
         let lasts = response.renewed.is_some()
@@ -104,7 +104,7 @@ impl ResponseStore {
         let id = object["id"].as_str().unwrap_or_default();
         let (rank, input_id) =
             (if lasts { EvictionClass::Normal } else { EvictionClass::Low }, input_id(id));
-        let input = self.put(&input_id, &input, rank, Expect::Anything);
+        let input = self.put(&input_id, &input, rank, WriteIf::Always);
         tokio::try_join!(input, self.put(id, response, rank, expect)).map(drop)
     }
 
@@ -134,7 +134,7 @@ impl ResponseStore {
         id: &str,
         conversation: &Conversation,
     ) -> Result<(), Error> {
-        self.put(id, conversation, EvictionClass::Normal, Expect::Absent).await.map(drop)
+        self.put(id, conversation, EvictionClass::Normal, WriteIf::Absent).await.map(drop)
     }
 
     /// Applies `change`, again if another request has got in first.
