@@ -163,3 +163,6 @@ impl Broker {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;
