@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::{Agent, AgentStatus, Call, Health};
-use crate::broker::{Broker, Envelope, Kind, Receipt, StoredMessage};
+use crate::broker::{Broker, Envelope, MessageKind, SendReceipt, StoredMessage};
 use crate::config::{AgentConfig, HistoryMode, Limits, MailboxKind};
 use crate::digest::Digest;
 use crate::turn::{
@@ -63,13 +63,13 @@ impl Agent for MailboxAgent {
 
         delivery.expect_task();
         delivery.set_sent(true);
-        let sent = self.broker.send(Receipt::new(message, None), None, self.max_messages).await;
+        let sent = self.broker.send(SendReceipt::new(message, None), None, self.max_messages).await;
         let _ = delivery.task.set(TaskRef { id: id.to_string(), replica: Digest::default() });
         let sent =
             sent.inspect_err(|error| delivery.set_sent(error.code != ErrorCode::MailboxFull))?;
-        let reply = self.broker.reply_for_turn(&sent.letter).await?;
+        let reply = self.broker.wait_for_reply(&sent.message).await?;
         let json: Value = serde_json::from_str(&reply.body).unwrap_or_default();
-        if reply.envelope.kind == Kind::Failure {
+        if reply.envelope.kind == MessageKind::Failure {
             let expired = json["error"]["code"] == "expired";
             let code = if expired { ErrorCode::AgentTimeout } else { ErrorCode::AgentFailed };
             return Err(Error::new(code, json["error"]["message"].as_str().unwrap_or_default()));

@@ -56,7 +56,7 @@ async fn metrics(caller: &Caller, connections: &Counter) -> Response {
         (entry.label.clone(), replicas.iter().map(|replica| replica.error.is_none()).collect())
     };
     let now = Gauges {
-        mailboxes: caller.mailboxes().await,
+        mailboxes: caller.mailbox_gauges().await,
         open_turns: gateway.turns.open.get(),
         open_streams: gateway.turns.streamed.get(),
         open_connections: connections.get(),

@@ -66,7 +66,7 @@ async fn serve(args: ServerArgs, config_args: Option<ConfigArgs>, traces: Traces
         tracing::info!(open_turns, "draining; a second signal stops at once");
         let drain = gateway.drain(stop.next());
         match &slack {
-            Some(slack) => slack.close_around(drain).await,
+            Some(slack) => slack.shut_down(drain).await,
             None => drain.await,
         }
     };

@@ -27,8 +27,8 @@ impl Caller {
         }
         let (first, mut lease) = (hop.clone(), None);
         if let Some(own) = self.acts_as().filter(|own| own.config.mailbox.is_some()) {
-            let letter = Box::pin(self.gateway.broker.leased_in(&own.address(), session)).await?;
-            lease = letter.map(|letter| Hop::of_letter(&letter, Some(own)));
+            let message = Box::pin(self.gateway.broker.leased_message(&own.address(), session)).await?;
+            lease = message.map(|message| Hop::of_message(&message, Some(own)));
         }
         self.change_hops(session, |open| {
             *hop = first.clone();
@@ -165,7 +165,7 @@ impl Caller {
         context: &str,
         mut change: impl FnMut(&mut Vec<Hop>) -> Result<bool, Error> + Send,
     ) -> Result<(), Error> {
-        let key = Key::new("hops", &[context.as_bytes()]).within(Bucket::Turns);
+        let key = Key::new("hops", &[context.as_bytes()]).in_bucket(Bucket::Turns);
         loop {
             let (open, expect) = self.gateway.store.get::<Vec<Hop>>(key).await?;
             let mut open = open.unwrap_or_default();
@@ -174,7 +174,7 @@ impl Caller {
                 return Ok(());
             }
             let ttl = open.iter().map(Hop::time_left).max().unwrap_or_default();
-            let keep = Retention { ttl, rank: EvictionClass::Guard };
+            let keep = Retention { ttl, eviction: EvictionClass::Coordination };
             if self.gateway.store.put(key, &open, keep, expect).await?.is_some() {
                 return Ok(());
             }

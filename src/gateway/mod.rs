@@ -20,7 +20,7 @@ use crate::store::Store;
 use crate::telemetry::{Activity, Metrics, Traces};
 use call_graph::CallGraph;
 
-pub use mail::{MailboxClient, ReceiveRequest, SendRequest};
+pub use mail::{MailboxClient, SendRequest};
 pub use permissions::Caller;
 pub use turns::{AliasRecord, KeyedRecord, TurnAlias, TurnRequest, Turns};
 

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::object;
 use super::store::ResponseStore;
-use crate::store::Expect;
+use crate::store::WriteIf;
 use crate::stored::{StoredEnd, StoredResponse};
 use crate::turn::{Error, ErrorCode};
 
@@ -22,7 +22,7 @@ impl PendingResponse {
     /// Only a background response can be retrieved while it runs.
     pub async fn begin(&self, responses: &ResponseStore) -> Result<(), Error> {
         if self.response.object["background"] == true {
-            responses.put_response(&self.response, &self.input, Expect::Absent).await?;
+            responses.put_response(&self.response, &self.input, WriteIf::Absent).await?;
         }
         Ok(())
     }
@@ -47,7 +47,7 @@ impl PendingResponse {
         }
         if object["store"] == true && (end.reached_agent() || object["background"] == true) {
             self.response.session.clone_from(&end.session);
-            responses.put_response(&self.response, &self.input, Expect::Anything).await?;
+            responses.put_response(&self.response, &self.input, WriteIf::Always).await?;
         }
         Ok(())
     }

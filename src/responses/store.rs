@@ -8,7 +8,7 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use crate::config::Config;
-use crate::store::{EvictionClass, Expect, Key, Retention, Store};
+use crate::store::{EvictionClass, WriteIf, Key, Retention, Store};
 use crate::stored::{Conversation, StoredResponse};
 use crate::turn::{Error, ErrorCode, unix_now};
 
@@ -56,9 +56,9 @@ impl ResponseStore {
         &self,
         prefix: &str,
         id: &str,
-    ) -> Result<(Option<T>, Expect), Error> {
+    ) -> Result<(Option<T>, WriteIf), Error> {
         if !id.starts_with(prefix) {
-            return Ok((None, Expect::Absent));
+            return Ok((None, WriteIf::Absent));
         }
         self.store.get(self.key(id)).await
     }
@@ -67,11 +67,11 @@ impl ResponseStore {
         &self,
         id: &str,
         value: &impl Serialize,
-        rank: EvictionClass,
-        expect: Expect,
+        eviction: EvictionClass,
+        expect: WriteIf,
     ) -> Result<bool, Error> {
         let written =
-            self.store.put(self.key(id), value, Retention { ttl: self.ttl, rank }, expect);
+            self.store.put(self.key(id), value, Retention { ttl: self.ttl, eviction }, expect);
         Ok(written.await?.is_some())
     }
 
@@ -82,7 +82,7 @@ impl ResponseStore {
         tokio::try_join!(input, self.store.delete(self.key(id)))?;
         if let Some(StoredResponse { renewed: Some(_), chain, .. }) = response {
             let marker = deletion_id(chain.map(|chain| chain.root).unwrap_or_default());
-            self.put(&marker, &Uuid::new_v4(), EvictionClass::Normal, Expect::Anything).await?;
+            self.put(&marker, &Uuid::new_v4(), EvictionClass::Normal, WriteIf::Always).await?;
         }
         Ok(())
     }
@@ -114,17 +114,17 @@ impl ResponseStore {
         &self,
         response: &StoredResponse,
         input: &[Value],
-        expect: Expect,
+        expect: WriteIf,
     ) -> Result<(), Error> {
         let object = &response.object;
         let is_long_lived = response.renewed.is_some()
             || object["background"] == true
             || object["previous_response_id"].is_string();
         let id = object["id"].as_str().unwrap_or_default();
-        let (rank, input_id) =
+        let (eviction, input_id) =
             (if is_long_lived { EvictionClass::Normal } else { EvictionClass::Low }, input_id(id));
-        let input = self.put(&input_id, &input, rank, Expect::Anything);
-        tokio::try_join!(input, self.put(id, response, rank, expect)).map(drop)
+        let input = self.put(&input_id, &input, eviction, WriteIf::Always);
+        tokio::try_join!(input, self.put(id, response, eviction, expect)).map(drop)
     }
 
     /// Reads a response that a new turn builds on, and renews its expiry if that is due.
@@ -154,7 +154,7 @@ impl ResponseStore {
         id: &str,
         conversation: &Conversation,
     ) -> Result<(), Error> {
-        self.put(id, conversation, EvictionClass::Normal, Expect::Absent).await.map(drop)
+        self.put(id, conversation, EvictionClass::Normal, WriteIf::Absent).await.map(drop)
     }
 
     /// Applies `change`, and retries if another request has written in between.

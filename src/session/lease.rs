@@ -9,7 +9,7 @@ use super::request::Lookup;
 use super::transcript::{digest, unwrapped_digests};
 use super::{Sessions, retention};
 use crate::digest::Digest;
-use crate::store::{Expect, Key, Lock};
+use crate::store::{Key, Lock, WriteIf};
 use crate::turn::{Error, ForkReason, Message, Outcome, Role, SessionHint, SessionSource};
 
 /// The session that a turn was matched to, locked for that turn.
@@ -18,7 +18,7 @@ pub struct LockedSession {
     pub source: SessionSource,
     pub fork: Option<ForkReason>,
     pub record: Session,
-    pub expect: Expect,
+    pub expect: WriteIf,
     /// How many of the request's messages are the past. The rest are new.
     pub past_len: usize,
     /// The stored record is marked as unsettled for this turn.

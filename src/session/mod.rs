@@ -40,5 +40,5 @@ impl Sessions {
 
 /// A full store evicts one-turn sessions first, so a load test evicts no real conversation.
 fn retention(ttl: Duration, turns: u32) -> Retention {
-    Retention { ttl, rank: if turns > 1 { EvictionClass::Normal } else { EvictionClass::Low } }
+    Retention { ttl, eviction: if turns > 1 { EvictionClass::Normal } else { EvictionClass::Low } }
 }

@@ -11,7 +11,7 @@ use super::request::{Lookup, SessionRequest};
 use super::transcript::{Transcript, extend_checksum};
 use super::{Sessions, retention};
 use crate::digest::Digest;
-use crate::store::Expect;
+use crate::store::WriteIf;
 use crate::turn::{Error, ForkReason, SessionHint, SessionRef, SessionSource};
 
 type Claim = Result<LockedSession, ForkReason>;
@@ -110,7 +110,7 @@ impl Lookup<'_> {
 
     /// Waits until no other turn of this session runs at this agent.
     async fn lock_named(&self, id: String, source: SessionSource) -> Result<LockedSession, Error> {
-        let lock = self.sessions.locks.lock([&id, self.agent], self.timeout).await?;
+        let lock = self.sessions.locks.lock(&[&id, self.agent], self.timeout).await?;
         let (record, expect) = self.sessions.store.get::<Session>(self.key(&id)).await?;
         let mut record = Session { named: true, ..record.unwrap_or_default() };
         let Transcript { digests, answered, .. } = &self.transcript;
@@ -169,7 +169,7 @@ impl Lookup<'_> {
         let (chat, mut expect) = self.sessions.store.get::<Chat>(key).await?;
         let mut chat = chat.unwrap_or_default();
         // Several unanswered messages open a chat only if it is unknown. Else a turn has failed.
-        let is_new_chat = self.transcript.answered == 0 && expect == Expect::Absent;
+        let is_new_chat = self.transcript.answered == 0 && expect == WriteIf::Absent;
         let restarts = is_new_chat || self.transcript.before_newest() == 0;
         let locked = match self.claim_in_chat(&chat).await? {
             Ok(locked) => locked,
@@ -224,7 +224,7 @@ impl Lookup<'_> {
         if !matches(&mut record) {
             return Ok(Err(ForkReason::Diverged));
         }
-        let Some(lock) = self.sessions.locks.try_lock([&id, self.agent], self.timeout).await?
+        let Some(lock) = self.sessions.locks.try_lock(&[&id, self.agent], self.timeout).await?
         else {
             return Ok(Err(ForkReason::Unsettled));
         };
@@ -233,7 +233,7 @@ impl Lookup<'_> {
         let Some(revision) = self.sessions.store.put(key, &record, retention, expect).await? else {
             return Ok(Err(ForkReason::Unsettled));
         };
-        let expect = Expect::Revision(revision);
+        let expect = WriteIf::Revision(revision);
         Ok(Ok(LockedSession {
             id,
             source,
@@ -255,12 +255,12 @@ impl Lookup<'_> {
         self.sessions.add_to_index(window, &id, retention(self.ttl, 1)).await?;
         let named = self.hint != SessionHint::None;
         Ok(LockedSession {
-            lock: self.sessions.locks.lock([&id, self.agent], self.timeout).await?,
+            lock: self.sessions.locks.lock(&[&id, self.agent], self.timeout).await?,
             id,
             source: if fork.is_some() { SessionSource::Fork } else { SessionSource::New },
             fork,
             record: Session { history, named, ..Session::default() },
-            expect: Expect::Absent,
+            expect: WriteIf::Absent,
             past_len,
             claimed: false,
         })

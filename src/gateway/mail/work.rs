@@ -10,7 +10,7 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
 use crate::agents::{AgentEntry, Health};
-use crate::broker::{ReceiveOptions, Settler, StoredMessage};
+use crate::broker::{ReceiveOptions, LeaseRef, StoredMessage};
 use crate::gateway::{Caller, Gateway, TurnRequest};
 use crate::turn::{
     AgentName, AnswerFormat, CallOrigin, Error, ErrorCode, Message, Role, SessionHint,
@@ -32,7 +32,7 @@ pub async fn keep_working(gateway: Arc<Gateway>) {
             workers.entry(entry.name().clone()).or_insert_with(worker);
         }
         // A store that fails says so in the log itself.
-        if gateway.store.health().is_err() || gateway.broker.sweep().await != Ok(true) {
+        if gateway.store.health().is_err() || gateway.broker.expire_overdue().await != Ok(true) {
             sleep(SWEEP_EVERY).await;
         }
     }
@@ -43,16 +43,15 @@ fn runs_turns(entry: &AgentEntry) -> bool {
 }
 
 async fn work(gateway: Arc<Gateway>, name: AgentName) {
-    let mailbox = name.address();
-    let terms = ReceiveOptions {
-        mailbox: &mailbox,
+    let options = ReceiveOptions {
+        mailbox: name.address(),
         consumer: None,
         correlation_id: None,
         limit: 1,
         wait: PAUSE,
         lease: LEASE,
         // If the lease runs out, its gateway has died, and the turn may have run.
-        most_deliveries: 1,
+        max_deliveries: 1,
         calls_agents: false,
     };
     let own = || {
@@ -66,13 +65,13 @@ async fn work(gateway: Arc<Gateway>, name: AgentName) {
             sleep(PAUSE).await;
         }
         let is_ready = health != Health::Down && gateway.turns.readiness().is_ok();
-        let received = if is_ready { gateway.broker.receive(&terms).await.ok() } else { None };
-        match received.map(|mut letters| letters.pop()) {
-            Some(Some(letter)) => {
+        let received = if is_ready { gateway.broker.receive(&options).await.ok() } else { None };
+        match received.map(|mut messages| messages.pop()) {
+            Some(Some(message)) => {
                 // A drain waits until the message is settled too.
                 let (job, gateway) = (gateway.turns.work.token(), gateway.clone());
                 tokio::spawn(async move {
-                    if let Err(error) = deliver(&gateway, entry, letter).await {
+                    if let Err(error) = deliver(&gateway, entry, message).await {
                         tracing::warn!(detail = error.detail, "a message was not settled: {error}");
                     }
                     drop((slot, job));
@@ -87,15 +86,15 @@ async fn work(gateway: Arc<Gateway>, name: AgentName) {
 async fn deliver(
     gateway: &Arc<Gateway>,
     entry: AgentEntry,
-    letter: StoredMessage,
+    message: StoredMessage,
 ) -> Result<(), Error> {
-    let (broker, is_reply) = (&gateway.broker, letter.envelope.is_reply());
-    let settler = Settler { id: letter.envelope.id, mailbox: None, delivery: None };
+    let (broker, is_reply) = (&gateway.broker, message.envelope.is_reply());
+    let lease = LeaseRef { id: message.envelope.id, mailbox: None, delivery_count: None };
     let turn = async {
         gateway
             .turns
             .clone()
-            .start_at(Caller::of_broker(gateway), entry, Box::new(as_turn(letter)))
+            .start_at(Caller::of_broker(gateway), entry, Box::new(as_turn(message)))
             .await?
             .collect(AnswerFormat::Markdown)
             .await
@@ -103,19 +102,19 @@ async fn deliver(
     let keep_lease = async {
         loop {
             sleep(LEASE / 3).await;
-            let _ = broker.extend(settler, LEASE).await;
+            let _ = broker.extend(lease, LEASE).await;
         }
     };
     let result = tokio::select! { result = turn => result, never = keep_lease => never };
     match result {
-        Ok(_) if is_reply => broker.ack(settler).await,
-        Ok(said) => broker.reply(settler, json!({"text": said.answer}).to_string()).await,
+        Ok(_) if is_reply => broker.ack(lease).await,
+        Ok(said) => broker.reply(lease, json!({"text": said.answer}).to_string()).await,
         Err(Error {
             delivered: false,
             code: ErrorCode::AgentUnreachable | ErrorCode::Overloaded | ErrorCode::StoreUnavailable,
             ..
-        }) => broker.put_back(settler, PAUSE).await,
-        Err(error) => broker.give_up(settler, &error).await,
+        }) => broker.put_back(lease, PAUSE).await,
+        Err(error) => broker.give_up(lease, &error).await,
     }
     .map(drop)
 }

@@ -20,7 +20,7 @@ use uuid::Uuid;
 use super::relay::HEARTBEAT;
 use crate::digest::Digest;
 use crate::gateway::Caller;
-use crate::store::{Bucket, EvictionClass, Expect, Key, Retention, Store};
+use crate::store::{Bucket, WriteIf, Key, Retention, Store};
 use crate::turn::{Error, THIS_GATEWAY, TurnReader, TurnWriter};
 
 /// How long an ended turn waits for a retry. The SDKs wait at most this long between attempts.
@@ -58,7 +58,7 @@ pub struct Attempts {
 struct EqualRequests {
     turns: HashMap<Uuid, Arc<AttemptedTurn>>,
     /// The revision of the note that this gateway last wrote for them.
-    note: Option<Expect>,
+    note: Option<WriteIf>,
 }
 
 struct AttemptedTurn {
@@ -101,7 +101,7 @@ impl Attempts {
         // Added before the note is written, so that a retry which reads the note finds the turn.
         self.by_request.lock().entry(request).or_default().turns.insert(id, Arc::new(turn));
         let ttl = timeout + RETRY_WINDOW;
-        let note = self.write_note(request, *THIS_GATEWAY, ttl, Expect::Anything).await;
+        let note = self.write_note(request, *THIS_GATEWAY, ttl, WriteIf::Always).await;
         let note = note.inspect_err(|_| _ = self.remove(request, id))?;
         self.by_request.lock().entry(request).or_default().note = note;
         Ok(())
@@ -145,7 +145,7 @@ impl Attempts {
                 sleep(RETRY_WINDOW).await;
             } else {
                 // No gateway has the nil id, so a retry is told that the turn was lost.
-                let _ = self.write_note(request, Uuid::nil(), RETRY_WINDOW, Expect::Anything).await;
+                let _ = self.write_note(request, Uuid::nil(), RETRY_WINDOW, WriteIf::Always).await;
             }
         }
         // The note is expired only if it is still ours. One that stays behind expires later.
@@ -155,7 +155,7 @@ impl Attempts {
     }
 
     /// Returns the note's revision if that was the request's last turn.
-    fn remove(&self, request: Digest, id: Uuid) -> Option<Expect> {
+    fn remove(&self, request: Digest, id: Uuid) -> Option<WriteIf> {
         let mut by_request = self.by_request.lock();
         let turns = &mut by_request.get_mut(&request)?.turns;
         turns.remove(&id);
@@ -167,17 +167,17 @@ impl Attempts {
         request: Digest,
         gateway: Uuid,
         ttl: Duration,
-        expect: Expect,
-    ) -> Result<Option<Expect>, Error> {
-        let retention = Retention { ttl, rank: EvictionClass::Guard };
+        expect: WriteIf,
+    ) -> Result<Option<WriteIf>, Error> {
+        let retention = Retention::coordination(ttl);
         Ok(self
             .store
             .put(note_key(request), &gateway, retention, expect)
             .await?
-            .map(Expect::Revision))
+            .map(WriteIf::Revision))
     }
 }
 
 fn note_key(request: Digest) -> Key {
-    Key::new("attempt", &[&request.bytes()]).within(Bucket::Turns)
+    Key::new("attempt", &[&request.bytes()]).in_bucket(Bucket::Turns)
 }

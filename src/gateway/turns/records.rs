@@ -9,7 +9,7 @@ use super::request::TurnAlias;
 use crate::digest::Digest;
 use crate::gateway::Caller;
 use crate::responses::{PendingResponse, object};
-use crate::store::{Bucket, EvictionClass, Expect, Key, Retention};
+use crate::store::{Bucket, EvictionClass, WriteIf, Key, Retention};
 use crate::stored::{StoredEnd, TurnRecord};
 use crate::turn::{Error, ErrorCode, TurnId};
 
@@ -30,27 +30,27 @@ pub struct KeyedRecord {
     pub record: TurnRecord,
     key: Key,
     /// What must be in that place for the record to be written there.
-    expect: Expect,
+    expect: WriteIf,
 }
 
 fn idempotency_key(caller: &Caller, key: &str) -> Key {
     let digest = Digest::of([caller.owner().unwrap_or_default(), key]);
-    Key::new("idempotency", &[&digest.bytes()]).within(Bucket::Results)
+    Key::new("idempotency", &[&digest.bytes()]).in_bucket(Bucket::Results)
 }
 
 fn task_key(caller: &Caller, agent: &str, id: &str) -> Key {
     let names = [caller.owner().unwrap_or_default(), agent, id].map(str::as_bytes);
-    Key::new("task", &names).within(Bucket::Results)
+    Key::new("task", &names).in_bucket(Bucket::Results)
 }
 
 impl KeyedRecord {
     pub fn new_idempotency_key(caller: &Caller, key: &str, request: Digest, id: TurnId) -> Self {
         let record = TurnRecord { request: Some(request), ..TurnRecord::new(id) };
-        Self { record, key: idempotency_key(caller, key), expect: Expect::Absent }
+        Self { record, key: idempotency_key(caller, key), expect: WriteIf::Absent }
     }
 
     pub fn new_task(caller: &Caller, agent: &str, id: &str, record: TurnRecord) -> Self {
-        Self { record, key: task_key(caller, agent, id), expect: Expect::Absent }
+        Self { record, key: task_key(caller, agent, id), expect: WriteIf::Absent }
     }
 
     pub async fn read_task(caller: &Caller, agent: &str, id: &str) -> Result<Option<Self>, Error> {
@@ -61,12 +61,12 @@ impl KeyedRecord {
 
     /// Returns false if another request has written there first.
     async fn write(&self, caller: &Caller) -> Result<bool, Error> {
-        let rank = match &self.record {
-            TurnRecord { request: Some(_), .. } => EvictionClass::Guard,
+        let eviction = match &self.record {
+            TurnRecord { request: Some(_), .. } => EvictionClass::Coordination,
             task if task.ended.is_none() || task.asks() => EvictionClass::Normal,
             _ => EvictionClass::Low,
         };
-        let retention = Retention { ttl: KEPT_FOR, rank };
+        let retention = Retention { ttl: KEPT_FOR, eviction };
         Ok(caller
             .gateway
             .store
@@ -76,7 +76,7 @@ impl KeyedRecord {
     }
 
     async fn overwrite(self, caller: &Caller, record: TurnRecord) -> Result<(), Error> {
-        Self { record, expect: Expect::Anything, ..self }.write(caller).await.map(drop)
+        Self { record, expect: WriteIf::Always, ..self }.write(caller).await.map(drop)
     }
 }
 
