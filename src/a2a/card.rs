@@ -1,4 +1,4 @@
-//! Agent cards of every version, and the ways in that they offer.
+//! Agent cards of every version, and the interfaces that they list.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -12,14 +12,14 @@ pub struct Card {
     pub description: Option<String>,
     version: Option<Value>,
     capabilities: Option<Capabilities>,
-    supported_interfaces: Option<Vec<Entry>>,
-    additional_interfaces: Option<Vec<Entry>>,
+    supported_interfaces: Option<Vec<DeclaredInterface>>,
+    additional_interfaces: Option<Vec<DeclaredInterface>>,
     url: Option<String>,
     preferred_transport: Option<String>,
     protocol_version: Option<String>,
-    /// Only the first Vystak agents have this.
+    /// Only the cards of early Vystak agents (A2A 0.1) have this field.
     models: Option<Value>,
-    /// All of it, as the agent sent it.
+    /// The whole card, as the agent sent it.
     #[serde(skip)]
     pub json: Value,
 }
@@ -37,9 +37,10 @@ struct Capabilities {
     streaming: Option<bool>,
 }
 
+/// An interface as the card declares it.
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Entry {
+struct DeclaredInterface {
     url: Option<String>,
     #[serde(alias = "transport")]
     protocol_binding: Option<String>,
@@ -47,9 +48,9 @@ struct Entry {
     tenant: Option<String>,
 }
 
-/// A way in that the gateway can speak.
+/// An interface of the card whose dialect the gateway speaks.
 #[derive(Debug, PartialEq)]
-pub struct Offer {
+pub struct UsableInterface {
     pub dialect: Dialect,
     pub url: String,
     pub tenant: Option<String>,
@@ -62,51 +63,49 @@ impl Card {
         Some(Self { json, ..card })
     }
 
-    /// A field of the wrong type is left out: it is no reason to refuse the card.
+    /// Ignores a field of the wrong type, so that one bad skill does not spoil the card.
     pub fn skills(&self) -> Vec<Skill> {
         let text = |value: &Value| value.as_str().map(str::to_owned);
         let skill = |skill: &Value| {
             let id = text(&skill["id"]).or(text(&skill["name"]))?;
+            let examples = skill["examples"].as_array().into_iter().flatten();
             Some(Skill {
                 name: text(&skill["name"]).unwrap_or(id.clone()),
                 id,
                 description: text(&skill["description"]).unwrap_or_default(),
-                examples: skill["examples"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .filter_map(text)
-                    .collect(),
+                examples: examples.filter_map(text).collect(),
             })
         };
         self.json["skills"].as_array().into_iter().flatten().filter_map(skill).collect()
     }
 
-    pub fn streams(&self) -> bool {
-        self.capabilities.as_ref().is_some_and(|can| can.streaming == Some(true))
+    pub fn supports_streaming(&self) -> bool {
+        self.capabilities.as_ref().is_some_and(|capabilities| capabilities.streaming == Some(true))
     }
 
-    /// In the card's order of preference.
-    pub fn offers(&self) -> Vec<Offer> {
-        if self.is_first_vystak() {
-            return vec![Offer { dialect: Dialect::V01, url: "/a2a".into(), tenant: None }];
+    /// The interfaces that the gateway can use, in the card's order of preference.
+    pub fn usable_interfaces(&self) -> Vec<UsableInterface> {
+        if self.is_early_vystak() {
+            let url = "/a2a".into();
+            return vec![UsableInterface { dialect: Dialect::V01, url, tenant: None }];
         }
-        let lists_none = self.supported_interfaces.as_ref().is_none_or(Vec::is_empty);
-        let main = (self.url.is_some() || lists_none).then(|| Entry {
+        let no_list = self.supported_interfaces.as_ref().is_none_or(Vec::is_empty);
+        let top_level = (self.url.is_some() || no_list).then(|| DeclaredInterface {
             url: self.url.clone(),
             protocol_binding: self.preferred_transport.clone(),
             protocol_version: None,
             tenant: None,
         });
-        let entries = self.supported_interfaces.iter().flatten();
-        let entries = entries.chain(&main).chain(self.additional_interfaces.iter().flatten());
-        entries.filter_map(|entry| self.offer(entry)).collect()
+        let all = self.supported_interfaces.iter().flatten().chain(&top_level);
+        let all = all.chain(self.additional_interfaces.iter().flatten());
+        all.filter_map(|declared| self.to_usable(declared)).collect()
     }
 
-    fn offer(&self, entry: &Entry) -> Option<Offer> {
-        let binding = given(&entry.protocol_binding).unwrap_or("JSONRPC").to_ascii_uppercase();
-        // Without a version it is 0.1 or early 0.2, and only a call tells which.
-        let version = given(&entry.protocol_version).or(given(&self.protocol_version));
+    fn to_usable(&self, declared: &DeclaredInterface) -> Option<UsableInterface> {
+        let binding =
+            non_empty(&declared.protocol_binding).unwrap_or("JSONRPC").to_ascii_uppercase();
+        // A card without a version is 0.1 or early 0.2. Assume 0.2; a refused call corrects that.
+        let version = non_empty(&declared.protocol_version).or(non_empty(&self.protocol_version));
         let mut numbers = version.unwrap_or("0.3").trim_start_matches('v').split('.');
         let dialect = match (binding.as_str(), numbers.next()?, numbers.next()) {
             ("JSONRPC", "1", _) => Dialect::V1,
@@ -115,33 +114,34 @@ impl Card {
             ("JSONRPC", "0", _) => Dialect::V03,
             _ => return None,
         };
-        let url = entry.url.clone().unwrap_or_default();
-        Some(Offer { dialect, url, tenant: given(&entry.tenant).map(str::to_owned) })
+        let url = declared.url.clone().unwrap_or_default();
+        let tenant = non_empty(&declared.tenant).map(str::to_owned);
+        Some(UsableInterface { dialect, url, tenant })
     }
 
-    /// Whether the card says which A2A it speaks.
-    pub fn has_version(&self) -> bool {
+    /// Whether the card shows which version of A2A the agent speaks.
+    pub fn declares_version(&self) -> bool {
         self.protocol_version.is_some()
             || self.supported_interfaces.is_some()
-            || self.is_first_vystak()
+            || self.is_early_vystak()
     }
 
-    /// Later Vystak agents put the 1.x SDK's card at the `old_path`, which that SDK does not use.
-    pub fn is_vystak(&self, old_path: bool) -> bool {
-        let later = self.supported_interfaces.is_some()
+    /// Later Vystak agents serve a card of the 1.x SDK at `agent.json`, a path that SDK never uses.
+    pub fn is_vystak(&self, found_at_agent_json: bool) -> bool {
+        let is_later_vystak = self.supported_interfaces.is_some()
             && self.protocol_version.as_deref() == Some("0.3.0")
             && self.version.as_ref().is_some_and(|version| version == "1.0.0")
             && self.url.as_ref().is_some_and(|url| url.ends_with("/a2a"));
-        self.is_first_vystak() || later && old_path
+        self.is_early_vystak() || is_later_vystak && found_at_agent_json
     }
 
-    fn is_first_vystak(&self) -> bool {
+    fn is_early_vystak(&self) -> bool {
         let model = self.models.as_ref().and_then(|models| models[0].as_str());
         self.protocol_version.is_none() && model.is_some_and(|model| model.starts_with("vystak/"))
     }
 }
 
 /// ProtoJSON writers put an empty string for a field that is not set.
-fn given(field: &Option<String>) -> Option<&str> {
+fn non_empty(field: &Option<String>) -> Option<&str> {
     field.as_deref().filter(|text| !text.is_empty())
 }

@@ -1,27 +1,28 @@
-//! One decoder for every dialect. Real servers mix them, so it goes by the fields that are present.
+//! One decoder for every dialect. Real servers mix dialects, so it looks at which fields are set.
 
 use serde::Deserializer;
 use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::Fault;
-use super::hints::tool_note;
-use super::parts::{Str, WirePart, given};
+use super::RpcError;
+use super::hints::describe_tool_event;
+use super::parts::{CowStr, WirePart, non_empty};
 use super::update::{Artifact, Body, Message, Status, Update};
 
-/// Every field that an event can have. Envelopes and wrappers are read into the same one.
+/// Every field that an event can have. Wrappers such as `result` and `task` are flattened into it.
 #[derive(Default)]
-struct Node<'a> {
+struct EventFields<'a> {
     is_task: bool,
     error: Option<Box<Value>>,
-    kind: Option<Str<'a>>,
-    /// A task's id, or an envelope's, which may be a number; and how deep it stood.
+    kind: Option<CowStr<'a>>,
+    /// The depth and value of the deepest `id`: a task's, or JSON-RPC's, which may be a number.
     id: Option<(u8, &'a RawValue)>,
-    depth: u8,
-    task_id: Option<Str<'a>>,
-    context_id: Option<Str<'a>>,
-    session_id: Option<Str<'a>>,
+    /// The depth of the innermost wrapper.
+    max_depth: u8,
+    task_id: Option<CowStr<'a>>,
+    context_id: Option<CowStr<'a>>,
+    session_id: Option<CowStr<'a>>,
     metadata: Option<&'a RawValue>,
     status: Option<Status<'a>>,
     r#final: Option<bool>,
@@ -30,18 +31,18 @@ struct Node<'a> {
     artifact: Option<Artifact<'a>>,
     append: Option<bool>,
     last_chunk: Option<bool>,
-    role: Option<Str<'a>>,
-    message_id: Option<Str<'a>>,
+    role: Option<CowStr<'a>>,
+    message_id: Option<CowStr<'a>>,
     parts: Option<Vec<WirePart<'a>>>,
-    r#type: Option<Str<'a>>,
+    r#type: Option<CowStr<'a>>,
     text: Option<&'a RawValue>,
     data: Option<Box<Value>>,
 }
 
-/// Reads an object, at this depth, into a node. Nested structs cost twice the time, in copying.
-struct Fill<'n, 'a>(&'n mut Node<'a>, u8);
+/// Reads an object at the given depth into `EventFields`. Nested structs would be twice as slow.
+struct FieldsVisitor<'n, 'a>(&'n mut EventFields<'a>, u8);
 
-impl<'a> DeserializeSeed<'a> for Fill<'_, 'a> {
+impl<'a> DeserializeSeed<'a> for FieldsVisitor<'_, 'a> {
     type Value = bool;
 
     fn deserialize<D: Deserializer<'a>>(self, deserializer: D) -> Result<bool, D::Error> {
@@ -49,8 +50,8 @@ impl<'a> DeserializeSeed<'a> for Fill<'_, 'a> {
     }
 }
 
-impl<'a> Visitor<'a> for Fill<'_, 'a> {
-    /// Whether there was an object.
+impl<'a> Visitor<'a> for FieldsVisitor<'_, 'a> {
+    /// True for an object, false for `null`.
     type Value = bool;
 
     fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -62,37 +63,38 @@ impl<'a> Visitor<'a> for Fill<'_, 'a> {
     }
 
     fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<bool, A::Error> {
-        let Self(node, depth) = self;
-        node.depth = node.depth.max(depth);
-        while let Some(Str(key)) = map.next_key()? {
+        let Self(fields, depth) = self;
+        fields.max_depth = fields.max_depth.max(depth);
+        while let Some(CowStr(key)) = map.next_key()? {
             match &*key {
                 "result" | "task" | "message" | "statusUpdate" | "artifactUpdate" => {
-                    let found = map.next_value_seed(Fill(node, depth.saturating_add(1)))?;
-                    node.is_task |= found && key == "task";
+                    let is_object =
+                        map.next_value_seed(FieldsVisitor(fields, depth.saturating_add(1)))?;
+                    fields.is_task |= is_object && key == "task";
                 }
                 "id" => {
-                    let id = (depth, map.next_value()?);
-                    node.id = Some(node.id.filter(|(deeper, _)| *deeper > depth).unwrap_or(id));
+                    let deeper_id = fields.id.filter(|(id_depth, _)| *id_depth > depth);
+                    fields.id = deeper_id.or(Some((depth, map.next_value()?)));
                 }
-                "error" => node.error = node.error.take().or(map.next_value()?),
-                "kind" => node.kind = map.next_value()?,
-                "taskId" => node.task_id = map.next_value()?,
-                "contextId" => node.context_id = map.next_value()?,
-                "sessionId" => node.session_id = map.next_value()?,
-                "metadata" => node.metadata = node.metadata.or(map.next_value()?),
-                "status" => node.status = map.next_value()?,
-                "final" => node.r#final = map.next_value()?,
-                "artifacts" => node.artifacts = map.next_value()?,
-                "history" => node.history = map.next_value()?,
-                "artifact" => node.artifact = map.next_value()?,
-                "append" => node.append = map.next_value()?,
-                "lastChunk" => node.last_chunk = map.next_value()?,
-                "role" => node.role = map.next_value()?,
-                "messageId" => node.message_id = map.next_value()?,
-                "parts" => node.parts = map.next_value()?,
-                "type" => node.r#type = map.next_value()?,
-                "text" => node.text = map.next_value()?,
-                "data" => node.data = map.next_value()?,
+                "error" => fields.error = fields.error.take().or(map.next_value()?),
+                "kind" => fields.kind = map.next_value()?,
+                "taskId" => fields.task_id = map.next_value()?,
+                "contextId" => fields.context_id = map.next_value()?,
+                "sessionId" => fields.session_id = map.next_value()?,
+                "metadata" => fields.metadata = fields.metadata.or(map.next_value()?),
+                "status" => fields.status = map.next_value()?,
+                "final" => fields.r#final = map.next_value()?,
+                "artifacts" => fields.artifacts = map.next_value()?,
+                "history" => fields.history = map.next_value()?,
+                "artifact" => fields.artifact = map.next_value()?,
+                "append" => fields.append = map.next_value()?,
+                "lastChunk" => fields.last_chunk = map.next_value()?,
+                "role" => fields.role = map.next_value()?,
+                "messageId" => fields.message_id = map.next_value()?,
+                "parts" => fields.parts = map.next_value()?,
+                "type" => fields.r#type = map.next_value()?,
+                "text" => fields.text = map.next_value()?,
+                "data" => fields.data = map.next_value()?,
                 _ => _ = map.next_value::<IgnoredAny>()?,
             }
         }
@@ -101,81 +103,73 @@ impl<'a> Visitor<'a> for Fill<'_, 'a> {
 }
 
 pub fn decode(json: &str) -> Result<Update<'_>, serde_json::Error> {
-    let mut node = Node::default();
-    match node.fill(json) {
-        Ok(()) => Ok(node.into_update()),
-        Err(error) if error.is_data() && is_foreign(json) => Ok(Update::default()),
+    let mut fields = EventFields::default();
+    match fields.read_json(json) {
+        Ok(()) => Ok(fields.into_update()),
+        Err(error) if error.is_data() && is_non_a2a_event(json) => Ok(Update::default()),
         Err(error) => Err(error),
     }
 }
 
-/// Also reads what Vystak sends only over NATS: an answer as bare events, and a `whole` reply
-/// that names no state.
-pub fn decode_from_bus(json: &str, whole: bool) -> Result<Update<'_>, serde_json::Error> {
-    let mut node = Node::default();
-    if node.fill(json).is_err() {
+/// Like [`decode`], but also reads what Vystak sends only over NATS: `token`, `status` and `final`
+/// events that are not A2A, and an unstreamed response without a state, which means completed.
+pub fn decode_from_nats(json: &str, is_unstreamed: bool) -> Result<Update<'_>, serde_json::Error> {
+    let mut fields = EventFields::default();
+    if fields.read_json(json).is_err() {
         return decode(json);
     }
-    let text: Option<Str<'_>> = match given(&node.r#type) {
-        Some("token" | "final" | "status") if node.status.is_none() => {
-            node.text.map(|raw| serde_json::from_str(raw.get())).transpose()?
+    let text: Option<CowStr<'_>> = match non_empty(&fields.r#type) {
+        Some("token" | "final" | "status") if fields.status.is_none() => {
+            fields.text.map(|raw| serde_json::from_str(raw.get())).transpose()?
         }
         _ => {
-            if let Some(status) = node.status.as_mut().filter(|_| whole) {
-                status.state.get_or_insert(Str("completed".into()));
+            if let Some(status) = fields.status.as_mut().filter(|_| is_unstreamed) {
+                status.state.get_or_insert(CowStr("completed".into()));
             }
-            return Ok(node.into_update());
+            return Ok(fields.into_update());
         }
     };
-    let field = |key| Some(Str(node.data.as_ref()?.get(key)?.as_str()?.to_owned().into()));
-    let last = node.r#final == Some(true) || given(&node.r#type) == Some("final");
-    if !last && given(&node.r#type) == Some("status") {
-        let body = text.map_or(Body::Unknown, |text| Body::Note(text.0.into_owned()));
+    let data_field =
+        |key| Some(CowStr(fields.data.as_ref()?.get(key)?.as_str()?.to_owned().into()));
+    let is_final = fields.r#final == Some(true) || non_empty(&fields.r#type) == Some("final");
+    if !is_final && non_empty(&fields.r#type) == Some("status") {
+        let body = text.map_or(Body::Unknown, |text| Body::Progress(text.0.into_owned()));
         return Ok(Update { body, ..Update::default() });
     }
-    let state = last.then(|| field("state").unwrap_or(Str("completed".into())));
-    let parts = text.map(|text| vec![WirePart::of_text(text)]);
+    let state = is_final.then(|| data_field("state").unwrap_or(CowStr("completed".into())));
+    let parts = text.map(|text| vec![WirePart::from_text(text)]);
     let message = Some(Box::new(Message { role: None, message_id: None, parts, metadata: None }));
-    node.task_id = field("task_id");
-    node.status = Some(Status { state, message, timestamp: None });
-    Ok(node.into_update())
+    fields.task_id = data_field("task_id");
+    fields.status = Some(Status { state, message, timestamp: None });
+    Ok(fields.into_update())
 }
 
-/// An event of some other kind, such as a heartbeat, that happens to use one of our field names.
-fn is_foreign(json: &str) -> bool {
-    let ours = [
-        "result",
-        "error",
-        "task",
-        "message",
-        "statusUpdate",
-        "artifactUpdate",
-        "status",
-        "artifact",
-    ];
+/// Whether the event is not A2A, such as a heartbeat, even if it uses one of A2A's field names.
+fn is_non_a2a_event(json: &str) -> bool {
+    let a2a_keys = "result error task message statusUpdate artifactUpdate status artifact";
     serde_json::from_str::<Value>(json).is_ok_and(|event| {
         event.is_object()
             && event["parts"].is_null()
-            && ours.iter().all(|key| !event[key].is_object())
+            && a2a_keys.split(' ').all(|key| !event[key].is_object())
     })
 }
 
-impl<'a> Node<'a> {
-    fn fill(&mut self, json: &'a str) -> Result<(), serde_json::Error> {
+impl<'a> EventFields<'a> {
+    fn read_json(&mut self, json: &'a str) -> Result<(), serde_json::Error> {
         let mut reader = serde_json::Deserializer::from_str(json);
-        Fill(self, 0).deserialize(&mut reader).and_then(|_| reader.end())
+        FieldsVisitor(self, 0).deserialize(&mut reader).and_then(|_| reader.end())
     }
 
     fn into_update(self) -> Update<'a> {
         if let Some(error) = &self.error {
-            return Update { body: Body::Fault(Fault::from_json(error)), ..Update::default() };
+            return Update { body: Body::Error(RpcError::from_json(error)), ..Update::default() };
         }
         let is_task = self.is_task
-            || given(&self.kind) == Some("task")
+            || non_empty(&self.kind) == Some("task")
             || self.artifacts.is_some()
             || self.history.is_some();
         let id = self.id.filter(|(depth, _)| {
-            *depth == self.depth && (self.status.is_some() || self.artifact.is_some())
+            *depth == self.max_depth && (self.status.is_some() || self.artifact.is_some())
         });
         let task_id = self.task_id.or_else(|| serde_json::from_str(id?.1.get()).ok());
         let body = match (self.status, self.artifact) {
@@ -188,7 +182,7 @@ impl<'a> Node<'a> {
                 last_chunk: self.last_chunk.or(artifact.last_chunk),
                 ..artifact
             }),
-            (Some(status), None) => Body::Status { status, last: self.r#final == Some(true) },
+            (Some(status), None) => Body::Status { status, is_final: self.r#final == Some(true) },
             (None, None) if self.parts.is_some() => Body::Message(Message {
                 role: self.role,
                 message_id: self.message_id,
@@ -197,14 +191,14 @@ impl<'a> Node<'a> {
             }),
             (None, None) => {
                 let tool = self.data.as_ref().and_then(|data| data["tool_name"].as_str());
-                let note = given(&self.r#type).and_then(|kind| tool_note(kind, tool));
-                note.map_or(Body::Unknown, Body::Note)
+                let note = non_empty(&self.r#type).and_then(|kind| describe_tool_event(kind, tool));
+                note.map_or(Body::Unknown, Body::Progress)
             }
         };
-        let set = |id: Option<Str<'a>>| id.map(|id| id.0).filter(|id| !id.is_empty());
+        let drop_empty = |id: Option<CowStr<'a>>| id.map(|id| id.0).filter(|id| !id.is_empty());
         Update {
-            task_id: set(task_id),
-            context_id: set(self.context_id.or(self.session_id)),
+            task_id: drop_empty(task_id),
+            context_id: drop_empty(self.context_id.or(self.session_id)),
             metadata: self.metadata,
             body,
         }

@@ -1,4 +1,4 @@
-//! What frameworks say beside the protocol: thoughts, tools, partial text and usage.
+//! Framework-specific `metadata`, which marks thoughts, tool activity, partial text and usage.
 
 use std::collections::BTreeMap;
 
@@ -8,8 +8,8 @@ use serde_json::value::RawValue;
 
 use crate::turn::Usage;
 
-/// Describes tool activity by the kind that Vystak, ADK or kagent gives it.
-pub fn tool_note(kind: &str, tool: Option<&str>) -> Option<String> {
+/// A line of progress for a tool event. `kind` is Vystak's, ADK's or kagent's name for the event.
+pub fn describe_tool_event(kind: &str, tool: Option<&str>) -> Option<String> {
     let tool = tool.unwrap_or("a tool");
     match kind {
         "tool_call" | "function_call" => Some(format!("Calling {tool}.")),
@@ -18,7 +18,7 @@ pub fn tool_note(kind: &str, tool: Option<&str>) -> Option<String> {
     }
 }
 
-/// What frameworks say in `metadata`. It may hold anything, so nothing in it is an error.
+/// A `metadata` object. Agents may put anything there, so values of the wrong type are ignored.
 #[derive(Default)]
 pub struct Hints<'a>(BTreeMap<&'a str, &'a RawValue>);
 
@@ -43,17 +43,17 @@ impl<'a> Hints<'a> {
         self.get(&["adk_type", "kagent_type"])
     }
 
-    pub fn vystak_tool(&self) -> Option<String> {
+    pub fn describe_vystak_tool_event(&self) -> Option<String> {
         let kind: String = self.get(&["vystak_event"])?;
-        tool_note(&kind, self.get::<String>(&["tool_name"]).as_deref())
+        describe_tool_event(&kind, self.get::<String>(&["tool_name"]).as_deref())
     }
 
     pub fn is_error(&self) -> bool {
         self.0.iter().any(|(key, value)| key.ends_with("_error_code") && value.get() != "null")
     }
 
-    /// The framework streams its answer as working text.
-    pub fn speaks_while_working(&self) -> bool {
+    /// Whether the framework streams its answer in the messages of `working` status updates.
+    pub fn answers_in_working_text(&self) -> bool {
         self.0.contains_key("adk_author") || self.0.contains_key("kagent_adk_partial")
     }
 
@@ -61,8 +61,8 @@ impl<'a> Hints<'a> {
         self.get(&["kagent_adk_partial"]) == Some(true)
     }
 
-    /// Shared by the deltas of one model message and their repeat.
-    pub fn model_message(&self) -> Option<String> {
+    /// The id that the deltas of one model message share with its final, complete copy.
+    pub fn model_message_id(&self) -> Option<String> {
         self.get(&["adk_event_id"])
     }
 
@@ -73,7 +73,7 @@ impl<'a> Hints<'a> {
         let input = count(["promptTokenCount", "input_tokens", "prompt_tokens"]);
         let output = count(["candidatesTokenCount", "output_tokens", "completion_tokens"]);
         input.or(output)?;
-        let whole = |count: Option<f64>| count.unwrap_or(0.0) as u64;
-        Some(Usage { input_tokens: whole(input), output_tokens: whole(output) })
+        let to_integer = |count: Option<f64>| count.unwrap_or(0.0) as u64;
+        Some(Usage { input_tokens: to_integer(input), output_tokens: to_integer(output) })
     }
 }

@@ -1,10 +1,10 @@
-//! The requests that an A2A server takes: JSON-RPC, in 1.0 and 0.3.
+//! The requests that the gateway accepts as an A2A server: JSON-RPC, in 1.0 and 0.3.
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::Dialect;
-use super::parts::{Str, WirePart, given};
+use super::parts::{CowStr, WirePart, non_empty};
 use crate::turn::{Error, Part};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -17,8 +17,8 @@ pub enum Method {
 }
 
 impl Method {
-    /// A method's name tells its dialect, so a missing version header does no harm.
-    pub fn named(name: &str) -> Option<(Self, Dialect)> {
+    /// Each dialect has different method names, so a missing version header does no harm.
+    pub fn from_name(name: &str) -> Option<(Self, Dialect)> {
         Some(match name {
             "SendMessage" => (Self::Send, Dialect::V1),
             "SendStreamingMessage" => (Self::Stream, Dialect::V1),
@@ -36,15 +36,15 @@ impl Method {
 }
 
 /// A message from a client.
-pub struct Incoming {
+pub struct IncomingMessage {
     pub parts: Vec<Part>,
     pub context_id: Option<String>,
-    /// The task whose question it answers.
+    /// The task whose question this message answers.
     pub task_id: Option<String>,
-    /// That of the request, over that of the message.
+    /// The message's and the request's metadata, merged. The request's wins on a shared key.
     pub metadata: Map<String, Value>,
-    /// The reply waits until the task has ended.
-    pub waits: bool,
+    /// Whether the client wants the response only once the task has ended.
+    pub blocking: bool,
 }
 
 #[derive(Deserialize)]
@@ -61,16 +61,16 @@ struct Params<'a> {
 struct Message<'a> {
     #[serde(borrow)]
     parts: Vec<WirePart<'a>>,
-    context_id: Option<Str<'a>>,
-    task_id: Option<Str<'a>>,
+    context_id: Option<CowStr<'a>>,
+    task_id: Option<CowStr<'a>>,
     metadata: Option<Map<String, Value>>,
 }
 
-impl Incoming {
+impl IncomingMessage {
     pub fn parse(params: &str) -> Result<Self, Error> {
         let Params { message, configuration, metadata } =
-            serde_json::from_str(params).map_err(|why| {
-                Error::invalid("params", format!("`params` is wrong: {:.300}.", why.to_string()))
+            serde_json::from_str(params).map_err(|error| {
+                Error::invalid("params", format!("`params` is wrong: {:.300}.", error.to_string()))
             })?;
         let part = |mut part: WirePart<'_>| match part.text.take() {
             Some(text) => Some(Part::Text(text.0.into())),
@@ -85,10 +85,11 @@ impl Incoming {
         })?;
         Ok(Self {
             parts,
-            context_id: given(&message.context_id).map(Into::into),
-            task_id: given(&message.task_id).map(Into::into),
+            context_id: non_empty(&message.context_id).map(Into::into),
+            task_id: non_empty(&message.task_id).map(Into::into),
             metadata: message.metadata.into_iter().chain(metadata).flatten().collect(),
-            waits: configuration["returnImmediately"] != true && configuration["blocking"] != false,
+            blocking: configuration["returnImmediately"] != true
+                && configuration["blocking"] != false,
         })
     }
 }

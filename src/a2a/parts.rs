@@ -1,4 +1,4 @@
-//! Parts, read from any dialect and written in one.
+//! Message parts: read leniently from any dialect, and written strictly in a given one.
 
 use std::borrow::Cow;
 
@@ -12,10 +12,10 @@ use crate::turn::{File, FileSource, Part};
 
 /// A string that is borrowed unless it has escapes. A bare `Cow` in an `Option` never borrows.
 #[derive(Debug, Deserialize)]
-pub struct Str<'a>(#[serde(borrow)] pub Cow<'a, str>);
+pub struct CowStr<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 /// The text of an optional field, where empty means not set.
-pub fn given<'s>(field: &'s Option<Str<'_>>) -> Option<&'s str> {
+pub fn non_empty<'s>(field: &'s Option<CowStr<'_>>) -> Option<&'s str> {
     field.as_ref().map(|text| &*text.0).filter(|text| !text.is_empty())
 }
 
@@ -23,20 +23,20 @@ pub fn given<'s>(field: &'s Option<Str<'_>>) -> Option<&'s str> {
 #[serde(rename_all = "camelCase")]
 pub struct WirePart<'a> {
     #[serde(borrow)]
-    pub text: Option<Str<'a>>,
+    pub text: Option<CowStr<'a>>,
     pub data: Option<Box<Value>>,
     pub metadata: Option<&'a RawValue>,
-    file: Option<Box<OldFile>>,
+    file: Option<Box<LegacyFile>>,
     raw: Option<Box<str>>,
     url: Option<Box<str>>,
     filename: Option<Box<str>>,
     media_type: Option<Box<str>>,
 }
 
-/// A file before 1.0.
+/// The `file` object of a part before A2A 1.0.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct OldFile {
+struct LegacyFile {
     bytes: Option<Box<str>>,
     uri: Option<Box<str>>,
     name: Option<Box<str>>,
@@ -44,39 +44,39 @@ struct OldFile {
 }
 
 impl<'a> WirePart<'a> {
-    pub fn of_text(text: Str<'a>) -> Self {
+    pub fn from_text(text: CowStr<'a>) -> Self {
         let (data, metadata, file, raw, url, filename, media_type) = Default::default();
         Self { text: Some(text), data, metadata, file, raw, url, filename, media_type }
     }
 
-    /// The file or data in this part.
+    /// The file or structured data in this part, if it has either.
     pub fn into_attachment(self) -> Option<Part> {
         let (bytes, url, name, media_type) = match self.file {
             Some(file) => (file.bytes, file.uri, file.name, file.mime_type),
             None => (self.raw, self.url, self.filename, self.media_type),
         };
-        let set = |field: Option<Box<str>>| field.filter(|text| !text.is_empty()).map(String::from);
-        match set(bytes).map(FileSource::Base64).or(set(url).map(FileSource::Url)) {
-            Some(source) => {
-                Some(Part::File(File { name: set(name), media_type: set(media_type), source }))
-            }
+        let drop_empty =
+            |field: Option<Box<str>>| field.filter(|text| !text.is_empty()).map(String::from);
+        let (name, media_type) = (drop_empty(name), drop_empty(media_type));
+        match drop_empty(bytes).map(FileSource::Base64).or(drop_empty(url).map(FileSource::Url)) {
+            Some(source) => Some(Part::File(File { name, media_type, source })),
             None => self.data.map(|data| Part::Data(*data)),
         }
     }
 }
 
 /// Serializes parts in a dialect.
-pub struct PartsOut<'a>(pub Dialect, pub &'a [Part]);
+pub struct OutgoingParts<'a>(pub Dialect, pub &'a [Part]);
 
-impl Serialize for PartsOut<'_> {
+impl Serialize for OutgoingParts<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.1.iter().map(|part| PartOut(self.0, part)))
+        serializer.collect_seq(self.1.iter().map(|part| OutgoingPart(self.0, part)))
     }
 }
 
-struct PartOut<'a>(Dialect, &'a Part);
+struct OutgoingPart<'a>(Dialect, &'a Part);
 
-impl Serialize for PartOut<'_> {
+impl Serialize for OutgoingPart<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let Self(dialect, part) = *self;
         let mut map = serializer.serialize_map(None)?;

@@ -1,13 +1,14 @@
-//! Requests, each strictly in one dialect.
+//! Builds the requests that the gateway sends to agents, each strictly in one dialect.
 
 use std::fmt;
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::PartsOut;
+use super::OutgoingParts;
 use crate::turn::Part;
 
+/// A version of A2A with its binding, which is JSON-RPC unless the name says REST.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
     V1,
@@ -18,8 +19,8 @@ pub enum Dialect {
 }
 
 impl Dialect {
-    /// What to try, in order, when an agent refuses this one.
-    pub fn others(self) -> impl Iterator<Item = Self> {
+    /// The dialects to try, in order, when an agent refuses this one.
+    pub fn fallbacks(self) -> impl Iterator<Item = Self> {
         [Self::V1, Self::V03, Self::V01, Self::V1Rest]
             .into_iter()
             .filter(move |other| *other != self)
@@ -43,20 +44,20 @@ impl fmt::Display for Dialect {
 
 /// How a message is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
+pub enum SendMode {
     Stream,
     /// Asks for the task at once, to poll it. Only 1.0 is asked this: the 0.3 Python SDK leaves a
     /// crashed task `working` for ever, and reports the crash only to a call that waits.
     Poll,
     Wait,
-    /// Waits, and asks for a reply without the task's history, which may not fit a NATS message.
-    Brief,
+    /// Like `Wait`, but asks for one message of history at most, so as to fit a NATS message.
+    WaitShortHistory,
 }
 
-pub struct Outgoing<'a> {
+pub struct OutgoingMessage<'a> {
     pub message_id: &'a str,
     pub context_id: Option<&'a str>,
-    /// The task to resume. In 0.1 the client names new tasks too, by the message's id.
+    /// The task to resume. In 0.1 a new task needs an id too, and gets `message_id`.
     pub task_id: Option<&'a str>,
     pub parts: &'a [Part],
     pub metadata: &'a Value,
@@ -68,13 +69,13 @@ pub struct Request {
     pub path: Vec<String>,
     /// `None` for a GET.
     pub body: Option<Vec<u8>>,
-    /// It asks for a stream.
-    pub streams: bool,
+    /// Whether the request asks for a stream of events.
+    pub streaming: bool,
 }
 
-/// One way to talk to an agent.
+/// Builds requests for one interface of an agent.
 #[derive(Clone, Copy)]
-pub struct Interface<'a> {
+pub struct RequestEncoder<'a> {
     pub dialect: Dialect,
     pub tenant: Option<&'a str>,
 }
@@ -88,7 +89,7 @@ struct SendParams<'a> {
     id: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     session_id: Option<&'a str>,
-    message: MessageOut<'a>,
+    message: WireMessage<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     configuration: Option<Value>,
     metadata: &'a Value,
@@ -96,7 +97,7 @@ struct SendParams<'a> {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct MessageOut<'a> {
+struct WireMessage<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     kind: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -106,52 +107,54 @@ struct MessageOut<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     task_id: Option<&'a str>,
     role: &'a str,
-    parts: PartsOut<'a>,
+    parts: OutgoingParts<'a>,
     metadata: &'a Value,
 }
 
 #[derive(Serialize)]
-struct Envelope<'a, P> {
+struct RpcEnvelope<'a, P> {
     jsonrpc: &'a str,
     id: &'a str,
     method: &'a str,
     params: P,
 }
 
-impl Interface<'_> {
-    pub fn send(self, message: &Outgoing<'_>, mode: Mode) -> Request {
+impl RequestEncoder<'_> {
+    pub fn send_message(self, message: &OutgoingMessage<'_>, mode: SendMode) -> Request {
         let dialect = self.dialect;
-        let v01 = dialect == Dialect::V01;
+        let is_v01 = dialect == Dialect::V01;
         let configuration = match (dialect, mode) {
-            (Dialect::V1 | Dialect::V1Rest, Mode::Poll) => Some(json!({"returnImmediately": true})),
+            (Dialect::V1 | Dialect::V1Rest, SendMode::Poll) => {
+                Some(json!({"returnImmediately": true}))
+            }
             // Some 0.3 servers fail on a configuration without the output modes.
-            (Dialect::V03, Mode::Poll | Mode::Wait) => {
+            (Dialect::V03, SendMode::Poll | SendMode::Wait) => {
                 Some(json!({"blocking": true, "acceptedOutputModes": []}))
             }
-            // Servers take a length of 0 for no limit.
-            (Dialect::V03, Mode::Brief) => {
+            // Not 0, which servers read as "no limit".
+            (Dialect::V03, SendMode::WaitShortHistory) => {
                 Some(json!({"blocking": true, "acceptedOutputModes": [], "historyLength": 1}))
             }
             _ => None,
         };
         let params = SendParams {
             tenant: self.tenant.filter(|_| dialect == Dialect::V1),
-            id: v01.then_some(message.task_id.unwrap_or(message.message_id)),
-            session_id: message.context_id.filter(|_| v01),
-            message: MessageOut {
+            id: is_v01.then_some(message.task_id.unwrap_or(message.message_id)),
+            session_id: message.context_id.filter(|_| is_v01),
+            message: WireMessage {
                 kind: (dialect == Dialect::V03).then_some("message"),
-                message_id: (!v01).then_some(message.message_id),
-                context_id: message.context_id.filter(|_| !v01),
-                task_id: message.task_id.filter(|_| !v01),
+                message_id: (!is_v01).then_some(message.message_id),
+                context_id: message.context_id.filter(|_| !is_v01),
+                task_id: message.task_id.filter(|_| !is_v01),
                 role: if dialect.is_v1() { "ROLE_USER" } else { "user" },
-                parts: PartsOut(dialect, message.parts),
+                parts: OutgoingParts(dialect, message.parts),
                 metadata: message.metadata,
             },
             configuration,
             metadata: message.metadata,
         };
-        let streams = mode == Mode::Stream;
-        let request = match (dialect, streams) {
+        let streaming = mode == SendMode::Stream;
+        let request = match (dialect, streaming) {
             (Dialect::V1Rest, true) => self.rest(&["message:stream"], Some(to_json(params))),
             (Dialect::V1Rest, false) => self.rest(&["message:send"], Some(to_json(params))),
             (Dialect::V1, true) => self.rpc("SendStreamingMessage", params),
@@ -161,7 +164,7 @@ impl Interface<'_> {
             (Dialect::V01, true) => self.rpc("tasks/sendSubscribe", params),
             (Dialect::V01, false) => self.rpc("tasks/send", params),
         };
-        Request { streams, ..request }
+        Request { streaming, ..request }
     }
 
     pub fn get_task(self, id: &str) -> Request {
@@ -197,13 +200,13 @@ impl Interface<'_> {
     }
 
     fn rpc(self, method: &str, params: impl Serialize) -> Request {
-        let body = to_json(Envelope { jsonrpc: "2.0", id: "1", method, params });
-        Request { dialect: self.dialect, path: Vec::new(), body: Some(body), streams: false }
+        let body = to_json(RpcEnvelope { jsonrpc: "2.0", id: "1", method, params });
+        Request { dialect: self.dialect, path: Vec::new(), body: Some(body), streaming: false }
     }
 
     fn rest(self, path: &[&str], body: Option<Vec<u8>>) -> Request {
         let path = self.tenant.iter().chain(path).map(|&segment| segment.to_owned()).collect();
-        Request { dialect: self.dialect, path, body, streams: false }
+        Request { dialect: self.dialect, path, body, streaming: false }
     }
 }
 

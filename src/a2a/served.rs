@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Dialect, PartsOut, Skill};
+use super::{Dialect, OutgoingParts, Skill};
 use crate::turn::{Completed, Error, Part, Usage};
 
 /// One card for both versions: each reads its own fields.
@@ -116,7 +116,7 @@ impl Served {
     }
 
     fn parts(&self, parts: &[Part]) -> Value {
-        json!(PartsOut(self.dialect, parts))
+        json!(OutgoingParts(self.dialect, parts))
     }
 
     fn artifact_event(&self, event: Value) -> Value {

@@ -17,13 +17,13 @@ const BOM: &[u8] = "\u{feff}".as_bytes();
 pub enum StreamError<E> {
     Transport(E),
     /// The stream ended in the middle of a line.
-    CutShort,
+    Truncated,
     NotUtf8,
     TooLarge,
 }
 
 /// The `data` of each event. No event may pass `limit` bytes.
-pub fn data_frames<S, E>(
+pub fn sse_data<S, E>(
     chunks: S,
     limit: usize,
 ) -> impl Stream<Item = Result<String, StreamError<E>>> + Unpin
@@ -126,7 +126,7 @@ impl<S: Stream<Item = Result<Bytes, E>> + Unpin, E> Stream for Lines<S> {
                 Some(Ok(chunk)) => self.chunk = chunk,
                 Some(Err(error)) => return bypass(Err(StreamError::Transport(error))),
                 None if self.partial.last().is_some_and(|byte| *byte != b'}') => {
-                    return bypass(Err(StreamError::CutShort));
+                    return bypass(Err(StreamError::Truncated));
                 }
                 None => {
                     // Some servers leave out the line ends after their last event.

@@ -1,12 +1,12 @@
-//! What an agent's responses and events say, whatever their dialect.
+//! An agent's responses and stream events, decoded into one form for all dialects.
 
 use std::borrow::Cow;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::Fault;
-use super::parts::{Str, WirePart, given};
+use super::RpcError;
+use super::parts::{CowStr, WirePart, non_empty};
 
 /// One response or stream event.
 #[derive(Debug, Default)]
@@ -18,9 +18,9 @@ pub struct Update<'a> {
 }
 
 impl Update<'_> {
-    /// It shows that an agent has the message.
-    pub fn is_event(&self) -> bool {
-        !matches!(self.body, Body::Fault(_) | Body::Unknown)
+    /// Whether this update proves that an agent received the message.
+    pub fn confirms_delivery(&self) -> bool {
+        !matches!(self.body, Body::Error(_) | Body::Unknown)
     }
 }
 
@@ -33,13 +33,14 @@ pub enum Body<'a> {
     },
     Status {
         status: Status<'a>,
-        last: bool,
+        /// The server will send no more events on this stream.
+        is_final: bool,
     },
     Artifact(Artifact<'a>),
     Message(Message<'a>),
     /// A line of progress, from an event that is not A2A.
-    Note(String),
-    Fault(Fault),
+    Progress(String),
+    Error(RpcError),
     #[default]
     Unknown,
 }
@@ -59,15 +60,16 @@ pub enum State {
 #[derive(Debug, Deserialize)]
 pub struct Status<'a> {
     #[serde(borrow)]
-    pub(super) state: Option<Str<'a>>,
+    pub(super) state: Option<CowStr<'a>>,
     pub message: Option<Box<Message<'a>>>,
-    /// Compared, never parsed.
+    /// Only compared with other timestamps, so it is never parsed.
     pub timestamp: Option<&'a RawValue>,
 }
 
 impl Status<'_> {
     pub fn state(&self) -> State {
-        let name = given(&self.state).unwrap_or_default().to_ascii_lowercase().replace('-', "_");
+        let name =
+            non_empty(&self.state).unwrap_or_default().to_ascii_lowercase().replace('-', "_");
         match name.trim_start_matches("task_state_") {
             "input_required" => State::InputRequired,
             "auth_required" => State::AuthRequired,
@@ -84,15 +86,15 @@ impl Status<'_> {
 #[serde(rename_all = "camelCase")]
 pub struct Message<'a> {
     #[serde(borrow)]
-    pub role: Option<Str<'a>>,
-    pub message_id: Option<Str<'a>>,
+    pub role: Option<CowStr<'a>>,
+    pub message_id: Option<CowStr<'a>>,
     pub parts: Option<Vec<WirePart<'a>>>,
     pub metadata: Option<&'a RawValue>,
 }
 
 impl Message<'_> {
     pub fn is_from_user(&self) -> bool {
-        matches!(given(&self.role), Some("user" | "ROLE_USER"))
+        matches!(non_empty(&self.role), Some("user" | "ROLE_USER"))
     }
 }
 
@@ -100,7 +102,7 @@ impl Message<'_> {
 #[serde(rename_all = "camelCase")]
 pub struct Artifact<'a> {
     #[serde(borrow)]
-    pub artifact_id: Option<Str<'a>>,
+    pub artifact_id: Option<CowStr<'a>>,
     pub index: Option<u64>,
     pub append: Option<bool>,
     pub last_chunk: Option<bool>,
@@ -109,6 +111,7 @@ pub struct Artifact<'a> {
 }
 
 impl<'a> Artifact<'a> {
+    /// A2A 0.1 has no artifact ids, so there the index serves as one.
     pub fn take_id(&mut self) -> Cow<'a, str> {
         match (self.artifact_id.take(), self.index) {
             (Some(id), _) => id.0,

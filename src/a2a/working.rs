@@ -1,31 +1,32 @@
-//! Text that an agent sends while it works. It may be deltas, growing snapshots or notes, and
-//! is often said again whole; this finds what is new.
+//! Finds what is new in the text of `working` status updates. That text may come as deltas, as
+//! growing snapshots or as separate notes, and is often repeated in full at the end.
 
-/// What is known about a piece of working text.
-pub enum Shape {
+/// How a chunk of working text relates to the chunks before it.
+pub enum ChunkKind {
     Unknown,
     Delta,
-    /// A delta of this model message, or at last the whole of it.
-    PartOf(String),
+    /// A delta of the model message with this id, or that message's final, complete copy.
+    DeltaOrFinalCopy(String),
 }
 
-/// One stretch of speech: a model message, as far as that can be told.
+/// The working text of the current model message, as far as the chunks show where one ends.
 #[derive(Default)]
-pub struct Run {
+pub struct WorkingMessage {
     text: String,
-    /// The next text starts a new run.
+    /// The next chunk starts a new message.
     closed: bool,
-    /// The last piece held all that came before it.
+    /// The last chunk repeated all the text before it.
     repeated: bool,
-    model_message: Option<String>,
+    model_message_id: Option<String>,
 }
 
-pub struct Added<'a> {
+/// The text that a chunk added to a message.
+pub struct AddedText<'a> {
     pub text: &'a str,
-    pub starts_run: bool,
+    pub starts_message: bool,
 }
 
-impl Run {
+impl WorkingMessage {
     pub fn text(&self) -> &str {
         &self.text
     }
@@ -34,48 +35,48 @@ impl Run {
         self.closed = true;
     }
 
-    pub fn add(&mut self, piece: &str, shape: Shape) -> Added<'_> {
+    pub fn add(&mut self, chunk: &str, kind: ChunkKind) -> AddedText<'_> {
         let repeated = std::mem::take(&mut self.repeated);
-        if let Shape::PartOf(id) = &shape
-            && self.model_message.as_ref() != Some(id)
+        if let ChunkKind::DeltaOrFinalCopy(id) = &kind
+            && self.model_message_id.as_ref() != Some(id)
         {
-            self.model_message = Some(id.clone());
+            self.model_message_id = Some(id.clone());
             self.closed = true;
         }
         if std::mem::take(&mut self.closed) {
             self.text.clear();
         }
-        let mut known = self.text.len();
-        match shape {
-            Shape::Delta => self.text.push_str(piece),
-            Shape::PartOf(_) => {
+        let mut known_len = self.text.len();
+        match kind {
+            ChunkKind::Delta => self.text.push_str(chunk),
+            ChunkKind::DeltaOrFinalCopy(_) => {
                 if repeated {
-                    // The whole message comes last, so that was a delta after all: "ha", "ha".
+                    // Nothing follows a final copy, so the last chunk was a delta: "ha", "ha".
                     self.text.extend_from_within(..);
                 }
-                self.repeated = piece == self.text;
+                self.repeated = chunk == self.text;
                 if !self.repeated {
-                    self.text.push_str(piece);
+                    self.text.push_str(chunk);
                 }
             }
-            Shape::Unknown if piece.starts_with(&self.text) && !self.text.trim().is_empty() => {
+            ChunkKind::Unknown if chunk.starts_with(&self.text) && !self.text.trim().is_empty() => {
                 self.repeated = true;
-                self.text.push_str(&piece[known..]);
+                self.text.push_str(&chunk[known_len..]);
             }
-            Shape::Unknown => {
+            ChunkKind::Unknown => {
                 if repeated {
                     self.text.clear();
-                    known = 0;
+                    known_len = 0;
                 }
-                self.text.push_str(piece);
+                self.text.push_str(chunk);
             }
         }
-        Added { text: &self.text[known..], starts_run: known == 0 }
+        AddedText { text: &self.text[known_len..], starts_message: known_len == 0 }
     }
 }
 
 /// What `new` adds to `known`, or `None` if it is a different text.
-pub fn rest<'a>(new: &'a str, known: &str) -> Option<&'a str> {
+pub fn new_suffix<'a>(new: &'a str, known: &str) -> Option<&'a str> {
     new.strip_prefix(known)
         .or_else(|| known.trim_end().ends_with(new.trim()).then_some(""))
         .or_else(|| new.trim_start().strip_prefix(known.trim()))

@@ -40,7 +40,7 @@ impl Agent {
         let replica =
             |url: &url::Url| Arc::new(Replica::new(config.clone(), url.clone(), transport.clone()));
         // The URLs of a bus are servers of one cluster, which picks the replica itself.
-        let count = if transport.bus().is_some() { 1 } else { config.urls.len() };
+        let count = if transport.nats().is_some() { 1 } else { config.urls.len() };
         Ok(Self {
             id: config.name.to_string(),
             replicas: config.urls.iter().take(count).map(replica).collect(),
@@ -120,14 +120,14 @@ impl Agent {
         }
         for at in self.order("", None) {
             if let Ok(profile) = self.replicas[at].profile().await {
-                return profile.forgets();
+                return profile.is_stateless();
             }
         }
         // It may be back by the time that it is called.
         self.replicas
             .iter()
             .filter_map(|replica| replica.last_settings())
-            .any(|last| last.forgets())
+            .any(|last| last.is_stateless())
     }
 
     /// Runs one turn, at the session's `own` replica if that takes a connection, else at the next.

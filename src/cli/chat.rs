@@ -10,7 +10,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use url::Url;
 
 use super::printable;
-use crate::a2a::data_frames;
+use crate::a2a::sse_data;
 use crate::agents::http_client;
 
 /// Above the largest answer that a gateway sends by default.
@@ -74,7 +74,7 @@ async fn send(request: RequestBuilder, base: &str) -> Result<Response> {
 
 /// Prints the answer to standard output as it comes, and progress to standard error.
 async fn turn(request: RequestBuilder, base: &str) -> Result<String> {
-    let mut frames = data_frames(send(request, base).await?.bytes_stream(), FRAME_BYTES);
+    let mut frames = sse_data(send(request, base).await?.bytes_stream(), FRAME_BYTES);
     let (mut answer, mut progress_open) = (String::new(), false);
     let end = loop {
         let Some(Ok(frame)) = frames.next().await else {

@@ -83,11 +83,15 @@ async fn contact(remote: &Replica, offline: bool) -> Result<Vec<String>, String>
         Dialect::V01 if remote.is_on_bus() => "NATS events".into(),
         _ if remote.is_on_bus() => "NATS single reply".into(),
         // Only a message would tell 0.1 from 0.3.
-        Dialect::V03 if card.is_none_or(|card| !card.has_version()) => "A2A 0.3 or earlier".into(),
-        dialect if profile.vystak => format!("{dialect} (Vystak)"),
+        Dialect::V03 if card.is_none_or(|card| !card.declares_version()) => {
+            "A2A 0.3 or earlier".into()
+        }
+        dialect if profile.is_vystak => format!("{dialect} (Vystak)"),
         dialect => dialect.to_string(),
     };
-    let streams = card.map(|card| card.streams()).or(remote.is_on_bus().then_some(profile.streams));
+    let streams = card
+        .map(|card| card.supports_streaming())
+        .or(remote.is_on_bus().then_some(profile.streaming));
     let streaming = streams.map_or("unknown", |streams| if streams { "yes" } else { "no" });
     let skills = card.iter().flat_map(|card| card.skills());
     let skills: Vec<_> = skills.map(|skill| skill.id).collect();

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{Ending, Heard, Rules, say};
-use crate::a2a::{self, Incoming, Skill};
+use crate::a2a::{self, IncomingMessage, Skill};
 use crate::channels::{Refusal, Task, Tasks, serve_a2a};
 use crate::config::Config;
 use crate::turn::{
@@ -121,7 +121,7 @@ impl Turn {
 }
 
 impl Tasks for Demo {
-    async fn start(&self, message: Incoming, live: bool) -> Result<Task, Refusal> {
+    async fn start(&self, message: IncomingMessage, live: bool) -> Result<Task, Refusal> {
         let new_id = || uuid::Uuid::new_v4().to_string();
         let (id, context_id) = match message.task_id {
             None => (new_id(), message.context_id.unwrap_or_else(new_id)),

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::a2a::hints::{Hints, tool_note};
+use crate::a2a::hints::{Hints, describe_tool_event};
 use crate::a2a::parts::WirePart;
 use crate::digest::Digest;
 use crate::turn::Part;
@@ -44,6 +44,7 @@ impl<'a> Content<'a> {
 fn tool_activity(part: &WirePart<'_>, hints: &Hints<'_>) -> Option<(Digest, String)> {
     let data = part.data.as_ref()?;
     let kind = hints.tool_kind().or(data.get("tool_results").map(|_| "tool_result".into()))?;
-    let note = tool_note(&kind, data["name"].as_str()).unwrap_or_else(|| format!("Tool: {kind}."));
+    let note = describe_tool_event(&kind, data["name"].as_str())
+        .unwrap_or_else(|| format!("Tool: {kind}."));
     Some((Digest::of([data.to_string()]), note))
 }

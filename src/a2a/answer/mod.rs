@@ -12,10 +12,10 @@ mod status;
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use super::Fault;
+use super::RpcError;
 use super::hints::Hints;
 use super::update::{Artifact, Body, Message, Update};
-use super::working::{Run, rest};
+use super::working::{WorkingMessage, new_suffix};
 use crate::digest::Digest;
 use crate::turn::{Error, Event, Outcome, Usage, WorkingText};
 use artifacts::{Artifacts, Paused};
@@ -32,7 +32,7 @@ pub enum Step {
     /// The agent will send no more here, though its task is still running.
     Poll,
     Done,
-    Fault(Fault),
+    Fault(RpcError),
     Failed(Error),
 }
 
@@ -55,7 +55,7 @@ pub struct Answer<E> {
     artifacts: Artifacts,
     /// The artifact that last added to the answer.
     speaking: Option<usize>,
-    run: Run,
+    run: WorkingMessage,
     /// Earlier turns of this task, and at the end this one too.
     paused: Paused,
     is_question: bool,
@@ -79,7 +79,7 @@ impl<E: FnMut(Event<'_>)> Answer<E> {
             context_id: None,
             artifacts: Artifacts::default(),
             speaking: None,
-            run: Run::default(),
+            run: WorkingMessage::default(),
             paused,
             is_question: false,
             polling: false,
@@ -138,8 +138,8 @@ impl<E: FnMut(Event<'_>)> Answer<E> {
         self.count(&hints);
         let step = match update.body {
             Body::Unknown => return Step::Continue,
-            Body::Fault(fault) => return Step::Fault(fault),
-            Body::Note(note) => {
+            Body::Error(fault) => return Step::Fault(fault),
+            Body::Progress(note) => {
                 self.run.close();
                 self.out.note(&note);
                 Step::Continue
@@ -157,8 +157,8 @@ impl<E: FnMut(Event<'_>)> Answer<E> {
                 self.artifact(&artifact.take_id(), Content::of(artifact.parts), change, closed);
                 Step::Continue
             }
-            Body::Status { status, last } => match self.status(status, hints, None) {
-                Step::Continue if last => Step::Poll,
+            Body::Status { status, is_final } => match self.status(status, hints, None) {
+                Step::Continue if is_final => Step::Poll,
                 step => step,
             },
             Body::Task { status, .. } if self.is_old_question(&status) => return Step::Continue,
@@ -188,7 +188,7 @@ impl<E: FnMut(Event<'_>)> Answer<E> {
     /// ADK reports each model call; others report a total, of which the last counts.
     fn count(&mut self, hints: &Hints<'_>) {
         if let Some(usage) = hints.usage().filter(|_| self.usage.len() < USAGE_REPORTS) {
-            self.usage.insert(hints.model_message(), usage);
+            self.usage.insert(hints.model_message_id(), usage);
         }
     }
 
@@ -256,7 +256,7 @@ impl<E: FnMut(Event<'_>)> Answer<E> {
                 self.out.say_apart(text);
             }
             Some(_) if append => self.out.say(text),
-            Some(_) => match rest(text, known) {
+            Some(_) => match new_suffix(text, known) {
                 Some(new) => self.out.say(new),
                 None => self.out.say_apart(text),
             },
@@ -283,7 +283,7 @@ impl<E: FnMut(Event<'_>)> Answer<E> {
         let answer = self.out.answer();
         let last = self.speaking.map_or(self.run.text(), |at| &self.artifacts.list[at].text);
         let last = Some(last).filter(|last| !last.is_empty() && answer.ends_with(last));
-        rest(text, answer).or_else(|| rest(text, last?))
+        new_suffix(text, answer).or_else(|| new_suffix(text, last?))
     }
 
     fn say_rest(&mut self, text: &str) {

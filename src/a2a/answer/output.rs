@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::content::Content;
-use crate::a2a::working::{Added, rest};
+use crate::a2a::working::{AddedText, new_suffix};
 use crate::digest::Digest;
 use crate::turn::{Event, Part};
 
@@ -68,9 +68,9 @@ impl<E: FnMut(Event<'_>)> Output<E> {
         (self.emit)(Event::Progress(&format!("{start}{text}\n")));
     }
 
-    pub fn working(&mut self, Added { text, starts_run }: Added<'_>) {
+    pub fn working(&mut self, AddedText { text, starts_message }: AddedText<'_>) {
         let sentence = text.starts_with(char::is_uppercase) && text.trim_end().contains(' ');
-        let apart = starts_run || sentence && self.open_line == Some(Progress::Sentence);
+        let apart = starts_message || sentence && self.open_line == Some(Progress::Sentence);
         self.progress(text, if sentence { Progress::Sentence } else { Progress::Working }, apart);
     }
 
@@ -79,7 +79,7 @@ impl<E: FnMut(Event<'_>)> Output<E> {
         if thought.is_empty() || snapshot && self.thoughts.contains(thought) {
             return;
         }
-        let new = rest(thought, &self.thoughts).unwrap_or(thought);
+        let new = new_suffix(thought, &self.thoughts).unwrap_or(thought);
         self.thoughts.push_str(new);
         self.progress(new, Progress::Thought, self.open_line != Some(Progress::Thought));
     }

@@ -5,11 +5,11 @@ use serde_json::value::RawValue;
 
 use super::content::Content;
 use super::{Answer, Step};
-use crate::a2a::fault::quoting;
 use crate::a2a::hints::Hints;
-use crate::a2a::parts::given;
+use crate::a2a::parts::non_empty;
+use crate::a2a::rpc_error::error_with_quote;
 use crate::a2a::update::{Message, State, Status};
-use crate::a2a::working::{Run, Shape};
+use crate::a2a::working::{ChunkKind, WorkingMessage};
 use crate::digest::Digest;
 use crate::turn::{Error, ErrorCode, Event, WorkingText, markdown};
 
@@ -40,7 +40,7 @@ impl<E: FnMut(Event<'_>)> Answer<E> {
             return Step::Continue;
         }
         let content = self.read(parts, self.polling);
-        let failure = |code, what| Step::Failed(quoting(code, what, &content.text));
+        let failure = |code, what| Step::Failed(error_with_quote(code, what, &content.text));
         match state {
             State::Failed => failure(ErrorCode::AgentFailed, "The agent failed"),
             State::Canceled => failure(ErrorCode::AgentFailed, "The agent's task was cancelled"),
@@ -66,23 +66,25 @@ impl<E: FnMut(Event<'_>)> Answer<E> {
             }
         } else {
             let speaks = match self.working_text {
-                WorkingText::Auto => hints.speaks_while_working(),
+                WorkingText::Auto => hints.answers_in_working_text(),
                 setting => setting != WorkingText::Progress,
             };
-            let shape = match hints.model_message() {
-                _ if hints.is_delta() || self.working_text == WorkingText::Tokens => Shape::Delta,
-                Some(id) => Shape::PartOf(id),
-                None => Shape::Unknown,
+            let shape = match hints.model_message_id() {
+                _ if hints.is_delta() || self.working_text == WorkingText::Tokens => {
+                    ChunkKind::Delta
+                }
+                Some(id) => ChunkKind::DeltaOrFinalCopy(id),
+                None => ChunkKind::Unknown,
             };
             match self.run.add(text, shape) {
                 added if !speaks || self.artifacts.has_text => self.out.working(added),
-                added if added.starts_run => self.out.say_apart(added.text),
+                added if added.starts_message => self.out.say_apart(added.text),
                 added => self.out.say(added.text),
             }
         }
         self.out.attach(&content.attachments, false);
         self.out.tools(&content);
-        let tool = hints.vystak_tool().filter(|_| !self.polling);
+        let tool = hints.describe_vystak_tool_event().filter(|_| !self.polling);
         tool.iter().for_each(|note| self.out.note(note));
         if !content.tools.is_empty() || tool.is_some() {
             self.run.close();
@@ -155,7 +157,7 @@ fn approval(text: &str) -> Option<String> {
 
 /// Tells one status from another with the same words, if the server gives it an id or a time.
 fn identity(status: &Status<'_>) -> Option<Digest> {
-    let id = status.message.as_ref().and_then(|message| given(&message.message_id));
+    let id = status.message.as_ref().and_then(|message| non_empty(&message.message_id));
     let time = status.timestamp.map(RawValue::get);
     id.or(time).map(|_| Digest::of([id, time].map(Option::unwrap_or_default)))
 }
@@ -164,15 +166,15 @@ fn identity(status: &Status<'_>) -> Option<Digest> {
 fn last_run_in(history: Option<&RawValue>) -> String {
     let messages: Vec<Message<'_>> =
         history.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default();
-    let mut run = Run::default();
+    let mut run = WorkingMessage::default();
     for message in messages {
         if message.is_from_user() {
-            run = Run::default();
+            run = WorkingMessage::default();
             continue;
         }
         let content = Content::of(message.parts);
         if !content.text.is_empty() {
-            run.add(&content.text, Shape::Unknown);
+            run.add(&content.text, ChunkKind::Unknown);
         }
         if !content.tools.is_empty() {
             run.close();

@@ -39,7 +39,7 @@ const LIVE: Setup = Setup { working_text: WorkingText::Auto, live: true, paused:
 
 fn frames(chunks: Vec<&[u8]>, limit: usize) -> Vec<Result<String, StreamError<Infallible>>> {
     let chunks = chunks.into_iter().map(|chunk| Ok(Bytes::copy_from_slice(chunk)));
-    let mut stream = data_frames(futures_util::stream::iter(chunks), limit);
+    let mut stream = sse_data(futures_util::stream::iter(chunks), limit);
     let mut frames = Vec::new();
     while !matches!(frames.last(), Some(Err(_)))
         && let Some(frame) = stream.next().now_or_never().unwrap()

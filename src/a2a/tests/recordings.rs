@@ -154,8 +154,11 @@ fn cards_name_their_dialect() {
     ];
     for (file, dialect, streams) in cases {
         let card = Card::parse(&std::fs::read(wire().join(file)).unwrap()).unwrap();
-        let offer = &card.offers()[0];
-        assert_eq!((offer.dialect, &offer.tenant, card.streams()), (dialect, &None, streams));
+        let offer = &card.usable_interfaces()[0];
+        assert_eq!(
+            (offer.dialect, &offer.tenant, card.supports_streaming()),
+            (dialect, &None, streams)
+        );
     }
 }
 
@@ -163,14 +166,18 @@ fn cards_name_their_dialect() {
 fn refusals_are_told_from_failures() {
     for (server, case, _) in recordings() {
         let (resuming, expected) = match case.split_once('.').unwrap().0 {
-            "error-other-version" | "error-no-version-header" => (false, Some(Refusal::Dialect)),
-            "no-streaming-error" => (false, Some(Refusal::Streaming)),
-            "error-task-finished" | "error-task-not-found" => (true, Some(Refusal::Task)),
+            "error-other-version" | "error-no-version-header" => {
+                (false, Some(ResendReason::WrongDialect))
+            }
+            "no-streaming-error" => (false, Some(ResendReason::StreamingUnsupported)),
+            "error-task-finished" | "error-task-not-found" => {
+                (true, Some(ResendReason::TaskNotResumable))
+            }
             "send-crash" if !server.contains("js") => (true, None),
             _ => continue,
         };
-        let fault = Fault::in_body(events(&server, &case).last().unwrap()).unwrap();
-        assert_eq!(fault.refusal(resuming), expected, "{server}/{case}");
+        let fault = RpcError::from_body(events(&server, &case).last().unwrap()).unwrap();
+        assert_eq!(fault.resend_reason(resuming), expected, "{server}/{case}");
     }
 }
 
@@ -201,5 +208,5 @@ fn the_guard_stops_invalid_and_oversized_events() {
     assert_eq!(frames(vec![good, good, &[b'x'; 21]], 20), [ok(), ok(), Err(StreamError::TooLarge)]);
     assert_eq!(frames(vec![b"data: a\ndata: b\n"], 20), [ok()]);
     assert_eq!(frames(vec![b"data: {}"], 20), [Ok("{}".to_owned())]);
-    assert_eq!(frames(vec![b"data: {\"cut"], 20), [Err(StreamError::CutShort)]);
+    assert_eq!(frames(vec![b"data: {\"cut"], 20), [Err(StreamError::Truncated)]);
 }

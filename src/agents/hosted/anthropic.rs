@@ -4,16 +4,19 @@ use reqwest::RequestBuilder;
 use reqwest::header::HeaderValue;
 use serde_json::{Value, json};
 
+use super::api_format::{
+    ApiFormat, ModelRequest, ModelResponse, TextDelta, Tool, ToolCall, ToolResult, pick_parameters,
+    str_or_empty,
+};
 use super::prompt::Prompt;
-use super::step::{Format, Request, Said, Step, Tool, ToolCall, ToolResult, pick, text};
 use crate::turn::{FileSource, Message, Part};
 
-/// The API has no default of its own.
-const MAX_TOKENS: u64 = 8192;
+/// The API requires `max_tokens` and has no default.
+const DEFAULT_MAX_TOKENS: u64 = 8192;
 
 pub struct Anthropic;
 
-impl Format for Anthropic {
+impl ApiFormat for Anthropic {
     fn name(&self) -> &'static str {
         "Anthropic"
     }
@@ -26,21 +29,21 @@ impl Format for Anthropic {
         }
     }
 
-    fn sign(&self, request: RequestBuilder, key: Option<&str>) -> RequestBuilder {
+    fn authorize(&self, request: RequestBuilder, key: Option<&str>) -> RequestBuilder {
         let request = request.header("anthropic-version", "2023-06-01");
         let Some(Ok(mut key)) = key.map(HeaderValue::from_str) else { return request };
         key.set_sensitive(true);
         request.header("x-api-key", key)
     }
 
-    fn request(&self, prompt: Prompt, tools: Vec<Tool>, given: &Value) -> Request {
-        // Newer models refuse the two together.
-        let sampling = if given["temperature"].is_null() { "top_p" } else { "temperature" };
-        let mut fields = pick(given, sampling);
+    fn request(&self, prompt: Prompt, tools: Vec<Tool>, parameters: &Value) -> ModelRequest {
+        // Newer models refuse `temperature` together with `top_p`.
+        let sampling = if parameters["temperature"].is_null() { "top_p" } else { "temperature" };
+        let mut fields = pick_parameters(parameters, sampling);
         let names = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
-        let most = names.iter().find_map(|name| given[name].as_u64());
-        fields.insert("max_tokens".into(), most.unwrap_or(MAX_TOKENS).into());
-        if let Some(stop) = given.get("stop") {
+        let max_tokens = names.iter().find_map(|name| parameters[name].as_u64());
+        fields.insert("max_tokens".into(), max_tokens.unwrap_or(DEFAULT_MAX_TOKENS).into());
+        if let Some(stop) = parameters.get("stop") {
             let stops = if stop.is_array() { stop.clone() } else { json!([stop]) };
             fields.insert("stop_sequences".into(), stops);
         }
@@ -53,72 +56,80 @@ impl Format for Anthropic {
             });
             fields.insert("tools".into(), tools.collect());
         }
-        Request { fields, messages: prompt.messages.iter().map(message).collect() }
+        ModelRequest { fields, messages: prompt.messages.iter().map(encode_message).collect() }
     }
 
-    fn read<'a>(&self, event: &'a Value, step: &mut Step) -> Said<'a> {
+    fn apply_event<'a>(&self, event: &'a Value, response: &mut ModelResponse) -> TextDelta<'a> {
         let (block, delta) = (&event["content_block"], &event["delta"]);
         let index = event["index"].as_u64();
-        match (text(&event["type"]), text(&block["type"])) {
-            ("message_start", _) => count(&event["message"]["usage"], step),
+        match (str_or_empty(&event["type"]), str_or_empty(&block["type"])) {
+            ("message_start", _) => record_usage(&event["message"]["usage"], response),
             ("message_delta", _) => {
-                count(&event["usage"], step);
+                record_usage(&event["usage"], response);
                 if let Some(reason) = delta["stop_reason"].as_str() {
-                    step.stop_reason = Some(reason.into());
+                    response.stop_reason = Some(reason.into());
                 }
             }
             ("content_block_start", "tool_use") => {
-                let (id, name) = (text(&block["id"]).into(), text(&block["name"]).into());
-                step.calls.push(ToolCall { index, id, name, arguments: String::new() });
+                let (id, name) =
+                    (str_or_empty(&block["id"]).into(), str_or_empty(&block["name"]).into());
+                response.tool_calls.push(ToolCall { index, id, name, arguments: String::new() });
             }
             ("content_block_start", "thinking" | "redacted_thinking") => {
-                step.thinking.push(block.clone());
+                response.thinking_blocks.push(block.clone());
             }
             ("content_block_start", "text") => {
-                return Said { thought: "", text: text(&block["text"]) };
+                return TextDelta { reasoning: "", text: str_or_empty(&block["text"]) };
             }
             ("content_block_delta", _) => {
-                if let Some(call) = step.calls.iter_mut().find(|call| call.index == index) {
-                    call.arguments += text(&delta["partial_json"]);
+                if let Some(call) = response.tool_calls.iter_mut().find(|call| call.index == index)
+                {
+                    call.arguments += str_or_empty(&delta["partial_json"]);
                 }
                 for key in ["thinking", "signature"] {
-                    if let Some((block, more)) = step.thinking.last_mut().zip(delta.get(key)) {
+                    if let Some((block, addition)) =
+                        response.thinking_blocks.last_mut().zip(delta.get(key))
+                    {
                         match &mut block[key] {
-                            Value::String(so_far) => *so_far += text(more),
-                            unset => *unset = more.clone(),
+                            Value::String(existing) => *existing += str_or_empty(addition),
+                            unset => *unset = addition.clone(),
                         }
                     }
                 }
-                return Said { thought: text(&delta["thinking"]), text: text(&delta["text"]) };
+                return TextDelta {
+                    reasoning: str_or_empty(&delta["thinking"]),
+                    text: str_or_empty(&delta["text"]),
+                };
             }
             _ => {}
         }
-        Said::default()
+        TextDelta::default()
     }
 
-    fn follow_up(&self, step: Step, results: Vec<ToolResult>) -> Vec<Value> {
-        let mut asked = step.thinking;
-        if !step.text.trim().is_empty() {
-            asked.push(json!({"type": "text", "text": step.text}));
+    fn tool_messages(&self, response: ModelResponse, results: Vec<ToolResult>) -> Vec<Value> {
+        let mut assistant_blocks = response.thinking_blocks;
+        if !response.text.trim().is_empty() {
+            assistant_blocks.push(json!({"type": "text", "text": response.text}));
         }
-        asked.extend(step.calls.iter().map(|call| {
+        assistant_blocks.extend(response.tool_calls.iter().map(|call| {
             let input = call.input().unwrap_or_default();
             json!({"type": "tool_use", "id": call.id, "name": call.name, "input": input})
         }));
-        let results = step.calls.iter().zip(results).map(|(call, ToolResult { text, failed })| {
-            json!({"type": "tool_result", "tool_use_id": call.id, "content": text, "is_error": failed})
+        let results = response.tool_calls.iter().zip(results).map(|(call, result)| {
+            let (id, ToolResult { text, failed }) = (&call.id, result);
+            json!({"type": "tool_result", "tool_use_id": id, "content": text, "is_error": failed})
         });
         vec![
-            json!({"role": "assistant", "content": asked}),
+            json!({"role": "assistant", "content": assistant_blocks}),
             json!({"role": "user", "content": results.collect::<Value>()}),
         ]
     }
 }
 
-/// Counts are totals so far, and an event may leave any out. Cached input is counted apart.
-fn count(counts: &Value, step: &mut Step) {
+/// Counts are running totals, and an event may omit any. `input_tokens` leaves out cached input.
+fn record_usage(counts: &Value, response: &mut ModelResponse) {
     if counts.is_object() {
-        let usage = step.usage.get_or_insert_default();
+        let usage = response.usage.get_or_insert_default();
         let names = ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"];
         let input = names.iter().filter_map(|name| counts[name].as_u64());
         usage.input_tokens = usage.input_tokens.max(input.fold(0, u64::saturating_add));
@@ -126,7 +137,7 @@ fn count(counts: &Value, step: &mut Step) {
     }
 }
 
-fn message(message: &Message) -> Value {
+fn encode_message(message: &Message) -> Value {
     let parts = message.parts.iter().map(|part| match part {
         Part::File(file) => {
             let source = match &file.source {

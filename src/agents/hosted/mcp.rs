@@ -1,4 +1,4 @@
-//! One MCP server: a child process, or a URL.
+//! A client of one MCP server, which is a child process or a URL.
 
 use std::process::Stdio;
 use std::sync::Arc;
@@ -16,38 +16,38 @@ use tokio::process::{Child, ChildStderr, Command};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
+use super::api_format::str_or_empty;
 use super::cut;
-use super::step::text;
 use crate::agents::remote::secrets;
 use crate::config::{McpConfig, McpTransport};
 use crate::turn::{Error, ErrorCode};
 
-/// For connecting, and for listing the tools. A call has the turn's own timeout.
-const PATIENCE: Duration = Duration::from_secs(30);
-const MOST_PAGES: usize = 16;
-const LOG_LINE_BYTES: usize = 2048;
-/// All that a child gets of the gateway's environment, which holds keys.
-const INHERITED: [&str; 8] =
+/// Covers connecting and listing the tools. Only the turn's timeout limits a tool call.
+const LIST_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_TOOL_PAGES: usize = 16;
+const MAX_LOG_LINE_BYTES: usize = 2048;
+/// The only variables that a child inherits, since the gateway's environment holds keys.
+const INHERITED_ENV: [&str; 8] =
     ["PATH", "HOME", "USER", "LANG", "TMPDIR", "SYSTEMROOT", "APPDATA", "TEMP"];
 
 pub struct Server {
     config: McpConfig,
     secrets: Vec<String>,
     http: reqwest::Client,
-    link: Mutex<Option<Arc<Link>>>,
+    connection: Mutex<Option<Arc<Connection>>>,
 }
 
-struct Link {
+struct Connection {
     service: RunningService<RoleClient, ()>,
-    /// Killed when it is dropped.
+    /// The server's process, which is killed on drop.
     _child: Option<Child>,
 }
 
-/// A server's tools, as one turn has them.
-pub struct Offer<'a> {
+/// The tools that a server listed for one turn, with the connection to call them on.
+pub struct ServerTools<'a> {
     pub server: &'a Server,
     pub tools: Vec<Tool>,
-    link: Arc<Link>,
+    connection: Arc<Connection>,
 }
 
 impl Server {
@@ -58,7 +58,7 @@ impl Server {
                 [secrets::in_url(url), secrets::in_headers(headers)].concat()
             }
         };
-        Self { config: config.clone(), secrets, http: http.clone(), link: Mutex::default() }
+        Self { config: config.clone(), secrets, http: http.clone(), connection: Mutex::default() }
     }
 
     pub fn name(&self) -> &str {
@@ -66,112 +66,119 @@ impl Server {
     }
 
     pub fn stop(&self) {
-        if let Ok(mut link) = self.link.try_lock() {
-            *link = None;
+        if let Ok(mut connection) = self.connection.try_lock() {
+            *connection = None;
         }
     }
 
-    /// Listing the tools also shows whether the server is still there. If not, it is started anew.
-    pub async fn offer(&self) -> Result<Offer<'_>, Error> {
-        let old = self.link.lock().await.clone();
-        if let Some(link) = &old
-            && let Ok(Ok(offer)) = timeout(PATIENCE, self.list(link.clone())).await
+    /// Lists the server's tools. If the current connection fails at that, connects again, which
+    /// restarts a child process.
+    pub async fn list_tools(&self) -> Result<ServerTools<'_>, Error> {
+        let old = self.connection.lock().await.clone();
+        if let Some(connection) = &old
+            && let Ok(Ok(tools)) =
+                timeout(LIST_TIMEOUT, self.list_tools_on(connection.clone())).await
         {
-            return Ok(offer);
+            return Ok(tools);
         }
-        let anew = timeout(PATIENCE, async { self.list(self.replace(old).await?).await }).await;
-        anew.context("it does not answer").flatten().map_err(|why| {
-            let message = format!("The MCP server '{}' cannot be used.", self.name());
-            let detail = secrets::hidden(&format!("{why:#}"), &self.secrets);
-            Error::new(ErrorCode::AgentUnreachable, message)
-                .with_detail(cut(&detail, LOG_LINE_BYTES))
-        })
+        let retry = async { self.list_tools_on(self.reconnect(old).await?).await };
+        timeout(LIST_TIMEOUT, retry).await.context("it does not answer").flatten().map_err(
+            |cause| {
+                let message = format!("The MCP server '{}' cannot be used.", self.name());
+                let detail = secrets::redact(&format!("{cause:#}"), &self.secrets);
+                Error::new(ErrorCode::AgentUnreachable, message)
+                    .with_detail(cut(&detail, MAX_LOG_LINE_BYTES))
+            },
+        )
     }
 
-    async fn list(&self, link: Arc<Link>) -> Result<Offer<'_>> {
-        let tools = link.service.list_all_tools_with_max_pages(MOST_PAGES).await?.items;
-        Ok(Offer { server: self, tools, link })
+    async fn list_tools_on(&self, connection: Arc<Connection>) -> Result<ServerTools<'_>> {
+        let tools = connection.service.list_all_tools_with_max_pages(MAX_TOOL_PAGES).await?.items;
+        Ok(ServerTools { server: self, tools, connection })
     }
 
-    /// Turns that find the same link dead share its successor.
-    async fn replace(&self, dead: Option<Arc<Link>>) -> Result<Arc<Link>> {
-        let mut current = self.link.lock().await;
-        current.take_if(|link| dead.is_some_and(|dead| Arc::ptr_eq(link, &dead)));
+    /// Replaces the `dead` connection, unless another turn has done so already.
+    async fn reconnect(&self, dead: Option<Arc<Connection>>) -> Result<Arc<Connection>> {
+        let mut current = self.connection.lock().await;
+        current.take_if(|connection| dead.is_some_and(|dead| Arc::ptr_eq(connection, &dead)));
         match &*current {
-            Some(link) => Ok(link.clone()),
+            Some(connection) => Ok(connection.clone()),
             None => Ok(current.insert(Arc::new(Box::pin(self.connect()).await?)).clone()),
         }
     }
 
-    async fn connect(&self) -> Result<Link> {
+    async fn connect(&self) -> Result<Connection> {
         match &self.config.transport {
             McpTransport::Stdio { command: program, args, env, folder } => {
                 let inherited =
-                    INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+                    INHERITED_ENV.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
                 let mut command = Command::new(program);
                 command.args(args).current_dir(folder).kill_on_drop(true);
                 command.env_clear().envs(inherited).envs(env.iter().cloned());
                 command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-                // Ctrl-C must not reach it while turns drain.
+                // A separate process group keeps Ctrl-C from killing it while open turns finish.
                 #[cfg(unix)]
                 command.process_group(0);
                 let mut child = command.spawn().with_context(|| format!("cannot run {program}"))?;
                 if let Some(stderr) = child.stderr.take() {
-                    tokio::spawn(log(stderr, self.name().into(), self.secrets.clone()));
+                    tokio::spawn(log_stderr(stderr, self.name().into(), self.secrets.clone()));
                 }
                 let pipes = child.stdout.take().zip(child.stdin.take()).context("no pipes")?;
-                Ok(Link { service: ().serve(pipes).await?, _child: Some(child) })
+                Ok(Connection { service: ().serve(pipes).await?, _child: Some(child) })
             }
             McpTransport::Http { url, headers } => {
                 let headers = headers.iter().map(|(name, value)| (name.clone(), value.clone()));
                 let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
                     .custom_headers(headers.collect())
-                    // That would send a call again.
+                    // Reinitialising would resend the tool call, which could then run twice.
                     .reinit_on_expired_session(false);
                 let http = StreamableHttpClientTransport::with_client(self.http.clone(), config);
-                Ok(Link { service: ().serve(http).await?, _child: None })
+                Ok(Connection { service: ().serve(http).await?, _child: None })
             }
         }
     }
 }
 
-impl Offer<'_> {
+impl ServerTools<'_> {
     /// Sends the call once. Dropping the future cancels it.
     pub async fn call(&self, tool: &Tool, input: Map<String, Value>) -> Result<String, String> {
         let mut call = CallToolRequestParams::new(tool.name.clone());
         call.arguments = Some(input);
-        let hidden = |text: &str| secrets::hidden(text, &self.server.secrets);
-        let result = self.link.service.peer().call_tool(call).await.map_err(|why| match why {
-            ServiceError::McpError(refusal) => hidden(&refusal.message),
-            why => {
-                let error = hidden(&why.to_string());
-                tracing::warn!(server = self.server.name(), error, "an MCP call has no result");
-                "The tool gave no result. It may have run all the same.".into()
-            }
-        })?;
-        let blocks: Vec<_> = result.content.iter().map(|block| render(&json!(block))).collect();
+        let redact = |text: &str| secrets::redact(text, &self.server.secrets);
+        let result =
+            self.connection.service.peer().call_tool(call).await.map_err(|cause| match cause {
+                ServiceError::McpError(error) => redact(&error.message),
+                cause => {
+                    let error = redact(&cause.to_string());
+                    tracing::warn!(server = self.server.name(), error, "an MCP call has no result");
+                    "The tool gave no result. It may have run all the same.".into()
+                }
+            })?;
+        let blocks: Vec<_> =
+            result.content.iter().map(|block| block_to_text(&json!(block))).collect();
         let text = match result.structured_content {
             Some(data) if blocks.is_empty() => data.to_string(),
             _ => blocks.join("\n"),
         };
-        if result.is_error == Some(true) { Err(hidden(&text)) } else { Ok(text) }
+        if result.is_error == Some(true) { Err(redact(&text)) } else { Ok(text) }
     }
 }
 
-fn render(block: &Value) -> String {
+fn block_to_text(block: &Value) -> String {
     match block["text"].as_str().or(block["resource"]["text"].as_str()).or(block["uri"].as_str()) {
         Some(text) => text.into(),
-        None => format!("[Left out, since it is not text: {}]", text(&block["type"])),
+        None => format!("[Left out, since it is not text: {}]", str_or_empty(&block["type"])),
     }
 }
 
-/// Through the gateway's own log, so that a JSON log stays JSON.
-async fn log(stderr: ChildStderr, server: String, secrets: Vec<String>) {
+/// Copies a child's stderr into the gateway's log, so that a JSON log stays valid JSON.
+async fn log_stderr(stderr: ChildStderr, server: String, secrets: Vec<String>) {
     let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
-    while let Ok(1..) = (&mut stderr).take(LOG_LINE_BYTES as u64).read_until(b'\n', &mut line).await
+    while let Ok(1..) =
+        (&mut stderr).take(MAX_LOG_LINE_BYTES as u64).read_until(b'\n', &mut line).await
     {
-        let said = secrets::hidden(String::from_utf8_lossy(&line).trim_end(), &secrets);
-        tracing::info!(server, said, "from an MCP server");
+        let text = secrets::redact(String::from_utf8_lossy(&line).trim_end(), &secrets);
+        tracing::info!(server, said = text, "from an MCP server");
         line.clear();
     }
 }

@@ -1,11 +1,11 @@
 //! Agents that run in the gateway: a model, its instructions and its tools.
 
 mod anthropic;
+mod api_format;
 mod mcp;
 mod model;
 mod openai;
 mod prompt;
-mod step;
 mod tools;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -123,7 +123,7 @@ impl Hosted {
         delivery: &Delivery,
     ) -> Result<Option<Usage>, Error> {
         let Assignment { messages, parameters, peers, ask } = assignment;
-        let prompt = prompt::write(&self.config, messages)?;
+        let prompt = prompt::build(&self.config, messages)?;
         let toolbox = Toolbox { peers, ask, offers: self.offers().await? };
         let mut request = self.model.request(prompt, toolbox.describe(), parameters);
         let (mut usage, mut spoke) = (Some(Usage::default()), false);
@@ -132,23 +132,23 @@ impl Hosted {
             // Until the model has said something, nothing can have happened.
             let response = self.model.send(&request).await;
             let response = response.inspect_err(|_| delivery.set_sent(number > 1))?;
-            let step = self.model.read(response, output, spoke).await?;
+            let step = self.model.read_stream(response, output, spoke).await?;
             spoke |= !step.text.is_empty();
             usage = usage.zip(step.usage).map(|(sum, more)| Usage {
                 input_tokens: sum.input_tokens.saturating_add(more.input_tokens),
                 output_tokens: sum.output_tokens.saturating_add(more.output_tokens),
             });
-            if step.calls.is_empty() {
+            if step.tool_calls.is_empty() {
                 return Ok(usage);
             }
             // No tool runs whose result the model would never see.
             if number < self.config.max_steps {
-                if step.thought {
+                if step.has_reasoning {
                     output.push(Event::Progress("\n"));
                 }
                 let results =
-                    join_all(step.calls.iter().map(|call| toolbox.run(call, output))).await;
-                request.messages.extend(self.model.format.follow_up(step, results));
+                    join_all(step.tool_calls.iter().map(|call| toolbox.run(call, output))).await;
+                request.messages.extend(self.model.format.tool_messages(step, results));
             }
         }
         let steps = self.config.max_steps;
@@ -156,8 +156,8 @@ impl Hosted {
     }
 
     /// Asked anew for each turn, since a server may have been restarted with other tools.
-    async fn offers(&self) -> Result<Vec<mcp::Offer<'_>>, Error> {
-        let offers = try_join_all(self.servers.iter().map(mcp::Server::offer)).await?;
+    async fn offers(&self) -> Result<Vec<mcp::ServerTools<'_>>, Error> {
+        let offers = try_join_all(self.servers.iter().map(mcp::Server::list_tools)).await?;
         tools::check(&self.subagents, &offers, &self.config.skills)?;
         Ok(offers)
     }

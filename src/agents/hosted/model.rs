@@ -1,4 +1,4 @@
-//! Calls a model over HTTP, once, and streams what it says into the feed.
+//! Calls a model over HTTP, without retries, and streams its output into the turn.
 //!
 //! No provider crate is used: genai buffers events and error bodies without a limit.
 
@@ -11,26 +11,26 @@ use serde_json::Value;
 use url::Url;
 
 use super::anthropic::Anthropic;
+use super::api_format::{ApiFormat, ModelRequest, ModelResponse, Tool};
 use super::openai::OpenAi;
 use super::prompt::Prompt;
-use super::step::{Format, Request, Step, Tool};
 use super::{cut, failed};
-use crate::a2a::{StreamError, data_frames};
+use crate::a2a::{StreamError, sse_data};
 use crate::agents::remote::secrets;
 use crate::config::{Api, Limits, ModelConfig};
 use crate::json;
 use crate::turn::{Error, ErrorCode, Event, TurnWriter};
 
-/// How much of a provider's complaint goes to the log.
-const COMPLAINT_BYTES: usize = 1024;
+/// How much of a provider's error text is logged.
+const MAX_DETAIL_BYTES: usize = 1024;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
-const LENGTH_LIMITS: [&str; 2] = ["max_tokens", "max_completion_tokens"];
+const MAX_TOKENS_PARAMETERS: [&str; 2] = ["max_tokens", "max_completion_tokens"];
 
 pub struct Model {
-    pub format: &'static dyn Format,
+    pub format: &'static dyn ApiFormat,
     config: ModelConfig,
     chat_url: Url,
-    list_url: Url,
+    models_url: Url,
     secrets: Vec<String>,
     limits: Limits,
     http: Client,
@@ -38,12 +38,12 @@ pub struct Model {
 
 impl Model {
     pub fn new(config: &ModelConfig, limits: Limits, http: &Client) -> Self {
-        let format: &dyn Format = match config.api {
+        let format: &dyn ApiFormat = match config.api {
             Api::Anthropic => &Anthropic,
             Api::OpenAi => &OpenAi,
         };
         let base = config.base_url.path().trim_end_matches('/');
-        let [chat_url, list_url] = format.paths(base).map(|path| {
+        let [chat_url, models_url] = format.paths(base).map(|path| {
             let mut url = config.base_url.clone();
             url.set_path(&format!("{base}{path}"));
             url
@@ -51,145 +51,158 @@ impl Model {
         let mut secrets = secrets::in_url(&config.base_url);
         secrets.extend(config.api_key.clone());
         let (config, http) = (config.clone(), http.clone());
-        Self { format, config, chat_url, list_url, secrets, limits, http }
+        Self { format, config, chat_url, models_url, secrets, limits, http }
     }
 
-    /// Without the password or query, which may be secrets.
+    /// The address to show: without the URL's password or query, which may be secrets.
     pub fn address(&self) -> String {
         self.chat_url.origin().ascii_serialization() + self.chat_url.path()
     }
 
-    /// The configured parameters beat the caller's, so that a cap on cost holds.
-    pub fn request(&self, mut prompt: Prompt, tools: Vec<Tool>, given: &Value) -> Request {
+    /// Configured parameters override the caller's, so that a caller cannot lift a cap on cost.
+    pub fn request(
+        &self,
+        mut prompt: Prompt,
+        tools: Vec<Tool>,
+        parameters: &Value,
+    ) -> ModelRequest {
         if !tools.is_empty() {
-            prompt.warn_of_tool_results();
+            prompt.add_tool_result_warning();
         }
-        let mut request = self.format.request(prompt, tools, given);
-        let (fields, own) = (&mut request.fields, &self.config.parameters);
-        if LENGTH_LIMITS.iter().any(|name| own.contains_key(*name)) {
-            fields.retain(|name, _| !LENGTH_LIMITS.contains(&name.as_str()));
+        let mut request = self.format.request(prompt, tools, parameters);
+        let (fields, configured) = (&mut request.fields, &self.config.parameters);
+        if MAX_TOKENS_PARAMETERS.iter().any(|name| configured.contains_key(*name)) {
+            fields.retain(|name, _| !MAX_TOKENS_PARAMETERS.contains(&name.as_str()));
         }
-        fields.extend(own.clone());
+        fields.extend(configured.clone());
         fields.insert("model".into(), self.config.name.clone().into());
         fields.insert("stream".into(), true.into());
         request
     }
 
-    /// Not every server lists its models, so only a refused key or a server's fault counts.
+    /// Times a request for the list of models. Not every server has that list, so only a refused
+    /// key or a server error fails the probe.
     pub async fn probe(&self) -> Result<Duration, Error> {
         let start = Instant::now();
-        let response = self.execute(self.http.get(self.list_url.clone()).timeout(PROBE_TIMEOUT));
+        let response = self.execute(self.http.get(self.models_url.clone()).timeout(PROBE_TIMEOUT));
         let response = response.await?;
         match response.status().as_u16() {
-            401 | 500 | 502.. => Err(self.refusal(response).await),
+            401 | 500 | 502.. => Err(self.status_error(response).await),
             _ => Ok(start.elapsed()),
         }
     }
 
-    pub async fn send(&self, request: &Request) -> Result<Response, Error> {
+    pub async fn send(&self, request: &ModelRequest) -> Result<Response, Error> {
         let mut body = Vec::new();
         json::write(&mut body, request);
         let request = self.http.post(self.chat_url.clone()).body(body);
         let response = self.execute(request.header(CONTENT_TYPE, "application/json")).await?;
         match response.status().is_success() {
             true => Ok(response),
-            false => Err(self.refusal(response).await),
+            false => Err(self.status_error(response).await),
         }
     }
 
     async fn execute(&self, request: RequestBuilder) -> Result<Response, Error> {
-        let sent = self.format.sign(request, self.config.api_key.as_deref()).send().await;
-        sent.map_err(|why| {
+        let result = self.format.authorize(request, self.config.api_key.as_deref()).send().await;
+        result.map_err(|cause| {
             let error =
                 Error::new(ErrorCode::AgentUnreachable, "The agent's model cannot be reached.");
-            self.explained(error, &format!("{:#}", anyhow::Error::new(why.without_url())))
+            let causes = format!("{:#}", anyhow::Error::new(cause.without_url()));
+            self.with_provider_detail(error, &causes)
         })
     }
 
-    async fn refusal(&self, mut response: Response) -> Error {
+    async fn status_error(&self, mut response: Response) -> Error {
         let status = response.status().as_u16();
-        let said = format!("The model's provider answered HTTP {status}");
+        let summary = format!("The model's provider answered HTTP {status}");
         let error = match status {
-            // Its body may quote any part of the key.
-            401 => return failed(format!("{said}. Check the gateway's API key for it.")),
+            // The body is not logged: it may quote any part of the key.
+            401 => return failed(format!("{summary}. Check the gateway's API key for it.")),
             429 => {
                 let wait = response.headers().get(RETRY_AFTER);
                 let wait = wait.and_then(|wait| wait.to_str().ok()?.parse().ok()).unwrap_or(1);
-                Error::new(ErrorCode::RateLimitExceeded, format!("{said}. Try again later."))
+                Error::new(ErrorCode::RateLimitExceeded, format!("{summary}. Try again later."))
                     .retry_after(Duration::from_secs(wait))
             }
             400 | 413 | 422 => Error::new(
                 ErrorCode::AgentRejected,
-                format!("{said}. The chat may be too long, or a parameter or an image unwelcome."),
+                format!(
+                    "{summary}. The chat may be too long, or a parameter or an image unwelcome."
+                ),
             ),
-            _ => failed(format!("{said}. The gateway's log has its words.")),
+            _ => failed(format!("{summary}. The gateway's log has its words.")),
         };
         let mut body = Vec::new();
-        while body.len() < COMPLAINT_BYTES
+        while body.len() < MAX_DETAIL_BYTES
             && let Ok(Some(chunk)) = response.chunk().await
         {
             body.extend_from_slice(&chunk);
         }
-        self.explained(error, &String::from_utf8_lossy(&body))
+        self.with_provider_detail(error, &String::from_utf8_lossy(&body))
     }
 
-    /// A provider's words stay out of the message, since they may quote the instructions.
-    fn explained(&self, error: Error, words: &str) -> Error {
-        let words = secrets::hidden(words, &self.secrets);
-        error.with_detail(format_args!("{}: {}", self.address(), cut(&words, COMPLAINT_BYTES)))
+    /// Attaches the provider's text for the log only, since it may quote the agent's instructions.
+    fn with_provider_detail(&self, error: Error, provider_text: &str) -> Error {
+        let redacted = secrets::redact(provider_text, &self.secrets);
+        error.with_detail(format_args!("{}: {}", self.address(), cut(&redacted, MAX_DETAIL_BYTES)))
     }
 
-    /// If an earlier step `spoke`, this one starts a new paragraph.
-    pub async fn read(
+    /// Streams the response into `output`. If the turn has answer text already, as `has_answer`
+    /// says, this response's text starts a new paragraph.
+    pub async fn read_stream(
         &self,
-        response: Response,
+        http_response: Response,
         output: &TurnWriter,
-        spoke: bool,
-    ) -> Result<Step, Error> {
-        let unreadable =
+        has_answer: bool,
+    ) -> Result<ModelResponse, Error> {
+        let invalid =
             || Error::new(ErrorCode::AgentProtocolError, "The model's stream is not valid.");
         let too_large = || failed("The model's answer is larger than the gateway's limits allow.");
-        let mut frames = data_frames(response.bytes_stream(), self.limits.agent_event);
-        let (mut step, mut unsaid) = (Step::default(), 0);
-        while let Some(frame) = frames.next().await {
-            let frame = frame.map_err(|why| match why {
+        let mut events = sse_data(http_response.bytes_stream(), self.limits.agent_event);
+        let (mut response, mut buffered_bytes) = (ModelResponse::default(), 0);
+        while let Some(data) = events.next().await {
+            let data = data.map_err(|cause| match cause {
                 StreamError::TooLarge => too_large(),
-                StreamError::NotUtf8 => unreadable(),
+                StreamError::NotUtf8 => invalid(),
                 _ => failed("The model's answer was cut off."),
             })?;
-            match frame.trim() {
+            match data.trim() {
                 "" => continue,
                 "[DONE]" => break,
-                frame if json::has_too_many_values(frame) => return Err(too_large()),
+                data if json::has_too_many_values(data) => return Err(too_large()),
                 _ => {}
             }
-            let event: Value = serde_json::from_str(&frame).map_err(|_| unreadable())?;
+            let event: Value = serde_json::from_str(&data).map_err(|_| invalid())?;
             if !event["error"].is_null() {
-                return Err(self.explained(failed("The model failed in mid-answer."), &frame));
+                let error = failed("The model failed in mid-answer.");
+                return Err(self.with_provider_detail(error, &data));
             } else if event["type"] == "message_stop" {
                 break;
             }
-            let said = self.format.read(&event, &mut step);
-            step.check_calls()?;
-            // What is not in the feed, such as a call's arguments, is bounded by its events.
-            let bytes = said.thought.len() + said.text.len();
-            unsaid += if bytes == 0 || !step.calls.is_empty() { frame.len() } else { 0 };
-            if output.len() + bytes > self.limits.answer || unsaid > self.limits.agent_event {
+            let delta = self.format.apply_event(&event, &mut response);
+            response.check_tool_call_count()?;
+            // Tool arguments and the like never reach `output`, so their events are counted apart.
+            let bytes = delta.reasoning.len() + delta.text.len();
+            buffered_bytes +=
+                if bytes == 0 || !response.tool_calls.is_empty() { data.len() } else { 0 };
+            if output.len() + bytes > self.limits.answer || buffered_bytes > self.limits.agent_event
+            {
                 return Err(too_large());
             }
-            if !said.thought.is_empty() {
-                step.thought = true;
-                output.push(Event::Progress(said.thought));
+            if !delta.reasoning.is_empty() {
+                response.has_reasoning = true;
+                output.push(Event::Progress(delta.reasoning));
             }
-            if !said.text.is_empty() {
-                if spoke && step.text.is_empty() {
+            if !delta.text.is_empty() {
+                if has_answer && response.text.is_empty() {
                     output.add(Event::Answer("\n\n"));
                 }
-                step.text += said.text;
-                output.push(Event::Answer(said.text));
+                response.text += delta.text;
+                output.push(Event::Answer(delta.text));
             }
             output.room().await;
         }
-        step.finished()
+        response.check_finished()
     }
 }

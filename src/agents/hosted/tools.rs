@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::mcp::Offer;
-use super::step::{Tool, ToolCall, ToolResult};
+use super::api_format::{Tool, ToolCall, ToolResult};
+use super::mcp::ServerTools;
 use super::{Ask, cut, failed};
 use crate::agents::AgentEntry;
 use crate::config::SkillConfig;
@@ -20,7 +20,7 @@ const RESULT_BYTES: usize = 64 << 10;
 pub struct Toolbox<'a, 'b> {
     pub peers: Vec<AgentEntry>,
     pub ask: &'a Ask<'a>,
-    pub offers: Vec<Offer<'b>>,
+    pub offers: Vec<ServerTools<'b>>,
 }
 
 impl Toolbox<'_, '_> {
@@ -87,7 +87,7 @@ impl Toolbox<'_, '_> {
 /// Each tool must have a name of its own, and each skill its tools.
 pub fn check(
     subagents: &[AgentName],
-    offers: &[Offer<'_>],
+    offers: &[ServerTools<'_>],
     skills: &[SkillConfig],
 ) -> Result<(), Error> {
     let peers = subagents.iter().map(|name| (ask_name(name), format!("the subagent '{name}'")));

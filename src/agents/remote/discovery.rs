@@ -1,21 +1,22 @@
-//! Finds an agent's card from the URL that the user gave, and from the card the way in.
+//! Finds an agent's card from its configured URL, and from the card how to call the agent.
 //!
-//! Cards often name a default host, so only their path is used: requests and credentials never
-//! leave the configured origin.
+//! Cards often name a default host, so only the path of a card's URL is used: requests and
+//! credentials never leave the configured origin.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use url::Url;
 
-use super::http::{Http, TransportError};
-use crate::a2a::{Card, Dialect, Interface};
+use super::http::HttpTransport;
+use super::response::TransportError;
+use crate::a2a::{Card, Dialect, RequestEncoder};
 use crate::config::{AgentConfig, Origin};
 use crate::turn::{Error, ErrorCode};
 
-const CARD_NAMES: [&str; 2] = ["agent-card.json", "agent.json"];
+const CARD_FILE_NAMES: [&str; 2] = ["agent-card.json", "agent.json"];
 const CARD_TIMEOUT: Duration = Duration::from_secs(10);
-const CARD_BYTES: usize = 1 << 20;
+const MAX_CARD_BYTES: usize = 1 << 20;
 
 /// How an agent is called.
 #[derive(Clone, Debug)]
@@ -23,63 +24,68 @@ pub struct CallSettings {
     pub endpoint: Url,
     pub dialect: Dialect,
     pub tenant: Option<String>,
-    pub streams: bool,
+    pub streaming: bool,
     pub card: Option<Arc<Card>>,
-    /// Its card or its route shows that it is one of Vystak's.
-    pub vystak: bool,
+    /// The card, the transport or the configuration shows that Vystak built this agent.
+    pub is_vystak: bool,
 }
 
 impl CallSettings {
-    /// Vystak's agents since A2A 0.3 key their memory on the task, which is new on every call.
-    pub fn forgets(&self) -> bool {
-        self.vystak && self.dialect != Dialect::V01
+    /// Whether the agent remembers nothing between turns. Since A2A 0.3, Vystak's agents key their
+    /// memory on the task, which is new on every call.
+    pub fn is_stateless(&self) -> bool {
+        self.is_vystak && self.dialect != Dialect::V01
     }
 
-    /// A Vystak agent's card has its whole system prompt there.
+    /// The card's description, except for a Vystak agent, whose description is its system prompt.
     pub fn public_description(&self) -> Option<&str> {
-        self.card.as_ref().filter(|_| !self.vystak)?.description.as_deref()
+        self.card.as_ref().filter(|_| !self.is_vystak)?.description.as_deref()
     }
 
-    pub fn interface(&self) -> Interface<'_> {
-        Interface { dialect: self.dialect, tenant: self.tenant.as_deref() }
+    pub fn encoder(&self) -> RequestEncoder<'_> {
+        RequestEncoder { dialect: self.dialect, tenant: self.tenant.as_deref() }
     }
 }
 
-pub async fn discover(http: &Http, agent: &AgentConfig, url: &Url) -> Result<CallSettings, Error> {
+pub async fn discover(
+    http: &HttpTransport,
+    agent: &AgentConfig,
+    url: &Url,
+) -> Result<CallSettings, Error> {
     let found = tokio::time::timeout(CARD_TIMEOUT, find_card(http, agent, url)).await;
-    let profile = match found.unwrap_or(Ok(None))? {
+    let settings = match found.unwrap_or(Ok(None))? {
         Some((card, card_url, base)) => {
-            let vystak = card.is_vystak(card_url.path().ends_with("/agent.json"));
-            CallSettings { vystak, ..from_card(card, url, &base)? }
+            let is_vystak = card.is_vystak(card_url.path().ends_with("/agent.json"));
+            CallSettings { is_vystak, ..settings_from_card(card, url, &base)? }
         }
-        // The first call tells the dialect, and whether it streams.
+        // No card: start with a guess, which the first call corrects.
         None => CallSettings {
             endpoint: with_path(url, card_base(url).unwrap_or(url.path())),
             dialect: Dialect::V1,
             tenant: None,
-            streams: true,
+            streaming: true,
             card: None,
-            vystak: false,
+            is_vystak: false,
         },
     };
-    Ok(CallSettings { vystak: profile.vystak || agent.origin != Origin::User, ..profile })
+    Ok(CallSettings { is_vystak: settings.is_vystak || agent.origin != Origin::User, ..settings })
 }
 
-/// The card, its URL, and the path that it was found under.
+/// The card, its URL, and its base: the path before `/.well-known`.
 async fn find_card(
-    http: &Http,
+    http: &HttpTransport,
     agent: &AgentConfig,
     url: &Url,
 ) -> Result<Option<(Card, Url, String)>, Error> {
-    let named = agent.card_path.iter().flat_map(|path| places(&with_path(url, path)));
-    for (card_url, base) in named.chain(places(url)) {
-        match http.get_card(card_url.clone(), CARD_BYTES).await {
+    let configured = agent.card_path.iter().flat_map(|path| card_candidates(&with_path(url, path)));
+    for (card_url, base) in configured.chain(card_candidates(url)) {
+        match http.get_card(card_url.clone(), MAX_CARD_BYTES).await {
             Ok((status, body)) if status.is_success() => {
                 if let Some(card) = Card::parse(&body) {
                     return Ok(Some((card, card_url, base)));
                 }
             }
-            Err(TransportError::Unreachable(mut error)) => {
+            Err(TransportError::NotDelivered(mut error)) => {
                 if agent.origin == Origin::VystakPlatform {
                     error.message += " Its address is the one that Vystak gives it, which resolves \
                         only in Vystak's network. Elsewhere, set its `url`, or pass --config FILE --agent NAME=URL.";
@@ -92,58 +98,59 @@ async fn find_card(
     Ok(None)
 }
 
-/// If the URL is that of a card, the path of the agent that it describes.
+/// If the URL names a card file, the base path of the agent that the card describes.
 fn card_base(url: &Url) -> Option<&str> {
     let (folder, _) = url.path().strip_suffix(".json")?.rsplit_once('/')?;
     Some(folder.strip_suffix("/.well-known").unwrap_or(folder))
 }
 
-/// The URL may be a card's, a base, or an endpoint below its base.
-fn places(url: &Url) -> Vec<(Url, String)> {
+/// The card URLs to try, each with its base path. `url` may name a card, a base or an endpoint.
+fn card_candidates(url: &Url) -> Vec<(Url, String)> {
     if let Some(base) = card_base(url) {
         return vec![(url.clone(), base.to_owned())];
     }
     let path = url.path().trim_end_matches('/');
     let mut bases = vec![path, path.rsplit_once('/').map_or("", |(parent, _)| parent), ""];
     bases.dedup();
-    let place =
+    let candidate =
         |base: &str, name| (with_path(url, &format!("{base}/.well-known/{name}")), base.into());
-    bases.into_iter().flat_map(|base| CARD_NAMES.map(|name| place(base, name))).collect()
+    bases.into_iter().flat_map(|base| CARD_FILE_NAMES.map(|name| candidate(base, name))).collect()
 }
 
-fn from_card(card: Card, url: &Url, base: &str) -> Result<CallSettings, Error> {
-    let given = url.path().trim_end_matches('/');
-    let is_endpoint = card_base(url).is_none() && given != base;
-    let offers = card.offers();
-    let mut offers = offers.iter().map(|offer| (offer, endpoint(url, base, &offer.url)));
-    let same = offers.clone().find(|(_, offered)| offered.path().trim_end_matches('/') == given);
-    let Some((offer, offered)) = same.filter(|_| is_endpoint).or(offers.next()) else {
+fn settings_from_card(card: Card, url: &Url, base: &str) -> Result<CallSettings, Error> {
+    let configured_path = url.path().trim_end_matches('/');
+    let is_endpoint = card_base(url).is_none() && configured_path != base;
+    let interfaces = card.usable_interfaces();
+    let mut interfaces =
+        interfaces.iter().map(|interface| (interface, resolve_endpoint(url, base, &interface.url)));
+    let is_configured = |endpoint: &Url| endpoint.path().trim_end_matches('/') == configured_path;
+    let matching = interfaces.clone().find(|(_, endpoint)| is_endpoint && is_configured(endpoint));
+    let Some((interface, endpoint)) = matching.or(interfaces.next()) else {
         let message = "The agent's card offers no interface that the gateway speaks: JSON-RPC in \
                        A2A 0.1 to 1.x, or HTTP+JSON in 1.x.";
         return Err(Error::new(ErrorCode::AgentProtocolError, message));
     };
-    let differs = offered.path().trim_end_matches('/') != given;
     Ok(CallSettings {
-        endpoint: if is_endpoint && differs { url.clone() } else { offered },
-        dialect: offer.dialect,
-        tenant: offer.tenant.clone(),
-        streams: card.streams(),
+        endpoint: if is_endpoint && !is_configured(&endpoint) { url.clone() } else { endpoint },
+        dialect: interface.dialect,
+        tenant: interface.tenant.clone(),
+        streaming: card.supports_streaming(),
         card: Some(Arc::new(card)),
-        vystak: false,
+        is_vystak: false,
     })
 }
 
 /// The card's endpoint, moved to the configured origin and, behind a proxy, under its prefix.
-fn endpoint(url: &Url, base: &str, offered: &str) -> Url {
-    let Ok(parsed) = url.join(if offered.is_empty() { "/" } else { offered }) else {
+fn resolve_endpoint(url: &Url, base: &str, card_endpoint: &str) -> Url {
+    let Ok(parsed) = url.join(if card_endpoint.is_empty() { "/" } else { card_endpoint }) else {
         return with_path(url, base);
     };
     let path = parsed.path();
-    let knows_its_address = parsed.origin() == url.origin() && offered.contains("://");
+    let names_this_origin = parsed.origin() == url.origin() && card_endpoint.contains("://");
     let under_base =
         path.strip_prefix(base).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
     let mut endpoint = match path {
-        _ if knows_its_address || under_base => with_path(url, path),
+        _ if names_this_origin || under_base => with_path(url, path),
         "/" if card_base(url).is_none() => url.clone(),
         _ => with_path(url, &format!("{base}{path}")),
     };
@@ -178,10 +185,11 @@ mod tests {
             ("http://a:1/x", "/x", "http://a:1/rpc", "http://a:1/rpc"),
             ("http://a:1/x/.well-known/agent.json", "/x", "http://b/", "http://a:1/x/"),
         ];
-        for (url, base, offered, expected) in cases {
-            let card = Card::parse(json!({"name": "a", "url": offered}).to_string().as_bytes());
-            let profile = from_card(card.unwrap(), &url.parse().unwrap(), base).unwrap();
-            assert_eq!(profile.endpoint.as_str(), expected, "{url} with {offered}");
+        for (url, base, card_endpoint, expected) in cases {
+            let card =
+                Card::parse(json!({"name": "a", "url": card_endpoint}).to_string().as_bytes());
+            let settings = settings_from_card(card.unwrap(), &url.parse().unwrap(), base).unwrap();
+            assert_eq!(settings.endpoint.as_str(), expected, "{url} with {card_endpoint}");
         }
     }
 }

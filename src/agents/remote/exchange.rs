@@ -13,10 +13,15 @@ use tokio::task::yield_now;
 use tokio::time::{Instant, timeout};
 
 use super::Replica;
-use super::bus::{FORMS, next_form};
 use super::discovery::CallSettings;
-use super::http::{Frames, Reply, TransportError, not_a2a, status_error};
-use crate::a2a::{Answer, Dialect, Fault, Mode, Outgoing, Refusal, Step, decode, decode_from_bus};
+use super::nats::{CALL_STYLES, next_call_style};
+use super::response::{
+    AgentResponse, EventStream, TransportError, invalid_a2a_error, status_error,
+};
+use crate::a2a::{
+    Answer, Dialect, OutgoingMessage, ResendReason, RpcError, SendMode, Step, decode,
+    decode_from_nats,
+};
 use crate::turn::{Call, Delivery, Error, ErrorCode, Event, Outcome, TurnWriter, WorkingText};
 
 /// The longest that an event waits while those right behind it are read. The first token never does.
@@ -29,11 +34,11 @@ enum Read {
     Done,
     Running,
     /// The agent has the message, and this is the rest of its stream.
-    Begun(Frames),
+    Begun(EventStream),
     /// The stream ended before the task did.
     Lost(Error),
     /// An error in place of the first event.
-    Refused(Fault),
+    Refused(RpcError),
     /// There is no such endpoint, in this binding.
     NoRoute(StatusCode),
 }
@@ -63,7 +68,7 @@ pub async fn run(
 ) -> Result<Outcome, Error> {
     let emit = |event: Event<'_>| output.add(event);
     let working_text = match remote.config.working_text {
-        WorkingText::Auto | WorkingText::Answer if profile.vystak => WorkingText::Tokens,
+        WorkingText::Auto | WorkingText::Answer if profile.is_vystak => WorkingText::Tokens,
         setting => setting,
     };
     let answer = Answer::new(working_text, call.live, call.paused.as_deref(), emit);
@@ -113,33 +118,33 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
         let metadata = call.metadata.into();
         let message_id = uuid::Uuid::new_v4().to_string();
         let mut context_id = Some(call.context_id.as_str());
-        let mut dialects = self.profile.dialect.others();
-        let mut forms_left = FORMS.len() as u8 - 1;
+        let mut dialects = self.profile.dialect.fallbacks();
+        let mut forms_left = CALL_STYLES.len() as u8 - 1;
         loop {
             let task_id = self.answer.resumes();
             let resuming = task_id.is_some();
             self.waited = !call.live
                 && !resuming
-                && self.profile.streams
+                && self.profile.streaming
                 && self.profile.dialect == Dialect::V1
                 && self.remote.pace.is_brisk(Instant::now());
-            let mode = match (self.profile.streams, resuming) {
-                _ if self.waited => Mode::Wait,
-                (true, _) => Mode::Stream,
-                _ if self.remote.is_on_bus() => Mode::Brief,
-                (false, false) => Mode::Poll,
+            let mode = match (self.profile.streaming, resuming) {
+                _ if self.waited => SendMode::Wait,
+                (true, _) => SendMode::Stream,
+                _ if self.remote.is_on_bus() => SendMode::WaitShortHistory,
+                (false, false) => SendMode::Poll,
                 // An immediate reply would be the task as it was, still asking.
-                (false, true) => Mode::Wait,
+                (false, true) => SendMode::Wait,
             };
             let parts = &call.parts;
-            let message = Outgoing {
+            let message = OutgoingMessage {
                 message_id: &message_id,
                 context_id,
                 task_id,
                 parts,
                 metadata: &metadata,
             };
-            let request = self.profile.interface().send(&message, mode);
+            let request = self.profile.encoder().send_message(&message, mode);
             let named_here = (self.profile.dialect == Dialect::V01).then_some(message_id.as_str());
             self.own_task = task_id.or(named_here).map(str::to_owned);
 
@@ -153,34 +158,38 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
                 false => sending.await,
             };
             let reply = match reply {
-                Err(TransportError::Cut(error)) if self.delivery.task.initialized() => {
+                Err(TransportError::Interrupted(error)) if self.delivery.task.initialized() => {
                     return Ok(Read::Lost(error));
                 }
-                Err(TransportError::Unreachable(error)) => {
+                Err(TransportError::NotDelivered(error)) => {
                     self.delivery.set_sent(false);
                     return Err(error);
                 }
                 reply => reply.map_err(TransportError::into_error)?,
             };
             let (refusal, error) = match self.read(reply).await? {
-                Read::Refused(fault) => (fault.refusal(resuming), fault.into_error()),
-                Read::NoRoute(status) => (Some(Refusal::Dialect), status_error(status)),
+                Read::Refused(fault) => (fault.resend_reason(resuming), fault.into_error()),
+                Read::NoRoute(status) => (Some(ResendReason::WrongDialect), status_error(status)),
                 read => return Ok(read),
             };
             self.delivery.set_sent(refusal.is_none());
             match refusal {
-                Some(Refusal::Dialect) if self.remote.is_on_bus() => {
+                Some(ResendReason::WrongDialect) if self.remote.is_on_bus() => {
                     forms_left = forms_left.checked_sub(1).ok_or(error)?;
                     self.try_next_form(call.first)?;
                 }
-                Some(Refusal::Dialect) => {
+                Some(ResendReason::WrongDialect) => {
                     let dialect = dialects.next().ok_or(error)?;
                     self.guess().dialect = dialect;
                 }
-                Some(Refusal::Streaming) if mode == Mode::Stream => self.guess().streams = false,
-                Some(Refusal::Task) => self.answer.start_afresh(),
+                Some(ResendReason::StreamingUnsupported) if mode == SendMode::Stream => {
+                    self.guess().streaming = false
+                }
+                Some(ResendReason::TaskNotResumable) => self.answer.start_afresh(),
                 // Later on, a new context would silently lose the agent's memory.
-                Some(Refusal::Context) if call.first && context_id.is_some() => context_id = None,
+                Some(ResendReason::InvalidContext) if call.first && context_id.is_some() => {
+                    context_id = None
+                }
                 _ => {
                     self.delivery.set_sent(true);
                     return Err(error);
@@ -191,10 +200,10 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
 
     fn try_next_form(&mut self, first: bool) -> Result<(), Error> {
         let profile = self.guess();
-        let remembered = !profile.forgets();
-        (profile.dialect, profile.streams) = next_form(profile);
+        let remembered = !profile.is_stateless();
+        (profile.dialect, profile.streaming) = next_call_style(profile);
         // The message leaves out what the agent was thought to remember.
-        if remembered && profile.forgets() && !first && self.remote.config.history.is_none() {
+        if remembered && profile.is_stateless() && !first && self.remote.config.history.is_none() {
             self.remote.learn(self.profile.clone());
             let message = "The agent has changed how it is called. No turn ran; send it again.";
             return Err(Error::new(ErrorCode::AgentProtocolError, message).retry_soon());
@@ -207,15 +216,15 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
         Arc::make_mut(&mut self.profile)
     }
 
-    async fn read(&mut self, reply: Reply) -> Result<Read, Error> {
+    async fn read(&mut self, reply: AgentResponse) -> Result<Read, Error> {
         let (status, body) = match reply {
-            Reply::Stream(frames) => return self.read_stream(frames).await,
-            Reply::Whole(status, body) => (status, body),
+            AgentResponse::Stream(frames) => return self.read_stream(frames).await,
+            AgentResponse::Whole(status, body) => (status, body),
         };
-        let text = std::str::from_utf8(&body).map_err(|_| not_a2a("it is not UTF-8"));
+        let text = std::str::from_utf8(&body).map_err(|_| invalid_a2a_error("it is not UTF-8"));
         if !status.is_success() {
-            return match text.ok().and_then(Fault::in_body) {
-                Some(fault) if fault.is_a2a() => Ok(Read::Refused(fault)),
+            return match text.ok().and_then(RpcError::from_body) {
+                Some(fault) if fault.has_code() => Ok(Read::Refused(fault)),
                 _ if matches!(status.as_u16(), 404 | 405) => Ok(Read::NoRoute(status)),
                 _ => {
                     // Such a request was turned away at the door.
@@ -229,14 +238,16 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
         Ok(match self.take(text?, true)? {
             None if self.answer.may_close() => Read::Done,
             None if !self.heard => {
-                return Err(not_a2a("it holds no task or message").with_detail(start_of(&body)));
+                return Err(
+                    invalid_a2a_error("it holds no task or message").with_detail(start_of(&body))
+                );
             }
             read => read.unwrap_or(Read::Running),
         })
     }
 
     /// Stops once, after the first event.
-    async fn read_stream(&mut self, mut frames: Frames) -> Result<Read, Error> {
+    async fn read_stream(&mut self, mut frames: EventStream) -> Result<Read, Error> {
         // When the oldest event came that the reader has not been woken for.
         let mut unflushed: Option<Instant> = None;
         loop {
@@ -261,7 +272,7 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
                         return Ok(read);
                     }
                 }
-                Some(Err(TransportError::Unreadable(error))) => return Err(error),
+                Some(Err(TransportError::InvalidResponse(error))) => return Err(error),
                 Some(Err(broken)) => return Ok(Read::Lost(broken.into_error())),
             }
             if self.heard != had_heard {
@@ -279,7 +290,7 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
             return Ok(Read::Done);
         }
         if !self.heard {
-            return Err(not_a2a("its stream holds no task or message"));
+            return Err(invalid_a2a_error("its stream holds no task or message"));
         }
         let message = "The agent closed its stream before its answer was complete.";
         Ok(Read::Lost(Error::new(ErrorCode::AgentFailed, message)))
@@ -288,20 +299,20 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
     /// Applies one event, or a `whole` reply. `None` means that more must follow.
     fn take(&mut self, json: &str, whole: bool) -> Result<Option<Read>, Error> {
         if crate::json::has_too_many_values(json) {
-            return Err(not_a2a("an event has too many JSON values"));
+            return Err(invalid_a2a_error("an event has too many JSON values"));
         }
         let update =
-            if self.remote.is_on_bus() { decode_from_bus(json, whole) } else { decode(json) };
+            if self.remote.is_on_bus() { decode_from_nats(json, whole) } else { decode(json) };
         let update = update.map_err(|error| {
             let why =
                 if error.is_data() { "its JSON has the wrong shape" } else { "it is not JSON" };
-            not_a2a(why).with_detail(format_args!(
+            invalid_a2a_error(why).with_detail(format_args!(
                 "at line {}, column {}",
                 error.line(),
                 error.column()
             ))
         })?;
-        if update.is_event() {
+        if update.confirms_delivery() {
             self.heard = true;
             if whole {
                 self.answer.start_polling();
@@ -342,7 +353,7 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
 }
 
 /// The turn does not wait for this: some servers never close.
-fn let_close(mut frames: Frames) {
+fn let_close(mut frames: EventStream) {
     if !matches!(frames.next().now_or_never(), Some(None)) {
         tokio::spawn(timeout(CLOSE, async move { while let Some(Ok(_)) = frames.next().await {} }));
     }

@@ -1,12 +1,13 @@
 //! An A2A agent at one URL or NATS subject, and what the gateway has learnt about how to call it.
 
-mod bus;
 mod discovery;
 mod exchange;
 mod http;
+mod nats;
 mod oauth;
 mod pace;
 mod probe;
+mod response;
 pub mod secrets;
 mod transport;
 
@@ -78,18 +79,18 @@ impl Replica {
     }
 
     pub fn is_on_bus(&self) -> bool {
-        self.transport.bus().is_some()
+        self.transport.nats().is_some()
     }
 
     pub fn is_up(&self) -> bool {
         self.known.read().down.is_none()
-            && self.transport.bus().is_none_or(|bus| bus.fault().is_none())
+            && self.transport.nats().is_none_or(|nats| nats.connection_error().is_none())
     }
 
     /// Why it is down, if it is.
     pub fn fault(&self) -> Option<Error> {
         let known = self.known.read().down.as_ref().map(|(error, _)| error.clone());
-        known.or_else(|| self.transport.bus()?.fault())
+        known.or_else(|| self.transport.nats()?.connection_error())
     }
 
     /// How it was last called, without asking it.
@@ -131,7 +132,7 @@ impl Replica {
 
     fn note(&self, error: &Error, start: Instant) {
         // An agent may subscribe at any moment, so on a connected bus every turn asks.
-        let asks = self.transport.bus().is_some_and(bus::Bus::has_connected);
+        let asks = self.transport.nats().is_some_and(nats::NatsTransport::has_connected);
         let took = if asks { Duration::ZERO } else { start.elapsed() };
         let mut known = self.known.write();
         known.doubted |=
@@ -147,7 +148,7 @@ impl Replica {
     pub async fn cancel(&self, task_id: &str) {
         let Some(profile) = self.last_settings() else { return };
         let cancel =
-            self.transport.send(&profile.endpoint, profile.interface().cancel_task(task_id), &[]);
+            self.transport.send(&profile.endpoint, profile.encoder().cancel_task(task_id), &[]);
         if !matches!(timeout(CANCEL_TIMEOUT, cancel).await, Ok(Ok(_))) {
             let agent = &self.config.name.short;
             tracing::warn!(agent, task_id, "the agent did not answer a cancel request");
@@ -160,9 +161,9 @@ impl Replica {
         if let Some((_, result)) = last.as_ref().filter(|(ended, _)| *ended > asked) {
             return result.clone();
         }
-        let found = match &self.transport.way {
+        let found = match &self.transport.protocol {
             Protocol::Http(http) => discover(http, &self.config, &self.url).await,
-            Protocol::Bus(bus) => bus.discover(&self.url, self.last_settings()).await,
+            Protocol::Nats(nats) => nats.discover(&self.url, self.last_settings()).await,
         };
         let result =
             found.map(|found| self.take_on(found)).inspect_err(|error| self.note(error, asked));

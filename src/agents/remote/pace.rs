@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Replica;
 use super::discovery::CallSettings;
-use super::http::Reply;
+use super::response::AgentResponse;
 use crate::turn::Delivery;
 
 /// This many turns in a row, within `PERIOD`, each within `QUICK` and without progress.
@@ -89,8 +89,8 @@ impl Replica {
 
     /// Only if the context has just one.
     async fn running_task(&self, profile: &CallSettings, context_id: &str) -> Option<String> {
-        let request = profile.interface().list_tasks(context_id);
-        let Reply::Whole(_, body) =
+        let request = profile.encoder().list_tasks(context_id);
+        let AgentResponse::Whole(_, body) =
             self.transport.send(&profile.endpoint, request, &[]).await.ok()?
         else {
             return None;

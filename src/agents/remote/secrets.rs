@@ -1,4 +1,4 @@
-//! Keeps an agent's credentials out of the errors in which it quotes them.
+//! Redacts credentials from error text, since servers often quote them.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::header::HeaderMap;
@@ -6,13 +6,13 @@ use url::Url;
 
 use crate::config::AgentConfig;
 
-/// Anything shorter is too likely to be an ordinary word.
-const SHORTEST: usize = 6;
-/// A quote may be cut short, so a secret is known by this much of its start.
-const START: usize = 12;
+/// A shorter secret is not redacted: it is too likely to match an ordinary word.
+const MIN_SECRET_BYTES: usize = 6;
+/// A quoted secret may be truncated, so it is recognised by a prefix of this length.
+const PREFIX_BYTES: usize = 12;
 
-/// Those that the configuration holds.
-pub fn of(agent: &AgentConfig) -> Vec<String> {
+/// Every secret in an agent's configuration.
+pub fn in_agent_config(agent: &AgentConfig) -> Vec<String> {
     let mut secrets = in_headers(&agent.credentials.headers);
     if let Some(login) = agent.cluster().map(|cluster| cluster.credentials()) {
         let password = login.user.map(|(_, password)| password);
@@ -35,18 +35,23 @@ pub fn in_url(url: &Url) -> Vec<String> {
     secrets
 }
 
-pub fn hidden(text: &str, secrets: &[String]) -> String {
-    // The last word, so that a token is found without its `Bearer`.
+pub fn redact(text: &str, secrets: &[String]) -> String {
+    // Match only the last word, so that a token is found without `Bearer` before it.
     let secrets = secrets.iter().filter_map(|secret| secret.split_whitespace().last());
-    secrets.filter(|secret| secret.len() >= SHORTEST).fold(text.to_owned(), |text, secret| {
-        let (start, end) = secret.split_at(secret.floor_char_boundary(START));
-        let pieces = text.split(start).enumerate().map(|(at, piece)| {
-            let same =
-                piece.chars().zip(end.chars()).take_while(|(ours, its)| at > 0 && ours == its);
-            &piece[same.map(|(c, _)| c.len_utf8()).sum()..]
-        });
-        pieces.collect::<Vec<_>>().join("[hidden]")
-    })
+    secrets.filter(|secret| secret.len() >= MIN_SECRET_BYTES).fold(
+        text.to_owned(),
+        |text, secret| {
+            let (prefix, suffix) = secret.split_at(secret.floor_char_boundary(PREFIX_BYTES));
+            let pieces = text.split(prefix).enumerate().map(|(index, piece)| {
+                let matching = piece
+                    .chars()
+                    .zip(suffix.chars())
+                    .take_while(|(actual, expected)| index > 0 && actual == expected);
+                &piece[matching.map(|(c, _)| c.len_utf8()).sum()..]
+            });
+            pieces.collect::<Vec<_>>().join("[hidden]")
+        },
+    )
 }
 
 #[cfg(test)]
@@ -54,10 +59,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_secret_is_hidden_whole_cut_short_or_encoded() {
+    fn a_secret_is_redacted_when_whole_truncated_or_encoded() {
         let url = "http://user:password@h/?code=a-very-long-query-value".parse().unwrap();
-        let secrets = of(&AgentConfig::new("a".parse().unwrap(), vec![url]));
-        let said = "password, Basic dXNlcjpwYXNzd29yZA==, a-very-long-query-value! a-very-long-qu";
-        assert_eq!(hidden(said, &secrets), "[hidden], Basic [hidden], [hidden]! [hidden]");
+        let secrets = in_agent_config(&AgentConfig::new("a".parse().unwrap(), vec![url]));
+        let text = "password, Basic dXNlcjpwYXNzd29yZA==, a-very-long-query-value! a-very-long-qu";
+        assert_eq!(redact(text, &secrets), "[hidden], Basic [hidden], [hidden]! [hidden]");
     }
 }

@@ -1,71 +1,75 @@
-//! The way to one agent: HTTP or NATS.
+//! Sends requests to one agent, over HTTP or NATS.
 
 use futures_util::future::Either;
 use url::Url;
 
-use super::bus::Bus;
-use super::http::{Http, Reply, TransportError};
+use super::http::HttpTransport;
+use super::nats::NatsTransport;
+use super::response::{AgentResponse, TransportError};
 use super::secrets;
 use crate::a2a::Request;
 use crate::config::{AgentConfig, Limits};
 use crate::turn::Error;
 
 pub struct Transport {
-    pub(super) way: Protocol,
+    pub(super) protocol: Protocol,
     pub(super) limits: Limits,
 }
 
 pub(super) enum Protocol {
-    Http(Box<Http>),
-    Bus(Bus),
+    Http(Box<HttpTransport>),
+    Nats(NatsTransport),
 }
 
 impl Transport {
     pub fn new(
         agent: &AgentConfig,
         limits: Limits,
-        shared: &reqwest::Client,
+        shared_client: &reqwest::Client,
     ) -> anyhow::Result<Self> {
-        let way = match agent.bus().map_err(anyhow::Error::msg)? {
-            Some((cluster, subject)) => Protocol::Bus(Bus::new(agent, cluster, subject, limits)),
-            None => Protocol::Http(Box::new(Http::new(agent, limits, shared)?)),
+        let protocol = match agent.bus().map_err(anyhow::Error::msg)? {
+            Some((cluster, subject)) => {
+                Protocol::Nats(NatsTransport::new(agent, cluster, subject, limits))
+            }
+            None => Protocol::Http(Box::new(HttpTransport::new(agent, limits, shared_client)?)),
         };
-        Ok(Self { way, limits })
+        Ok(Self { protocol, limits })
     }
 
-    pub fn bus(&self) -> Option<&Bus> {
-        match &self.way {
+    pub fn nats(&self) -> Option<&NatsTransport> {
+        match &self.protocol {
             Protocol::Http(_) => None,
-            Protocol::Bus(bus) => Some(bus),
+            Protocol::Nats(nats) => Some(nats),
         }
     }
 
-    /// Without the password or query, which may be secrets.
+    /// The address to show: without the URL's password or query, which may be secrets.
     pub(super) fn address(&self, url: &Url) -> String {
-        self.bus().map_or_else(|| url.origin().ascii_serialization() + url.path(), Bus::address)
+        self.nats()
+            .map_or_else(|| url.origin().ascii_serialization() + url.path(), NatsTransport::address)
     }
 
-    /// Not an `async fn`, which would hold the request twice.
+    /// Not an `async fn`, whose future would be larger by a second copy of the request.
     pub(super) fn send(
         &self,
         endpoint: &Url,
         request: Request,
-        trace: &[(String, String)],
-    ) -> impl Future<Output = Result<Reply, TransportError>> {
-        match &self.way {
-            Protocol::Http(http) => Either::Left(http.send(endpoint, request, trace)),
-            Protocol::Bus(bus) => Either::Right(Box::pin(bus.send(request))),
+        trace_headers: &[(String, String)],
+    ) -> impl Future<Output = Result<AgentResponse, TransportError>> {
+        match &self.protocol {
+            Protocol::Http(http) => Either::Left(http.send(endpoint, request, trace_headers)),
+            Protocol::Nats(nats) => Either::Right(Box::pin(nats.send(request))),
         }
     }
 
-    /// Agents quote the credentials that they refuse.
+    /// Redacts the agent's credentials from an error, since agents quote those that they refuse.
     pub(super) async fn without_secrets(&self, mut error: Error) -> Error {
-        let secrets = match &self.way {
+        let secrets = match &self.protocol {
             Protocol::Http(http) => http.secrets().await,
-            Protocol::Bus(bus) => bus.secrets.clone(),
+            Protocol::Nats(nats) => nats.secrets.clone(),
         };
         for text in [&mut error.message].into_iter().chain(&mut error.detail) {
-            *text = secrets::hidden(text, &secrets);
+            *text = secrets::redact(text, &secrets);
         }
         error
     }

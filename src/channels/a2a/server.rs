@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::a2a::{Incoming, Method, Served, codes};
+use crate::a2a::{IncomingMessage, Method, Served, codes};
 use crate::channels::body::{self, Fields};
 use crate::channels::respond::{self, Frames};
 use crate::config::Config;
@@ -22,7 +22,7 @@ pub struct Task {
 
 pub trait Tasks {
     /// Starts a task, or resumes one that has asked a question.
-    async fn start(&self, message: Incoming, live: bool) -> Result<Task, Refusal>;
+    async fn start(&self, message: IncomingMessage, live: bool) -> Result<Task, Refusal>;
     async fn find(&self, id: &str) -> Result<Task, Refusal>;
     /// Returns once a task that was running, or asking, has ended.
     async fn cancel(&self, task: Task) -> Result<(), Refusal>;
@@ -97,16 +97,17 @@ async fn answer(
 ) -> Result<Response, Refusal> {
     let name: String =
         request.require("method").map_err(|error| Refusal(codes::INVALID_REQUEST, error.into()))?;
-    let (method, dialect) = Method::named(&name).ok_or_else(|| {
+    let (method, dialect) = Method::from_name(&name).ok_or_else(|| {
         let message =
             format!("'{name:.100}' is not served. Send, stream, get, subscribe and cancel are.");
         Refusal::new(codes::METHOD_NOT_FOUND, message)
     })?;
     let task = match method {
         Method::Send | Method::Stream => {
-            let message = Incoming::parse(request.require::<Box<RawValue>>("params")?.get())?;
+            let message =
+                IncomingMessage::parse(request.require::<Box<RawValue>>("params")?.get())?;
             drop(request);
-            let waits = message.waits && method == Method::Send;
+            let waits = message.blocking && method == Method::Send;
             let mut task = tasks.start(message, method == Method::Stream).await?;
             if waits {
                 let _ = task.reply.completed().await;

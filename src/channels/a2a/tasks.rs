@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::http::HeaderMap;
 
 use super::server::{Refusal, Task, Tasks};
-use crate::a2a::Incoming;
+use crate::a2a::IncomingMessage;
 use crate::channels::middleware::{request_id, trace_context};
 use crate::gateway::Caller;
 use crate::store::{Bucket, EvictionClass, Expect, Key, Retention, Store};
@@ -56,13 +56,13 @@ impl AgentTasks {
     /// Fails if the turn is refused before it has a session.
     async fn run(
         &self,
-        message: Incoming,
+        message: IncomingMessage,
         live: bool,
         question: Option<String>,
         record: TurnRecord,
         key: Key,
     ) -> Result<TurnReader, Error> {
-        let Incoming { parts, metadata, .. } = message;
+        let IncomingMessage { parts, metadata, .. } = message;
         let text = |value: &serde_json::Value| value.as_str().map(str::to_owned);
         let last_hop = metadata.get("trace").and_then(|trace| text(trace.as_array()?.last()?));
         let session = record.session_id.clone().unwrap_or(record.context_id.clone());
@@ -91,7 +91,7 @@ impl AgentTasks {
 }
 
 impl Tasks for AgentTasks {
-    async fn start(&self, message: Incoming, live: bool) -> Result<Task, Refusal> {
+    async fn start(&self, message: IncomingMessage, live: bool) -> Result<Task, Refusal> {
         let (turn_id, store) = (TurnId::new(), &self.caller.gateway.store);
         let id = message.task_id.clone().unwrap_or(turn_id.uuid.to_string());
         let (key, given) = (self.key(&id)?, message.context_id.clone());

@@ -6,7 +6,7 @@ use reqwest::StatusCode;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Exchange, Read};
-use crate::agents::remote::http::{Reply, TransportError, not_a2a};
+use crate::agents::remote::response::{AgentResponse, TransportError, invalid_a2a_error};
 use crate::digest::Digest;
 use crate::turn::{Error, ErrorCode, Event};
 
@@ -22,7 +22,7 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
     /// Polls until the task ends. `lost` says why there is no stream, if there was one.
     pub(super) async fn poll(&mut self, lost: Option<Error>) -> Result<(), Error> {
         let Some(task_id) = self.delivery.task.get() else {
-            return Err(lost.unwrap_or_else(|| not_a2a("its task has no id")));
+            return Err(lost.unwrap_or_else(|| invalid_a2a_error("its task has no id")));
         };
         let give_up = |why: &str, detail: Option<String>| {
             let what =
@@ -35,20 +35,20 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
             self.output.flush();
             sleep(pause).await;
             pause = SLOWEST_POLL.min(pause * 3 / 2);
-            let request = self.profile.interface().get_task(task_id);
+            let request = self.profile.encoder().get_task(task_id);
             let (status, body) = match timeout(
                 PATIENCE,
                 self.remote.transport.send(&self.profile.endpoint, request, &[]),
             )
             .await
             {
-                Ok(Ok(Reply::Whole(status, body)))
+                Ok(Ok(AgentResponse::Whole(status, body)))
                     if !status.is_server_error() && status != StatusCode::TOO_MANY_REQUESTS =>
                 {
                     (status, body)
                 }
-                Ok(Err(TransportError::Unreadable(error))) => return Err(error),
-                Ok(Err(TransportError::Unreachable(error))) if last_news.elapsed() > RECONNECT => {
+                Ok(Err(TransportError::InvalidResponse(error))) => return Err(error),
+                Ok(Err(TransportError::NotDelivered(error))) if last_news.elapsed() > RECONNECT => {
                     return Err(give_up("The agent has gone down since.", error.detail));
                 }
                 _ if last_news.elapsed() > PATIENCE => {
@@ -66,7 +66,7 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
                 continue;
             }
             last_news = Instant::now();
-            match self.read(Reply::Whole(status, body)).await? {
+            match self.read(AgentResponse::Whole(status, body)).await? {
                 Read::Done => return Ok(()),
                 Read::Refused(fault) => {
                     let detail = Some(fault.into_error().message);

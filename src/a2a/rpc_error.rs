@@ -9,15 +9,16 @@ use super::codes::*;
 use crate::pattern::pattern;
 use crate::turn::{Error, ErrorCode};
 
-/// The most of an agent's own words that an error repeats, to the caller and to the log.
-const QUOTE_BYTES: usize = 500;
-const DETAIL_BYTES: usize = 4000;
+/// How much of an agent's error text is shown to the caller.
+const MAX_QUOTE_BYTES: usize = 500;
+/// How much of an agent's error text is logged.
+const MAX_DETAIL_BYTES: usize = 4000;
 
 static STACK_TRACE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r#"(?m-u)Traceback \(most|stack backtrace|^[ \t]+(?:at |File ")|^goroutine \d"#)
 });
-static INTERNAL_PLACE: LazyLock<Regex> = LazyLock::new(|| {
-    let forms = [
+static ADDRESS_OR_PATH: LazyLock<Regex> = LazyLock::new(|| {
+    let patterns = [
         r"\w+://[!-~]+",
         r"\b\d{1,3}(?:\.\d{1,3}){3}\b(?::\d+)?",
         r"\[[0-9a-f]*:[0-9a-f]*:[0-9a-f:]*\](?::\d+)?",
@@ -25,61 +26,66 @@ static INTERNAL_PLACE: LazyLock<Regex> = LazyLock::new(|| {
         r"\b[\w.-]+\.(?:internal|local|svc|lan|corp)\b",
         r"\B(?:/[\w.-]+){2,}",
     ];
-    pattern(&format!("(?i-u){}", forms.join("|")))
+    pattern(&format!("(?i-u){}", patterns.join("|")))
 });
 
+/// The `error` object of an agent's response.
 #[derive(Debug, PartialEq)]
-pub struct Fault {
+pub struct RpcError {
     /// The JSON-RPC code; a REST error's reason is mapped to it.
     code: Option<i64>,
     message: String,
 }
 
-/// A fault by which a server turns a message away before any agent has seen it.
+/// Why a server refused a message before any agent saw it, so that it is safe to send again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
-    Dialect,
-    Streaming,
-    Task,
-    Context,
+pub enum ResendReason {
+    WrongDialect,
+    StreamingUnsupported,
+    TaskNotResumable,
+    InvalidContext,
 }
 
-impl Fault {
+impl RpcError {
     pub fn from_json(error: &Value) -> Self {
         let details = error["details"].as_array().into_iter().flatten();
-        let by_reason = details.filter_map(|detail| detail["reason"].as_str()).find_map(code_of);
+        let by_reason =
+            details.filter_map(|detail| detail["reason"].as_str()).find_map(code_for_reason);
         let code = error["code"].as_i64().filter(|code| *code < 0).or(by_reason);
         let message = error["message"].as_str().or(error.as_str()).unwrap_or_default();
         Self { code, message: message.to_owned() }
     }
 
     /// The error object of an HTTP error's body, if it has one.
-    pub fn in_body(body: &str) -> Option<Self> {
+    pub fn from_body(body: &str) -> Option<Self> {
         serde_json::from_str::<Value>(body).ok()?.get("error").map(Self::from_json)
     }
 
-    pub fn is_a2a(&self) -> bool {
+    /// Without a JSON-RPC code or an A2A reason, the error may come from a proxy and not an agent.
+    pub fn has_code(&self) -> bool {
         self.code.is_some()
     }
 
-    /// Only meaningful for a fault that came before any event.
-    pub fn refusal(&self, resuming: bool) -> Option<Refusal> {
-        let says = |words: &str| self.message.to_lowercase().contains(words);
+    /// Only meaningful if no event came before this error. `resuming`: the message named a task.
+    pub fn resend_reason(&self, resuming: bool) -> Option<ResendReason> {
+        let mentions = |words: &str| self.message.to_lowercase().contains(words);
         match self.code? {
-            METHOD_NOT_FOUND | VERSION_NOT_SUPPORTED => Some(Refusal::Dialect),
+            METHOD_NOT_FOUND | VERSION_NOT_SUPPORTED => Some(ResendReason::WrongDialect),
             // The 0.3 Python SDK reports this as an internal error.
-            INTERNAL if says("streaming is not supported") => Some(Refusal::Streaming),
-            UNSUPPORTED_OPERATION if says("stream") => Some(Refusal::Streaming),
-            TASK_NOT_FOUND | UNSUPPORTED_OPERATION | INVALID_PARAMS if resuming => {
-                Some(Refusal::Task)
+            INTERNAL if mentions("streaming is not supported") => {
+                Some(ResendReason::StreamingUnsupported)
             }
-            INVALID_PARAMS if says("context") => Some(Refusal::Context),
+            UNSUPPORTED_OPERATION if mentions("stream") => Some(ResendReason::StreamingUnsupported),
+            TASK_NOT_FOUND | UNSUPPORTED_OPERATION | INVALID_PARAMS if resuming => {
+                Some(ResendReason::TaskNotResumable)
+            }
+            INVALID_PARAMS if mentions("context") => Some(ResendReason::InvalidContext),
             _ => None,
         }
     }
 
     pub fn into_error(self) -> Error {
-        let (code, what) = match self.code {
+        let (code, summary) = match self.code {
             Some(INVALID_REQUEST | INVALID_PARAMS | CONTENT_TYPE_NOT_SUPPORTED) => {
                 (ErrorCode::AgentRejected, "The agent rejected the message")
             }
@@ -88,11 +94,11 @@ impl Fault {
             ) => (ErrorCode::AgentProtocolError, "The agent and the gateway do not agree on A2A"),
             _ => (ErrorCode::AgentFailed, "The agent failed"),
         };
-        quoting(code, what, &self.message)
+        error_with_quote(code, summary, &self.message)
     }
 }
 
-fn code_of(reason: &str) -> Option<i64> {
+fn code_for_reason(reason: &str) -> Option<i64> {
     Some(match reason {
         "INVALID_REQUEST" => INVALID_REQUEST,
         "METHOD_NOT_FOUND" => METHOD_NOT_FOUND,
@@ -107,18 +113,19 @@ fn code_of(reason: &str) -> Option<i64> {
     })
 }
 
-/// An error that repeats what the agent said, less its stack trace, addresses and file paths.
-pub fn quoting(code: ErrorCode, what: &str, said: &str) -> Error {
-    let said = &said[..said.floor_char_boundary(DETAIL_BYTES)];
-    let before_trace = &said[..STACK_TRACE.find(said).map_or(said.len(), |trace| trace.start())];
-    let quote = INTERNAL_PLACE.replace_all(before_trace.trim(), "[hidden]");
-    let message = match &quote[..quote.floor_char_boundary(QUOTE_BYTES)] {
-        "" if said.trim().is_empty() => format!("{what}, and gave no reason."),
-        "" => format!("{what}. The gateway's log has its reason."),
-        quote => format!("{what}: {quote}"),
+/// An error that quotes the agent's text, without its stack trace, addresses and file paths.
+pub fn error_with_quote(code: ErrorCode, summary: &str, agent_text: &str) -> Error {
+    let agent_text = &agent_text[..agent_text.floor_char_boundary(MAX_DETAIL_BYTES)];
+    let before_trace =
+        &agent_text[..STACK_TRACE.find(agent_text).map_or(agent_text.len(), |trace| trace.start())];
+    let quote = ADDRESS_OR_PATH.replace_all(before_trace.trim(), "[hidden]");
+    let message = match &quote[..quote.floor_char_boundary(MAX_QUOTE_BYTES)] {
+        "" if agent_text.trim().is_empty() => format!("{summary}, and gave no reason."),
+        "" => format!("{summary}. The gateway's log has its reason."),
+        quote => format!("{summary}: {quote}"),
     };
-    let error = Error::new(code, message).with_detail(format_args!("{what}: {said}"));
-    Error { quote_at: u16::try_from(what.len()).ok(), ..error }
+    let error = Error::new(code, message).with_detail(format_args!("{summary}: {agent_text}"));
+    Error { quote_at: u16::try_from(summary.len()).ok(), ..error }
 }
 
 #[cfg(test)]
@@ -143,9 +150,10 @@ mod tests {
                 "Failed: [hidden] or [hidden] in [hidden]",
             ),
         ];
-        for (said, message) in cases {
-            let error = quoting(ErrorCode::AgentFailed, "Failed", said);
-            assert_eq!((&*error.message, error.detail), (message, Some(format!("Failed: {said}"))));
+        for (agent_text, message) in cases {
+            let error = error_with_quote(ErrorCode::AgentFailed, "Failed", agent_text);
+            assert_eq!(error.message, message);
+            assert_eq!(error.detail, Some(format!("Failed: {agent_text}")));
         }
     }
 }

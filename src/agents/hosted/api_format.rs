@@ -1,0 +1,126 @@
+//! The trait for a model provider's API, and the request and response types that all share.
+
+use reqwest::RequestBuilder;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::prompt::Prompt;
+use super::{cut, failed};
+use crate::turn::{Error, ErrorCode, Usage};
+
+const MAX_TOOL_CALLS: usize = 32;
+
+/// Writes a provider's requests and reads its events. It does no I/O.
+pub trait ApiFormat: Sync {
+    fn name(&self) -> &'static str;
+    /// The paths to append to the base URL's path: one to call the model, one to list models.
+    fn paths(&self, base: &str) -> [&'static str; 2];
+    fn authorize(&self, request: RequestBuilder, key: Option<&str>) -> RequestBuilder;
+    /// `parameters` are those that the caller sent, such as `temperature`.
+    fn request(&self, prompt: Prompt, tools: Vec<Tool>, parameters: &Value) -> ModelRequest;
+    /// Records one stream event in `response`, and returns the text to pass on to the caller.
+    fn apply_event<'a>(&self, event: &'a Value, response: &mut ModelResponse) -> TextDelta<'a>;
+    /// The messages to append for the next request: the model's tool calls, and their results.
+    fn tool_messages(&self, response: ModelResponse, results: Vec<ToolResult>) -> Vec<Value>;
+}
+
+#[derive(Serialize)]
+pub struct ModelRequest {
+    #[serde(flatten)]
+    pub fields: Map<String, Value>,
+    pub messages: Vec<Value>,
+}
+
+pub struct Tool {
+    pub name: String,
+    pub description: String,
+    pub schema: Value,
+}
+
+#[derive(Default)]
+pub struct ToolCall {
+    /// The index by which later stream events refer to this call.
+    pub index: Option<u64>,
+    pub id: String,
+    pub name: String,
+    pub arguments: String,
+}
+
+impl ToolCall {
+    /// The arguments, or `None` if they are not a JSON object of acceptable size.
+    pub fn input(&self) -> Option<Map<String, Value>> {
+        match self.arguments.trim() {
+            "" => Some(Map::new()),
+            json if crate::json::has_too_many_values(json) => None,
+            json => serde_json::from_str(json).ok(),
+        }
+    }
+}
+
+pub struct ToolResult {
+    pub text: String,
+    pub failed: bool,
+}
+
+/// The reasoning and answer text that one stream event adds.
+#[derive(Default)]
+pub struct TextDelta<'a> {
+    pub reasoning: &'a str,
+    pub text: &'a str,
+}
+
+/// The result of one call of the model, built up from its stream.
+#[derive(Default)]
+pub struct ModelResponse {
+    pub text: String,
+    pub tool_calls: Vec<ToolCall>,
+    /// Whether the model streamed any reasoning.
+    pub has_reasoning: bool,
+    /// Anthropic's thinking blocks, which must be sent back with the tool results.
+    pub thinking_blocks: Vec<Value>,
+    pub stop_reason: Option<String>,
+    pub usage: Option<Usage>,
+}
+
+impl ModelResponse {
+    pub fn check_tool_call_count(&self) -> Result<(), Error> {
+        if self.tool_calls.len() > MAX_TOOL_CALLS {
+            let message = format!("The model made more than {MAX_TOOL_CALLS} calls at once.");
+            return Err(failed(message));
+        }
+        Ok(())
+    }
+
+    /// Succeeds only if the model reported a normal stop, and gave text or tool calls.
+    pub fn check_finished(self) -> Result<Self, Error> {
+        match self.stop_reason.as_deref() {
+            Some("stop" | "end_turn" | "stop_sequence" | "eos" | "tool_calls" | "tool_use")
+                if !self.tool_calls.is_empty() =>
+            {
+                Ok(self)
+            }
+            Some("stop" | "end_turn" | "stop_sequence" | "eos") => match self.text.trim() {
+                "" => Err(failed("The model gave no answer.")),
+                _ => Ok(self),
+            },
+            Some("length" | "max_tokens" | "model_context_window_exceeded") => Err(failed(
+                "The model's answer hit its length limit. Raise `max_tokens`, or ask for less.",
+            )),
+            Some("content_filter" | "refusal") => {
+                Err(Error::new(ErrorCode::AgentRejected, "The model's provider refused to answer."))
+            }
+            Some(other) => Err(failed(format!("The model stopped early: {}.", cut(other, 40)))),
+            None => Err(failed("The model's answer was cut off.")),
+        }
+    }
+}
+
+pub fn str_or_empty(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// The parameters that are set and whose names are in `names`, a list separated by spaces.
+pub fn pick_parameters(parameters: &Value, names: &str) -> Map<String, Value> {
+    let named = names.split_whitespace().map(|name| (name.to_owned(), parameters[name].clone()));
+    named.filter(|(_, value)| !value.is_null()).collect()
+}
