@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use async_nats::connection::State;
 use async_nats::{Client, StatusCode, Subscriber};
-use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, interval, timeout};
+use tokio_stream::StreamExt;
+use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use super::{probe_request, unreachable_error};
 use crate::agents::remote::response::{
@@ -61,15 +62,14 @@ pub async fn request(
         let error = unreachable_error("its NATS connection takes no messages");
         return Err(TransportError::NotDelivered(error));
     };
-    let (sender, mut receiver) = unbounded_channel();
+    let (sender, receiver) = unbounded_channel();
     tokio::spawn(async move {
         tokio::select! {
             () = sender.closed() => {}
             error = inbox.buffer_replies(replies, &sender) => drop(sender.send(Err(error))),
         }
     });
-    let waiting = stream::poll_fn(move |context| receiver.poll_recv(context));
-    Ok(waiting.map(|reply| reply.map(|(text, _permit)| text)).boxed())
+    Ok(Box::pin(UnboundedReceiverStream::new(receiver).map(|reply| Ok(reply?.0))))
 }
 
 impl Inbox {
@@ -81,28 +81,25 @@ impl Inbox {
     /// Buffers replies until something goes wrong, and returns that error.
     async fn buffer_replies(
         &self,
-        mut replies: Subscriber,
+        replies: Subscriber,
         sender: &UnboundedSender<BufferedReply>,
     ) -> TransportError {
         let capacity =
             Arc::new(Semaphore::new(self.max_bytes.clamp(MIN_REPLY_BYTES, Semaphore::MAX_PERMITS)));
         let (mut idle_since, mut got_reply) = (Instant::now(), false);
-        loop {
-            let next = timeout(CHECK_EVERY, replies.next()).await;
-            if connect_count(&self.client) != self.connect_count {
-                return connection_lost();
-            }
-            let message = match next {
-                Ok(Some(message)) => message,
-                Err(_) if self.client.connection_state() == State::Connected => {
-                    if idle_since.elapsed() > PROBE_AFTER {
-                        idle_since = Instant::now();
-                        let probe = self.publish("probe", probe_request().body.unwrap_or_default());
-                        let _ = timeout(CHECK_EVERY, probe).await;
-                    }
-                    continue;
+        let mut replies = replies.timeout_repeating(interval(CHECK_EVERY));
+        while let Some(next) = replies.next().await
+            && connect_count(&self.client) == self.connect_count
+        {
+            let Ok(message) = next else {
+                if self.client.connection_state() != State::Connected {
+                    break;
+                } else if idle_since.elapsed() > PROBE_AFTER {
+                    idle_since = Instant::now();
+                    let probe = self.publish("probe", probe_request().body.unwrap_or_default());
+                    let _ = timeout(CHECK_EVERY, probe).await;
                 }
-                _ => return connection_lost(),
+                continue;
             };
             let no_responders = message.status == Some(StatusCode::NO_RESPONDERS);
             match (message.subject.ends_with(".probe"), no_responders) {
@@ -134,6 +131,7 @@ impl Inbox {
             };
             let _ = sender.send(Ok((text, permit)));
         }
+        connection_lost()
     }
 }
 
