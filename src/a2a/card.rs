@@ -10,15 +10,12 @@ use super::Dialect;
 pub struct Card {
     pub name: String,
     pub description: Option<String>,
-    version: Option<Value>,
     capabilities: Option<Capabilities>,
     supported_interfaces: Option<Vec<DeclaredInterface>>,
     additional_interfaces: Option<Vec<DeclaredInterface>>,
     url: Option<String>,
     preferred_transport: Option<String>,
     protocol_version: Option<String>,
-    /// Only the cards of early Vystak agents (A2A 0.1) have this field.
-    models: Option<Value>,
     /// The whole card, as the agent sent it.
     #[serde(skip)]
     pub json: Value,
@@ -130,13 +127,14 @@ impl Card {
     pub fn is_vystak(&self, found_at_agent_json: bool) -> bool {
         let is_later_vystak = self.supported_interfaces.is_some()
             && self.protocol_version.as_deref() == Some("0.3.0")
-            && self.version.as_ref().is_some_and(|version| version == "1.0.0")
+            && self.json["version"] == "1.0.0"
             && self.url.as_ref().is_some_and(|url| url.ends_with("/a2a"));
         self.is_early_vystak() || is_later_vystak && found_at_agent_json
     }
 
+    /// Vystak's agents on A2A 0.1 list `models`, a field that is not in A2A.
     fn is_early_vystak(&self) -> bool {
-        let model = self.models.as_ref().and_then(|models| models[0].as_str());
+        let model = self.json["models"][0].as_str();
         self.protocol_version.is_none() && model.is_some_and(|model| model.starts_with("vystak/"))
     }
 }

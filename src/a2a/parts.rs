@@ -19,7 +19,7 @@ pub fn non_empty<'s>(field: &'s Option<CowStr<'_>>) -> Option<&'s str> {
     field.as_ref().map(|text| &*text.0).filter(|text| !text.is_empty())
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WirePart<'a> {
     #[serde(borrow)]
@@ -45,8 +45,7 @@ struct LegacyFile {
 
 impl<'a> WirePart<'a> {
     pub fn from_text(text: CowStr<'a>) -> Self {
-        let (data, metadata, file, raw, url, filename, media_type) = Default::default();
-        Self { text: Some(text), data, metadata, file, raw, url, filename, media_type }
+        Self { text: Some(text), ..Self::default() }
     }
 
     /// The file or structured data in this part, if it has either.

@@ -1,7 +1,5 @@
 //! Builds the requests that the gateway sends to agents, each strictly in one dialect.
 
-use std::fmt;
-
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -9,36 +7,28 @@ use super::OutgoingParts;
 use crate::turn::Part;
 
 /// A version of A2A with its binding, which is JSON-RPC unless the name says REST.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum Dialect {
+    #[strum(to_string = "A2A 1.0")]
     V1,
+    #[strum(to_string = "A2A 1.0 REST")]
     V1Rest,
     /// Also 0.2, which has the same methods.
+    #[strum(to_string = "A2A 0.3")]
     V03,
+    #[strum(to_string = "A2A 0.1")]
     V01,
 }
 
 impl Dialect {
     /// The dialects to try, in order, when an agent refuses this one.
     pub fn fallbacks(self) -> impl Iterator<Item = Self> {
-        [Self::V1, Self::V03, Self::V01, Self::V1Rest]
-            .into_iter()
-            .filter(move |other| *other != self)
+        let all = [Self::V1, Self::V03, Self::V01, Self::V1Rest];
+        all.into_iter().filter(move |other| *other != self)
     }
 
     pub fn is_v1(self) -> bool {
         matches!(self, Self::V1 | Self::V1Rest)
-    }
-}
-
-impl fmt::Display for Dialect {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::V1 => "A2A 1.0",
-            Self::V1Rest => "A2A 1.0 REST",
-            Self::V03 => "A2A 0.3",
-            Self::V01 => "A2A 0.1",
-        })
     }
 }
 
@@ -124,9 +114,7 @@ impl RequestEncoder<'_> {
         let dialect = self.dialect;
         let is_v01 = dialect == Dialect::V01;
         let configuration = match (dialect, mode) {
-            (Dialect::V1 | Dialect::V1Rest, SendMode::Poll) => {
-                Some(json!({"returnImmediately": true}))
-            }
+            (_, SendMode::Poll) if dialect.is_v1() => Some(json!({"returnImmediately": true})),
             // Some 0.3 servers fail on a configuration without the output modes.
             (Dialect::V03, SendMode::Poll | SendMode::Wait) => {
                 Some(json!({"blocking": true, "acceptedOutputModes": []}))

@@ -116,8 +116,7 @@ fn code_for_reason(reason: &str) -> Option<i64> {
 /// An error that quotes the agent's text, without its stack trace, addresses and file paths.
 pub fn error_with_quote(code: ErrorCode, summary: &str, agent_text: &str) -> Error {
     let agent_text = &agent_text[..agent_text.floor_char_boundary(MAX_DETAIL_BYTES)];
-    let before_trace =
-        &agent_text[..STACK_TRACE.find(agent_text).map_or(agent_text.len(), |trace| trace.start())];
+    let before_trace = STACK_TRACE.split(agent_text).next().unwrap_or_default();
     let quote = ADDRESS_OR_PATH.replace_all(before_trace.trim(), "[hidden]");
     let message = match &quote[..quote.floor_char_boundary(MAX_QUOTE_BYTES)] {
         "" if agent_text.trim().is_empty() => format!("{summary}, and gave no reason."),

@@ -4,10 +4,7 @@ use reqwest::RequestBuilder;
 use reqwest::header::HeaderValue;
 use serde_json::{Value, json};
 
-use super::api_format::{
-    ApiFormat, ModelRequest, ModelResponse, TextDelta, Tool, ToolCall, ToolResult, pick_parameters,
-    str_or_empty,
-};
+use super::api_format::*;
 use super::prompt::Prompt;
 use crate::turn::{FileSource, Message, Part};
 
@@ -71,8 +68,7 @@ impl ApiFormat for Anthropic {
                 }
             }
             ("content_block_start", "tool_use") => {
-                let (id, name) =
-                    (str_or_empty(&block["id"]).into(), str_or_empty(&block["name"]).into());
+                let [id, name] = ["id", "name"].map(|key| str_or_empty(&block[key]).into());
                 response.tool_calls.push(ToolCall { index, id, name, arguments: String::new() });
             }
             ("content_block_start", "thinking" | "redacted_thinking") => {
@@ -82,13 +78,12 @@ impl ApiFormat for Anthropic {
                 return TextDelta { reasoning: "", text: str_or_empty(&block["text"]) };
             }
             ("content_block_delta", _) => {
-                if let Some(call) = response.tool_calls.iter_mut().find(|call| call.index == index)
-                {
+                let ModelResponse { tool_calls, thinking_blocks, .. } = response;
+                if let Some(call) = tool_calls.iter_mut().find(|call| call.index == index) {
                     call.arguments += str_or_empty(&delta["partial_json"]);
                 }
                 for key in ["thinking", "signature"] {
-                    if let Some((block, addition)) =
-                        response.thinking_blocks.last_mut().zip(delta.get(key))
+                    if let Some((block, addition)) = thinking_blocks.last_mut().zip(delta.get(key))
                     {
                         match &mut block[key] {
                             Value::String(existing) => *existing += str_or_empty(addition),
@@ -96,10 +91,8 @@ impl ApiFormat for Anthropic {
                         }
                     }
                 }
-                return TextDelta {
-                    reasoning: str_or_empty(&delta["thinking"]),
-                    text: str_or_empty(&delta["text"]),
-                };
+                let [reasoning, text] = [&delta["thinking"], &delta["text"]].map(str_or_empty);
+                return TextDelta { reasoning, text };
             }
             _ => {}
         }

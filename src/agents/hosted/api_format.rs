@@ -37,7 +37,6 @@ pub struct Tool {
     pub schema: Value,
 }
 
-#[derive(Default)]
 pub struct ToolCall {
     /// The index by which later stream events refer to this call.
     pub index: Option<u64>,

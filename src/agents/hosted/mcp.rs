@@ -25,7 +25,7 @@ use crate::turn::{Error, ErrorCode};
 /// Covers connecting and listing the tools. Only the turn's timeout limits a tool call.
 const LIST_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_TOOL_PAGES: usize = 16;
-const MAX_LOG_LINE_BYTES: usize = 2048;
+const MAX_LOG_BYTES: usize = 2048;
 /// The only variables that a child inherits, since the gateway's environment holds keys.
 const INHERITED_ENV: [&str; 8] =
     ["PATH", "HOME", "USER", "LANG", "TMPDIR", "SYSTEMROOT", "APPDATA", "TEMP"];
@@ -82,14 +82,13 @@ impl Server {
             return Ok(tools);
         }
         let retry = async { self.list_tools_on(self.reconnect(old).await?).await };
-        timeout(LIST_TIMEOUT, retry).await.context("it does not answer").flatten().map_err(
-            |cause| {
-                let message = format!("The MCP server '{}' cannot be used.", self.name());
-                let detail = secrets::redact(&format!("{cause:#}"), &self.secrets);
-                Error::new(ErrorCode::AgentUnreachable, message)
-                    .with_detail(cut(&detail, MAX_LOG_LINE_BYTES))
-            },
-        )
+        let result = timeout(LIST_TIMEOUT, retry).await.context("it does not answer").flatten();
+        result.map_err(|cause| {
+            let message = format!("The MCP server '{}' cannot be used.", self.name());
+            let detail = secrets::redact(&format!("{cause:#}"), &self.secrets);
+            Error::new(ErrorCode::AgentUnreachable, message)
+                .with_detail(cut(&detail, MAX_LOG_BYTES))
+        })
     }
 
     async fn list_tools_on(&self, connection: Arc<Connection>) -> Result<ServerTools<'_>> {
@@ -145,15 +144,15 @@ impl ServerTools<'_> {
         let mut call = CallToolRequestParams::new(tool.name.clone());
         call.arguments = Some(input);
         let redact = |text: &str| secrets::redact(text, &self.server.secrets);
-        let result =
-            self.connection.service.peer().call_tool(call).await.map_err(|cause| match cause {
-                ServiceError::McpError(error) => redact(&error.message),
-                cause => {
-                    let error = redact(&cause.to_string());
-                    tracing::warn!(server = self.server.name(), error, "an MCP call has no result");
-                    "The tool gave no result. It may have run all the same.".into()
-                }
-            })?;
+        let result = self.connection.service.peer().call_tool(call).await;
+        let result = result.map_err(|cause| match cause {
+            ServiceError::McpError(error) => redact(&error.message),
+            cause => {
+                let error = redact(&cause.to_string());
+                tracing::warn!(server = self.server.name(), error, "an MCP call has no result");
+                "The tool gave no result. It may have run all the same.".into()
+            }
+        })?;
         let blocks: Vec<_> =
             result.content.iter().map(|block| block_to_text(&json!(block))).collect();
         let text = match result.structured_content {
@@ -174,8 +173,7 @@ fn block_to_text(block: &Value) -> String {
 /// Copies a child's stderr into the gateway's log, so that a JSON log stays valid JSON.
 async fn log_stderr(stderr: ChildStderr, server: String, secrets: Vec<String>) {
     let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
-    while let Ok(1..) =
-        (&mut stderr).take(MAX_LOG_LINE_BYTES as u64).read_until(b'\n', &mut line).await
+    while let Ok(1..) = (&mut stderr).take(MAX_LOG_BYTES as u64).read_until(b'\n', &mut line).await
     {
         let text = secrets::redact(String::from_utf8_lossy(&line).trim_end(), &secrets);
         tracing::info!(server, said = text, "from an MCP server");

@@ -60,16 +60,11 @@ impl Model {
     }
 
     /// Configured parameters override the caller's, so that a caller cannot lift a cap on cost.
-    pub fn request(
-        &self,
-        mut prompt: Prompt,
-        tools: Vec<Tool>,
-        parameters: &Value,
-    ) -> ModelRequest {
+    pub fn request(&self, mut prompt: Prompt, tools: Vec<Tool>, params: &Value) -> ModelRequest {
         if !tools.is_empty() {
             prompt.add_tool_result_warning();
         }
-        let mut request = self.format.request(prompt, tools, parameters);
+        let mut request = self.format.request(prompt, tools, params);
         let (fields, configured) = (&mut request.fields, &self.config.parameters);
         if MAX_TOKENS_PARAMETERS.iter().any(|name| configured.contains_key(*name)) {
             fields.retain(|name, _| !MAX_TOKENS_PARAMETERS.contains(&name.as_str()));

@@ -4,15 +4,12 @@ use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::api_format::{
-    ApiFormat, ModelRequest, ModelResponse, TextDelta, Tool, ToolCall, ToolResult, pick_parameters,
-    str_or_empty,
-};
+use super::api_format::*;
 use super::prompt::Prompt;
 use crate::turn::{FileSource, Message, Part, Usage};
 
 const FORWARDED_PARAMETERS: &str = "temperature top_p max_tokens max_completion_tokens stop seed \
-                         frequency_penalty presence_penalty reasoning_effort response_format";
+    frequency_penalty presence_penalty reasoning_effort response_format";
 
 pub struct OpenAi;
 
@@ -67,10 +64,8 @@ impl ApiFormat for OpenAi {
             "" => str_or_empty(&delta[other]),
             found => found,
         };
-        TextDelta {
-            reasoning: first_non_empty("reasoning_content", "reasoning"),
-            text: first_non_empty("content", "refusal"),
-        }
+        let reasoning = first_non_empty("reasoning_content", "reasoning");
+        TextDelta { reasoning, text: first_non_empty("content", "refusal") }
     }
 
     fn tool_messages(&self, response: ModelResponse, results: Vec<ToolResult>) -> Vec<Value> {
@@ -94,10 +89,9 @@ impl ApiFormat for OpenAi {
 fn merge_tool_call(piece: &Value, tool_calls: &mut Vec<ToolCall>) {
     let (index, id, function) =
         (piece["index"].as_u64(), str_or_empty(&piece["id"]), &piece["function"]);
-    let is_same_call =
-        |call: &&mut ToolCall| call.index == index && (id.is_empty() || id == call.id);
+    let is_same = |call: &&mut ToolCall| call.index == index && (id.is_empty() || id == call.id);
     let (name, arguments) = (str_or_empty(&function["name"]), str_or_empty(&function["arguments"]));
-    match tool_calls.iter_mut().rfind(is_same_call) {
+    match tool_calls.iter_mut().rfind(is_same) {
         Some(call) => {
             call.arguments += arguments;
             if call.name.is_empty() {
@@ -114,11 +108,10 @@ fn merge_tool_call(piece: &Value, tool_calls: &mut Vec<ToolCall>) {
 fn encode_message(message: &Message) -> Value {
     let part = |part: &Part| match part {
         Part::File(file) => {
-            let url = match (&file.source, file.media_type.as_deref().unwrap_or_default()) {
-                (FileSource::Base64(bytes), media_type) => {
-                    format!("data:{media_type};base64,{bytes}")
-                }
-                (FileSource::Url(url), _) => url.clone(),
+            let media_type = file.media_type.as_deref().unwrap_or_default();
+            let url = match &file.source {
+                FileSource::Base64(bytes) => format!("data:{media_type};base64,{bytes}"),
+                FileSource::Url(url) => url.clone(),
             };
             json!({"type": "image_url", "image_url": {"url": url}})
         }

@@ -12,7 +12,6 @@ use super::response::{
     AgentResponse, TransportError, classify_http_error, connection_lost, invalid_a2a_error,
     read_body, too_large_error,
 };
-use super::secrets;
 use crate::a2a::{Request, StreamError, sse_data};
 use crate::config::{AgentConfig, Credentials, Limits};
 
@@ -39,35 +38,20 @@ fn client_builder() -> ClientBuilder {
 pub struct HttpTransport {
     client: Client,
     headers: HeaderMap,
-    tokens: Option<TokenCache>,
-    secrets: Vec<String>,
+    pub(super) tokens: Option<TokenCache>,
     limits: Limits,
 }
 
 impl HttpTransport {
-    pub fn new(
-        agent: &AgentConfig,
-        limits: Limits,
-        shared_client: &Client,
-    ) -> anyhow::Result<Self> {
+    pub fn new(agent: &AgentConfig, limits: Limits, shared: &Client) -> anyhow::Result<Self> {
         let Credentials { headers, oauth, authority } = agent.credentials.clone();
         let client = match authority {
             Some(pem) => {
                 client_builder().tls_certs_merge(Certificate::from_pem_bundle(&pem)?).build()?
             }
-            None => shared_client.clone(),
+            None => shared.clone(),
         };
-        let secrets = secrets::in_agent_config(agent);
-        Ok(Self { client, headers, tokens: oauth.map(TokenCache::new), secrets, limits })
-    }
-
-    pub async fn secrets(&self) -> Vec<String> {
-        let mut secrets = match &self.tokens {
-            Some(tokens) => tokens.secrets().await,
-            None => Vec::new(),
-        };
-        secrets.extend_from_slice(&self.secrets);
-        secrets
+        Ok(Self { client, headers, tokens: oauth.map(TokenCache::new), limits })
     }
 
     async fn execute(&self, request: RequestBuilder) -> Result<Response, TransportError> {

@@ -13,9 +13,8 @@ use url::Url;
 
 use super::discovery::CallSettings;
 use super::response::{AgentResponse, TransportError};
-use super::secrets;
 use crate::a2a::{Dialect, Request, RequestEncoder, ResendReason, RpcError};
-use crate::config::{AgentConfig, Limits, NatsConfig};
+use crate::config::{Limits, NatsConfig};
 use crate::turn::{Error, ErrorCode};
 use connection::SharedConnection;
 
@@ -29,19 +28,12 @@ pub struct NatsTransport {
     connection: Arc<SharedConnection>,
     subject: String,
     max_event_bytes: usize,
-    pub(super) secrets: Vec<String>,
 }
 
 impl NatsTransport {
-    pub(super) fn new(
-        agent: &AgentConfig,
-        cluster: NatsConfig,
-        subject: String,
-        limits: Limits,
-    ) -> Self {
+    pub(super) fn new(cluster: NatsConfig, subject: String, limits: Limits) -> Self {
         let connection = SharedConnection::get(cluster);
-        let secrets = secrets::in_agent_config(agent);
-        Self { connection, subject, max_event_bytes: limits.agent_event, secrets }
+        Self { connection, subject, max_event_bytes: limits.agent_event }
     }
 
     pub(super) fn address(&self) -> String {

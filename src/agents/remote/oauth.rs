@@ -49,12 +49,10 @@ impl TokenCache {
         }
         let (token, cache_time) = match self.fetch(client).await {
             Ok((token, cache_time)) => (Ok(token), cache_time),
-            Err(error) => {
+            Err(cause) => {
                 let message = "The gateway could not get a token for the agent. Check its `oauth`.";
-                (
-                    Err(Error::new(ErrorCode::AgentUnreachable, message).with_detail(error)),
-                    FAILURE_CACHE_TIME,
-                )
+                let error = Error::new(ErrorCode::AgentUnreachable, message).with_detail(cause);
+                (Err(error), FAILURE_CACHE_TIME)
             }
         };
         *cached = Some((Instant::now() + cache_time, token.clone()));
@@ -88,17 +86,14 @@ impl TokenCache {
         Ok((token, cache_time.unwrap_or(MAX_CACHE_TIME).min(MAX_CACHE_TIME)))
     }
 
-    async fn request(
-        &self,
-        client: &Client,
-        secret_in_form: bool,
-    ) -> Result<(StatusCode, Value), String> {
+    /// Sends the client's id and secret as form fields if `in_form`, and else by HTTP Basic.
+    async fn request(&self, client: &Client, in_form: bool) -> Result<(StatusCode, Value), String> {
         let OAuth { token_url, client_id, client_secret, scope, audience } = &self.settings;
         let mut form = vec![("grant_type", "client_credentials")];
         form.extend(scope.as_deref().map(|scope| ("scope", scope)));
         form.extend(audience.as_deref().map(|audience| ("audience", audience)));
         let mut request = client.post(token_url.clone()).header(ACCEPT, "application/json");
-        if secret_in_form {
+        if in_form {
             form.extend([("client_id", &**client_id), ("client_secret", &**client_secret)]);
         } else {
             let encode = |text: &str| byte_serialize(text.as_bytes()).collect::<String>();
@@ -108,9 +103,8 @@ impl TokenCache {
         let response =
             response.map_err(|error| format!("{:#}", anyhow::Error::from(error.without_url())))?;
         let status = response.status();
-        let body = read_body(response, MAX_RESPONSE_BYTES)
-            .await
-            .map_err(|_| "the token endpoint's reply broke off")?;
+        let body = read_body(response, MAX_RESPONSE_BYTES).await;
+        let body = body.map_err(|_| "the token endpoint's reply broke off")?;
         Ok((status, serde_json::from_slice(&body).unwrap_or_default()))
     }
 }

@@ -38,20 +38,16 @@ pub fn in_url(url: &Url) -> Vec<String> {
 pub fn redact(text: &str, secrets: &[String]) -> String {
     // Match only the last word, so that a token is found without `Bearer` before it.
     let secrets = secrets.iter().filter_map(|secret| secret.split_whitespace().last());
-    secrets.filter(|secret| secret.len() >= MIN_SECRET_BYTES).fold(
-        text.to_owned(),
-        |text, secret| {
-            let (prefix, suffix) = secret.split_at(secret.floor_char_boundary(PREFIX_BYTES));
-            let pieces = text.split(prefix).enumerate().map(|(index, piece)| {
-                let matching = piece
-                    .chars()
-                    .zip(suffix.chars())
-                    .take_while(|(actual, expected)| index > 0 && actual == expected);
-                &piece[matching.map(|(c, _)| c.len_utf8()).sum()..]
-            });
-            pieces.collect::<Vec<_>>().join("[hidden]")
-        },
-    )
+    let secrets = secrets.filter(|secret| secret.len() >= MIN_SECRET_BYTES);
+    secrets.fold(text.to_owned(), |text, secret| {
+        let (prefix, suffix) = secret.split_at(secret.floor_char_boundary(PREFIX_BYTES));
+        let pieces = text.split(prefix).enumerate().map(|(index, piece)| {
+            let pairs = piece.chars().zip(suffix.chars());
+            let matching = pairs.take_while(|(actual, expected)| index > 0 && actual == expected);
+            &piece[matching.map(|(c, _)| c.len_utf8()).sum()..]
+        });
+        pieces.collect::<Vec<_>>().join("[hidden]")
+    })
 }
 
 #[cfg(test)]

@@ -14,6 +14,7 @@ use crate::turn::Error;
 pub struct Transport {
     pub(super) protocol: Protocol,
     pub(super) limits: Limits,
+    secrets: Vec<String>,
 }
 
 pub(super) enum Protocol {
@@ -29,11 +30,11 @@ impl Transport {
     ) -> anyhow::Result<Self> {
         let protocol = match agent.bus().map_err(anyhow::Error::msg)? {
             Some((cluster, subject)) => {
-                Protocol::Nats(NatsTransport::new(agent, cluster, subject, limits))
+                Protocol::Nats(NatsTransport::new(cluster, subject, limits))
             }
             None => Protocol::Http(Box::new(HttpTransport::new(agent, limits, shared_client)?)),
         };
-        Ok(Self { protocol, limits })
+        Ok(Self { protocol, limits, secrets: secrets::in_agent_config(agent) })
     }
 
     pub fn nats(&self) -> Option<&NatsTransport> {
@@ -64,10 +65,12 @@ impl Transport {
 
     /// Redacts the agent's credentials from an error, since agents quote those that they refuse.
     pub(super) async fn without_secrets(&self, mut error: Error) -> Error {
-        let secrets = match &self.protocol {
-            Protocol::Http(http) => http.secrets().await,
-            Protocol::Nats(nats) => nats.secrets.clone(),
-        };
+        let mut secrets = self.secrets.clone();
+        if let Protocol::Http(http) = &self.protocol
+            && let Some(tokens) = &http.tokens
+        {
+            secrets.splice(..0, tokens.secrets().await);
+        }
         for text in [&mut error.message].into_iter().chain(&mut error.detail) {
             *text = secrets::redact(text, &secrets);
         }
