@@ -1,4 +1,4 @@
-//! What frameworks say beside the protocol: thoughts, tools, partial text and usage.
+//! Framework-specific `metadata`, which marks thoughts, tool activity, partial text and usage.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +20,7 @@ pub fn tool_item(kind: &str, name: Option<&str>, data: &Value) -> Option<Item> {
     }
 }
 
-/// What frameworks say in `metadata`. It may hold anything, so nothing in it is an error.
+/// A `metadata` object. Agents may put anything there, so values of the wrong type are ignored.
 #[derive(Default)]
 pub struct Hints<'a>(BTreeMap<&'a str, &'a RawValue>);
 
@@ -54,8 +54,8 @@ impl<'a> Hints<'a> {
         self.0.iter().any(|(key, value)| key.ends_with("_error_code") && value.get() != "null")
     }
 
-    /// The framework streams its answer as working text.
-    pub fn speaks_while_working(&self) -> bool {
+    /// Whether the framework streams its answer in the messages of `working` status updates.
+    pub fn answers_in_working_text(&self) -> bool {
         self.0.contains_key("adk_author") || self.0.contains_key("kagent_adk_partial")
     }
 
@@ -63,8 +63,8 @@ impl<'a> Hints<'a> {
         self.get(&["kagent_adk_partial"]) == Some(true)
     }
 
-    /// Shared by the deltas of one model message and their repeat.
-    pub fn model_message(&self) -> Option<String> {
+    /// The id that the deltas of one model message share with its final, complete copy.
+    pub fn model_message_id(&self) -> Option<String> {
         self.get(&["adk_event_id"])
     }
 
@@ -75,7 +75,7 @@ impl<'a> Hints<'a> {
         let input = count(["promptTokenCount", "input_tokens", "prompt_tokens"]);
         let output = count(["candidatesTokenCount", "output_tokens", "completion_tokens"]);
         input.or(output)?;
-        let whole = |count: Option<f64>| count.unwrap_or(0.0) as u64;
-        Some(Usage { input_tokens: whole(input), output_tokens: whole(output) })
+        let to_integer = |count: Option<f64>| count.unwrap_or(0.0) as u64;
+        Some(Usage { input_tokens: to_integer(input), output_tokens: to_integer(output) })
     }
 }

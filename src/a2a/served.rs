@@ -2,18 +2,18 @@
 
 use serde_json::{Value, json};
 
-use super::{Dialect, PartsOut, Skill};
+use super::{Dialect, OutgoingParts, Skill};
 use crate::turn::{End, Part, RenderedTurn};
 
 /// One card for both versions: each reads its own fields.
 pub fn card(name: &str, description: &str, skills: &[Skill], url: &str, needs_key: bool) -> Value {
-    let interface =
+    let encoder =
         |version| json!({"url": url, "protocolBinding": "JSONRPC", "protocolVersion": version});
     let mut card = json!({
         "name": name,
         "description": description,
         "version": env!("CARGO_PKG_VERSION"),
-        "supportedInterfaces": [interface("1.0"), interface("0.3")],
+        "supportedInterfaces": [encoder("1.0"), encoder("0.3")],
         "url": url,
         "preferredTransport": "JSONRPC",
         "protocolVersion": "0.3.0",
@@ -117,7 +117,7 @@ impl Served {
     }
 
     fn parts(&self, parts: &[Part]) -> Value {
-        json!(PartsOut(self.dialect, parts))
+        json!(OutgoingParts(self.dialect, parts))
     }
 
     fn artifact_event(&self, event: Value) -> Value {

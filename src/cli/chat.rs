@@ -10,7 +10,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use url::Url;
 
 use super::printable;
-use crate::a2a::data_frames;
+use crate::a2a::sse_data;
 use crate::agents::http_client;
 
 /// Larger than the largest answer that a gateway sends by default.
@@ -73,7 +73,7 @@ async fn send(request: RequestBuilder, base: &str) -> Result<Response> {
 
 /// Prints the answer to standard output as it comes, and progress to standard error.
 async fn stream_turn(request: RequestBuilder, base: &str) -> Result<String> {
-    let mut frames = data_frames(send(request, base).await?.bytes_stream(), MAX_FRAME_BYTES);
+    let mut frames = sse_data(send(request, base).await?.bytes_stream(), MAX_FRAME_BYTES);
     let (mut answer, mut progress_needs_newline) = (String::new(), false);
     let result = loop {
         let Some(Ok(frame)) = frames.next().await else {

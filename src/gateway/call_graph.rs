@@ -27,7 +27,8 @@ impl Caller {
         }
         let (first, mut lease) = (hop.clone(), None);
         if let Some(own) = self.acts_as().filter(|own| own.config.mailbox.is_some()) {
-            let message = Box::pin(self.gateway.broker.leased_message(&own.address(), session)).await?;
+            let message =
+                Box::pin(self.gateway.broker.leased_message(&own.address(), session)).await?;
             lease = message.map(|message| Hop::of_message(&message, Some(own)));
         }
         self.change_hops(session, |open| {

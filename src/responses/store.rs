@@ -8,7 +8,7 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use crate::config::Config;
-use crate::store::{EvictionClass, WriteIf, Key, Retention, Store};
+use crate::store::{EvictionClass, Key, Retention, Store, WriteIf};
 use crate::stored::{Conversation, StoredResponse};
 use crate::turn::{Error, ErrorCode, unix_now};
 

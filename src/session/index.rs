@@ -2,7 +2,7 @@
 
 use super::Sessions;
 use crate::digest::Digest;
-use crate::store::{WriteIf, Key, Retention};
+use crate::store::{Key, Retention, WriteIf};
 use crate::stored::IndexEntry;
 use crate::turn::Error;
 

@@ -1,11 +1,11 @@
 //! Agents that run in the gateway: a model, its instructions and its tools.
 
 mod anthropic;
+mod api_format;
 mod mcp;
 mod model;
 mod openai;
 mod prompt;
-mod step;
 mod tools;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -66,7 +66,7 @@ impl HostedAgent {
         delivery: &Delivery,
     ) -> Result<Option<Usage>, Error> {
         let Call { input, metadata, subagents, .. } = *call;
-        let prompt = prompt::write(&self.config, input.into_transcript())?;
+        let prompt = prompt::build(&self.config, input.into_transcript())?;
         let toolbox = Toolbox { peers: subagents.list(), subagents, offers: self.offers().await? };
         let parameters = metadata.get("openai").unwrap_or(&Value::Null);
         let mut request = self.model.request(prompt, toolbox.describe(), parameters);
@@ -76,20 +76,20 @@ impl HostedAgent {
             // Until the model has said something, nothing can have happened.
             let response = self.model.send(&request).await;
             let response = response.inspect_err(|_| delivery.set_sent(number > 1))?;
-            let step = self.model.read(response, output, spoke).await?;
+            let step = self.model.read_stream(response, output, spoke).await?;
             spoke |= !step.text.is_empty();
             usage = usage.zip(step.usage).map(|(sum, more)| Usage {
                 input_tokens: sum.input_tokens.saturating_add(more.input_tokens),
                 output_tokens: sum.output_tokens.saturating_add(more.output_tokens),
             });
-            if step.calls.is_empty() {
+            if step.tool_calls.is_empty() {
                 return Ok(usage);
             }
             // No tool runs whose result the model would never see.
             if number < self.config.max_steps {
                 let results =
-                    join_all(step.calls.iter().map(|call| toolbox.run(call, output))).await;
-                request.messages.extend(self.model.format.follow_up(step, results));
+                    join_all(step.tool_calls.iter().map(|call| toolbox.run(call, output))).await;
+                request.messages.extend(self.model.format.tool_messages(step, results));
             }
         }
         let steps = self.config.max_steps;
@@ -97,8 +97,8 @@ impl HostedAgent {
     }
 
     /// Asked anew for each turn, since a server may have been restarted with other tools.
-    async fn offers(&self) -> Result<Vec<mcp::Offer<'_>>, Error> {
-        let offers = try_join_all(self.servers.iter().map(mcp::Server::offer)).await?;
+    async fn offers(&self) -> Result<Vec<mcp::ServerTools<'_>>, Error> {
+        let offers = try_join_all(self.servers.iter().map(mcp::Server::list_tools)).await?;
         tools::check(&self.subagents, &offers, &self.config.skills)?;
         Ok(offers)
     }

@@ -28,7 +28,7 @@ impl RemoteAgent {
         let replica =
             |url: &url::Url| Arc::new(Replica::new(config.clone(), url.clone(), transport.clone()));
         // NATS URLs are servers of one cluster, which picks the replica itself.
-        let count = if transport.bus().is_some() { 1 } else { config.urls.len() };
+        let count = if transport.nats().is_some() { 1 } else { config.urls.len() };
         let replicas = config.urls.iter().take(count).map(replica).collect();
         Ok(Self { replicas, history: config.history })
     }
@@ -86,12 +86,12 @@ impl Agent for RemoteAgent {
         }
         for replica in self.by_preference("", None) {
             if let Ok(settings) = replica.profile().await {
-                return settings.forgets();
+                return settings.is_stateless();
             }
         }
         // All are down, but one may be back by the time that it is called.
         let mut known = self.replicas.iter().filter_map(|replica| replica.last_settings());
-        known.any(|settings| settings.forgets())
+        known.any(|settings| settings.is_stateless())
     }
 
     fn status(&self) -> AgentStatus {

@@ -4,7 +4,7 @@ use axum::http::HeaderMap;
 use uuid::Uuid;
 
 use super::server::{Refusal, Task, Tasks};
-use crate::a2a::Incoming;
+use crate::a2a::IncomingMessage;
 use crate::channels::middleware::{request_id, trace_context};
 use crate::gateway::{AliasRecord, Caller, KeyedRecord, TurnAlias, TurnRequest};
 use crate::stored::TurnRecord;
@@ -40,7 +40,7 @@ impl AgentTasks {
     /// The record of the task with its new turn, and the question that this turn answers.
     async fn next_record(
         &self,
-        message: &Incoming,
+        message: &IncomingMessage,
         turn_id: TurnId,
     ) -> Result<(KeyedRecord, Option<TurnRecord>), Refusal> {
         let Some(id) = &message.task_id else {
@@ -72,10 +72,10 @@ fn task(id: String, context_id: String, reader: TurnReader) -> Task {
 }
 
 impl Tasks for AgentTasks {
-    async fn start(&self, message: Incoming, live: bool) -> Result<Task, Refusal> {
+    async fn start(&self, message: IncomingMessage, live: bool) -> Result<Task, Refusal> {
         let turn_id = TurnId::new();
         let (next, question) = self.next_record(&message, turn_id).await?;
-        let Incoming { task_id, parts, metadata, .. } = message;
+        let IncomingMessage { task_id, parts, metadata, .. } = message;
         let context_id = next.record.context_id.clone();
         let session = next.record.session_id.clone().unwrap_or(context_id.clone());
         let paused = question.as_ref().and_then(|question| question.ended.as_ref()?.paused.clone());

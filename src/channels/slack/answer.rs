@@ -10,12 +10,9 @@ use super::event::SlackMessage;
 use super::mrkdwn::{escape, render, split, unescape};
 use super::session_queue::QueuePosition;
 use super::{Bot, Result, history};
-use crate::gateway::Caller;
+use crate::gateway::{Caller, TurnRequest};
 use crate::store::{EvictionClass, Key, Retention, WriteIf};
-use crate::turn::{
-    Error, ErrorCode, Message, Part, Role, SessionHint, Text, TurnReader, TurnRequest,
-    reached_agent,
-};
+use crate::turn::{Error, ErrorCode, Message, Part, Renderer, Role, SessionHint, Text, TurnReader};
 
 /// Ends every unfinished message, so that one left by a crash does not look complete.
 const WORKING_MARKER: &str = ":hourglass_flowing_sand: _Working…_";
@@ -89,10 +86,12 @@ impl AnswerTask {
         if !message.files.is_empty() {
             reply.warnings.push(":warning: Files are not passed on to the agent.".into());
         }
-        let reader = self.caller.start(self.turn_request(history)).await?;
+        let request = self.turn_request(history);
+        let reader = self.caller.gateway.turns.start(&self.caller, request).await?;
         reply.ts = self.post(WORKING_MARKER).await;
         let end = self.stream_previews(reader, reply).await;
-        if history_was_read && reached_agent(&end) && store.health().is_ok() {
+        let reached_agent = end.as_ref().err().is_none_or(|error| error.delivered);
+        if history_was_read && reached_agent && store.health().is_ok() {
             let ttl = self.caller.snapshot.config.session_ttl;
             let retention = Retention { ttl, eviction: EvictionClass::Normal };
             // If this write fails, the history is only sent once more.
@@ -135,13 +134,14 @@ impl AnswerTask {
     async fn stream_previews(&self, mut reader: TurnReader, reply: &mut ThreadReply) -> Result<()> {
         let show_progress =
             self.caller.snapshot.config.slack.as_ref().is_some_and(|config| config.show_progress);
+        let mut renderer = Renderer::default();
         let (mut progress, mut needs_edit, mut next_edit) = (String::new(), false, Instant::now());
         loop {
             tokio::select! {
-                () = reader.ready() => {}
+                () = reader.wait_for_events() => {}
                 () = sleep_until(next_edit), if needs_edit => {}
             }
-            let end = reader.read(|text| match text {
+            let mut show = |text: Text<'_>| match text {
                 Text::Answer(text) => {
                     reply.answer.push_str(text);
                     progress.clear();
@@ -153,11 +153,11 @@ impl AnswerTask {
                 }
                 Text::Progress(_) => {}
             };
-            if let Some(end) = reply.read(|event| renderer.event(event, &mut show)) {
-                shown.answer += &renderer.finish(&end);
+            if let Some(end) = reader.read(|event| renderer.event(event, &mut show)) {
+                reply.answer += &renderer.finish(&end);
                 return end.usage().map(drop).map_err(Error::clone);
             }
-            if needs_edit && Instant::now() >= next_edit && reader.ending().is_none() {
+            if needs_edit && Instant::now() >= next_edit && reader.end().is_none() {
                 let text = || preview(&reply.answer, &progress);
                 needs_edit = match &reply.ts {
                     Some(ts) => !self.bot.api.try_update(&self.message.channel, ts, text).await,

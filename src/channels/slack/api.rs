@@ -66,7 +66,7 @@ impl From<reqwest::Error> for ApiError {
 
 impl Api {
     pub fn new(login: &SlackCredentials) -> anyhow::Result<Self> {
-        let http = Client::builder().no_proxy().redirect(redirect::SlackPolicy::none()).http1_only();
+        let http = Client::builder().no_proxy().redirect(redirect::Policy::none()).http1_only();
         Ok(Self {
             http: http.timeout(CALL_TIMEOUT).build().context("cannot set up TLS for Slack")?,
             login: login.clone(),

@@ -45,7 +45,8 @@ async fn run(command: &SlashCommand, caller: &Caller, config: &SlackConfig) -> R
     let (verb, name) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
     let (verb, name) = (&*verb.to_lowercase(), name.trim());
     let configured = config.overrides.get(channel).and_then(|settings| settings.agent.as_ref());
-    let (in_channels, in_direct) = (config.allows_user(user, false), config.allows_user(user, true));
+    let (in_channels, in_direct) =
+        (config.allows_user(user, false), config.allows_user(user, true));
     let allowed = match verb {
         "route" | "unroute" => in_channels,
         "prefer" | "unprefer" => in_direct,
@@ -107,7 +108,8 @@ pub async fn on_join(bot: &Arc<Bot>, join: ChannelJoin, caller: &Caller, config:
         if let [only] = config.agents.as_slice() {
             routes.set(RouteKey::ChannelAgent(channel), Some(only.to_string())).await?;
         }
-        let welcome = config.welcome.as_ref().filter(|_| config.group_policy != SlackPolicy::Disabled);
+        let welcome =
+            config.welcome.as_ref().filter(|_| config.group_policy != SlackPolicy::Disabled);
         Ok(welcome.map(|text| text.replace("{agent_mentions}", &agent_list(caller))))
     };
     let text = welcome.await.unwrap_or_else(|error: Error| Some(failure_text(&error)));

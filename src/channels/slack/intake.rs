@@ -56,7 +56,10 @@ impl Intake<'_> {
             || message.bot_id.is_some() && message.bot_id == self.identity.bot_id;
         let from_barred_bot =
             (message.bot_id.is_some() || message.sender() == "USLACKBOT") && !config.allow_bots;
-        if from_self || from_barred_bot || !config.allows_user(message.sender(), message.is_direct()) {
+        if from_self
+            || from_barred_bot
+            || !config.allows_user(message.sender(), message.is_direct())
+        {
             return;
         }
         let mention = format!("<@{}>", self.identity.user_id);

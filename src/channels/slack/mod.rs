@@ -61,7 +61,8 @@ pub struct Slack(Arc<Bot>);
 impl Slack {
     /// Connects in the background, and keeps trying. `None` if there is no channel with tokens.
     pub fn start(gateway: &Arc<Gateway>) -> anyhow::Result<Option<Self>> {
-        let Some(api) = gateway.snapshot().config.slack_credentials().map(Api::new).transpose()? else {
+        let Some(api) = gateway.snapshot().config.slack_credentials().map(Api::new).transpose()?
+        else {
             return Ok(None);
         };
         let bot = Arc::new(Bot {

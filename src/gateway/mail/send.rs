@@ -131,8 +131,7 @@ impl MailboxClient {
     fn receivers(&self, request: &SendRequest, envelope: &Envelope) -> Result<Vec<&AgentEntry>> {
         let not_in_trace = |entry: &&AgentEntry| !envelope.trace.contains(&entry.label);
         if envelope.kind == Announcement {
-            let mailboxes =
-                self.caller.visible().filter(|each| each.config.mailbox.is_some());
+            let mailboxes = self.caller.visible().filter(|each| each.config.mailbox.is_some());
             return Ok(mailboxes.filter(not_in_trace).collect());
         }
         let Some(capability) = request.to.strip_prefix(CAPABILITY_PREFIX) else {

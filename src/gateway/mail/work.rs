@@ -10,7 +10,7 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
 use crate::agents::{AgentEntry, Health};
-use crate::broker::{ReceiveOptions, LeaseRef, StoredMessage};
+use crate::broker::{LeaseRef, ReceiveOptions, StoredMessage};
 use crate::gateway::{Caller, Gateway, TurnRequest};
 use crate::turn::{
     AgentName, AnswerFormat, CallOrigin, Error, ErrorCode, Message, Role, SessionHint,

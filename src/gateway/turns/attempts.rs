@@ -20,7 +20,7 @@ use uuid::Uuid;
 use super::relay::HEARTBEAT;
 use crate::digest::Digest;
 use crate::gateway::Caller;
-use crate::store::{Bucket, WriteIf, Key, Retention, Store};
+use crate::store::{Bucket, Key, Retention, Store, WriteIf};
 use crate::turn::{Error, THIS_GATEWAY, TurnReader, TurnWriter};
 
 /// How long an ended turn waits for a retry. The SDKs wait at most this long between attempts.

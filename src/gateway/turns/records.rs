@@ -9,7 +9,7 @@ use super::request::TurnAlias;
 use crate::digest::Digest;
 use crate::gateway::Caller;
 use crate::responses::{PendingResponse, object};
-use crate::store::{Bucket, EvictionClass, WriteIf, Key, Retention};
+use crate::store::{Bucket, EvictionClass, Key, Retention, WriteIf};
 use crate::stored::{StoredEnd, TurnRecord};
 use crate::turn::{Error, ErrorCode, TurnId};
 
