@@ -97,6 +97,10 @@ impl Directory {
         Ok(Self { entries, http, limits: config.limits })
     }
 
+    pub fn position(&self, name: &AgentName) -> Option<usize> {
+        self.entries.iter().position(|entry| entry.name() == name)
+    }
+
     /// Ends the processes that its agents started.
     pub fn stop(&self) {
         self.entries.iter().for_each(|entry| entry.agent.stop());

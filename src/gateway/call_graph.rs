@@ -1,25 +1,26 @@
-//! The open turns of each session. The gateway finds a call's parent here, and believes no payload.
+//! The open turns of each session. A call's parent is looked up here, never taken from the call.
 
 use std::collections::HashMap;
 
 use parking_lot::Mutex;
 
-use super::hops::{Hop, check_circle, check_hops, check_waits};
+use super::hops::{check_cycle, check_deadlock, check_hops};
 use super::{Caller, TurnRequest};
 use crate::agents::AgentEntry;
 use crate::session::own_context_id;
-use crate::store::{Bucket, EvictionClass, Key, Retention};
+use crate::store::{Bucket, Key, Retention};
+use crate::stored::Hop;
 use crate::turn::{CallOrigin, Error, ErrorCode, SessionHint};
 
-/// The open turns of one session, which are stored as one record.
-const MOST_OPEN: usize = 256;
+/// A session's open turns are stored as one record, so their number is limited.
+const MAX_OPEN_CALLS: usize = 256;
 
-/// The open turns by their session's context, where they need not be shared.
+/// The open turns by their session's context id, unless they are shared through the store.
 #[derive(Default)]
 pub struct CallGraph(Mutex<HashMap<String, Vec<Hop>>>);
 
 impl Caller {
-    /// Puts a turn under its parent, if it has one, and refuses it if it would close a circle.
+    /// Puts a turn under its parent, if it has one, and refuses it if it would cause a loop.
     pub(super) async fn find_parent(&self, hop: &mut Hop, turn: &TurnRequest) -> Result<(), Error> {
         let SessionHint::Named(session) = &turn.session else { return Ok(()) };
         if self.acts_as().is_none() && (self.key.is_some() || turn.origin == CallOrigin::Client) {
@@ -39,11 +40,12 @@ impl Caller {
                 return Ok(false);
             };
             *hop = first.under(parent, guessed);
-            check_circle(&hop.trace)?;
+            check_cycle(&hop.trace)?;
             check_hops(&hop.trace, hop.count(), self.snapshot.config.limits.max_hops)?;
-            check_waits(hop, open)?;
-            if open.len() >= MOST_OPEN {
-                let message = format!("This session has {MOST_OPEN} calls open. Wait for one.");
+            check_deadlock(hop, open)?;
+            if open.len() >= MAX_OPEN_CALLS {
+                let message =
+                    format!("This session has {MAX_OPEN_CALLS} calls open. Wait for one.");
                 return Err(Error::new(ErrorCode::Overloaded, message).retry_soon());
             }
             open.push(hop.clone());
@@ -65,7 +67,7 @@ impl Caller {
         Ok(found)
     }
 
-    /// Lets the calls that the turn's agent makes find it.
+    /// Marks the turn as running, so that the calls which its agent makes find it as their parent.
     pub(super) async fn enter_hop(&self, hop: &mut Hop, entry: &AgentEntry) -> Result<(), Error> {
         let may_call = self.snapshot.config.keys.is_empty() || !entry.config.subagents.is_empty();
         if !may_call && hop.parent.is_none() {
@@ -73,7 +75,7 @@ impl Caller {
         }
         hop.running = true;
         self.change_hops(&hop.session, |open| {
-            // Another that seems to have this agent was left behind by a gateway that died.
+            // This turn holds the agent's lock, so another running turn there is from a dead gateway.
             open.retain(|other| {
                 other.turn_id != hop.turn_id && !(other.running && other.agent() == hop.agent())
             });
@@ -83,13 +85,13 @@ impl Caller {
         .await
     }
 
-    /// If the turn has `failed`, the calls that it has made are cancelled.
+    /// Removes the turn. If it has `failed`, the calls that it has made are cancelled.
     pub(super) async fn leave_hop(&self, hop: &Hop, failed: bool) {
         if !hop.running && hop.parent.is_none() {
             return;
         }
         let mut children = Vec::new();
-        // What cannot be removed now goes at its deadline.
+        // A turn that cannot be removed now expires at its deadline.
         let _ = self
             .change_hops(&hop.session, |open| {
                 open.retain(|other| other.turn_id != hop.turn_id);
@@ -104,7 +106,8 @@ impl Caller {
         }
     }
 
-    /// With keys, the key says who calls. Without, it is whoever the call's own trace ends with;
+    /// The parent of a call, and whether that is a guess. With keys, the key says who calls.
+    /// Without, it is whoever the call's own trace ends with;
     /// else the deepest agent that has the callee as a subagent; else the deepest of all.
     fn parent_among<'a>(
         &self,
@@ -122,13 +125,12 @@ impl Caller {
             let mut entries = self.snapshot.directory.entries.iter();
             entries.find(|each| each.label == hop.agent()).map(|each| &each.config)
         };
-        // A hosted agent's calls do not come this way.
+        // A hosted agent's calls always say who makes them, so it is never guessed.
         let running =
             running.clone().filter(|hop| config(hop).is_some_and(|own| own.hosted.is_none()));
+        let callee = config(call).map(|callee| &callee.name);
         let routes = |hop: &&Hop| {
-            config(hop)
-                .zip(config(call))
-                .is_some_and(|(from, to)| from.subagents.contains(&to.name))
+            config(hop).zip(callee).is_some_and(|(from, to)| from.subagents.contains(to))
         };
         let deepest = |hops: Vec<&'a Hop>| {
             hops.iter().max_by_key(|hop| hop.trace.len()).map(|hop| (*hop, hops.len() > 1))
@@ -175,8 +177,13 @@ impl Caller {
                 return Ok(());
             }
             let ttl = open.iter().map(Hop::time_left).max().unwrap_or_default();
-            let keep = Retention { ttl, eviction: EvictionClass::Coordination };
-            if self.gateway.store.put(key, &open, keep, expect).await?.is_some() {
+            if self
+                .gateway
+                .store
+                .put(key, &open, Retention::coordination(ttl), expect)
+                .await?
+                .is_some()
+            {
                 return Ok(());
             }
         }

@@ -6,14 +6,14 @@ use std::time::Duration;
 use super::{Caller, TurnRequest};
 use crate::agents::AgentEntry;
 use crate::broker::StoredMessage;
-pub use crate::stored::Hop;
+use crate::stored::Hop;
 use crate::turn::{CallOrigin, Error, ErrorCode, TurnId, unix_millis};
 
 /// A child's deadline is up to this much earlier, so that its parent can act on a timeout.
 const MARGIN_MS: u64 = 1000;
 
 impl Hop {
-    /// A turn with no parent. A key that is an agent stands at the head of its chain.
+    /// A turn with no parent. If the caller is an agent, the trace starts with it.
     pub fn first(caller: &Caller, entry: &AgentEntry, turn: &TurnRequest) -> Self {
         let (mut trace, deadline) = match &turn.origin {
             CallOrigin::Message { trace, deadline } => (trace.clone(), *deadline),
@@ -22,39 +22,24 @@ impl Hop {
         if trace.last() != Some(&entry.label) {
             trace.push(entry.label.clone());
         }
-        Self {
-            turn_id: turn.id,
-            session: String::new(),
-            trace,
-            deadline: deadline.min(unix_millis() + entry.config.timeout.as_millis() as u64),
-            end_user: turn.end_user.clone(),
-            parent: None,
-            root: turn.id.uuid,
-            stops_with: None,
-            running: false,
-        }
+        let deadline = deadline.min(unix_millis() + entry.config.timeout.as_millis() as u64);
+        Self::root(turn.id, trace, deadline, turn.end_user.clone())
     }
 
-    /// A message that its receiver is working on, as the parent of what that then sends.
-    pub fn of_message(
-        StoredMessage { envelope, end_user, .. }: &StoredMessage,
-        receiver: Option<&AgentEntry>,
-    ) -> Self {
-        let mut trace = envelope.trace.clone();
-        trace.extend(
-            receiver.map(|own| own.label.clone()).filter(|own| envelope.trace.last() != Some(own)),
-        );
-        Self {
-            turn_id: TurnId { uuid: envelope.id, ..TurnId::new() },
-            session: envelope.session_id.clone(),
-            trace,
-            deadline: envelope.expires_at,
-            end_user: end_user.clone(),
-            parent: None,
-            root: envelope.id,
-            stops_with: None,
-            running: true,
-        }
+    /// A message that its receiver is working on, as the parent of the calls that it makes meanwhile.
+    pub fn of_message(message: &StoredMessage, receiver: Option<&AgentEntry>) -> Self {
+        let (envelope, mut trace) = (&message.envelope, message.envelope.trace.clone());
+        let receiver = receiver.map(|entry| entry.label.clone());
+        trace.extend(receiver.filter(|label| envelope.trace.last() != Some(label)));
+        let id = TurnId { uuid: envelope.id, ..TurnId::new() };
+        let root = Self::root(id, trace, envelope.expires_at, message.end_user.clone());
+        Self { session: envelope.session_id.clone(), running: true, ..root }
+    }
+
+    fn root(turn_id: TurnId, trace: Vec<String>, deadline: u64, end_user: Option<String>) -> Self {
+        let (session, parent, stops_with, running) = Default::default();
+        let root = turn_id.uuid;
+        Self { turn_id, session, trace, deadline, end_user, parent, root, stops_with, running }
     }
 
     pub fn agent(&self) -> &str {
@@ -74,6 +59,7 @@ impl Hop {
         Duration::from_millis(self.deadline.saturating_sub(unix_millis()))
     }
 
+    /// This turn as a child of `parent`, which may only be `guessed`.
     pub fn under(&self, parent: &Self, guessed: bool) -> Self {
         let margin = MARGIN_MS.min(parent.time_left().as_millis() as u64 / 10);
         Self {
@@ -90,16 +76,16 @@ impl Hop {
 }
 
 /// Refuses a chain that comes back to one of its agents.
-pub fn check_circle(trace: &[String]) -> Result<(), Error> {
+pub fn check_cycle(trace: &[String]) -> Result<(), Error> {
     match trace.split_last() {
         Some((last, above)) if above.contains(last) => Err(refuse("would go in a circle", trace)),
         _ => Ok(()),
     }
 }
 
-pub fn check_hops(trace: &[String], hop_count: usize, most: usize) -> Result<(), Error> {
-    match hop_count > most {
-        true => Err(refuse(&format!("is past {most} hops (limits.max_hops)"), trace)),
+pub fn check_hops(trace: &[String], hop_count: usize, max: usize) -> Result<(), Error> {
+    match hop_count > max {
+        true => Err(refuse(&format!("is past {max} hops (limits.max_hops)"), trace)),
         false => Ok(()),
     }
 }
@@ -110,7 +96,7 @@ fn refuse(why: &str, trace: &[String]) -> Error {
 
 /// An agent has one turn of a session at a time, and that turn waits for the calls it has made.
 /// So the new call must not lead to an agent that is waiting for its caller.
-pub fn check_waits(new: &Hop, open: &[Hop]) -> Result<(), Error> {
+pub fn check_deadlock(new: &Hop, open: &[Hop]) -> Result<(), Error> {
     let (mut paths, mut seen) = (vec![vec![new.agent()]], HashSet::new());
     while let Some(path) = paths.pop() {
         let last = path.last().copied();

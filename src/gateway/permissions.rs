@@ -13,19 +13,19 @@ use crate::digest::Digest;
 use crate::responses::ResponseStore;
 use crate::turn::{AgentName, Error, ErrorCode, SessionHint, key_address};
 
-/// The gateway as one caller may use it.
+/// Who makes a request, with the configuration that was current when it came.
 #[derive(Clone)]
 pub struct Caller {
     pub gateway: Arc<Gateway>,
     pub snapshot: Arc<ConfigSnapshot>,
     /// `None` if no keys are configured, or the caller is a hosted agent or Slack.
     pub key: Option<Arc<ApiKey>>,
-    /// Where the agent that the caller is stands in the directory.
+    /// If the caller is an agent, that agent's index in the directory.
     agent: Option<usize>,
     entry_point: EntryPoint,
 }
 
-/// How a caller has come in. Unless it is an agent, that decides what is on offer.
+/// Which routes a caller uses. Unless it is an agent, this decides which agents it is offered.
 #[derive(Clone, Copy, PartialEq)]
 enum EntryPoint {
     Chat,
@@ -38,7 +38,8 @@ impl Gateway {
     pub fn authenticate(self: &Arc<Self>, secret: Option<&[u8]>) -> Result<Caller, Error> {
         let snapshot = self.snapshot();
         let key = snapshot.keys.authenticate(secret)?;
-        let agent = key.as_ref().and_then(|key| snapshot.position(key.config.acts_as.as_ref()?));
+        let agent =
+            key.as_ref().and_then(|key| snapshot.directory.position(key.config.acts_as.as_ref()?));
         Ok(Caller { gateway: self.clone(), key, agent, entry_point: EntryPoint::Chat, snapshot })
     }
 
@@ -47,36 +48,22 @@ impl Gateway {
     }
 }
 
-impl ConfigSnapshot {
-    fn position(&self, name: &AgentName) -> Option<usize> {
-        self.directory.entries.iter().position(|entry| entry.name() == name)
-    }
-}
-
 impl Caller {
     /// For turns whose right to reach their agent was checked when they were sent as messages.
     pub(super) fn of_broker(gateway: &Arc<Gateway>) -> Self {
-        Self {
-            gateway: gateway.clone(),
-            snapshot: gateway.snapshot(),
-            key: None,
-            agent: None,
-            entry_point: EntryPoint::Peers,
-        }
+        let (gateway, snapshot) = (gateway.clone(), gateway.snapshot());
+        Self { gateway, snapshot, key: None, agent: None, entry_point: EntryPoint::Peers }
     }
 
-    pub fn beyond_chat(self) -> Self {
+    /// The same caller on the routes by which agents call agents.
+    pub fn on_peer_routes(self) -> Self {
         Self { entry_point: EntryPoint::Peers, ..self }
     }
 
-    /// A hosted agent's own calls count against no key: the turn that makes them has.
+    /// A hosted agent as a caller. Its calls count against no key, as its own turn already does.
     pub(super) fn as_agent(&self, entry: &AgentEntry) -> Self {
-        Self {
-            key: None,
-            entry_point: EntryPoint::Peers,
-            agent: self.snapshot.position(entry.name()),
-            ..self.clone()
-        }
+        let agent = self.snapshot.directory.position(entry.name());
+        Self { key: None, agent, entry_point: EntryPoint::Peers, ..self.clone() }
     }
 
     /// The key's name, or `slack`. Whatever is stored for a caller is stored under it.
@@ -87,16 +74,18 @@ impl Caller {
         }
     }
 
+    /// The agent that the caller is, if it is one.
     pub fn acts_as(&self) -> Option<&AgentEntry> {
         self.snapshot.directory.entries.get(self.agent?)
     }
 
-    /// It may see addresses, every agent, and other callers' activity.
+    /// An admin may see addresses, every agent, and other callers' activity.
     pub fn is_admin(&self) -> bool {
         self.entry_point != EntryPoint::Slack
             && self.key.as_ref().is_none_or(|key| key.config.admin)
     }
 
+    /// The agents that it may call.
     pub fn visible(&self) -> impl Iterator<Item = &AgentEntry> + Clone {
         self.routed().filter(|entry| self.is_accepted_by(entry))
     }
@@ -106,8 +95,9 @@ impl Caller {
         self.is_admin() || self.visible().any(|entry| entry.label == label)
     }
 
+    /// The agents that its own settings allow, whether or not they accept it.
     fn routed(&self) -> impl Iterator<Item = &AgentEntry> + Clone {
-        self.snapshot.directory.entries.iter().filter(|entry| self.reaches(entry))
+        self.snapshot.directory.entries.iter().filter(|entry| self.has_route_to(entry))
     }
 
     fn is_accepted_by(&self, entry: &AgentEntry) -> bool {
@@ -116,7 +106,7 @@ impl Caller {
         own == [None, None] || own.iter().flatten().any(|own| accepted.contains(own))
     }
 
-    fn reaches(&self, entry: &AgentEntry) -> bool {
+    fn has_route_to(&self, entry: &AgentEntry) -> bool {
         if self.entry_point == EntryPoint::Slack {
             let channel = self.snapshot.config.slack.as_ref();
             return channel.is_some_and(|channel| channel.agents.contains(entry.name()));
@@ -130,7 +120,7 @@ impl Caller {
             }
     }
 
-    /// For a capability, it is any agent that has it.
+    /// The agent that a model name means for this caller. For a capability, any agent that has it.
     pub fn find(&self, model: &str) -> Result<&AgentEntry, Error> {
         let entry = match (self.find_routed(model), agents::capability_in(model)) {
             (Err(_), Some(capability)) => self.capable(capability, &Uuid::new_v4().to_string())?[0],
@@ -143,7 +133,7 @@ impl Caller {
         Ok(entry)
     }
 
-    /// At least one. Those that are up come first, in an order that depends only on `seed`.
+    /// The agents with a capability, at least one. Those that are up come first, ordered by `seed`.
     pub(super) fn capable(&self, capability: &str, seed: &str) -> Result<Vec<&AgentEntry>, Error> {
         let has = |entry: &&AgentEntry| entry.capabilities().iter().any(|own| own == capability);
         let mut capable: Vec<_> = self.visible().filter(has).collect();
@@ -154,32 +144,28 @@ impl Caller {
             let message = format!(
                 "No agent that you may use can do '{capability:.200}'. They can do: [{known}]."
             );
-            return Err(Error {
-                code: ErrorCode::ModelNotFound,
-                ..Error::invalid("model", message)
-            });
+            let error = Error::invalid("model", message);
+            return Err(Error { code: ErrorCode::ModelNotFound, ..error });
         }
         Ok(capable)
     }
 
     fn find_routed(&self, model: &str) -> Result<&AgentEntry, Error> {
-        let Some(calling_agent) = self.acts_as() else {
+        let Some(own) = self.acts_as() else {
             return agents::find(model, self.snapshot.config.default_agent.as_ref(), self.routed());
         };
-        let near =
-            self.routed().filter(|peer| peer.name().namespace == calling_agent.name().namespace);
-        let found =
-            agents::find(model, None, near).or_else(|_| agents::find(model, None, self.routed()));
-        found.map_err(|error| {
-            if error.code != ErrorCode::ModelNotFound {
-                return error;
+        let near = self.routed().filter(|peer| peer.name().namespace == own.name().namespace);
+        match agents::find(model, None, near).or_else(|_| agents::find(model, None, self.routed()))
+        {
+            Err(Error { code: ErrorCode::ModelNotFound, .. }) => {
+                let peers = Vec::from_iter(self.visible().map(|peer| &*peer.label)).join(", ");
+                let own = &own.label;
+                let message =
+                    format!("{own} may not call '{model:.200}'. Its `subagents`: [{peers}].");
+                Err(Error::new(ErrorCode::RouteDenied, message))
             }
-            let peers: Vec<_> = self.visible().map(|peer| &*peer.label).collect();
-            let (calling_agent, peers) = (&calling_agent.label, peers.join(", "));
-            let message =
-                format!("{calling_agent} may not call '{model:.200}'. Its `subagents`: [{peers}].");
-            Error::new(ErrorCode::RouteDenied, message)
-        })
+            found => found,
+        }
     }
 
     /// The agent for a chat UI's background tasks, offered over chat or not, if the key may use it.
@@ -202,14 +188,9 @@ impl Caller {
             if let Ok(capable) = self.capable(capability, &seed) {
                 // A conversation stays with the agent that it has had.
                 let TurnRequest { end_user, session, messages, .. } = request;
-                let sessions = &self.gateway.sessions;
-                let used = Box::pin(sessions.agents_of(
-                    self.owner(),
-                    end_user.as_deref(),
-                    session,
-                    messages,
-                ))
-                .await?;
+                let (sessions, user) = (&self.gateway.sessions, end_user.as_deref());
+                let used = sessions.agents_of(self.owner(), user, session, messages);
+                let used = Box::pin(used).await?;
                 let own = used.iter().find_map(|id| capable.iter().find(|each| each.id == *id));
                 entry = own.unwrap_or(&capable[0]);
             }

@@ -60,7 +60,7 @@ impl StoredEnd {
 pub struct Hop {
     #[serde(rename = "ticket")]
     pub turn_id: TurnId,
-    /// As agents see it. Empty until a turn with no parent has found it.
+    /// The session id as agents see it. For a turn with no parent, empty until it is resolved.
     pub session: String,
     /// The agents from the first to this turn's own.
     pub trace: Vec<String>,
@@ -69,9 +69,9 @@ pub struct Hop {
     pub end_user: Option<String>,
     pub parent: Option<Uuid>,
     pub root: Uuid,
-    /// Its parent; or where that is a guess, the root.
+    /// The turn whose failure cancels this one: its parent, or the root if the parent is a guess.
     pub stops_with: Option<Uuid>,
-    /// It has its agent, and is not waiting for it.
+    /// Its agent has been called. Until then it waits for an earlier turn of the session.
     pub running: bool,
 }
 
@@ -133,7 +133,7 @@ pub struct Conversation {
     pub created_at: u64,
     pub metadata: Value,
     pub items: Vec<Value>,
-    /// Replaced when the items stop being what its agent has heard, as when one is deleted.
+    /// Replaced when the items no longer match what its agent has got, as when one is deleted.
     pub session: String,
     /// Numbers the items that come without an id.
     pub added: usize,

@@ -1,4 +1,4 @@
-//! A turn as an agent sees it, once its session is known.
+//! What goes to an agent in a turn, what comes back, and how far the call has got.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -7,6 +7,7 @@ use tokio::sync::SetOnce;
 use super::{Need, Part, TraceContext, Usage};
 use crate::digest::Digest;
 
+/// The one message that a replica gets for a turn.
 #[derive(Debug, Default)]
 pub struct AgentMessage {
     pub session_id: String,
@@ -21,12 +22,12 @@ pub struct AgentMessage {
     pub trace: TraceContext,
 }
 
-/// What a turn that went well leaves behind, beside its answer.
+/// What an agent returns from a turn that did not fail, beside the events that it wrote.
 #[derive(Debug, Default, PartialEq)]
 pub struct Outcome {
     /// The context that the agent said it used.
     pub context_id: Option<String>,
-    /// Set when the answer is a question. Only the agent's own client can read it.
+    /// What is needed to resume after a question. It is opaque to all but the agent's own code.
     pub paused: Option<String>,
     /// If there are any, the turn is suspended.
     pub needs: Vec<Need>,
@@ -80,7 +81,7 @@ impl Delivery {
     }
 }
 
-/// What the text that an agent sends while it works is.
+/// How to read the text in an agent's `working` status messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum WorkingText {
     /// The answer where the agent's framework is known to stream it so, else progress.

@@ -52,7 +52,7 @@ pub struct Error {
     pub param: Option<String>,
     /// The agent may have got the message, so sending it again could run it twice.
     pub delivered: bool,
-    /// The turn was cancelled by its ticket.
+    /// The turn was cancelled on request.
     pub cancelled: bool,
     /// For the log only: addresses, raw bodies and causes.
     pub detail: Option<String>,

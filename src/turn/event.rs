@@ -6,9 +6,9 @@ use serde_json::{Map, Value};
 use super::{Error, File, Part, Usage};
 
 /// How much of a tool's arguments or output an event keeps.
-const TOOL_TEXT_BYTES: usize = 4 << 10;
+const TOOL_TEXT_BYTES: usize = 1024;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Event<'a> {
     Answer(&'a str),
     /// Thoughts, and notes on the work.

@@ -70,7 +70,7 @@ pub enum ResumeTarget {
 pub type TraceContext = Vec<(String, String)>;
 
 /// Identifies a turn.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct TurnId {
     pub uuid: Uuid,
     /// In Unix seconds.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 pub const DEFAULT_NAMESPACE: &str = "default";
-const JOINT: &str = ".agents.";
+const SEPARATOR: &str = ".agents.";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct AgentName {
@@ -23,7 +23,7 @@ impl AgentName {
         Err("a name or namespace is made of letters, digits, spaces, `-` and `_`")
     }
 
-    /// That of its mailbox. It does not change when another agent gets the same short name.
+    /// The address of its mailbox. It does not change when another agent gets the same short name.
     pub fn address(&self) -> String {
         match self.namespace.as_str() {
             DEFAULT_NAMESPACE => format!("agent:{}", self.short),
@@ -33,11 +33,11 @@ impl AgentName {
 
     /// Whether `text` is this name, short or canonical.
     pub fn answers_to(&self, text: &str) -> bool {
-        text == self.short || text.split_once(JOINT) == Some((&self.short, &self.namespace))
+        text == self.short || text.split_once(SEPARATOR) == Some((&self.short, &self.namespace))
     }
 }
 
-/// That of a key's own mailbox.
+/// The address of a key's own mailbox.
 pub fn key_address(key: &str) -> String {
     format!("key:{key}")
 }
@@ -45,7 +45,7 @@ pub fn key_address(key: &str) -> String {
 /// The canonical form.
 impl fmt::Display for AgentName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{JOINT}{}", self.short, self.namespace)
+        write!(f, "{}{SEPARATOR}{}", self.short, self.namespace)
     }
 }
 
@@ -53,7 +53,7 @@ impl FromStr for AgentName {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (short, namespace) = text.split_once(JOINT).unwrap_or((text, DEFAULT_NAMESPACE));
+        let (short, namespace) = text.split_once(SEPARATOR).unwrap_or((text, DEFAULT_NAMESPACE));
         Self::new(short, namespace)
     }
 }

@@ -15,6 +15,7 @@ const EVENTS_PER_READ: usize = 256;
 pub type Permit = Arc<dyn Send + Sync>;
 
 /// What the readers of a turn tell its writer.
+#[derive(Default)]
 pub(super) struct Signals {
     pub id: TurnId,
     pub live_readers: AtomicUsize,
@@ -89,8 +90,12 @@ impl TurnReader {
 
     /// Passes on some unread events. Returns the end once all of them are read.
     pub fn read(&mut self, each: impl FnMut(Event<'_>)) -> Option<End> {
+        self.read_at_most(EVENTS_PER_READ, each)
+    }
+
+    pub fn read_at_most(&mut self, count: usize, each: impl FnMut(Event<'_>)) -> Option<End> {
         let log = self.log.borrow();
-        log.read(&mut self.cursor).take(EVENTS_PER_READ).for_each(each);
+        log.read(&mut self.cursor).take(count).for_each(each);
         if self.live {
             self.signals.bytes_read.fetch_max(self.cursor.bytes_read(), Relaxed);
             self.signals.reader_moved.notify_one();

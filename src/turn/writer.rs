@@ -18,22 +18,17 @@ pub struct TurnWriter {
     log: watch::Sender<Log>,
     signals: Arc<Signals>,
     has_been_live: SetOnce<()>,
+    /// The first reader was live. A later subscriber must not slow the caller who started the turn.
+    is_paced: AtomicBool,
     cancel: Notify,
     readers_made: AtomicUsize,
 }
 
 impl TurnWriter {
     pub fn new(id: TurnId) -> Self {
-        let signals = Arc::new(Signals {
-            id,
-            live_readers: AtomicUsize::new(0),
-            bytes_read: AtomicUsize::new(0),
-            reader_moved: Notify::new(),
-            session_awaited: AtomicBool::new(false),
-            collected: AtomicBool::new(false),
-        });
-        let (log, has_been_live, cancel, readers_made) = Default::default();
-        Self { log, signals, has_been_live, cancel, readers_made }
+        let signals = Arc::new(Signals { id, ..Signals::default() });
+        let (log, has_been_live, is_paced, cancel, readers_made) = Default::default();
+        Self { log, signals, has_been_live, is_paced, cancel, readers_made }
     }
 
     /// The log of a turn that has ended, rebuilt from its stored result.
@@ -62,9 +57,10 @@ impl TurnWriter {
     }
 
     /// A reader that starts at the first event. A `live` one passes events on as they come, so
-    /// the agent can take nothing back, and is slowed down if the reader falls behind.
+    /// the agent can take nothing back from then on.
     pub fn reader(&self, live: bool) -> TurnReader {
-        self.readers_made.fetch_add(1, Relaxed);
+        let is_first = self.readers_made.fetch_add(1, Relaxed) == 0;
+        self.is_paced.fetch_or(is_first && live, Relaxed);
         if live {
             let _ = self.has_been_live.set(());
         }
@@ -113,7 +109,7 @@ impl TurnWriter {
     /// Waits while the live readers are far behind, so a slow client slows only its own agent.
     pub async fn wait_for_room(&self) {
         let unread = || self.size().saturating_sub(self.signals.bytes_read.load(Relaxed));
-        while self.has_live_reader() && unread() > READ_AHEAD {
+        while self.is_paced.load(Relaxed) && self.has_live_reader() && unread() > READ_AHEAD {
             self.flush();
             // Boxed, as most streams never wait here.
             Box::pin(self.signals.reader_moved.notified()).await;
@@ -197,7 +193,7 @@ mod tests {
     use crate::turn::ErrorCode;
 
     #[tokio::test]
-    async fn only_a_live_reader_holds_the_writer_back_until_it_reads_or_leaves() {
+    async fn only_a_first_live_reader_holds_the_writer_back_until_it_reads_or_leaves() {
         let writer = TurnWriter::new(TurnId::new());
         let (mut live, _waiting) = (writer.reader(true), writer.reader(false));
         let flood = "x".repeat(READ_AHEAD + 1);
@@ -207,6 +203,11 @@ mod tests {
         assert!(writer.wait_for_room().now_or_never().is_some());
         writer.push(Event::Progress(&flood));
         drop(live);
+        assert!(writer.wait_for_room().now_or_never().is_some());
+
+        let writer = TurnWriter::new(TurnId::new());
+        let _readers = (writer.reader(false), writer.reader(true));
+        writer.push(Event::Answer(&flood));
         assert!(writer.wait_for_room().now_or_never().is_some());
     }
 

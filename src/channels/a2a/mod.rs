@@ -34,7 +34,7 @@ async fn call(
     headers: HeaderMap,
     body: Body,
 ) -> Response {
-    let tasks = AgentTasks { caller: caller.beyond_chat(), agent, headers };
+    let tasks = AgentTasks { caller: caller.on_peer_routes(), agent, headers };
     server::serve(&tasks, body, &tasks.caller.snapshot.config).await
 }
 
@@ -43,7 +43,7 @@ async fn card(
     Path(name): Path<String>,
     headers: HeaderMap,
 ) -> Result<Json<Value>, Error> {
-    let caller = caller.beyond_chat();
+    let caller = caller.on_peer_routes();
     let entry = caller.find(&name)?;
     let (label, skills) = (&entry.label, entry.agent.status().skills);
     let description = entry.description().unwrap_or(format!("The agent {label}."));
@@ -53,7 +53,7 @@ async fn card(
 
 /// In the shape of Vystak's `VYSTAK_ROUTES_JSON`, by the shortest names that the caller can use.
 async fn route_table(caller: Caller, headers: HeaderMap) -> Result<Json<Value>, Error> {
-    let caller = caller.beyond_chat();
+    let caller = caller.on_peer_routes();
     let route = |entry: &AgentEntry| {
         let canonical = entry.name();
         let is_clear = caller.find(&canonical.short).is_ok_and(|found| found.name() == canonical);

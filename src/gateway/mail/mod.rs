@@ -33,7 +33,7 @@ pub struct MailboxClient {
 impl Caller {
     /// `agent` names the agent to act as. That can be any agent only when no keys are configured.
     pub fn mailbox_client(self, agent: Option<&str>) -> Result<MailboxClient> {
-        let caller = self.beyond_chat();
+        let caller = self.on_peer_routes();
         let acts_as = caller.acts_as().cloned();
         let agent = match agent {
             None => acts_as,

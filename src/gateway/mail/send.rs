@@ -7,8 +7,9 @@ use uuid::Uuid;
 use super::{MailboxClient, Result};
 use crate::agents::{AgentEntry, CAPABILITY_PREFIX};
 use crate::broker::{DAY_MS, Envelope, SendReceipt, StoredMessage, new_id};
-use crate::gateway::hops::{Hop, check_circle, check_hops};
+use crate::gateway::hops::{check_cycle, check_hops};
 use crate::session;
+use crate::stored::Hop;
 use crate::stored::MessageKind::{Announcement, Request};
 use crate::turn::{Error, ErrorCode, unix_millis};
 
@@ -60,7 +61,7 @@ impl MailboxClient {
             [only] if !request.fanout && envelope.kind == Request => {
                 envelope.to = only.address();
                 envelope.trace.push(only.label.clone());
-                check_circle(&envelope.trace)?;
+                check_cycle(&envelope.trace)?;
                 None
             }
             many => Some(many.iter().map(|each| (each.address(), each.label.clone())).collect()),
@@ -144,7 +145,7 @@ impl MailboxClient {
         let capable = self.caller.capable(capability, &envelope.session_id);
         let mut capable = capable.map_err(|error| Error { param: Some("to".into()), ..error })?;
         if !capable.iter().any(not_in_trace) {
-            check_circle(&[&envelope.trace[..], &[capable[0].label.clone()]].concat())?;
+            check_cycle(&[&envelope.trace[..], &[capable[0].label.clone()]].concat())?;
         }
         capable.retain(not_in_trace);
         capable.truncate(if request.fanout { usize::MAX } else { 1 });

@@ -17,16 +17,16 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
-use super::relay::HEARTBEAT;
+use super::relay::BATCH_TIMEOUT;
 use crate::digest::Digest;
 use crate::gateway::Caller;
 use crate::store::{Bucket, Key, Retention, Store, WriteIf};
-use crate::turn::{Error, THIS_GATEWAY, TurnReader, TurnWriter};
+use crate::turn::{Error, THIS_GATEWAY, TurnId, TurnReader, TurnWriter};
 
 /// How long an ended turn waits for a retry. The SDKs wait at most this long between attempts.
 const RETRY_WINDOW: Duration = Duration::from_secs(120);
-/// How long a retry waits for the last attempt's reader to be found gone, here or through a relay.
-const WAIT_FOR_READER: Duration = HEARTBEAT.saturating_mul(4);
+/// A retry can arrive just before the gateway notices that the last attempt's connection closed.
+const WAIT_FOR_CLOSE: Duration = Duration::from_millis(500);
 /// Memory for the ended turns that wait, and what one costs beside its events.
 const MAX_BYTES: usize = 128 << 20;
 const TURN_BYTES: usize = 8 << 10;
@@ -37,14 +37,14 @@ pub struct Attempt {
     /// A digest of the request and its key.
     pub request: Digest,
     pub number: u32,
-    /// Lets the attempt ask again, if the answer from another gateway got lost.
-    id: Uuid,
+    /// Names the attempt's gateway, and lets it ask again if another gateway's answer got lost.
+    id: TurnId,
 }
 
 impl Attempt {
     pub fn new(caller: &Caller, request: Digest, number: u32) -> Self {
         let owner = caller.owner().unwrap_or_default().as_bytes();
-        Self { request: Digest::of([owner, &request.bytes()]), number, id: Uuid::new_v4() }
+        Self { request: Digest::of([owner, &request.bytes()]), number, id: TurnId::new() }
     }
 }
 
@@ -118,13 +118,13 @@ impl Attempts {
             return Some(reader);
         }
         turns.retain(|turn| turn.latest.lock().number < retry.number);
-        let abandoned = turns.into_iter().map(|turn| async move {
-            turn.output.abandoned().await;
-            turn
+        let once_abandoned = turns.into_iter().map(|turn| async move {
+            let is_relayed = turn.latest.lock().id.gateway != *THIS_GATEWAY;
+            let wait = if is_relayed { BATCH_TIMEOUT } else { WAIT_FOR_CLOSE };
+            timeout(wait, turn.output.abandoned()).await.ok()?;
+            turn.take_over(retry, live)
         });
-        let mut taken = FuturesUnordered::from_iter(abandoned)
-            .filter_map(|turn| std::future::ready(turn.take_over(retry, live)));
-        timeout(WAIT_FOR_READER, taken.next()).await.ok()?
+        FuturesUnordered::from_iter(once_abandoned).filter_map(std::future::ready).next().await
     }
 
     /// The gateway that last started a turn for the request, unless it is this one.

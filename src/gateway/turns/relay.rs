@@ -1,25 +1,25 @@
 //! Reads a turn that runs at another gateway of the same store.
 //!
 //! The reader's gateway listens at an address of its own and asks for the turn. The turn's gateway
-//! then sends its events there. When nobody listens any more, the reader has left.
+//! then sends its events there. When they are refused or not answered, the reader has left.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{Stream, StreamExt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::value::{RawValue, to_raw_value};
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
 use crate::store::{JetStream, PendingReply};
-use crate::turn::{End, Error, Event, Item, SessionRef, TurnReader, TurnWriter};
+use crate::turn::{End, Error, ErrorCode, Event, Item, SessionRef, TurnId, TurnReader, TurnWriter};
 
 /// A batch is sent at least this often, even an empty one, to learn whether the reader has left.
-pub const HEARTBEAT: Duration = Duration::from_millis(250);
-/// With no batch for this long, the turn's gateway has stopped.
-const BATCH_TIMEOUT: Duration = Duration::from_secs(4);
+const HEARTBEAT: Duration = Duration::from_millis(250);
+/// Either side finds within this time that the other has stopped.
+pub const BATCH_TIMEOUT: Duration = Duration::from_secs(4);
 /// How long a gateway that is alive may be out of reach.
 const RETRY_FOR: Duration = Duration::from_secs(15);
 const RETRY_DELAY: Duration = Duration::from_millis(250);
@@ -39,16 +39,16 @@ struct Request<Q> {
     send_to: Uuid,
 }
 
-/// It travels as one line of JSON, cut into as many messages as it needs.
+/// A batch is sent as one line of JSON, cut into as many messages as it needs.
 #[derive(Serialize, Deserialize)]
-struct Batch<E> {
+struct Batch {
+    turn_id: TurnId,
     session: Option<SessionRef>,
-    events: Vec<E>,
+    events: Vec<OwnedEvent>,
     end: Option<End>,
 }
 
-/// An [`Event`] as it arrives.
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 enum OwnedEvent {
     Answer(String),
     Progress(String),
@@ -63,53 +63,68 @@ pub async fn follow(
     live: bool,
 ) -> Result<Found, Error> {
     let start = Instant::now();
-    let (id, messages) = loop {
+    let (first, mut messages) = loop {
         // A request that timed out may still be served, so each try has its own address.
         let send_to = Uuid::new_v4();
-        let messages = store.listen::<String>(send_to).await?;
-        match store.call(gateway, &Request { query, live, send_to }).await {
-            Ok(Some(id)) => break (id, messages),
-            Ok(None) => return Ok(Found::Nothing),
+        let mut messages = store.listen(send_to).await?;
+        let first = match store.call(gateway, &Request { query, live, send_to }).await {
+            Ok(false) => return Ok(Found::Nothing),
+            Ok(true) => receive_batch(&mut messages, || true).await,
+            Err(error) => Err(error),
+        };
+        match first {
+            Ok(first) => break (first, messages),
             Err(_) if !store.is_alive(gateway).await? => return Ok(Found::GatewayGone),
             Err(error) if start.elapsed() > RETRY_FOR => return Err(error),
             Err(_) => sleep(RETRY_DELAY).await,
         }
     };
-    let (copy, mut messages) = (TurnWriter::new(id), messages);
+    let copy = TurnWriter::new(first.turn_id);
     let reader = copy.reader(live);
-    // If a batch is lost, the copy is dropped, which ends it with an error.
-    if receive_batch(&mut messages, &copy).await == Some(false) {
+    if first.add_to(&copy).is_continue() {
+        // If a batch is lost, the copy is dropped, which ends it with an error.
         tokio::spawn(async move {
-            let receive =
-                async { while receive_batch(&mut messages, &copy).await == Some(false) {} };
-            tokio::select! { biased; () = copy.abandoned() => {}, () = receive => {} }
+            while let Ok(batch) = receive_batch(&mut messages, || !copy.is_abandoned()).await
+                && batch.add_to(&copy).is_continue()
+            {}
         });
     }
     Ok(Found::Turn(reader))
 }
 
-/// Returns whether that was the last batch, or `None` if none came.
+/// The answer to each message says whether the turn still has a reader here.
 async fn receive_batch(
     messages: &mut (impl Stream<Item = (String, PendingReply)> + Unpin),
-    copy: &TurnWriter,
-) -> Option<bool> {
+    has_reader: impl Fn() -> bool,
+) -> Result<Batch, Error> {
+    let lost = || Error::new(ErrorCode::StoreUnavailable, "The turn's gateway does not answer.");
     let mut line = String::new();
     while !line.ends_with('\n') {
-        let (part, pending) = timeout(BATCH_TIMEOUT, messages.next()).await.ok()??;
-        line += &part;
-        pending.answer(&()).await;
+        let message = timeout(BATCH_TIMEOUT, messages.next()).await;
+        let (part, pending) = message.ok().flatten().ok_or_else(lost)?;
+        let wanted = has_reader();
+        pending.answer(&wanted).await;
+        line += &wanted.then_some(part).ok_or_else(lost)?;
     }
-    let Batch { session, events, end } = serde_json::from_str(&line).ok()?;
-    session.into_iter().for_each(|session| copy.set_session(session));
-    for event in &events {
-        copy.add(match event {
-            OwnedEvent::Answer(text) => Event::Answer(text),
-            OwnedEvent::Progress(text) => Event::Progress(text),
-            OwnedEvent::Item(item) => Event::Item(item),
-        });
+    serde_json::from_str(&line).map_err(|cause| lost().with_detail(cause))
+}
+
+impl Batch {
+    /// Breaks at the turn's end.
+    fn add_to(self, copy: &TurnWriter) -> ControlFlow<()> {
+        self.session.into_iter().for_each(|session| copy.set_session(session));
+        for event in &self.events {
+            copy.add(match event {
+                OwnedEvent::Answer(text) => Event::Answer(text),
+                OwnedEvent::Progress(text) => Event::Progress(text),
+                OwnedEvent::Item(item) => Event::Item(item),
+            });
+        }
+        copy.flush();
+        let Some(end) = self.end else { return ControlFlow::Continue(()) };
+        copy.end(end);
+        ControlFlow::Break(())
     }
-    copy.flush();
-    Some(end.map(|end| copy.end(end)).is_some())
 }
 
 /// Answers the other gateways' requests to this one. `find` looks a query up, for a live reader
@@ -127,7 +142,7 @@ where
         let (store, finding) = (store.clone(), find(query, live));
         tokio::spawn(async move {
             let reader = finding.await;
-            pending.answer(&reader.as_ref().map(TurnReader::turn_id)).await;
+            pending.answer(&reader.is_some()).await;
             send_batches(&store, reader?, send_to).await
         });
     }
@@ -137,19 +152,20 @@ where
 /// Returns `None` if the other side has left before the end.
 async fn send_batches(store: &JetStream, mut reader: TurnReader, address: Uuid) -> Option<()> {
     loop {
-        let mut events = Vec::<Box<RawValue>>::new();
-        let end = loop {
-            let end = reader.read(|event| events.extend(to_raw_value(&event).ok()));
-            if end.is_some() || reader.unread() == 0 {
-                break end;
-            }
-        };
-        let batch = Batch { session: reader.session(), events, end };
+        let mut events = Vec::new();
+        let end = reader.read_at_most(usize::MAX, |event| {
+            events.push(match event {
+                Event::Answer(text) => OwnedEvent::Answer(text.into()),
+                Event::Progress(text) => OwnedEvent::Progress(text.into()),
+                Event::Item(item) => OwnedEvent::Item(item.clone()),
+            });
+        });
+        let batch = Batch { turn_id: reader.turn_id(), session: reader.session(), events, end };
         let line = serde_json::to_string(&batch).ok()? + "\n";
         let mut unsent = line.as_str();
         while !unsent.is_empty() {
             let (part, rest) = unsent.split_at(unsent.ceil_char_boundary(store.message_room()));
-            store.call::<()>(address, &part).await.ok()?;
+            store.call::<bool>(address, &part).await.ok().filter(|wanted| *wanted)?;
             unsent = rest;
         }
         if batch.end.is_some() {

@@ -31,7 +31,7 @@ const WAIT_FOR_TASK_ID: Duration = Duration::from_secs(30);
 /// How far the wall clock of a deadline and the clock of a timer may differ.
 const CLOCK_TOLERANCE: Duration = Duration::from_millis(50);
 
-/// It is in the registry until it is dropped.
+/// A turn that has been admitted. The registry can find it until it is dropped.
 pub struct RunningTurn {
     pub output: Arc<TurnWriter>,
     /// The records that point to it, each of which is to get its end.
@@ -215,7 +215,7 @@ impl RunningTurn {
         let cancelled =
             |code, why| Error::new(code, format!("The turn was cancelled because {why}."));
         let timed_out = |message: &str| Error::new(ErrorCode::AgentTimeout, message);
-        Err(match stop {
+        let error = match stop {
             StopReason::Cancelled => Error::cancelled(),
             StopReason::CallerLeft => cancelled(ErrorCode::AgentFailed, "its caller left"),
             StopReason::Shutdown => {
@@ -230,7 +230,12 @@ impl RunningTurn {
             StopReason::Timeout => timed_out(&format!(
                 "The turn waited {limit} for the agent, or an earlier turn of its session."
             )),
-        })
+        };
+        if matches!(stop, StopReason::CallerLeft) && !called {
+            // Ended at once, so that a retry starts anew and does not take this turn over.
+            self.output.end(End::Failed(error.clone()));
+        }
+        Err(error)
     }
 
     async fn succeed(
@@ -316,7 +321,7 @@ async fn unread_for(output: &TurnWriter, grace: Option<Duration>) {
         if let Some(grace) = grace {
             sleep(grace).await;
         }
-        if output.readers_made() == readers {
+        if output.readers_made() == readers && output.is_abandoned() {
             return;
         }
     }
