@@ -9,7 +9,7 @@ use url::Url;
 use super::nats::{is_nats_url, parse_subject};
 use super::reader::{Section, SectionKeys, Value};
 use super::vystak::{self, Platform, Transport};
-use super::{Credentials, Env, HostedConfig, NatsAuth, NatsConfig};
+use super::{Credentials, HostedConfig, NatsAuth, NatsConfig};
 use crate::turn::{AgentName, DEFAULT_NAMESPACE, WorkingText};
 
 pub(super) const KEYS: SectionKeys = SectionKeys {
@@ -21,7 +21,7 @@ pub(super) const KEYS: SectionKeys = SectionKeys {
     strict: false,
 };
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct AgentConfig {
     pub name: AgentName,
     /// Overrides the description in the agent's card.
@@ -134,72 +134,50 @@ impl AgentConfig {
             value.warn(why);
         }
         self.nats = section.get("nats").map(NatsAuth::read).transpose()?;
-        self.subject = match (section.get("subject"), transport) {
-            (Some(subject), _) => Some(subject.parse(parse_subject)?),
-            (_, Some(Transport::Nats { prefix })) => {
-                let subject = vystak::agent_subject(prefix, &self.name);
-                Some(subject.map_err(|why| section.value.error(why))?)
-            }
-            _ => None,
-        };
+        if let Some(subject) = section.get("subject") {
+            self.subject = Some(subject.parse(parse_subject)?);
+        } else if let Some(Transport::Nats { prefix }) = transport {
+            let subject = vystak::agent_subject(prefix, &self.name);
+            self.subject = Some(subject.map_err(|why| section.value.error(why))?);
+        }
         self.nats_target().map(drop).map_err(|why| section.value.error(why))
     }
 
-    pub(super) fn read(
-        section: &Section<'_>,
-        top: &Section<'_>,
-        flags: &[AgentFlag],
-        env: Env<'_>,
-    ) -> Result<Self> {
+    pub(super) fn read(section: &Section, top: &Section, flags: &[AgentFlag]) -> Result<Self> {
         let platform = Platform::of(section, top)?;
         let namespace = platform.as_ref().map_or(DEFAULT_NAMESPACE, |platform| &platform.namespace);
         let name = section.require("name")?.parse(|short| AgentName::new(short, namespace))?;
-        let flag_urls = AgentFlag::urls(flags, &name);
         let transport = platform.as_ref().map(|platform| &platform.transport);
-        let mut hosted = None;
-        let mailbox = section.get("mailbox").filter(|_| flag_urls.is_empty());
-        if let Some((mailbox, _)) = mailbox.zip(section.get("url")) {
-            return Err(mailbox.error("an agent has a `url` or a `mailbox`, not both"));
-        }
-        let kinds = [("queue", MailboxKind::Queue), ("topic", MailboxKind::Topic)];
-        let mailbox = mailbox.map(|kind| kind.one_of(&kinds)).transpose()?;
-        let (urls, address_source) = match (flag_urls.is_empty(), section.get("url"), transport) {
-            (false, _, _) => (flag_urls, AddressSource::User),
-            _ if mailbox.is_some() => (Vec::new(), AddressSource::User),
-            (_, Some(urls), _) => (read_urls(urls)?, AddressSource::User),
-            (_, _, Some(Transport::Nats { .. })) => {
-                let servers = vystak::nats_servers(env).map_err(|why| section.value.error(why))?;
-                (servers, AddressSource::VystakPlatform)
+        let mut agent = Self::new(name.clone(), AgentFlag::urls(flags, &name));
+        match (section.get("mailbox"), section.get("url"), transport) {
+            // `--agent` overrides the file.
+            _ if !agent.urls.is_empty() => {}
+            (Some(mailbox), Some(_), _) => {
+                return Err(mailbox.error("an agent has a `url` or a `mailbox`, not both"));
             }
-            (_, _, Some(transport)) => {
-                let port = section.get("port").map(|port| port.parse(u16::from_str)).transpose()?;
-                if matches!(transport, Transport::Other) {
-                    let short = &name.short;
-                    section.value.warn(format_args!(
-                        "only HTTP and NATS are spoken, so '{short}' is called on its HTTP port"
-                    ));
-                }
-                let url = vystak::agent_url(&name, port).map_err(|why| section.value.error(why))?;
-                (vec![url], AddressSource::VystakPlatform)
+            (Some(mailbox), None, _) => {
+                let kinds = [("queue", MailboxKind::Queue), ("topic", MailboxKind::Topic)];
+                agent.mailbox = Some(mailbox.one_of(&kinds)?);
             }
-            _ => {
-                hosted = HostedConfig::read(section, top, env)?;
-                if hosted.is_none() {
+            (None, Some(urls), _) => agent.urls = read_urls(urls)?,
+            (None, None, Some(transport)) => {
+                agent.urls = transport.agent_urls(section, &name)?;
+                agent.address_source = AddressSource::VystakPlatform;
+            }
+            (None, None, None) => {
+                let Some(model) = section.get("model").or(section.get("default_model")) else {
                     let short = &name.short;
                     return Err(section.value.error(format_args!(
                         "'{short}' has no `url`; add one, or pass --agent {short}=URL with \
                          --config, or give it a `model` or a `mailbox`"
                     )));
-                }
-                (Vec::new(), AddressSource::User)
+                };
+                agent.hosted = Some(HostedConfig::read(section, model, top)?);
             }
-        };
-        let credentials = Credentials::read(section)?;
-        let mut agent =
-            Self { address_source, credentials, mailbox, hosted, ..Self::new(name, urls) };
+        }
+        agent.credentials = Credentials::read(section)?;
         agent.read_nats(section, transport)?;
-        agent.capabilities =
-            section.list("capabilities")?.into_iter().map(Value::text).collect::<Result<_>>()?;
+        agent.capabilities = section.list("capabilities", Value::text)?;
         agent.description = section.get("description").map(Value::text).transpose()?;
         section.set("timeout", &mut agent.timeout, Value::duration)?;
         section.set("history", &mut agent.history, |value| {
@@ -219,7 +197,7 @@ impl AgentConfig {
 }
 
 /// `--agent NAME=URL`.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct AgentFlag {
     pub name: String,
     pub url: Url,

@@ -10,11 +10,7 @@ use url::Url;
 use super::agent::parse_url;
 use super::reader::{Section, SectionKeys, Value};
 
-const OAUTH: SectionKeys = SectionKeys {
-    known: "token_url client_id client_secret scope audience",
-    vystak: "",
-    strict: true,
-};
+const OAUTH: SectionKeys = SectionKeys::strict("token_url client_id client_secret scope audience");
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Credentials {
@@ -34,16 +30,10 @@ pub struct OAuth {
     pub audience: Option<String>,
 }
 
-impl std::fmt::Debug for Credentials {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Credentials")
-    }
-}
-
 impl Credentials {
     pub(super) fn read(agent: &Section<'_>) -> Result<Self> {
         Ok(Self {
-            headers: agent.get("headers").map(read_headers).transpose()?.unwrap_or_default(),
+            headers: agent.get_or("headers", HeaderMap::new(), read_headers)?,
             oauth: agent.get("oauth").map(read_oauth).transpose()?,
             ca_pem: agent.get("ca_file").map(read_ca_file).transpose()?,
         })

@@ -19,12 +19,10 @@ const TOP_LEVEL: SectionKeys = SectionKeys {
     vystak: "services secrets vault volumes",
     strict: false,
 };
-const GATEWAY: SectionKeys = SectionKeys {
-    known: "listen store nats session_ttl keep_alive drain_timeout keys cors_origins console \
+const GATEWAY: SectionKeys = SectionKeys::strict(
+    "listen store nats session_ttl keep_alive drain_timeout keys cors_origins console \
             background_agent limits",
-    vystak: "",
-    strict: true,
-};
+);
 
 pub fn read(path: &Path, flags: &[AgentFlag], env: Env<'_>) -> Result<Config> {
     let root = vystak::merge_base_files(Node::load(path)?, path, env)?;
@@ -36,11 +34,10 @@ pub fn read(path: &Path, flags: &[AgentFlag], env: Env<'_>) -> Result<Config> {
     let top =
         root.section(if is_single_agent { &[&TOP_LEVEL, &agent::KEYS] } else { &[&TOP_LEVEL] })?;
     let mut config = Config::default();
-    let sections = top.list("agents")?.into_iter().map(|entry| entry.section(&[&agent::KEYS]));
-    let sections = sections.collect::<Result<Vec<_>>>()?;
+    let sections = top.list("agents", |entry| entry.section(&[&agent::KEYS]))?;
     let entries = sections.iter().chain(is_single_agent.then_some(&top));
     for entry in entries.clone() {
-        let agent = AgentConfig::read(entry, &top, flags, env)?;
+        let agent = AgentConfig::read(entry, &top, flags)?;
         if config.agents.iter().any(|other| other.name == agent.name) {
             let message = format_args!("two agents are named '{}'", agent.name.short);
             return Err(entry.value.error(message));
@@ -48,8 +45,8 @@ pub fn read(path: &Path, flags: &[AgentFlag], env: Env<'_>) -> Result<Config> {
         config.agents.push(agent);
     }
     let agents_in_file = config.agents.len();
-    config.add_flag_agents(flags)?;
-    vystak::read_channels(&top, &mut config, env)?;
+    config = config.with_flag_agents(flags)?;
+    vystak::read_channels(&top, &mut config)?;
     if let Some(offered) = &mut config.offered {
         offered.extend(config.agents[agents_in_file..].iter().map(|agent| agent.name.clone()));
     }
@@ -59,7 +56,11 @@ pub fn read(path: &Path, flags: &[AgentFlag], env: Env<'_>) -> Result<Config> {
     for (index, entry) in entries.enumerate() {
         let name = config.agents[index].name.clone();
         config.agents[index].subagents = read_subagents(entry, &name, &config)?;
-        config.agents[index].accept_from = read_accept_from(entry, &name, &config)?;
+        entry.reject_null("accept_from")?;
+        if entry.get("accept_from").is_some() {
+            let read = |caller: Value<'_>| caller.parse(|text| addresses_of(text, &name, &config));
+            config.agents[index].accept_from = Some(entry.list("accept_from", read)?.concat());
+        }
     }
     for agent in config.agents.iter_mut().filter(|agent| agent.nats_cluster().is_some()) {
         agent.nats.get_or_insert_with(|| config.nats.clone());
@@ -68,42 +69,25 @@ pub fn read(path: &Path, flags: &[AgentFlag], env: Env<'_>) -> Result<Config> {
     Ok(config)
 }
 
-fn read_subagents(
-    entry: &Section<'_>,
-    agent: &AgentName,
-    config: &Config,
-) -> Result<Vec<AgentName>> {
-    let mut names = Vec::new();
-    for value in entry.list("subagents")? {
-        names.extend(value.parse(|text| match config.resolve(text, Some(&agent.namespace)) {
-            _ if text == "*" => Ok(config.agent_names()),
-            Ok(name) if name == *agent => Err("an agent cannot be its own subagent".into()),
-            found => found.map(|name| vec![name]),
-        })?);
-    }
+fn read_subagents(entry: &Section, agent: &AgentName, config: &Config) -> Result<Vec<AgentName>> {
+    let resolve = |text: &str| match config.resolve(text, Some(&agent.namespace)) {
+        _ if text == "*" => Ok(config.agent_names()),
+        Ok(name) if name == *agent => Err("an agent cannot be its own subagent".into()),
+        found => found.map(|name| vec![name]),
+    };
+    let mut names = entry.list("subagents", |value| value.parse(resolve))?.concat();
     let mut seen = HashSet::from([agent.clone()]);
     names.retain(|name| seen.insert(name.clone()));
     Ok(names)
 }
 
-/// A name may mean an agent, an API key, or both.
-fn read_accept_from(
-    entry: &Section<'_>,
-    agent: &AgentName,
-    config: &Config,
-) -> Result<Option<Vec<String>>> {
-    entry.reject_null("accept_from")?;
-    let mut addresses = Vec::new();
-    for value in entry.list("accept_from")? {
-        addresses.extend(value.parse(|name| {
-            let found = config.resolve(name, Some(&agent.namespace)).map(|found| found.address());
-            if name == SLACK_CALLER || config.keys.iter().any(|key| key.name == name) {
-                return Ok(found.into_iter().chain([key_address(name)]).collect());
-            }
-            found.map(|address| vec![address]).map_err(|why| why + ", and no key has that name")
-        })?);
+/// The addresses for a name in `agent`'s `accept_from`. It may mean an agent, an API key, or both.
+fn addresses_of(name: &str, agent: &AgentName, config: &Config) -> Result<Vec<String>, String> {
+    let found = config.resolve(name, Some(&agent.namespace)).map(|found| found.address());
+    if name == SLACK_CALLER || config.keys.iter().any(|key| key.name == name) {
+        return Ok(found.into_iter().chain([key_address(name)]).collect());
     }
-    Ok(entry.get("accept_from").map(|_| addresses))
+    found.map(|address| vec![address]).map_err(|why| why + ", and no key has that name")
 }
 
 fn read_gateway(value: Value<'_>, config: &mut Config) -> Result<()> {
@@ -117,12 +101,10 @@ fn read_gateway(value: Value<'_>, config: &mut Config) -> Result<()> {
         config.background_agent = Some(name.parse(|name| config.resolve(name, None))?);
     }
     gateway.reject_null("keys")?;
-    for entry in gateway.list("keys")? {
+    for entry in gateway.list("keys", Ok)? {
         config.keys.push(keys::read(entry, config)?);
     }
-    for origin in gateway.list("cors_origins")? {
-        config.cors_origins.push(origin.parse(parse_origin)?);
-    }
+    config.cors_origins = gateway.list("cors_origins", |origin| origin.parse(parse_origin))?;
     gateway.set("console", &mut config.console, Value::flag)?;
     gateway.set("drain_timeout", &mut config.drain_timeout, Value::duration)?;
     gateway.set("limits", &mut config.limits, Limits::read)

@@ -6,22 +6,21 @@ use anyhow::Result;
 use reqwest::header::HeaderMap;
 use url::Url;
 
+use super::ModelConfig;
 use super::agent::parse_url;
 use super::credentials::read_headers;
 use super::reader::{Section, SectionKeys, Value};
-use super::{Env, ModelConfig};
 
 const SKILL: SectionKeys = SectionKeys {
     known: "name description prompt tools",
     vystak: "version requires dependencies",
     strict: false,
 };
-const MCP_SERVER: SectionKeys =
-    SectionKeys { known: "name command args env url headers transport", vystak: "", strict: true };
+const MCP_SERVER: SectionKeys = SectionKeys::strict("name command args env url headers transport");
 const IGNORED_AGENT_KEYS: &str = "headers oauth ca_file history working_text port models memory \
                                   workspace guardrails compaction heartbeat schedules";
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct HostedConfig {
     pub model: ModelConfig,
     pub instructions: String,
@@ -33,7 +32,7 @@ pub struct HostedConfig {
     pub max_history: usize,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct SkillConfig {
     pub name: String,
     pub description: String,
@@ -53,53 +52,28 @@ pub enum McpTransport {
     Http { url: Url, headers: HeaderMap },
 }
 
-impl std::fmt::Debug for McpConfig {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.name)
-    }
-}
-
 impl HostedConfig {
-    /// `None` if the agent has no model.
-    pub(super) fn read(
-        agent: &Section<'_>,
-        top: &Section<'_>,
-        env: Env<'_>,
-    ) -> Result<Option<Self>> {
-        let Some(model) = agent.get("model").or(agent.get("default_model")) else {
-            return Ok(None);
-        };
+    pub(super) fn read(agent: &Section<'_>, model: Value<'_>, top: &Section<'_>) -> Result<Self> {
         for value in IGNORED_AGENT_KEYS.split_whitespace().filter_map(|key| agent.get(key)) {
             // In a single-agent file, a `models` map is the top-level one, which is used.
             if !(value.key == "models" && value.is_map()) {
                 value.warn("not used by a hosted agent");
             }
         }
-        let mut hosted = Self {
-            model: ModelConfig::read(model, top, env)?,
-            instructions: read_prompt(agent, "instructions")?,
-            skills: read_list(agent, "skills", read_skill)?,
-            mcp_servers: read_list(agent, "mcp_servers", read_mcp_server)?,
-            max_steps: 10,
-            max_history: 256 << 10,
-        };
-        agent.set("max_steps", &mut hosted.max_steps, Value::count)?;
-        agent.set("max_history", &mut hosted.max_history, Value::size)?;
-        Ok(Some(hosted))
+        Ok(Self {
+            model: ModelConfig::read(model, top)?,
+            instructions: agent.get_or("instructions", String::new(), read_prompt)?,
+            skills: agent.list("skills", read_skill)?,
+            mcp_servers: agent.list("mcp_servers", read_mcp_server)?,
+            max_steps: agent.get_or("max_steps", 10, Value::count)?,
+            max_history: agent.get_or("max_history", 256 << 10, Value::size)?,
+        })
     }
 }
 
-fn read_list<'a, T>(
-    section: &Section<'a>,
-    key: &str,
-    read: impl Fn(Value<'a>) -> Result<T>,
-) -> Result<Vec<T>> {
-    section.list(key)?.into_iter().map(read).collect()
-}
-
 /// `${VAR}` is not expanded, so that no secret from the environment reaches the model.
-fn read_prompt(section: &Section<'_>, key: &str) -> Result<String> {
-    Ok(section.get(key).map_or(Ok(""), Value::literal)?.trim().into())
+fn read_prompt(value: Value<'_>) -> Result<String> {
+    Ok(value.literal()?.trim().into())
 }
 
 fn read_skill(value: Value<'_>) -> Result<SkillConfig> {
@@ -109,9 +83,9 @@ fn read_skill(value: Value<'_>) -> Result<SkillConfig> {
     let skill = value.section(&[&SKILL])?;
     Ok(SkillConfig {
         name: skill.require("name")?.text()?,
-        description: skill.get("description").map(Value::text).transpose()?.unwrap_or_default(),
-        prompt: read_prompt(&skill, "prompt")?,
-        tools: read_list(&skill, "tools", Value::text)?,
+        description: skill.get_or("description", String::new(), Value::text)?,
+        prompt: skill.get_or("prompt", String::new(), read_prompt)?,
+        tools: skill.list("tools", Value::text)?,
     })
 }
 
@@ -119,18 +93,18 @@ fn read_mcp_server(value: Value<'_>) -> Result<McpConfig> {
     let server = value.section(&[&MCP_SERVER])?;
     let (transport, kind, unused_key) = match (server.get("command"), server.get("url")) {
         (Some(command), None) => {
-            let env = server.get("env").map_or(Ok(Vec::new()), Value::entries)?;
+            let env = server.get_or("env", Vec::new(), Value::entries)?;
             let env = env.into_iter().map(|entry| Ok((entry.key.into(), entry.text()?)));
             let stdio = McpTransport::Stdio {
                 command: command.text()?,
-                args: read_list(&server, "args", Value::text)?,
+                args: server.list("args", Value::text)?,
                 env: env.collect::<Result<_>>()?,
                 working_dir: command.directory(),
             };
             (stdio, "stdio", server.get("headers"))
         }
         (None, Some(url)) => {
-            let headers = server.get("headers").map(read_headers).transpose()?.unwrap_or_default();
+            let headers = server.get_or("headers", HeaderMap::new(), read_headers)?;
             let http = McpTransport::Http { url: url.parse(parse_url)?, headers };
             (http, "streamable_http", server.get("env").or(server.get("args")))
         }

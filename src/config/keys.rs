@@ -10,13 +10,9 @@ use super::reader::{SectionKeys, Value};
 use super::{Config, SLACK_CALLER};
 use crate::turn::AgentName;
 
-const KEYS: SectionKeys = SectionKeys {
-    known: "name key agents acts_as rate concurrency admin",
-    vystak: "",
-    strict: true,
-};
+const KEYS: SectionKeys = SectionKeys::strict("name key agents acts_as rate concurrency admin");
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct KeyConfig {
     pub name: String,
     pub digest: [u8; 32],
@@ -46,23 +42,19 @@ pub fn read(entry: Value<'_>, config: &Config) -> Result<KeyConfig> {
         acts_as: section.get("acts_as").map(resolve).transpose()?,
         rate: section.get("rate").map(|rate| rate.parse(parse_rate)).transpose()?,
         concurrency: section.get("concurrency").map(Value::count).transpose()?,
-        admin: false,
+        admin: section.get_or("admin", false, Value::flag)?,
     };
-    section.set("admin", &mut key.admin, Value::flag)?;
     section.reject_null("agents")?;
     section.reject_null("acts_as")?;
-    let names = section.list("agents")?;
-    if section.get("agents").is_some()
-        && !names.iter().any(|name| name.text().is_ok_and(|name| name == "*"))
-    {
-        key.agents = Some(names.into_iter().map(resolve).collect::<Result<_>>()?);
+    let is_wildcard = |name: &Value<'_>| name.text().is_ok_and(|name| name == "*");
+    if section.get("agents").is_some() && !section.list("agents", Ok)?.iter().any(is_wildcard) {
+        key.agents = Some(section.list("agents", resolve)?);
     }
-    match config.keys.iter().find(|other| other.name == key.name || other.digest == key.digest) {
-        Some(other) => {
-            Err(entry.error(format_args!("this has the name or the key of '{}'", other.name)))
-        }
-        None => Ok(key),
+    let clashes = |other: &&KeyConfig| other.name == key.name || other.digest == key.digest;
+    if let Some(other) = config.keys.iter().find(clashes) {
+        return Err(entry.error(format_args!("this has the name or the key of '{}'", other.name)));
     }
+    Ok(key)
 }
 
 fn parse_name(text: &str) -> Result<String, &'static str> {

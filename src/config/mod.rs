@@ -1,4 +1,5 @@
 //! Reads the configuration file, the flags and the environment into one validated `Config`.
+//! The types that hold secrets do not implement `Debug`, so that none can be logged by mistake.
 
 mod agent;
 mod credentials;
@@ -21,7 +22,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 
 use crate::turn::AgentName;
 
@@ -44,7 +45,7 @@ pub const SLACK_CALLER: &str = "slack";
 /// Looks up an environment variable.
 pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Config {
     pub listen: SocketAddr,
     /// `None` for the embedded store.
@@ -98,7 +99,7 @@ impl Default for Config {
 }
 
 /// Settings from the command line. They override the file.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Flags {
     pub file: Option<PathBuf>,
     pub agents: Vec<AgentFlag>,
@@ -110,11 +111,7 @@ impl Config {
         let default_file = DEFAULT_FILES.iter().map(Path::new).find(|path| path.exists());
         let config = match (flags.file.as_deref(), default_file) {
             (Some(path), _) => file::read(path, &flags.agents, env)?,
-            _ if !flags.agents.is_empty() => {
-                let mut config = Self::default();
-                config.add_flag_agents(&flags.agents)?;
-                config
-            }
+            _ if !flags.agents.is_empty() => Self::default().with_flag_agents(&flags.agents)?,
             (None, Some(path)) if !route_table::is_set_in(env) => file::read(path, &[], env)?,
             _ => route_table::read(env, flags.listen)?,
         };
@@ -135,13 +132,12 @@ impl Config {
     }
 
     pub fn check_exposure(&self) -> Result<()> {
-        if self.is_open_to_network() && !self.allow_anonymous {
-            bail!(
-                "with no API keys, anyone who can reach {} could use the agents; add `gateway.keys`, \
-                 or pass --allow-anonymous",
-                self.listen
-            );
-        }
+        ensure!(
+            self.allow_anonymous || !self.is_open_to_network(),
+            "with no API keys, anyone who can reach {} could use the agents; add `gateway.keys`, \
+             or pass --allow-anonymous",
+            self.listen
+        );
         Ok(())
     }
 
@@ -179,7 +175,7 @@ impl Config {
     }
 
     /// Adds the agents of `--agent` that the file did not have.
-    fn add_flag_agents(&mut self, flags: &[AgentFlag]) -> Result<()> {
+    fn with_flag_agents(mut self, flags: &[AgentFlag]) -> Result<Self> {
         for flag in flags {
             if self.agents.iter().any(|agent| agent.name.answers_to(&flag.name)) {
                 self.resolve(&flag.name, None).map_err(|why| anyhow!("--agent: {why}"))?;
@@ -188,6 +184,6 @@ impl Config {
                 self.agents.push(AgentConfig::new(name.clone(), AgentFlag::urls(flags, &name)));
             }
         }
-        Ok(())
+        Ok(self)
     }
 }

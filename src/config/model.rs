@@ -5,7 +5,6 @@ use reqwest::header::HeaderValue;
 use serde_json::Map;
 use url::Url;
 
-use super::Env;
 use super::agent::parse_url;
 use super::reader::{Section, SectionKeys, Value};
 
@@ -32,14 +31,8 @@ pub struct ModelConfig {
     pub parameters: Map<String, serde_json::Value>,
 }
 
-impl std::fmt::Debug for ModelConfig {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.name)
-    }
-}
-
 impl ModelConfig {
-    pub(super) fn read(value: Value<'_>, top: &Section<'_>, env: Env<'_>) -> Result<Self> {
+    pub(super) fn read(value: Value<'_>, top: &Section<'_>) -> Result<Self> {
         let model = value.inline_or_named(top, "models")?.section(&[&MODEL])?;
         let provider = model.require("provider")?.inline_or_named(top, "providers")?;
         let provider = provider.section(&[&PROVIDER])?;
@@ -49,15 +42,15 @@ impl ModelConfig {
             ("openai", (ModelApi::OpenAi, "https://api.openai.com/v1", "OPENAI_API_KEY")),
         ])?;
         let (mut custom_url, mut parameters) = (setting("base_url"), Map::new());
-        for entry in model.get("parameters").map_or(Ok(Vec::new()), Value::entries)? {
+        for entry in model.get_or("parameters", Vec::new(), Value::entries)? {
             if BASE_URL_PARAMETERS.contains(&entry.key) {
                 custom_url = Some(entry);
             } else {
                 parameters.insert(entry.key.into(), entry.json()?);
             }
         }
-        let api_key =
-            setting("api_key").map(Value::text).transpose()?.or_else(|| env(key_variable));
+        let api_key = setting("api_key").map(Value::text).transpose()?;
+        let api_key = api_key.or_else(|| value.env()(key_variable));
         let api_key = api_key.map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
         if api_key.as_deref().is_some_and(|key| HeaderValue::from_str(key).is_err()) {
             return Err(provider.value.error("the API key has characters that no header can hold"));
@@ -66,9 +59,8 @@ impl ModelConfig {
             Some(custom_url) => custom_url.parse(parse_url)?,
             None if api_key.is_some() => public_url.parse()?,
             None => {
-                let message =
-                    format_args!("there is no API key; set {key_variable}, or add `api_key`");
-                return Err(provider.value.error(message));
+                let why = format_args!("there is no API key; set {key_variable}, or add `api_key`");
+                return Err(provider.value.error(why));
             }
         };
         Ok(Self { api, base_url, api_key, name: model.require("model_name")?.text()?, parameters })

@@ -10,11 +10,8 @@ use super::reader::{SectionKeys, Value};
 
 const MAX_SUBJECT_BYTES: usize = 256;
 
-const KEYS: SectionKeys = SectionKeys {
-    known: "user password token nkey creds_file ca_file cert_file key_file",
-    vystak: "",
-    strict: true,
-};
+const KEYS: SectionKeys =
+    SectionKeys::strict("user password token nkey creds_file ca_file cert_file key_file");
 
 #[derive(Clone, Default, PartialEq)]
 pub struct NatsConfig {
@@ -39,12 +36,10 @@ pub struct NatsAuth {
 impl NatsConfig {
     /// Parses one server URL, or several separated by commas, as NATS tools do.
     pub fn parse(text: &str) -> Result<Self, &'static str> {
-        let server = |text: &str| {
-            let url = Url::parse(text.trim()).ok();
-            url.filter(is_nats_url)
-                .ok_or("expected a URL such as nats://127.0.0.1:4222, or tls:// for TLS")
-        };
-        let servers = text.split(',').map(server).collect::<Result<_, _>>()?;
+        let server = |text: &str| Url::parse(text.trim()).ok().filter(is_nats_url);
+        let servers = text.split(',').map(server).collect::<Option<_>>();
+        let servers =
+            servers.ok_or("expected a URL such as nats://127.0.0.1:4222, or tls:// for TLS")?;
         Ok(Self { servers, auth: NatsAuth::default() })
     }
 
@@ -74,18 +69,6 @@ impl NatsConfig {
             format!("{}://{host_and_port}", url.scheme())
         };
         self.servers.iter().map(server).collect::<Vec<_>>().join(",")
-    }
-}
-
-impl std::fmt::Debug for NatsConfig {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.address())
-    }
-}
-
-impl std::fmt::Debug for NatsAuth {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("NatsAuth")
     }
 }
 

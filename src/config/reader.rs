@@ -15,6 +15,8 @@ use super::yaml::{Content, MapEntry, Node};
 /// Timers cannot be set arbitrarily far ahead.
 const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
+type ReadFn<'a, T> = fn(Value<'a>) -> Result<T>;
+
 /// What all values of one configuration share: the environment, and the warnings so far.
 pub struct ConfigReader<'a> {
     env: Env<'a>,
@@ -46,6 +48,10 @@ impl<'a> Value<'a> {
 
     pub fn warn(self, message: impl Display) {
         self.reader.warnings.borrow_mut().push(self.error(message).to_string());
+    }
+
+    pub fn env(self) -> Env<'a> {
+        self.reader.env
     }
 
     pub fn is_map(self) -> bool {
@@ -204,6 +210,12 @@ pub struct SectionKeys {
     pub strict: bool,
 }
 
+impl SectionKeys {
+    pub const fn strict(known: &'static str) -> Self {
+        Self { known, vystak: "", strict: true }
+    }
+}
+
 /// A map whose keys have been checked.
 pub struct Section<'a> {
     pub value: Value<'a>,
@@ -219,8 +231,9 @@ impl<'a> Section<'a> {
         self.get(key).ok_or_else(|| self.value.error(format_args!("`{key}` is missing")))
     }
 
-    pub fn list(&self, key: &str) -> Result<Vec<Value<'a>>> {
-        self.get(key).map_or(Ok(Vec::new()), Value::list)
+    /// Reads each entry of the list at `key`. An absent list is empty.
+    pub fn list<T>(&self, key: &str, read: impl FnMut(Value<'a>) -> Result<T>) -> Result<Vec<T>> {
+        self.get(key).map_or(Ok(Vec::new()), Value::list)?.into_iter().map(read).collect()
     }
 
     /// Fails if the key has no value. An allowlist whose last entry is commented out would
@@ -233,13 +246,12 @@ impl<'a> Section<'a> {
         Ok(())
     }
 
+    pub fn get_or<T>(&self, key: &str, default: T, read: ReadFn<'a, T>) -> Result<T> {
+        self.get(key).map_or(Ok(default), read)
+    }
+
     /// Overwrites `field` if the key is present.
-    pub fn set<T>(
-        &self,
-        key: &str,
-        field: &mut T,
-        read: impl FnOnce(Value<'a>) -> Result<T>,
-    ) -> Result<()> {
+    pub fn set<T>(&self, key: &str, field: &mut T, read: ReadFn<'a, T>) -> Result<()> {
         if let Some(value) = self.get(key) {
             *field = read(value)?;
         }

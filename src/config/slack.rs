@@ -1,14 +1,13 @@
 //! A channel of type `slack`, with the keys that Vystak gives it.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use anyhow::Result;
-use url::Url;
 
+use super::Config;
+use super::agent::parse_url;
 use super::reader::{Section, SectionKeys, Value};
 use super::vystak::Platform;
-use super::{Config, Env};
 use crate::turn::AgentName;
 
 const CHANNEL: SectionKeys = SectionKeys {
@@ -32,7 +31,7 @@ const DEFAULT_API_URL: &str = "https://slack.com/api";
 const DEFAULT_WELCOME: &str =
     "Hello! Mention me to ask {agent_mentions}. `/vystak help` has the commands.";
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct SlackConfig {
     /// `None` if the tokens are not set. Slack is then not served.
     pub credentials: Option<SlackCredentials>,
@@ -59,12 +58,6 @@ pub struct SlackCredentials {
     pub app_token: String,
 }
 
-impl fmt::Debug for SlackCredentials {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SlackCredentials").field("api_url", &self.api_url).finish_non_exhaustive()
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SlackPolicy {
     Open,
@@ -72,7 +65,7 @@ pub enum SlackPolicy {
     Disabled,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct ChannelOverride {
     pub agent: Option<AgentName>,
     pub system_prompt: Option<String>,
@@ -94,19 +87,13 @@ impl SlackConfig {
         }
     }
 
-    pub(super) fn read(
-        entry: Value<'_>,
-        top: &Section<'_>,
-        config: &Config,
-        env: Env<'_>,
-    ) -> Result<Self> {
+    pub(super) fn read(entry: Value<'_>, top: &Section<'_>, config: &Config) -> Result<Self> {
         let channel = entry.section(&[&CHANNEL])?;
         let namespace = Platform::of(&channel, top)?.map(|platform| platform.namespace);
         let resolve = |name: &str| config.resolve(name, namespace.as_deref());
         channel.reject_null("agents")?;
-        let names = channel.list("agents")?.into_iter().map(|name| name.parse(resolve));
         let agents = match channel.get("agents") {
-            Some(_) => names.collect::<Result<Vec<_>>>()?,
+            Some(_) => channel.list("agents", |name| name.parse(resolve))?,
             None => config.agent_names(),
         };
         let read_agent = |value: Value<'_>| {
@@ -116,36 +103,29 @@ impl SlackConfig {
             })
         };
         let only_agent = agents.first().filter(|_| agents.len() == 1).cloned();
-        let allow_from = channel.list("allow_from")?.into_iter().map(Value::text);
         let mut slack = Self {
             credentials: None,
             agents: agents.clone(),
             default_agent: channel.get("default_agent").map(read_agent).transpose()?.or(only_agent),
-            anyone_may_pin: false,
-            dm_policy: SlackPolicy::Open,
-            group_policy: SlackPolicy::Open,
-            allow_from: allow_from.collect::<Result<_>>()?,
-            allow_bots: false,
+            allow_from: channel.list("allow_from", Value::text)?,
+            anyone_may_pin: channel.get_or("route_authority", false, |value| {
+                value.one_of(&[("inviter", false), ("admins", false), ("anyone", true)])
+            })?,
+            dm_policy: channel.get_or("dm_policy", SlackPolicy::Open, read_policy)?,
+            group_policy: channel.get_or("group_policy", SlackPolicy::Open, read_policy)?,
+            allow_bots: channel.get_or("allow_bots", false, Value::flag)?,
             overrides: BTreeMap::new(),
             require_mention: false,
             history_limit: 20,
             show_progress: true,
-            welcome: Some(DEFAULT_WELCOME.into()),
+            welcome: None,
         };
-        channel.set("route_authority", &mut slack.anyone_may_pin, |value| {
-            value.one_of(&[("inviter", false), ("admins", false), ("anyone", true)])
-        })?;
-        channel.set("dm_policy", &mut slack.dm_policy, read_policy)?;
-        channel.set("group_policy", &mut slack.group_policy, read_policy)?;
-        channel.set("allow_bots", &mut slack.allow_bots, Value::flag)?;
-        channel.set("welcome_message", &mut slack.welcome, |value| value.text().map(Some))?;
-        if channel.get("welcome_on_invite").map(Value::flag).transpose()? == Some(false) {
-            slack.welcome = None;
-        }
+        let welcome = channel.get_or("welcome_message", DEFAULT_WELCOME.into(), Value::text)?;
+        slack.welcome = channel.get_or("welcome_on_invite", true, Value::flag)?.then_some(welcome);
         if let Some(mode) = channel.get("reply_to_mode") {
             mode.warn("is ignored; every reply goes in the thread");
         }
-        for entry in channel.get("channel_overrides").map_or(Ok(Vec::new()), Value::entries)? {
+        for entry in channel.get_or("channel_overrides", Vec::new(), Value::entries)? {
             let section = entry.section(&[&OVERRIDE])?;
             let agent = section.get("agent").map(read_agent).transpose()?;
             let prompt = section.get("system_prompt").map(Value::literal).transpose()?;
@@ -165,6 +145,7 @@ impl SlackConfig {
             settings.set("api_url", &mut api_url, |value| value.parse(parse_api_url))?;
             settings.set("stream_tool_calls", &mut slack.show_progress, Value::flag)?;
         }
+        let env = entry.env();
         let token = |name| Some(env(name)?.trim().to_owned()).filter(|token| !token.is_empty());
         match token("SLACK_BOT_TOKEN").zip(token("SLACK_APP_TOKEN")) {
             Some((bot_token, app_token)) => {
@@ -182,10 +163,7 @@ fn read_policy(value: Value<'_>) -> Result<SlackPolicy> {
 }
 
 fn parse_api_url(text: &str) -> Result<String, &'static str> {
-    let is_plain = |url: &Url| {
-        matches!(url.scheme(), "http" | "https") && url.query().or(url.password()).is_none()
-    };
-    let url = Url::parse(text).ok().filter(is_plain);
+    let url = parse_url(text).ok().filter(|url| url.query().or(url.password()).is_none());
     url.map(|url| url.as_str().trim_end_matches('/').into())
         .ok_or("expected a URL such as https://slack.com/api")
 }

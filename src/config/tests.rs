@@ -18,16 +18,27 @@ fn load(bytes: impl AsRef<[u8]>, agents: &[&str]) -> Result<Config, String> {
     Ok(config)
 }
 
-fn example(name: &str) -> String {
-    std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("config").join(name))
-        .unwrap()
+#[track_caller]
+fn assert_error(file: impl AsRef<[u8]>, agents: &[&str], words: &str) {
+    let error = load(file, agents).err().unwrap();
+    assert!(error.contains(words), "{error}");
 }
 
+fn load_from_env(variables: &[(&str, &str)]) -> Config {
+    let env = |name: &str| Some(variables.iter().find(|pair| pair.0 == name)?.1.to_owned());
+    Config::load(&Flags::default(), &env).unwrap()
+}
+
+fn example(name: &str) -> String {
+    std::fs::read_to_string(Path::new(EXAMPLES).join(name)).unwrap()
+}
+
+const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/config");
 const AGENT: &str = "agents:\n  - name: a\n    url: http://h\n";
 
 #[test]
 fn every_example_loads_without_warnings() {
-    for entry in Path::new(env!("CARGO_MANIFEST_DIR")).join("config").read_dir().unwrap() {
+    for entry in std::fs::read_dir(EXAMPLES).unwrap() {
         let name = entry.unwrap().file_name().into_string().unwrap();
         if name != "slack-manifest.yaml" {
             assert_eq!(load(example(&name), &[]).unwrap().warnings, [""; 0], "{name}");
@@ -39,7 +50,7 @@ fn every_example_loads_without_warnings() {
 fn the_full_example_shows_the_defaults() {
     let mut full = load(example("full.yaml"), &[]).unwrap();
     let billing = full.agents.split_off(1).remove(0);
-    assert_eq!(full, load(example("minimal.yaml"), &[]).unwrap());
+    assert!(full == load(example("minimal.yaml"), &[]).unwrap());
     assert_eq!(billing.credentials.headers["authorization"], "Bearer value-of-BILLING_TOKEN");
     assert_eq!((billing.history, billing.timeout.as_secs()), (Some(HistoryMode::Replay), 1800));
 }
@@ -55,7 +66,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
         utf16,
     ];
     for variant in variants {
-        assert_eq!(load(variant, &[]).unwrap(), load(&clean, &[]).unwrap());
+        assert!(load(&variant, &[]).unwrap() == load(&clean, &[]).unwrap(), "{variant:?}");
     }
 }
 
@@ -69,19 +80,15 @@ fn errors_give_their_position() {
         ("  - name: a\n    url: http://i\n", "two agents are named 'a'"),
         ("  - name: b\n    url: localhost:9\n", "url: expected a URL that starts with http://"),
         ("  - name: b\n", "'b' has no `url`"),
-        (
-            "gateway:\n  colour: red\n",
-            "g.yaml:5:3: unknown key `colour`; the keys here are listen,",
-        ),
+        ("gateway:\n  hue: red\n", "g.yaml:5:3: unknown key `hue`; the keys here are listen,"),
         ("gateway: {limits: {body: lots}}\n", "body: expected a size above zero"),
         ("agents: []\n", "duplicate"),
         ("gateway:\n  keys:\n  # - {name: k, key: k}\n", "g.yaml:5:3: `keys` is empty"),
     ];
     for (addition, message) in cases {
-        let error = load(format!("{AGENT}{addition}"), &[]).unwrap_err();
-        assert!(error.contains(message), "{error}");
+        assert_error(format!("{AGENT}{addition}"), &[], message);
     }
-    assert!(load("", &[]).unwrap_err().starts_with("no agents to serve"));
+    assert!(load("", &[]).err().unwrap().starts_with("no agents to serve"));
 }
 
 #[test]
@@ -134,31 +141,26 @@ fn a_vystak_project_gives_names_addresses_and_what_is_offered() {
     ];
     assert_eq!(config.agents.iter().map(show).collect::<Vec<_>>(), expected);
     assert_eq!((config.listen.port(), config.warnings.len()), (8090, 0));
-    let error = load(PROJECT, &["twin=http://h"]).unwrap_err();
-    assert!(
-        error.contains("ambiguous; use one of twin.agents.default, twin.agents.prod"),
-        "{error}"
-    );
-    let moved =
-        load(format!("{PROJECT}gateway: {{listen: 1}}"), &["twin.agents.prod=http://h"]).unwrap();
+    let choices = "ambiguous; use one of twin.agents.default, twin.agents.prod";
+    assert_error(PROJECT, &["twin=http://h"], choices);
+    let file = format!("{PROJECT}gateway: {{listen: 1}}");
+    let moved = load(file, &["twin.agents.prod=http://h"]).unwrap();
     assert_eq!((moved.agents[2].urls[0].as_str(), moved.listen.port()), ("http://h/", 1));
 }
 
 #[test]
-fn a_slack_channel_offers_nothing_over_chat_and_shows_no_token() {
+fn a_slack_channel_offers_nothing_over_chat() {
     let file = |settings| format!("{AGENT}channels: [{{type: slack, {settings}}}]");
     let config = load(file(""), &[]).unwrap();
     assert!(!config.offers(&config.agents[0]));
     assert_eq!(config.slack_credentials().unwrap().bot_token, "value-of-SLACK_BOT_TOKEN");
-    assert!(!format!("{config:?}").contains("value-of-SLACK"));
     for (settings, words) in [
         ("dm_policy: shut", "expected one of open, allowlist, disabled"),
         ("dm_polcy: disabled", "did you mean `dm_policy`"),
         ("agents: [], default_agent: a", "not among the channel's `agents`"),
         ("config: {api_url: 'ws://h'}", "expected a URL"),
     ] {
-        let error = load(file(settings), &[]).unwrap_err();
-        assert!(error.contains(words), "{error}");
+        assert_error(file(settings), &[], words);
     }
 }
 
@@ -173,10 +175,8 @@ fn a_project_overrides_its_overlay_and_its_base_file() {
     files.iter().for_each(|(name, text)| std::fs::write(dir.path().join(name), text).unwrap());
     let flags = Flags { file: Some(dir.path().join("vystak.yaml")), ..Flags::default() };
     let agent = Config::load(&flags, &env).unwrap().agents.remove(0);
-    assert_eq!(
-        (agent.name.to_string(), agent.urls[0].port()),
-        ("solo.agents.stage".into(), Some(3))
-    );
+    assert_eq!(agent.name.to_string(), "solo.agents.stage");
+    assert_eq!(agent.urls[0].port(), Some(3));
 }
 
 #[test]
@@ -186,43 +186,34 @@ fn a_route_table_is_found_through_each_variable() {
     let dir = tempfile::tempdir().unwrap();
     let file = dir.path().join("routes.json");
     std::fs::write(&file, table).unwrap();
-    std::fs::write(dir.path().join("channel_config.json"), r#"{"port": 81, "default_agent": "w"}"#)
-        .unwrap();
+    let settings = r#"{"port": 81, "default_agent": "w"}"#;
+    std::fs::write(dir.path().join("channel_config.json"), settings).unwrap();
+    let file = file.to_str().unwrap();
     let cases = [
         (vec![("VYSTAK_ROUTES_JSON", table)], "0.0.0.0:8080"),
-        (
-            vec![("ROUTES_PATH", file.to_str().unwrap()), ("HOST", "::1"), ("PORT", "82")],
-            "[::1]:82",
-        ),
+        (vec![("ROUTES_PATH", file), ("HOST", "::1"), ("PORT", "82")], "[::1]:82"),
         (vec![("VYSTAK_CONFIG_DIR", dir.path().to_str().unwrap())], "0.0.0.0:81"),
     ];
     for (variables, listen) in cases {
-        let env =
-            |name: &str| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned());
-        let config = Config::load(&Flags::default(), &env).unwrap();
-        let agents: Vec<_> =
-            config.agents.iter().map(|agent| format!("{} {}", agent.name, agent.urls[0])).collect();
+        let config = load_from_env(&variables);
+        let agents = config.agents.iter().map(|agent| format!("{} {}", agent.name, agent.urls[0]));
         let expected = [
             "w.agents.prod http://w:8000/a2a",
             "bus.agents.default nats://vystak-nats:4222",
             "old.agents.default http://old:8000/a2a",
         ];
-        assert_eq!(
-            (agents, config.listen.to_string()),
-            (expected.map(String::from).into(), listen.into())
-        );
+        assert_eq!(agents.collect::<Vec<_>>(), expected);
+        assert_eq!(config.listen.to_string(), listen);
     }
 }
 
 fn nats_targets(config: &Config) -> Vec<String> {
-    let show = |(cluster, subject): (NatsConfig, _)| {
-        format!(
-            "{} {subject} {}",
-            cluster.address(),
-            cluster.effective_auth().token.unwrap_or_default()
-        )
+    let show = |agent: &AgentConfig| {
+        let (cluster, subject) = agent.nats_target().unwrap().unwrap();
+        let token = cluster.effective_auth().token.unwrap_or_default();
+        format!("{} {subject} {token}", cluster.address())
     };
-    config.agents.iter().map(|agent| show(agent.nats_target().unwrap().unwrap())).collect()
+    config.agents.iter().map(show).collect()
 }
 
 #[test]
@@ -242,31 +233,24 @@ agents:
     ];
     assert_eq!(nats_targets(&load(file, &["d=nats://j:3"]).unwrap()), expected);
     for subject in ["a.*", "a.>", "a b", "a..b", ".a", &"a".repeat(257)] {
-        let error =
-            load(format!("agents: [{{name: a, url: 'nats://h', subject: '{subject}'}}]"), &[]);
-        assert!(error.unwrap_err().contains("expected a NATS subject"), "{subject}");
+        let file = format!("agents: [{{name: a, url: 'nats://h', subject: '{subject}'}}]");
+        assert_error(file, &[], "expected a NATS subject");
     }
-    let mixed = load("agents: [{name: a, url: ['nats://h', 'http://h']}]", &[]);
-    assert!(mixed.unwrap_err().contains("both HTTP and NATS"));
+    assert_error("agents: [{name: a, url: ['nats://h', 'http://h']}]", &[], "both HTTP and NATS");
 }
 
 #[test]
 fn a_route_table_follows_vystaks_transport_variables() {
     let table = r#"{"a": {"address": "given.subject"}, "b": {"canonical": "bee.agents.prod"},
         "c": "http://c:8000"}"#;
-    let variables = [
+    let config = load_from_env(&[
         ("VYSTAK_ROUTES_JSON", table),
         ("VYSTAK_TRANSPORT_TYPE", "nats"),
         ("VYSTAK_NATS_URL", "nats://t@h:1"),
         ("VYSTAK_NATS_SUBJECT_PREFIX", "app"),
-    ];
-    let env =
-        |name: &str| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned());
+    ]);
     let subjects = ["given.subject", "app.prod.agents.bee.tasks", "app.default.agents.c.tasks"];
-    assert_eq!(
-        nats_targets(&Config::load(&Flags::default(), &env).unwrap()),
-        subjects.map(|subject| format!("nats://h:1 {subject} t"))
-    );
+    assert_eq!(nats_targets(&config), subjects.map(|subject| format!("nats://h:1 {subject} t")));
 }
 
 #[test]
@@ -289,11 +273,9 @@ fn no_error_shows_a_secret() {
         "s3cr3t",
     ];
     for entry in entries {
-        let error = load(format!("{AGENT}gateway:\n  keys: [{entry}]"), &[]).unwrap_err();
-        assert!(
-            error.starts_with("g.yaml:") && !error.contains("s3cr3t") && !error.contains("1e999"),
-            "{error}"
-        );
+        let error = load(format!("{AGENT}gateway:\n  keys: [{entry}]"), &[]).err().unwrap();
+        assert!(error.starts_with("g.yaml:"), "{error}");
+        assert!(!error.contains("s3cr3t") && !error.contains("1e999"), "{error}");
     }
 }
 

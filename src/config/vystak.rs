@@ -59,7 +59,7 @@ impl Platform {
     pub fn of(entry: &Section<'_>, top: &Section<'_>) -> Result<Option<Self>> {
         let Some(platform) = entry.get("platform") else { return Ok(None) };
         let platform = platform.inline_or_named(top, "platforms")?.section(&[&PLATFORM])?;
-        let namespace = platform.get("namespace").map(Value::text).transpose()?;
+        let namespace = platform.get_or("namespace", DEFAULT_NAMESPACE.into(), Value::text)?;
         let setting = |key| platform.get("transport")?.get(key);
         let transport = match setting("type").map(Value::text).transpose()?.as_deref() {
             None | Some("http") => Transport::Http,
@@ -70,10 +70,7 @@ impl Platform {
             }
             Some(_) => Transport::Other,
         };
-        Ok(Some(Self {
-            namespace: namespace.unwrap_or_else(|| DEFAULT_NAMESPACE.into()),
-            transport,
-        }))
+        Ok(Some(Self { namespace, transport }))
     }
 }
 
@@ -85,12 +82,23 @@ fn slug(text: &str) -> String {
     slug.trim_end_matches('-').into()
 }
 
-/// Where Vystak runs an agent on its Docker network.
-pub fn agent_url(name: &AgentName, port: Option<u16>) -> Result<Url, String> {
-    let (slug, port) = (slug(&name.short), port.unwrap_or(DEFAULT_AGENT_PORT));
-    let url =
-        Url::parse(&format!("http://vystak-{slug}:{port}/a2a")).ok().filter(|_| !slug.is_empty());
-    url.ok_or_else(|| format!("no host name can be made of '{}'; give it a `url`", name.short))
+impl Transport {
+    /// The NATS servers, or the address on Vystak's Docker network, at which an agent is reached.
+    pub fn agent_urls(&self, agent: &Section<'_>, name: &AgentName) -> Result<Vec<Url>> {
+        if let Self::Nats { .. } = self {
+            return nats_servers(agent.value.env()).map_err(|why| agent.value.error(why));
+        }
+        let port = agent.get_or("port", DEFAULT_AGENT_PORT, |port| port.parse(u16::from_str))?;
+        let (short, slug) = (&name.short, slug(&name.short));
+        if let Self::Other = self {
+            agent.value.warn(format_args!(
+                "only HTTP and NATS are spoken, so '{short}' is called on its HTTP port"
+            ));
+        }
+        let url = Url::parse(&format!("http://vystak-{slug}:{port}/a2a"));
+        let why = format_args!("no host name can be made of '{short}'; give it a `url`");
+        Ok(vec![url.ok().filter(|_| !slug.is_empty()).ok_or_else(|| agent.value.error(why))?])
+    }
 }
 
 /// The NATS subject that Vystak gives an agent.
@@ -107,14 +115,14 @@ pub fn nats_servers(env: Env<'_>) -> Result<Vec<Url>> {
 }
 
 /// Reads `channels`: the Slack channel, the agents offered to chat clients, and the chat port.
-pub fn read_channels(top: &Section<'_>, config: &mut Config, env: Env<'_>) -> Result<()> {
+pub fn read_channels(top: &Section<'_>, config: &mut Config) -> Result<()> {
     let mut offered: Option<Vec<AgentName>> = None;
-    for entry in top.list("channels")? {
+    for entry in top.list("channels", Ok)? {
         let kind = entry.get("type").ok_or_else(|| entry.error("`type` is missing"))?;
         if kind.text()? != "chat" {
             match kind.text()?.as_str() {
                 "slack" if config.slack.is_some() => kind.warn("only one Slack channel is served"),
-                "slack" => config.slack = Some(SlackConfig::read(entry, top, config, env)?),
+                "slack" => config.slack = Some(SlackConfig::read(entry, top, config)?),
                 _ => kind.warn("only channels of type chat and slack are served"),
             }
             continue;
@@ -123,8 +131,8 @@ pub fn read_channels(top: &Section<'_>, config: &mut Config, env: Env<'_>) -> Re
         let platform = Platform::of(&channel, top)?;
         let namespace = platform.as_ref().map(|platform| platform.namespace.as_str());
         let resolve = |value: Value<'_>| value.parse(|text| config.resolve(text, namespace));
-        let names: Vec<_> = match channel.get("agents") {
-            Some(names) => names.list()?.into_iter().map(resolve).collect::<Result<_>>()?,
+        let names = match channel.get("agents") {
+            Some(_) => channel.list("agents", resolve)?,
             None => config.agent_names(),
         };
         let default_agent = channel.get("default_agent").map(resolve).transpose()?;
