@@ -73,13 +73,10 @@ impl ApiKey {
     }
 
     pub fn charge_rate_limit(&self) -> Result<(), Error> {
-        if let Some(limiter) = &self.limiter
-            && let Err(denied) = limiter.check()
-        {
-            let error =
-                Error::new(ErrorCode::RateLimitExceeded, "This key is over its `rate`. Slow down.");
-            return Err(error.retry_after(denied.wait_time_from(limiter.clock().now())));
-        }
-        Ok(())
+        let Some(limiter) = &self.limiter else { return Ok(()) };
+        limiter.check().map_err(|denied| {
+            Error::new(ErrorCode::RateLimitExceeded, "This key is over its `rate`. Slow down.")
+                .retry_after(denied.wait_time_from(limiter.clock().now()))
+        })
     }
 }

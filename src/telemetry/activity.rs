@@ -127,9 +127,7 @@ impl Activity {
         let is_root = |entry: &&Entry| entry.agent.is_some() && entry.lineage.parent.is_none();
         let mut roots = turns.iter().filter(is_root);
         let first = roots.find(|root| root.request_id == request_id && root.key.as_deref() == key);
-        let Some(first) = first else {
-            return Vec::new();
-        };
+        let Some(first) = first else { return Vec::new() };
         let hops = turns
             .iter()
             .filter(|hop| hop.lineage.root == first.lineage.turn && hop.lineage.parent.is_some());

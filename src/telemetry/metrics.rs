@@ -1,6 +1,6 @@
 //! Prometheus metrics. Labels come from the configuration or from fixed sets, never from a request.
 
-use prometheus_client::encoding::text::{encode, encode_registry};
+use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
@@ -10,7 +10,6 @@ use prometheus_client::registry::Registry;
 use super::TurnReport;
 use crate::turn::ErrorCode;
 
-const PREFIX: &str = "vystak_gateway";
 const BUCKET_SECONDS: [f64; 14] =
     [0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 180.0, 600.0];
 
@@ -18,7 +17,6 @@ type Labels<const N: usize> = [(&'static str, String); N];
 type StaticLabel = [(&'static str, &'static str); 1];
 
 pub struct Metrics {
-    registry: Registry,
     turns: Family<Labels<2>, Counter>,
     first_token: Family<Labels<1>, Histogram>,
     duration: Family<Labels<1>, Histogram>,
@@ -50,17 +48,8 @@ pub struct MailboxGauges {
 impl Metrics {
     pub fn new() -> Self {
         let histograms = || Family::<_, _>::new_with_constructor(|| Histogram::new(BUCKET_SECONDS));
-        let (first_token, duration) = (histograms(), histograms());
-        let turns = Family::default();
-        let (sessions, refusals) = (Family::default(), Family::default());
-        let mut registry = Registry::with_prefix(PREFIX);
-        registry.register("turns", "Turns that have ended", turns.clone());
-        let help = "Time to a turn's first text";
-        registry.register("time_to_first_token_seconds", help, first_token.clone());
-        registry.register("turn_duration_seconds", "Time to a turn's end", duration.clone());
-        registry.register("sessions", "Turns by how their session was found", sessions.clone());
-        registry.register("refusals", "Requests that failed before any turn", refusals.clone());
-        Self { registry, turns, first_token, duration, sessions, refusals }
+        let (turns, sessions, refusals) = Default::default();
+        Self { turns, first_token: histograms(), duration: histograms(), sessions, refusals }
     }
 
     pub fn record_turn(&self, report: &TurnReport<'_>) {
@@ -82,7 +71,7 @@ impl Metrics {
 
     /// The OpenMetrics text, without the lines about agents that `may_see` rejects.
     pub fn render(&self, current: Gauges, may_see: impl Fn(&str) -> bool) -> String {
-        let mut registry = Registry::with_prefix(PREFIX);
+        let mut registry = Registry::with_prefix("vystak_gateway");
         for (name, help, count) in [
             ("open_turns", "Turns that are running or being read", current.open_turns),
             ("open_streams", "Open turns that are streamed", current.open_streams),
@@ -110,10 +99,16 @@ impl Metrics {
         mailbox_gauge("mailbox_depth", "Messages that are queued or leased", |each| each.depth);
         mailbox_gauge("mailbox_age_seconds", "The age of the oldest of them", |each| each.age);
         mailbox_gauge("mailbox_dead", "Messages that were given up", |each| each.dead);
+        registry.register("turns", "Turns that have ended", self.turns.clone());
+        let help = "Time to a turn's first text";
+        registry.register("time_to_first_token_seconds", help, self.first_token.clone());
+        registry.register("turn_duration_seconds", "Time to a turn's end", self.duration.clone());
+        let (sessions, refusals) = (self.sessions.clone(), self.refusals.clone());
+        registry.register("sessions", "Turns by how their session was found", sessions);
+        registry.register("refusals", "Requests that failed before any turn", refusals);
         let mut text = String::new();
         // Writing to a string cannot fail.
-        let _ =
-            encode_registry(&mut text, &registry).and_then(|()| encode(&mut text, &self.registry));
+        let _ = encode(&mut text, &registry);
         let lines = text.split_inclusive('\n').filter(|line| {
             let agent = line.split_once("agent=\"").and_then(|(_, rest)| rest.split('"').next());
             agent.is_none_or(&may_see)

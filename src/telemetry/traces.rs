@@ -54,15 +54,12 @@ impl Traces {
         let has_service_name = non_empty_var("OTEL_SERVICE_NAME").is_some()
             || non_empty_var("OTEL_RESOURCE_ATTRIBUTES")
                 .is_some_and(|attributes| attributes.contains("service.name="));
-        let resource = if has_service_name {
-            Resource::builder()
-        } else {
-            Resource::builder().with_service_name(SERVICE_NAME)
-        };
-        let provider = SdkTracerProvider::builder()
-            .with_batch_exporter(exporter)
-            .with_resource(resource.build())
-            .build();
+        let mut resource = Resource::builder();
+        if !has_service_name {
+            resource = resource.with_service_name(SERVICE_NAME);
+        }
+        let provider = SdkTracerProvider::builder().with_batch_exporter(exporter);
+        let provider = provider.with_resource(resource.build()).build();
         let tracer = provider.tracer(SERVICE_NAME);
         Ok(Self(Some((provider, tracer))))
     }
