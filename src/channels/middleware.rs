@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use axum::Router;
@@ -12,9 +11,8 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method};
 use axum::response::{IntoResponse, Response};
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use hyper::body::Incoming;
-use tower::{Layer, Service};
+use tower::{Layer, Service, service_fn};
 use tower_http::cors::{AllowHeaders, AllowOrigin, Cors, CorsLayer};
 use url::{Host, Url};
 
@@ -26,36 +24,23 @@ const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const MAX_REQUEST_ID_BYTES: usize = 128;
 const PREFLIGHT_MAX_AGE: Duration = Duration::from_secs(600);
 
-/// A router, wrapped in the request id, the `Origin` check and the logging of refused requests.
-#[derive(Clone)]
-pub struct Middleware(Arc<MiddlewareState>);
-
 struct MiddlewareState {
     gateway: Arc<Gateway>,
     routes: Router,
     routes_with_cors: Cors<Router>,
 }
 
-impl Middleware {
-    pub fn new(routes: Router<Arc<Gateway>>, gateway: &Arc<Gateway>) -> Self {
-        let routes = routes.with_state(gateway.clone());
-        let routes_with_cors = cors(gateway.clone()).layer(routes.clone());
-        Self(Arc::new(MiddlewareState { gateway: gateway.clone(), routes, routes_with_cors }))
-    }
-}
-
-impl Service<Request<Incoming>> for Middleware {
-    type Response = Response;
-    type Error = Infallible;
-    type Future = BoxFuture<'static, Result<Response, Infallible>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, request: Request<Incoming>) -> Self::Future {
-        Box::pin(handle(self.0.clone(), request).map(Ok))
-    }
+/// Wraps `routes` in the request id, the `Origin` check and the logging of refused requests.
+pub fn with_middleware(
+    routes: Router<Arc<Gateway>>,
+    gateway: Arc<Gateway>,
+) -> impl Service<Request<Incoming>, Response = Response, Error = Infallible, Future: Send> + Clone
+{
+    let routes = routes.with_state(gateway.clone());
+    let routes_with_cors = cors(gateway.clone()).layer(routes.clone());
+    let state = Arc::new(MiddlewareState { gateway, routes, routes_with_cors });
+    // Boxed, so that an idle connection does not hold the memory of a request's future.
+    service_fn(move |request| handle(state.clone(), request).map(Ok).boxed())
 }
 
 async fn handle(state: Arc<MiddlewareState>, mut request: Request<Incoming>) -> Response {

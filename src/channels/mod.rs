@@ -19,9 +19,9 @@ use axum::Router;
 use crate::counter::Counter;
 use crate::gateway::Gateway;
 use crate::turn::{Error, ErrorCode};
-use middleware::Middleware;
 
 pub use a2a::server::{Refusal, Task, Tasks, serve as serve_a2a};
+pub use middleware::with_middleware;
 pub use slack::Slack;
 
 /// The routes that `openapi.yaml` describes: all but the console's.
@@ -30,19 +30,15 @@ fn api_routes(connections: Counter) -> Router<Arc<Gateway>> {
     channels.merge(status::routes(connections))
 }
 
-pub fn router(gateway: &Arc<Gateway>, connections: Counter) -> Middleware {
+pub fn routes(gateway: &Arc<Gateway>, connections: Counter) -> Router<Arc<Gateway>> {
     let routes = api_routes(connections).merge(console::routes(gateway));
-    let routes = routes.fallback(errors::no_route);
-    Middleware::new(routes.method_not_allowed_fallback(errors::wrong_method), gateway)
+    routes.fallback(errors::no_route).method_not_allowed_fallback(errors::wrong_method)
 }
 
 /// Answers every request with a 503, for connections over `limits.connections`.
-pub fn overload_router(gateway: &Arc<Gateway>) -> Middleware {
-    let refuse = async || {
-        let message = "The gateway has too many connections (limits.connections). Try again.";
-        Error::new(ErrorCode::Overloaded, message).retry_soon()
-    };
-    Middleware::new(Router::new().fallback(refuse), gateway)
+pub fn overload_routes() -> Router<Arc<Gateway>> {
+    let message = "The gateway has too many connections (limits.connections). Try again.";
+    Router::new().fallback(async move || Error::new(ErrorCode::Overloaded, message).retry_soon())
 }
 
 #[cfg(test)]

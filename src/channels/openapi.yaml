@@ -298,10 +298,7 @@ components:
         stream: *flag
         user: *text
         metadata: {type: object, properties: {sessionId: *text}}
-    Object:
-      type: object
-      required: [id]
-      properties: {id: *text, object: *text}
+    Object: {type: object, required: [id], properties: {id: *text, object: *text}}
     List:
       type: object
       required: [object, data]

@@ -12,9 +12,8 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Error> {
-        let query = axum::extract::Query::try_from_uri(&parts.uri);
-        query
-            .map(|query| Self(query.0))
-            .map_err(|cause| Error::new(ErrorCode::InvalidRequest, cause.body_text()))
+        let query = axum::extract::Query::try_from_uri(&parts.uri)
+            .map_err(|cause| Error::new(ErrorCode::InvalidRequest, cause.body_text()))?;
+        Ok(Self(query.0))
     }
 }

@@ -16,12 +16,11 @@ use crate::agents::http_client;
 /// Larger than the largest answer that a gateway sends by default.
 const MAX_FRAME_BYTES: usize = 256 << 20;
 
-pub async fn chat(model: &str, url: &Url, key: Option<&str>) -> Result<()> {
+pub async fn chat(model: String, url: Url, key: Option<String>) -> Result<()> {
     let base = url.as_str().trim_end_matches('/');
     let base = base.strip_suffix("/v1").unwrap_or(base);
     let http = http_client()?;
-    let with_key =
-        |request: RequestBuilder| key.into_iter().fold(request, RequestBuilder::bearer_auth);
+    let with_key = |request| key.iter().fold(request, RequestBuilder::bearer_auth);
     send(with_key(http.get(format!("{base}/v1/models/{model}"))), base).await?;
     let interactive = stdin().is_terminal();
     if interactive {
@@ -66,9 +65,8 @@ async fn send(request: RequestBuilder, base: &str) -> Result<Response> {
         return Ok(response);
     }
     let body: Value = serde_json::from_slice(&response.bytes().await?).unwrap_or_default();
-    bail!(printable(
-        body["error"]["message"].as_str().unwrap_or(&format!("{base} answered {status}"))
-    ))
+    let fallback = format!("{base} answered {status}");
+    bail!(printable(body["error"]["message"].as_str().unwrap_or(&fallback)))
 }
 
 /// Prints the answer to standard output as it comes, and progress to standard error.

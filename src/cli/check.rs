@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 
-use super::printable;
-use crate::a2a::Dialect;
-use crate::agents::{Agent, HostedAgent, RemoteAgent, Replica, http_client};
+use super::{ConfigArgs, printable};
+use crate::a2a::{Card, Dialect, Skill};
+use crate::agents::{Agent, AgentStatus, HostedAgent, RemoteAgent, Replica, http_client};
 use crate::channels::Slack;
 use crate::config::Config;
 use crate::nats;
@@ -17,116 +17,96 @@ use crate::turn::Error;
 
 const HEADINGS: [&str; 6] = ["AGENT", "ADDRESS", "DIALECT", "STREAMING", "ROUND TRIP", "SKILLS"];
 
-pub async fn check(config: Config, offline: bool) -> Result<()> {
+pub async fn check(args: ConfigArgs, offline: bool) -> Result<()> {
+    let config = args.load()?;
     config.check_exposure()?;
     for warning in &config.warnings {
         println!("warning: {warning}");
     }
     if let Some(store) = config.store.as_ref().filter(|_| !offline) {
-        let place = format!("the store at {}", store.address());
-        let client = nats::connect(store).await.with_context(|| format!("cannot reach {place}"))?;
-        ensure!(client.server_info().jetstream, "{place} has no JetStream; start it with -js");
+        let label = format!("the store at {}", store.address());
+        let client = nats::connect(store).await.with_context(|| format!("cannot reach {label}"))?;
+        ensure!(client.server_info().jetstream, "{label} has no JetStream; start it with -js");
     }
     let http = http_client()?;
-    let (mut places, mut findings) = (Vec::new(), Vec::new());
+    let (mut rows, mut probes) = (Vec::new(), Vec::new());
     for agent in &config.agents {
         if let Some(hosted) = &agent.hosted {
             let hosted = HostedAgent::new(agent, hosted, config.limits, &http)
                 .context(agent.name.short.clone())?;
-            places.push((config.label(agent), hosted.address()));
-            findings.push(try_out(hosted, offline).boxed());
+            rows.push(vec![config.label(agent), hosted.address()]);
+            probes.push(probe_hosted(hosted).boxed());
         }
         for replica in RemoteAgent::new(agent, config.limits, &http)?.replicas {
-            places.push((config.label(agent), replica.address()));
-            findings.push(contact(replica, offline).boxed());
+            rows.push(vec![config.label(agent), replica.address()]);
+            probes.push(probe_replica(replica).boxed());
         }
     }
-    let findings = join_all(findings).await;
-    let headings = HEADINGS.iter().take(if offline { 2 } else { HEADINGS.len() });
-    let mut rows = vec![headings.map(|heading| heading.to_string()).collect::<Vec<_>>()];
-    let mut faults = Vec::new();
-    for ((label, address), finding) in places.iter().zip(findings) {
-        let cells = finding.unwrap_or_else(|fault| {
-            faults.push(format!("{label}: {fault}"));
-            vec!["FAILED".into()]
-        });
-        rows.push([vec![label.clone(), address.clone()], cells].concat());
+    let address_count = rows.len() + usize::from(config.slack_credentials().is_some());
+    let results = if offline { Vec::new() } else { join_all(probes).await };
+    let mut errors = Vec::new();
+    for (row, result) in rows.iter_mut().zip(results) {
+        match result {
+            Ok(cells) => row.extend(cells),
+            Err(error) => {
+                errors.push(format!("{}: {}", row[0], explain(error)));
+                row.push("FAILED".into());
+            }
+        }
     }
+    let headings = if offline { &HEADINGS[..2] } else { &HEADINGS };
+    rows.insert(0, headings.iter().map(ToString::to_string).collect());
     print_table(&rows);
-    match try_slack(&config, offline).await {
-        Ok(Some(finding)) => println!("\nSlack: {}", printable(&finding)),
-        Ok(None) => {}
-        Err(fault) => faults.push(format!("Slack: {fault:#}")),
+    if let Err(error) = check_slack(&config, offline).await {
+        errors.push(format!("Slack: {error:#}"));
     }
-    for fault in &faults {
-        println!("\n{}", printable(fault));
+    for error in &errors {
+        println!("\n{}", printable(error));
     }
-    match faults.len() {
-        0 => println!(
-            "\nThe configuration is valid{}.",
-            if offline { "" } else { ", and every agent answers" }
-        ),
-        count => {
-            let all = places.len() + usize::from(config.slack_credentials().is_some());
-            bail!("{count} of {all} addresses cannot be used")
-        }
+    ensure!(errors.is_empty(), "{} of {address_count} addresses cannot be used", errors.len());
+    let agents_answer = if offline { "" } else { ", and every agent answers" };
+    println!("\nThe configuration is valid{agents_answer}.");
+    Ok(())
+}
+
+/// Returns the table's cells from DIALECT to SKILLS.
+async fn probe_replica(replica: Arc<Replica>) -> Result<[String; 4], Error> {
+    let (settings, round_trip) = replica.probe().await?;
+    let (card, on_nats) = (settings.card.as_deref(), replica.is_on_bus());
+    let dialect = match settings.dialect {
+        Dialect::V01 if on_nats => "NATS events".into(),
+        _ if on_nats => "NATS single reply".into(),
+        // Only sending a message would tell 0.1 from 0.3.
+        Dialect::V03 if !card.is_some_and(Card::declares_version) => "A2A 0.3 or earlier".into(),
+        dialect if settings.is_vystak => format!("{dialect} (Vystak)"),
+        dialect => dialect.to_string(),
+    };
+    let streams = card.map(Card::supports_streaming).or(on_nats.then_some(settings.streaming));
+    let streaming = streams.map_or("unknown", |streams| if streams { "yes" } else { "no" });
+    let skills = card.map_or("(no card)".into(), |card| skill_ids(card.skills()));
+    Ok([dialect, streaming.into(), millis(round_trip), printable(&skills).replace('\n', " ")])
+}
+
+/// Returns the table's cells from DIALECT to SKILLS.
+async fn probe_hosted(hosted: HostedAgent) -> Result<[String; 4], Error> {
+    let round_trip = hosted.probe().await?;
+    let AgentStatus { dialect, skills, .. } = hosted.status();
+    Ok([dialect.unwrap_or_default(), "yes".into(), millis(round_trip), skill_ids(skills)])
+}
+
+async fn check_slack(config: &Config, offline: bool) -> Result<()> {
+    if let Some((slack, credentials)) = config.slack.as_ref().zip(config.slack_credentials()) {
+        let bot = if offline { "the bot".into() } else { Slack::probe(credentials).await? };
+        let agents = config.agents.iter().filter(|agent| slack.agents.contains(&agent.name));
+        let agents: Vec<_> = agents.map(|agent| config.label(agent)).collect();
+        let summary = format!("{bot} at {} reaches {}", credentials.api_url, agents.join(", "));
+        println!("\nSlack: {}", printable(&summary));
     }
     Ok(())
 }
 
-async fn contact(remote: Arc<Replica>, offline: bool) -> Result<Vec<String>, String> {
-    if offline {
-        return Ok(Vec::new());
-    }
-    let (profile, round_trip) = remote.probe().await.map_err(explain)?;
-    let card = profile.card.as_deref();
-    let dialect = match profile.dialect {
-        Dialect::V01 if remote.is_on_bus() => "NATS events".into(),
-        _ if remote.is_on_bus() => "NATS single reply".into(),
-        // Only a message would tell 0.1 from 0.3.
-        Dialect::V03 if card.is_none_or(|card| !card.declares_version()) => {
-            "A2A 0.3 or earlier".into()
-        }
-        dialect if profile.is_vystak => format!("{dialect} (Vystak)"),
-        dialect => dialect.to_string(),
-    };
-    let streams = card
-        .map(|card| card.supports_streaming())
-        .or(remote.is_on_bus().then_some(profile.streaming));
-    let streaming = streams.map_or("unknown", |streams| if streams { "yes" } else { "no" });
-    let skills = card.iter().flat_map(|card| card.skills());
-    let skills: Vec<_> = skills.map(|skill| skill.id).collect();
-    let skills = if card.is_some() {
-        printable(&skills.join(", ")).replace('\n', " ")
-    } else {
-        "(no card)".into()
-    };
-    Ok(vec![dialect, streaming.into(), millis(round_trip), skills])
-}
-
-async fn try_out(hosted: HostedAgent, offline: bool) -> Result<Vec<String>, String> {
-    if offline {
-        return Ok(Vec::new());
-    }
-    let round_trip = hosted.probe().await.map_err(explain)?;
-    let status = hosted.status();
-    let skills: Vec<_> = status.skills.into_iter().map(|skill| skill.id).collect();
-    Ok(vec![
-        status.dialect.unwrap_or_default(),
-        "yes".into(),
-        millis(round_trip),
-        skills.join(", "),
-    ])
-}
-
-async fn try_slack(config: &Config, offline: bool) -> Result<Option<String>> {
-    let Some((slack, login)) = config.slack.as_ref().zip(config.slack_credentials()) else {
-        return Ok(None);
-    };
-    let bot = if offline { "the bot".into() } else { Slack::probe(login).await? };
-    let agents = config.agents.iter().filter(|agent| slack.agents.contains(&agent.name));
-    let agents: Vec<_> = agents.map(|agent| config.label(agent)).collect();
-    Ok(Some(format!("{bot} at {} reaches {}", login.api_url, agents.join(", "))))
+fn skill_ids(skills: impl IntoIterator<Item = Skill>) -> String {
+    skills.into_iter().map(|skill| skill.id).collect::<Vec<_>>().join(", ")
 }
 
 fn explain(error: Error) -> String {

@@ -91,24 +91,15 @@ struct ServerArgs {
 /// Runs the command that the process was started with.
 pub fn run() -> ExitCode {
     let cli = Cli::parse();
-    match execute(cli.command.unwrap_or(Command::Demo(cli.demo))) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
-}
-
-fn execute(command: Command) -> Result<()> {
-    match command {
+    let result = match cli.command.unwrap_or(Command::Demo(cli.demo)) {
         Command::Demo(args) => serve::run(args, None),
         Command::Serve(args) => serve::run(args.server_args.clone(), Some(args)),
-        Command::Check { args, offline } => block_on(check::check(args.load()?, offline)),
-        Command::Chat { model, url, key } => {
-            block_on(async move { chat::chat(&model, &url, key.as_deref()).await })
-        }
-    }
+        Command::Check { args, offline } => block_on(check::check(args, offline)),
+        Command::Chat { model, url, key } => block_on(chat::chat(model, url, key)),
+    };
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
 }
 
 fn block_on(work: impl Future<Output = Result<()>> + Send + 'static) -> Result<()> {

@@ -20,9 +20,7 @@ pub async fn watch(gateway: &Gateway, args: Option<ConfigArgs>, hangup: &mut Sig
     loop {
         let got_hangup = tokio::time::timeout(POLL_INTERVAL, hangup.next()).await.is_ok();
         let args = args.clone();
-        let Ok(loaded) = tokio::task::spawn_blocking(move || args.load()).await else {
-            continue;
-        };
+        let Ok(loaded) = tokio::task::spawn_blocking(move || args.load()).await else { continue };
         let loaded = loaded.map_err(|error| format!("{error:#}"));
         if got_hangup || loaded == previous && loaded != last_tried {
             last_tried = loaded.clone();

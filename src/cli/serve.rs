@@ -8,13 +8,14 @@ use serde_json::json;
 
 use super::signals::Signals;
 use super::{ConfigArgs, ServerArgs, block_on, reload};
+use crate::channels::{self, with_middleware};
 use crate::config::Config;
 use crate::counter::Counter;
+use crate::demo;
 use crate::gateway::{ConfigSnapshot, Gateway};
 use crate::server::{self, Server};
 use crate::store::Store;
 use crate::telemetry::{Logger, Traces};
-use crate::{channels, demo};
 
 /// With no `config_args`, it serves the demo.
 pub fn run(args: ServerArgs, config_args: Option<ConfigArgs>) -> Result<()> {
@@ -32,7 +33,11 @@ async fn serve(args: ServerArgs, config_args: Option<ConfigArgs>, traces: Traces
         None => (args.apply_to(Config::default())?, "demo", demo::FIRST_QUESTION),
     };
     config.check_exposure()?;
-    log_warnings(&config);
+    config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    if config.is_open_to_network() {
+        let listen = config.listen;
+        tracing::warn!("there are no API keys: anyone who can reach {listen} can use the agents");
+    }
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::warn!("cannot raise the limit on open files: {error}");
     }
@@ -50,12 +55,12 @@ async fn serve(args: ServerArgs, config_args: Option<ConfigArgs>, traces: Traces
     };
     let gateway = Gateway::new(config, store, traces).await?;
     let slack = channels::Slack::start(&gateway)?;
+    let banner = banner(&gateway.snapshot(), listener.local_addr()?, sample_question);
     // A closed standard output is no reason to stop serving.
-    let _ = std::io::stdout()
-        .write_all(banner(&gateway.snapshot(), listener.local_addr()?, sample_question).as_bytes());
+    let _ = std::io::stdout().write_all(banner.as_bytes());
 
-    let router = channels::router(&gateway, connections.clone());
-    let overload_router = channels::overload_router(&gateway);
+    let router = with_middleware(channels::routes(&gateway, connections.clone()), gateway.clone());
+    let overload_router = with_middleware(channels::overload_routes(), gateway.clone());
     let server = Server { router, overload_router, limits, connections };
     let shutdown = async {
         tokio::select! {
@@ -72,14 +77,6 @@ async fn serve(args: ServerArgs, config_args: Option<ConfigArgs>, traces: Traces
     };
     server.serve(listener, shutdown).await;
     Ok(())
-}
-
-fn log_warnings(config: &Config) {
-    config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    if config.is_open_to_network() {
-        let listen = config.listen;
-        tracing::warn!("there are no API keys: anyone who can reach {listen} can use the agents");
-    }
 }
 
 /// The address at which a client on this machine reaches a listener: loopback for a wildcard.

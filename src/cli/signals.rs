@@ -6,14 +6,12 @@ use std::io;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 #[cfg(unix)]
-const SIGXFSZ: i32 = 25;
-
-#[cfg(unix)]
 pub struct Signals(Vec<Signal>);
 
 #[cfg(unix)]
 impl Signals {
     pub fn stop() -> io::Result<Self> {
+        const SIGXFSZ: i32 = 25;
         // With SIGXFSZ caught, a write past the file size limit fails instead of killing us.
         drop(signal(SignalKind::from_raw(SIGXFSZ))?);
         Ok(Self(vec![signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))

@@ -12,29 +12,23 @@ pub async fn list(caller: Caller) -> Json<Value> {
         true => caller.snapshot.directory.entries.iter().collect(),
         false => caller.visible().collect(),
     };
-    let describe = |entry: &&AgentEntry| {
+    let replica_json = |ReplicaStatus { address, error }| json!({"address": admin.then_some(address), "fault": error.map(|error| error.message)});
+    let agent_json = |entry: &&AgentEntry| {
         let status = entry.agent.status();
-        let peers = shown.iter().filter(|peer| entry.config.subagents.contains(peer.name()));
-        let usable = caller.visible().any(|visible| visible.name() == entry.name());
+        let subagents = shown.iter().filter(|other| entry.config.subagents.contains(other.name()));
+        let may_chat = caller.visible().any(|visible| visible.name() == entry.name());
         json!({
             "name": entry.label,
-            "model": usable.then(|| entry.model()),
+            "model": may_chat.then(|| entry.model()),
             "description": entry.description(),
             "dialect": status.dialect,
             "up": status.health == Health::Up,
             "skills": status.skills,
-            "subagents": peers.map(|peer| &*peer.label).collect::<Value>(),
-            "replicas": status.replicas.iter().map(|each| replica(each, admin)).collect::<Value>(),
+            "subagents": subagents.map(|subagent| &*subagent.label).collect::<Value>(),
+            "replicas": status.replicas.into_iter().map(replica_json).collect::<Value>(),
             "card": status.card.filter(|_| admin).map(|card| card.json.clone()),
         })
     };
-    let agents: Value = shown.iter().map(describe).collect();
+    let agents: Value = shown.iter().map(agent_json).collect();
     Json(json!({"key": caller.owner(), "admin": admin, "agents": agents}))
-}
-
-fn replica(replica: &ReplicaStatus, admin: bool) -> Value {
-    json!({
-        "address": admin.then_some(&replica.address),
-        "fault": replica.error.as_ref().map(|error| &error.message),
-    })
 }

@@ -33,7 +33,7 @@ pub fn routes(gateway: &Arc<Gateway>) -> Router<Arc<Gateway>> {
         .route("/console/turns/{request_id}", get(call_tree))
         .route("/console/markdown", post(render_markdown))
         .route_layer(from_fn_with_state(gateway.clone(), require_trusted_host))
-        .route("/", get(page::index))
+        .route("/", get(|| page::file(Path("index.html".into()))))
         .route("/console/files/{*name}", get(page::file))
         .route_layer(from_fn_with_state(gateway.clone(), if_enabled))
 }

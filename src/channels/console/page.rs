@@ -1,9 +1,7 @@
 //! Serves the files of `web/` out of the binary.
 
 use axum::extract::Path;
-use axum::http::header::{
-    CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
-};
+use axum::http::header;
 use axum::response::{IntoResponse, Response};
 
 use crate::turn::{Error, ErrorCode};
@@ -16,19 +14,15 @@ const CSP: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
 #[folder = "web"]
 struct WebFiles;
 
-pub async fn index() -> Result<Response, Error> {
-    file(Path("index.html".into())).await
-}
-
 pub async fn file(Path(name): Path<String>) -> Result<Response, Error> {
     let file = WebFiles::get(&name)
         .ok_or_else(|| Error::new(ErrorCode::NotFound, "The console has no such file."))?;
     let headers = [
-        (CONTENT_TYPE, mime_guess::from_path(&name).first_raw().unwrap_or("text/plain")),
-        (CONTENT_SECURITY_POLICY, CSP),
-        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (REFERRER_POLICY, "same-origin"),
-        (CACHE_CONTROL, "no-cache"),
+        (header::CONTENT_TYPE, mime_guess::from_path(&name).first_raw().unwrap_or("text/plain")),
+        (header::CONTENT_SECURITY_POLICY, CSP),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::CACHE_CONTROL, "no-cache"),
     ];
     Ok((headers, file.data).into_response())
 }
