@@ -4,15 +4,15 @@ use std::net::SocketAddr;
 
 use futures_util::future::try_join_all;
 
-use super::places::places_in;
-use super::{About, Ending, FIRST_QUESTION, Heard, Response, Rules, mentions, say, time, weather};
+use super::locations::locations_in;
+use super::{CardText, FIRST_QUESTION, Input, Reply, mentions, time, weather};
 use crate::agents::{RemoteAgent, http_client};
 use crate::config::Limits;
 use crate::turn::{
     AgentMessage, AnswerFormat, Delivery, End, Error, Event, Part, TurnId, TurnWriter, Usage,
 };
 
-static ABOUT: About = About {
+pub static CARD: CardText = CardText {
     name: "assistant-agent",
     description: "A rule-based demo agent that asks weather-agent and time-agent about a city, \
                   and joins their answers.",
@@ -27,46 +27,39 @@ pub struct Assistant {
 
 impl Assistant {
     pub fn new(gateway: SocketAddr) -> anyhow::Result<Self> {
-        let (folder, http) = (format!("http://{gateway}/agents"), http_client()?);
-        let peer = |about: &About| RemoteAgent::new(&about.at(&folder)?, Limits::default(), &http);
-        Ok(Self { weather: peer(&weather::ABOUT)?, time: peer(&time::ABOUT)? })
+        let (base_url, http) = (format!("http://{gateway}/agents"), http_client()?);
+        let client = |config| RemoteAgent::new(&config, Limits::default(), &http);
+        let weather = client(weather::CARD.agent_config(&base_url)?)?;
+        Ok(Self { weather, time: client(time::CARD.agent_config(&base_url)?)? })
+    }
+
+    pub async fn reply(&self, input: &Input, output: &TurnWriter) -> Result<Reply, Error> {
+        let subagents = [
+            (weather::CARD.name, &self.weather, mentions(&input.text, weather::KEYWORDS)),
+            (time::CARD.name, &self.time, mentions(&input.text, time::KEYWORDS)),
+        ];
+        let has_topic = subagents.iter().any(|(_, _, wanted)| *wanted);
+        if locations_in(&input.text).is_empty() {
+            let question = "For which city? I know large ones, such as Tokyo or Oslo.";
+            return Ok(if has_topic { Reply::Question(question) } else { Reply::Help });
+        }
+        let chosen = subagents.into_iter().filter(|(_, _, wanted)| *wanted || !has_topic);
+        let answers = try_join_all(chosen.map(|(name, subagent, _)| {
+            output.push(Event::Progress(&format!("Asking {name}.\n")));
+            ask(subagent, input)
+        }));
+        Ok(Reply::Text(answers.await?.join("\n\n")))
     }
 }
 
-impl Rules for Assistant {
-    fn about(&self) -> &'static About {
-        &ABOUT
-    }
-
-    fn respond<'a>(&'a self, heard: &'a Heard, out: &'a TurnWriter) -> Response<'a> {
-        Box::pin(async move {
-            let peers = [
-                (&weather::ABOUT, &self.weather, mentions(&heard.text, weather::WORDS)),
-                (&time::ABOUT, &self.time, mentions(&heard.text, time::WORDS)),
-            ];
-            let has_topic = peers.iter().any(|(_, _, wanted)| *wanted);
-            if places_in(&heard.text).is_empty() {
-                let question = "For which city? I know large ones, such as Tokyo or Oslo.";
-                return Ok(has_topic.then_some(Ending::Asks(question)));
-            }
-            let asked = peers.into_iter().filter(|(_, _, wanted)| *wanted || !has_topic);
-            let answers = try_join_all(asked.map(|(about, peer, _)| {
-                out.push(Event::Progress(&format!("Asking {}.\n", about.name)));
-                ask(peer, heard)
-            }));
-            Ok(Some(say(out, &answers.await?.join("\n\n"))))
-        })
-    }
-}
-
-async fn ask(peer: &RemoteAgent, heard: &Heard) -> Result<String, Error> {
+async fn ask(subagent: &RemoteAgent, input: &Input) -> Result<String, Error> {
     let message = Box::new(AgentMessage {
-        session_id: heard.metadata["sessionId"].as_str().unwrap_or(&heard.context_id).to_owned(),
-        context_id: heard.context_id.clone(),
-        parts: vec![Part::Text(heard.text.clone())],
+        session_id: input.metadata["sessionId"].as_str().unwrap_or(&input.context_id).to_owned(),
+        context_id: input.context_id.clone(),
+        parts: vec![Part::Text(input.text.clone())],
         ..AgentMessage::default()
     });
     let output = TurnWriter::new(TurnId::new());
-    let outcome = peer.replicas[0].call(message, &output, &Delivery::default()).await?;
+    let outcome = subagent.replicas[0].call(message, &output, &Delivery::default()).await?;
     Ok(output.render(AnswerFormat::Markdown, &End::new(Usage::default(), outcome.needs)).answer)
 }

@@ -3,9 +3,9 @@
 
 mod assistant;
 mod load;
+mod locations;
 mod notes;
-mod places;
-mod tasks;
+mod server;
 mod time;
 mod weather;
 
@@ -13,95 +13,104 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use axum::Router;
-use futures_util::future::BoxFuture;
 use serde_json::Value;
 
-use crate::config::{AgentConfig, Config};
+use crate::config::{AgentConfig, Config, Limits};
 use crate::counter::Counter;
 use crate::server::Server;
-use crate::turn::{Error, Event, TurnWriter, Usage};
+use crate::turn::{Error, TurnWriter, Usage};
 
 pub const FIRST_QUESTION: &str = "weather and time in Tokyo?";
 
-/// What an agent's card says.
-struct About {
+/// The text of a demo agent's card.
+struct CardText {
     name: &'static str,
     description: &'static str,
     skill: &'static str,
     examples: &'static [&'static str],
 }
 
-impl About {
-    fn at(&self, folder: &str) -> anyhow::Result<AgentConfig> {
+impl CardText {
+    /// The configuration that calls this agent at `<base_url>/<name>`.
+    fn agent_config(&self, base_url: &str) -> anyhow::Result<AgentConfig> {
         let name = self.name.parse().map_err(anyhow::Error::msg)?;
-        Ok(AgentConfig::new(name, vec![format!("{folder}/{}", self.name).parse()?]))
+        Ok(AgentConfig::new(name, vec![format!("{base_url}/{}", self.name).parse()?]))
     }
 }
 
-struct Heard {
-    /// The last text part, which is the user's own.
+/// A message to a demo agent.
+struct Input {
+    /// The last text part, which is what the user wrote.
     text: String,
-    /// The text parts before it.
-    leading: Vec<String>,
+    /// The other text parts, such as history that the gateway added.
+    earlier_parts: Vec<String>,
     context_id: String,
     metadata: Value,
 }
 
-enum Ending {
-    Answered,
-    Counted(Usage),
-    Asks(&'static str),
+enum Reply {
+    Text(String),
+    Question(&'static str),
+    /// The agent has already written its answer to the output.
+    Streamed(Usage),
+    /// No rule applies, so the server answers with what the agent can do.
+    Help,
 }
 
-trait Rules: Send + Sync + 'static {
-    fn about(&self) -> &'static About;
-
-    /// `None` if no rule applies; the server then says what the agent can do.
-    fn respond<'a>(&'a self, heard: &'a Heard, out: &'a TurnWriter) -> Response<'a>;
+enum DemoAgent {
+    Assistant(assistant::Assistant),
+    Time,
+    Weather,
+    Notes(notes::NotesAgent),
+    Load,
 }
 
-type Response<'a> = BoxFuture<'a, Result<Option<Ending>, Error>>;
-
-/// Streams the text word by word.
-fn say(out: &TurnWriter, text: &str) -> Ending {
-    text.split_inclusive(' ').for_each(|word| out.push(Event::Answer(word)));
-    Ending::Answered
-}
-
-fn at_once<'a>(ending: Option<Ending>) -> Response<'a> {
-    Box::pin(std::future::ready(Ok(ending)))
+impl DemoAgent {
+    async fn reply(&self, input: &Input, output: &TurnWriter) -> Result<Reply, Error> {
+        Ok(match self {
+            // Boxed, so that the other agents' tasks stay small.
+            Self::Assistant(assistant) => Box::pin(assistant.reply(input, output)).await?,
+            Self::Time => time::reply(&input.text),
+            Self::Weather => weather::reply(&input.text),
+            Self::Notes(notes) => notes.reply(input),
+            Self::Load => load::reply(input, output).await,
+        })
+    }
 }
 
 /// Whether one of the words is in the text, in any case.
 fn mentions(text: &str, words: &[&str]) -> bool {
-    let mut found = text.split(|c: char| !c.is_alphanumeric());
-    found.any(|found| words.iter().any(|word| word.eq_ignore_ascii_case(found)))
+    text.split(is_separator).any(|found| words.iter().any(|word| word.eq_ignore_ascii_case(found)))
+}
+
+fn is_separator(c: char) -> bool {
+    !c.is_alphanumeric()
 }
 
 /// Starts the agents on a free port, and returns a configuration that serves them. The assistant
-/// calls its peers through the `gateway`.
+/// calls its subagents through the `gateway`.
 pub fn start(gateway: SocketAddr) -> anyhow::Result<Config> {
     let listener = crate::server::bind((Ipv4Addr::LOCALHOST, 0).into())?;
     let origin = format!("http://{}", listener.local_addr()?);
-    let agents: [Arc<dyn Rules>; 5] = [
-        Arc::new(assistant::Assistant::new(gateway)?),
-        Arc::new(time::Time),
-        Arc::new(weather::Weather),
-        Arc::new(notes::Notes::default()),
-        Arc::new(load::Load),
+    let agents = [
+        (&assistant::CARD, DemoAgent::Assistant(assistant::Assistant::new(gateway)?)),
+        (&time::CARD, DemoAgent::Time),
+        (&weather::CARD, DemoAgent::Weather),
+        (&notes::CARD, DemoAgent::Notes(Default::default())),
+        (&load::CARD, DemoAgent::Load),
     ];
-    let mut own = Config::default();
-    // What the gateway has taken must fit, with the history that it adds.
-    own.limits.body = own.limits.agent_event;
-    let (own, mut router, mut configs) = (Arc::new(own), Router::new(), Vec::new());
-    for agent in agents {
-        let config = agent.about().at(&origin)?;
+    // Any message that the gateway accepts must fit, with the history that the gateway adds.
+    let limits = Limits { body: Limits::default().agent_event, ..Limits::default() };
+    let server_config = Arc::new(Config { limits, ..Config::default() });
+    let (mut router, mut configs) = (Router::new(), Vec::new());
+    for (card, agent) in agents {
+        let config = card.agent_config(&origin)?;
         let url = &config.urls[0];
-        router = router.nest(url.path(), tasks::routes(agent, url, own.clone()));
+        router = router.nest(url.path(), server::routes(card, agent, url, server_config.clone()));
         configs.push(config);
     }
-    configs[0].subagents = configs[1..3].iter().map(|peer| peer.name.clone()).collect();
-    let (limits, connections) = (own.limits, Counter::default());
+    configs[0].subagents = configs[1..3].iter().map(|config| config.name.clone()).collect();
+    let connections = Counter::default();
     let server = Server { router, overload_router: Router::new(), limits, connections };
     tokio::spawn(server.serve(listener, std::future::pending()));
     Ok(Config { agents: configs, ..Config::default() })

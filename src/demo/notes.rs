@@ -4,124 +4,116 @@ use std::collections::{HashMap, VecDeque};
 
 use parking_lot::Mutex;
 
-use super::{About, Ending, Heard, Response, Rules, at_once, mentions, say};
-use crate::turn::TurnWriter;
+use super::{CardText, Input, Reply, is_separator, mentions};
 
-static ABOUT: About = About {
+pub static CARD: CardText = CardText {
     name: "notes-agent",
     description: "A rule-based demo agent that remembers what you tell it in this conversation.",
     skill: "notes",
     examples: &["Remember that my name is Ada", "What do you remember?"],
 };
 
-/// Past these limits the oldest context or note goes, and a note is cut.
-const CONTEXTS: usize = 10_000;
-const NOTES: usize = 100;
-const NOTE_CHARS: usize = 500;
+/// Past these limits, the oldest context or note is dropped, and a note is truncated.
+const MAX_CONTEXTS: usize = 10_000;
+const MAX_NOTES: usize = 100;
+const MAX_NOTE_CHARS: usize = 500;
 
 const QUESTION_WORDS: &[&str] = &[
     "what", "who", "where", "when", "which", "how", "do", "did", "list", "show", "recall", "tell",
     "notes",
 ];
-const ABOUT_NOTES: &[&str] =
+/// A question with one of these words asks for the notes.
+const RECALL_WORDS: &[&str] =
     &["i", "my", "remember", "notes", "note", "list", "recall", "know", "told", "said"];
 
 #[derive(Default)]
-pub struct Notes(Mutex<Pads>);
+pub struct NotesAgent(Mutex<Contexts>);
 
 #[derive(Default)]
-struct Pads {
-    by_context: HashMap<String, Pad>,
+struct Contexts {
+    by_id: HashMap<String, Context>,
     oldest_first: VecDeque<String>,
 }
 
 #[derive(Default)]
-struct Pad {
+struct Context {
     notes: VecDeque<String>,
-    /// It has asked what to remember.
-    waiting: bool,
+    /// The agent has asked what to remember, so the next message is a note.
+    expects_note: bool,
 }
 
-enum Reaction {
-    Say(String),
-    AskBack,
-}
-
-impl Rules for Notes {
-    fn about(&self) -> &'static About {
-        &ABOUT
-    }
-
-    fn respond<'a>(&'a self, heard: &'a Heard, out: &'a TurnWriter) -> Response<'a> {
-        let mut pads = self.0.lock();
-        let pad = pads.open(&heard.context_id);
-        for part in &heard.leading {
+impl NotesAgent {
+    pub fn reply(&self, input: &Input) -> Reply {
+        let mut contexts = self.0.lock();
+        let context = contexts.get_or_insert(&input.context_id);
+        // Messages that this agent has not seen, as after a fork, may hold notes too.
+        for part in &input.earlier_parts {
             if part.starts_with("[Earlier turns") {
-                for entry in part.replace("\n  ", " ").lines() {
-                    entry.strip_prefix("user: ").and_then(|said| pad.react(said));
+                for line in part.replace("\n  ", " ").lines() {
+                    if let Some(text) = line.strip_prefix("user: ") {
+                        context.reply(text);
+                    }
                 }
             } else if !part.starts_with('[') {
-                pad.react(part);
+                context.reply(part);
             }
         }
-        at_once(pad.react(&heard.text).map(|reaction| match reaction {
-            Reaction::Say(text) => say(out, &text),
-            Reaction::AskBack => Ending::Asks("What should I remember?"),
-        }))
+        context.reply(&input.text)
     }
 }
 
-impl Pads {
-    fn open(&mut self, context_id: &str) -> &mut Pad {
-        if !self.by_context.contains_key(context_id) {
+impl Contexts {
+    fn get_or_insert(&mut self, context_id: &str) -> &mut Context {
+        if !self.by_id.contains_key(context_id) {
             self.oldest_first.push_back(context_id.to_owned());
-            if self.oldest_first.len() > CONTEXTS
+            if self.oldest_first.len() > MAX_CONTEXTS
                 && let Some(oldest) = self.oldest_first.pop_front()
             {
-                self.by_context.remove(&oldest);
+                self.by_id.remove(&oldest);
             }
         }
-        self.by_context.entry(context_id.to_owned()).or_default()
+        self.by_id.entry(context_id.to_owned()).or_default()
     }
 }
 
-impl Pad {
-    fn react(&mut self, text: &str) -> Option<Reaction> {
+impl Context {
+    fn reply(&mut self, text: &str) -> Reply {
         let text = text.trim();
-        let waiting = std::mem::take(&mut self.waiting);
-        let first_word = text.split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default();
+        let expects_note = std::mem::take(&mut self.expects_note);
+        let first_word = text.split(is_separator).next().unwrap_or_default();
         let is_question = text.ends_with('?') || mentions(first_word, QUESTION_WORDS);
-        let polite = after(text, &["please"]).unwrap_or(text);
-        if let Some(note) = after(polite, &["remember", "note"]).filter(|_| !is_question) {
-            let note = after(note, &["that", "this", "something"]).unwrap_or(note);
-            self.waiting = !note.contains(char::is_alphanumeric);
-            return Some(if self.waiting { Reaction::AskBack } else { self.add(note) });
+        let command = strip_first_word(text, &["please"]).unwrap_or(text);
+        if !is_question && let Some(note) = strip_first_word(command, &["remember", "note"]) {
+            let note = strip_first_word(note, &["that", "this", "something"]).unwrap_or(note);
+            self.expects_note = !note.contains(char::is_alphanumeric);
+            let question = Reply::Question("What should I remember?");
+            return if self.expects_note { question } else { self.add(note) };
         }
-        if is_question {
-            let names_a_note = |word: &str| {
-                word.len() > 3 && self.notes.iter().any(|note| mentions(note, &[word]))
-            };
-            let mut words = text.split(|c: char| !c.is_alphanumeric()).take(50);
-            return (mentions(text, ABOUT_NOTES) || words.any(names_a_note)).then(|| self.recall());
+        let is_in_a_note =
+            |word: &str| word.len() > 3 && self.notes.iter().any(|note| mentions(note, &[word]));
+        let mut words = text.split(is_separator).take(50);
+        match is_question {
+            true if mentions(text, RECALL_WORDS) || words.any(is_in_a_note) => self.recall(),
+            false if expects_note || mentions(text, &["i", "my", "is", "are"]) => self.add(text),
+            _ => Reply::Help,
         }
-        (waiting || mentions(text, &["i", "my", "is", "are"])).then(|| self.add(text))
     }
 
-    fn add(&mut self, note: &str) -> Reaction {
-        let note: String = note.chars().take(NOTE_CHARS).collect();
-        let reaction = Reaction::Say(format!("Noted: {note}"));
+    fn add(&mut self, note: &str) -> Reply {
+        let note: String = note.chars().take(MAX_NOTE_CHARS).collect();
+        let reply = Reply::Text(format!("Noted: {note}"));
         if !self.notes.contains(&note) {
             self.notes.push_back(note);
         }
-        if self.notes.len() > NOTES {
+        if self.notes.len() > MAX_NOTES {
             self.notes.pop_front();
         }
-        reaction
+        reply
     }
 
-    fn recall(&self) -> Reaction {
+    fn recall(&self) -> Reply {
         let list: String = self.notes.iter().map(|note| format!("\n- {note}")).collect();
-        Reaction::Say(match list.as_str() {
+        Reply::Text(match list.as_str() {
             "" => "You have told me nothing to remember in this conversation.".into(),
             list => format!("You told me:{list}"),
         })
@@ -129,8 +121,7 @@ impl Pad {
 }
 
 /// What follows the first word, if that is one of `words`.
-fn after<'a>(text: &'a str, words: &[&str]) -> Option<&'a str> {
-    let (first, rest) =
-        text.split_at(text.find(|c: char| !c.is_alphanumeric()).unwrap_or(text.len()));
+fn strip_first_word<'a>(text: &'a str, words: &[&str]) -> Option<&'a str> {
+    let (first, rest) = text.split_at(text.find(is_separator).unwrap_or(text.len()));
     mentions(first, words).then(|| rest.trim_start_matches([' ', ':', ',', '\n']))
 }

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 
 use jiff::tz::{TimeZone, TimeZoneDatabase};
 
-const MOST_PLACES: usize = 5;
-const MOST_WORDS: usize = 200;
+const MAX_LOCATIONS: usize = 5;
+const MAX_WORDS: usize = 200;
 
 /// Large cities that no zone is named after.
 const OTHER_CITIES: [(&str, &[&str]); 10] = [
@@ -21,13 +21,13 @@ const OTHER_CITIES: [(&str, &[&str]); 10] = [
     ("Europe/Madrid", &["Barcelona"]),
     ("Europe/Zurich", &["Zürich", "Geneva"]),
 ];
-/// Zones whose last name is an everyday word; they need their full name.
-const EVERYDAY: [&str; 10] =
+/// A zone whose name ends in one of these words is found only by its full name.
+const COMMON_WORDS: [&str; 10] =
     ["center", "christmas", "east", "factory", "general", "north", "south", "wake", "west", "wet"];
 
 static ZONES: LazyLock<TimeZoneDatabase> = LazyLock::new(TimeZoneDatabase::bundled);
 
-/// From a name in lower case to how it is written, and its zone.
+/// Maps a lower-case name to its display name and its zone.
 static NAMES: LazyLock<HashMap<String, (String, String)>> = LazyLock::new(|| {
     let mut names = HashMap::new();
     let mut add = |name: &str, zone: &str| {
@@ -36,7 +36,7 @@ static NAMES: LazyLock<HashMap<String, (String, String)>> = LazyLock::new(|| {
     for zone in ZONES.available() {
         let zone = zone.as_str();
         let city = zone.rsplit('/').next().unwrap_or(zone).replace('_', " ");
-        if !EVERYDAY.contains(&city.to_lowercase().as_str()) {
+        if !COMMON_WORDS.contains(&city.to_lowercase().as_str()) {
             add(&city, zone);
         }
         if zone.contains('/') {
@@ -49,24 +49,23 @@ static NAMES: LazyLock<HashMap<String, (String, String)>> = LazyLock::new(|| {
     names
 });
 
-pub struct Place {
+pub struct Location {
     pub name: &'static str,
     pub zone: TimeZone,
 }
 
-pub fn places_in(text: &str) -> Vec<Place> {
+pub fn locations_in(text: &str) -> Vec<Location> {
     let words = text.split(|c: char| !c.is_alphanumeric() && !"/_-+".contains(c));
     let words: Vec<_> =
-        words.filter(|word| !word.is_empty()).take(MOST_WORDS).map(str::to_lowercase).collect();
-    let mut places = Vec::new();
+        words.filter(|word| !word.is_empty()).take(MAX_WORDS).map(str::to_lowercase).collect();
+    let mut locations = Vec::new();
     let mut rest = words.as_slice();
-    while !rest.is_empty() && places.len() < MOST_PLACES {
-        let named = |len| Some((len, NAMES.get(&rest.get(..len)?.join(" "))?));
-        let (len, found) = (1..=3).rev().find_map(named).unzip();
-        places.extend(
-            found.and_then(|(name, zone)| Some(Place { name, zone: ZONES.get(zone).ok()? })),
-        );
+    while !rest.is_empty() && locations.len() < MAX_LOCATIONS {
+        let name_of_length = |len| Some((len, NAMES.get(&rest.get(..len)?.join(" "))?));
+        let (len, found) = (1..=3).rev().find_map(name_of_length).unzip();
+        let zone = found.and_then(|(_, zone)| ZONES.get(zone).ok());
+        locations.extend(found.zip(zone).map(|((name, _), zone)| Location { name, zone }));
         rest = &rest[len.unwrap_or(1)..];
     }
-    places
+    locations
 }
