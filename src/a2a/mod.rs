@@ -10,20 +10,20 @@ mod incoming;
 mod parts;
 mod request;
 mod rpc_error;
-mod served;
 mod sse;
+mod task_encoder;
 mod update;
 mod working;
 
 #[cfg(test)]
 mod tests;
 
-pub use answer::{Answer, Step};
-pub use card::{Card, Skill};
+pub use answer::{AnswerAssembler, Step};
+pub use card::{Card, Skill, card};
 pub use decode::{decode, decode_from_nats};
 pub use incoming::{IncomingMessage, Method};
-pub use parts::{OutgoingParts, WirePart};
+use parts::OutgoingParts;
 pub use request::{Dialect, OutgoingMessage, Request, RequestEncoder, SendMode};
 pub use rpc_error::{ResendReason, RpcError};
-pub use served::{Served, card};
 pub use sse::{StreamError, sse_data};
+pub use task_encoder::TaskEncoder;

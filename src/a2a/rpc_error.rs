@@ -56,21 +56,22 @@ impl RpcError {
         Self { code, message: message.to_owned() }
     }
 
-    /// The error object of an HTTP error's body, if it has one.
+    /// The agent's error in a response body. One without a JSON-RPC code or an A2A reason does
+    /// not count, since it may come from a proxy.
     pub fn from_body(body: &str) -> Option<Self> {
-        serde_json::from_str::<Value>(body).ok()?.get("error").map(Self::from_json)
+        let error = Self::from_json(serde_json::from_str::<Value>(body).ok()?.get("error")?);
+        error.code.is_some().then_some(error)
     }
 
-    /// Without a JSON-RPC code or an A2A reason, the error may come from a proxy and not an agent.
-    pub fn has_code(&self) -> bool {
-        self.code.is_some()
+    pub fn is_wrong_dialect(&self) -> bool {
+        matches!(self.code, Some(METHOD_NOT_FOUND | VERSION_NOT_SUPPORTED))
     }
 
     /// Only meaningful if no event came before this error. `resuming`: the message named a task.
     pub fn resend_reason(&self, resuming: bool) -> Option<ResendReason> {
         let mentions = |words: &str| self.message.to_lowercase().contains(words);
         match self.code? {
-            METHOD_NOT_FOUND | VERSION_NOT_SUPPORTED => Some(ResendReason::WrongDialect),
+            _ if self.is_wrong_dialect() => Some(ResendReason::WrongDialect),
             // The 0.3 Python SDK reports this as an internal error.
             INTERNAL if mentions("streaming is not supported") => {
                 Some(ResendReason::StreamingUnsupported)

@@ -13,7 +13,9 @@ use serde_json::{Map, Value};
 use crate::a2a::{Card, Skill};
 use crate::session::AgentInput;
 use crate::stored::Hop;
-use crate::turn::{Delivery, Error, Outcome, ResumeTarget, TaskRef, TraceContext, TurnWriter};
+use crate::turn::{
+    Delivery, Error, ErrorCode, Outcome, ResumeTarget, TaskRef, TraceContext, TurnWriter,
+};
 
 pub use directory::{AgentEntry, CAPABILITY_PREFIX, Directory, capability_in, find};
 pub use hosted::HostedAgent;
@@ -75,7 +77,7 @@ pub trait Subagents: Sync {
 #[derive(Default)]
 pub struct AgentStatus {
     pub health: Health,
-    /// How it is called, in words.
+    /// The protocol that it is called with, for display.
     pub dialect: Option<String>,
     /// The description in its card, if that may be shown to any caller.
     pub description: Option<String>,
@@ -97,4 +99,12 @@ pub struct ReplicaStatus {
     pub address: String,
     /// Why it is down, if it is.
     pub error: Option<Error>,
+}
+
+fn agent_failed(message: impl Into<String>) -> Error {
+    Error::new(ErrorCode::AgentFailed, message)
+}
+
+fn protocol_error(message: impl Into<String>) -> Error {
+    Error::new(ErrorCode::AgentProtocolError, message)
 }

@@ -81,8 +81,8 @@ async fn contact(remote: Arc<Replica>, offline: bool) -> Result<Vec<String>, Str
     let (profile, round_trip) = remote.probe().await.map_err(explain)?;
     let card = profile.card.as_deref();
     let dialect = match profile.dialect {
-        Dialect::V01 if remote.is_on_bus() => "NATS events".into(),
-        _ if remote.is_on_bus() => "NATS single reply".into(),
+        Dialect::V01 if remote.is_on_nats() => "NATS events".into(),
+        _ if remote.is_on_nats() => "NATS single reply".into(),
         // Only a message would tell 0.1 from 0.3.
         Dialect::V03 if card.is_none_or(|card| !card.declares_version()) => {
             "A2A 0.3 or earlier".into()
@@ -92,7 +92,7 @@ async fn contact(remote: Arc<Replica>, offline: bool) -> Result<Vec<String>, Str
     };
     let streams = card
         .map(|card| card.supports_streaming())
-        .or(remote.is_on_bus().then_some(profile.streaming));
+        .or(remote.is_on_nats().then_some(profile.streaming));
     let streaming = streams.map_or("unknown", |streams| if streams { "yes" } else { "no" });
     let skills = card.iter().flat_map(|card| card.skills());
     let skills: Vec<_> = skills.map(|skill| skill.id).collect();

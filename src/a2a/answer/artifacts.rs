@@ -1,70 +1,71 @@
-//! The artifacts of a task as they stand, and what a paused task had already said.
+//! The current content of a task's artifacts, and what the task's earlier turns passed on of it.
 
 use indexmap::IndexMap;
 
 use crate::digest::Digest;
-pub use crate::stored::Paused;
+use crate::stored::Paused;
 use crate::turn::Part;
 
-/// What an entry costs beside its id and content.
-const ENTRY_BYTES: usize = 128;
+/// The memory counted for an artifact or attachment, on top of its id and content.
+const ENTRY_OVERHEAD_BYTES: usize = 128;
 
 #[derive(Default)]
-pub struct Held {
-    /// Without what earlier turns of the task said.
+pub struct ArtifactState {
+    /// Leaves out the text that earlier turns of the task passed on.
     pub text: String,
-    /// Attachments that wait for the end, for a caller who is not reading live.
+    /// Buffered until the turn ends, if the caller is not streaming.
     pub attachments: Vec<Part>,
+    /// Its last chunk has arrived.
     pub closed: bool,
 }
 
 #[derive(Default)]
 pub struct Artifacts {
-    /// By their ids, in the order in which they came.
-    pub list: IndexMap<String, Held>,
+    /// By id, in order of arrival.
+    pub list: IndexMap<String, ArtifactState>,
     pub bytes: usize,
     pub has_text: bool,
 }
 
 impl Artifacts {
-    /// The place in `list` of the artifact with this id, which is added if it is new.
-    pub fn place(&mut self, id: &str) -> usize {
+    /// The index in `list` of the artifact with this id, which is added if it is new.
+    pub fn index_or_insert(&mut self, id: &str) -> usize {
         self.list.get_index_of(id).unwrap_or_else(|| {
-            self.bytes += id.len() + ENTRY_BYTES;
+            self.bytes += id.len() + ENTRY_OVERHEAD_BYTES;
             // Most tasks have just one.
             self.list.reserve_exact(usize::from(self.list.is_empty()));
-            self.list.insert_full(id.to_owned(), Held::default()).0
+            self.list.insert_full(id.to_owned(), ArtifactState::default()).0
         })
     }
 
-    pub fn store(&mut self, place: usize, text: &str, append: bool) {
-        let held = &mut self.list[place].text;
+    pub fn store_text(&mut self, index: usize, text: &str, append: bool) {
+        let stored = &mut self.list[index].text;
         if !append {
-            self.bytes -= held.len();
-            held.clear();
+            self.bytes -= stored.len();
+            stored.clear();
         }
         self.bytes += text.len();
-        held.push_str(text);
+        stored.push_str(text);
         self.has_text = true;
     }
 
-    pub fn hold(&mut self, place: usize, parts: Vec<Part>, append: bool) {
+    pub fn store_attachments(&mut self, index: usize, parts: Vec<Part>, append: bool) {
         let size = |parts: &[Part]| -> usize {
-            parts.iter().map(|part| part.content().len() + ENTRY_BYTES).sum()
+            parts.iter().map(|part| part.content().len() + ENTRY_OVERHEAD_BYTES).sum()
         };
-        let held = &mut self.list[place].attachments;
+        let stored = &mut self.list[index].attachments;
         if !append {
-            self.bytes -= size(held);
-            held.clear();
+            self.bytes -= size(stored);
+            stored.clear();
         }
         self.bytes += size(&parts);
-        held.extend(parts);
+        stored.extend(parts);
     }
 }
 
 impl Paused {
-    /// An artifact's whole text, less what earlier turns said.
-    pub fn unsaid<'a>(&self, id: &str, mut text: &'a str) -> &'a str {
+    /// An artifact's whole text, without the start that earlier turns passed on.
+    pub fn strip_earlier_text<'a>(&self, id: &str, mut text: &'a str) -> &'a str {
         for (len, digest) in self.said.get(id).into_iter().flatten() {
             if let Some((start, rest)) = text.split_at_checked(*len)
                 && Digest::of([start]) == *digest
@@ -75,8 +76,8 @@ impl Paused {
         text
     }
 
-    pub fn remember(&mut self, artifacts: &Artifacts) {
-        for (id, Held { text, .. }) in &artifacts.list {
+    pub fn record_artifacts(&mut self, artifacts: &Artifacts) {
+        for (id, ArtifactState { text, .. }) in &artifacts.list {
             if !text.is_empty() {
                 self.said.entry(id.clone()).or_default().push((text.len(), Digest::of([text])));
             }

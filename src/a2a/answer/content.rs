@@ -1,4 +1,4 @@
-//! Sorts the parts of a message or artifact into answer material and progress.
+//! Sorts the parts of a message or artifact into text, attachments, thoughts and tool activity.
 
 use std::borrow::Cow;
 
@@ -17,7 +17,7 @@ pub struct Content<'a> {
 
 /// A data part that reports tool activity.
 pub struct ToolPart {
-    /// Equal for a repeat of the part.
+    /// A digest of the data, to detect a repeat of the part.
     pub digest: Digest,
     pub kind: String,
     /// `None` if its kind is neither a call nor a result.

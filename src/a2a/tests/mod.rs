@@ -7,78 +7,83 @@ use std::convert::Infallible;
 
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt};
+use serde_json::Value;
 
 use super::*;
 use crate::turn::{
-    self, AnswerFormat, ErrorCode, Event, Outcome, RenderedTurn, TurnId, TurnWriter, WorkingText,
+    AnswerFormat, End, ErrorCode, Event, Item, Outcome, TurnId, TurnWriter, WorkingText,
 };
 
 #[derive(Debug, PartialEq)]
-enum End {
+enum FinalState {
     Answer(String),
     Question(String),
     Error(ErrorCode),
-    /// The task is still running, and has said this much.
+    /// The task is still running, and this is its answer so far.
     Running(String),
 }
 
-struct Played {
-    end: End,
+struct Replay {
+    end: FinalState,
     progress: String,
     /// The pieces of the answer, in order.
     pieces: Vec<String>,
+    items: Vec<Item>,
     outcome: Outcome,
 }
 
 #[derive(Clone, Copy)]
-struct Setup<'a> {
+struct Options<'a> {
     working_text: WorkingText,
     live: bool,
     paused: Option<&'a str>,
 }
 
-const LIVE: Setup = Setup { working_text: WorkingText::Auto, live: true, paused: None };
+const LIVE: Options = Options { working_text: WorkingText::Auto, live: true, paused: None };
+/// Stands in a list of events for the point at which the stream breaks and polling starts.
+const STREAM_LOST: Value = Value::Null;
 
-fn frames(chunks: Vec<&[u8]>, limit: usize) -> Vec<Result<String, StreamError<Infallible>>> {
+fn sse_events(chunks: Vec<&[u8]>, limit: usize) -> Vec<Result<String, StreamError<Infallible>>> {
     let chunks = chunks.into_iter().map(|chunk| Ok(Bytes::copy_from_slice(chunk)));
     let mut stream = sse_data(futures_util::stream::iter(chunks), limit);
-    let mut frames = Vec::new();
-    while !matches!(frames.last(), Some(Err(_)))
-        && let Some(frame) = stream.next().now_or_never().unwrap()
+    let mut events = Vec::new();
+    while !matches!(events.last(), Some(Err(_)))
+        && let Some(event) = stream.next().now_or_never().unwrap()
     {
-        frames.push(frame);
+        events.push(event);
     }
-    frames
+    events
 }
 
-/// Plays events through the rule. The event `LOST` stands for a cut stream.
-fn play(events: &[String], setup: Setup<'_>) -> Played {
-    let (output, mut pieces) = (TurnWriter::new(TurnId::new()), Vec::new());
-    let mut answer = Answer::new(setup.working_text, setup.live, setup.paused, |event| {
-        if let Event::Answer(text) = event {
-            pieces.push(text.to_owned());
-        }
-        output.push(event);
-    });
+/// Decodes the events and assembles their answer.
+fn replay(events: &[impl ToString], options: Options<'_>) -> Replay {
+    let output = TurnWriter::new(TurnId::new());
+    let mut reader = output.reader(options.live);
+    let mut assembler = AnswerAssembler::new(&output, options.working_text, options.paused);
     let mut step = Step::Continue;
-    for event in events {
+    for event in events.iter().map(ToString::to_string) {
         match event.as_str() {
             _ if step != Step::Continue => break,
-            "LOST" => answer.start_polling(),
-            event => step = answer.apply(decode(event).unwrap()),
+            _ if event == STREAM_LOST.to_string() => assembler.start_polling(),
+            event => step = assembler.apply(decode(event).unwrap()),
         }
     }
-    let ended = step == Step::Done || answer.may_close();
-    let outcome = answer.finish();
-    let end = turn::End::new(Default::default(), outcome.needs.clone());
-    let RenderedTurn { progress_before, answer, progress_after, .. } =
-        output.render(AnswerFormat::Markdown, &end);
+    let ended = step == Step::Done || assembler.can_end_on_close();
+    let outcome = assembler.finish();
+    let end = End::new(Default::default(), outcome.needs.clone());
+    let turn = output.render(AnswerFormat::Markdown, &end);
+    let (mut pieces, mut items) = (Vec::new(), Vec::new());
+    reader.read(|event| match event {
+        Event::Answer(text) => pieces.push(text.to_owned()),
+        Event::Item(item) => items.push(item.clone()),
+        Event::Progress(_) => {}
+    });
     let end = match step {
-        Step::Fault(fault) => End::Error(fault.into_error().code),
-        Step::Failed(error) => End::Error(error.code),
-        _ if outcome.paused.is_some() => End::Question(answer),
-        _ if ended => End::Answer(answer),
-        _ => End::Running(answer),
+        Step::RpcError(error) => FinalState::Error(error.into_error().code),
+        Step::Failed(error) => FinalState::Error(error.code),
+        _ if outcome.paused.is_some() => FinalState::Question(turn.answer),
+        _ if ended => FinalState::Answer(turn.answer),
+        _ => FinalState::Running(turn.answer),
     };
-    Played { end, progress: progress_before + &progress_after, pieces, outcome }
+    Replay { end, progress: turn.progress_before + &turn.progress_after, pieces, items, outcome }
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::*;
 
-const SPEAKS: Setup = Setup { working_text: WorkingText::Answer, ..LIVE };
+const WORKING_IS_ANSWER: Options = Options { working_text: WorkingText::Answer, ..LIVE };
 
 fn message(text: &str) -> Value {
     json!({"role": "agent", "parts": [{"text": text}]})
@@ -32,14 +32,9 @@ fn task(state: &str, text: &str, history: &[&str]) -> Value {
     json!({"id": "t", "status": {"state": state}, "artifacts": artifacts, "history": history})
 }
 
-fn played(events: &[Value], setup: Setup<'_>) -> Played {
-    let text = |event: &Value| event.as_str().map_or_else(|| event.to_string(), str::to_owned);
-    play(&events.iter().map(text).collect::<Vec<_>>(), setup)
-}
-
 #[track_caller]
-fn check(events: &[Value], setup: Setup<'_>, answer: &str) {
-    assert_eq!(played(events, setup).end, End::Answer(answer.into()));
+fn check(events: &[Value], options: Options<'_>, answer: &str) {
+    assert_eq!(replay(events, options).end, FinalState::Answer(answer.into()));
 }
 
 #[test]
@@ -47,14 +42,14 @@ fn growing_snapshots_restart_for_each_model_message() {
     let texts = ["Let", "Let me see.", "It", "It is", "It is cold."];
     let events = [&texts.map(working)[..], &[artifact("a", "It is cold.", false), done()]].concat();
     check(&events, LIVE, "It is cold.");
-    check(&events, SPEAKS, "Let me see.\n\nIt is cold.");
+    check(&events, WORKING_IS_ANSWER, "Let me see.\n\nIt is cold.");
 }
 
 #[test]
 fn working_text_is_the_answer_when_nothing_else_is() {
     let events = [working("It is"), working(" cold."), done()];
     check(&events, LIVE, "It is cold.");
-    check(&events, SPEAKS, "It is cold.");
+    check(&events, WORKING_IS_ANSWER, "It is cold.");
     check(&[task("completed", "", &["It is", " cold."])], LIVE, "It is cold.");
 }
 
@@ -78,9 +73,9 @@ fn equal_deltas_are_not_taken_for_a_repeat() {
 
 #[test]
 fn a_closing_remark_is_progress_and_a_closing_repeat_is_nothing() {
-    let remark = played(&[artifact("a", "42", false), status("completed", "Done.")], LIVE);
-    assert_eq!((remark.end, &*remark.progress), (End::Answer("42".into()), "Done.\n"));
-    let repeat = played(&[artifact("a", "42", false), status("completed", "42\n")], LIVE);
+    let remark = replay(&[artifact("a", "42", false), status("completed", "Done.")], LIVE);
+    assert_eq!((remark.end, &*remark.progress), (FinalState::Answer("42".into()), "Done.\n"));
+    let repeat = replay(&[artifact("a", "42", false), status("completed", "42\n")], LIVE);
     assert_eq!(repeat.progress, "");
 }
 
@@ -88,46 +83,37 @@ fn a_closing_remark_is_progress_and_a_closing_repeat_is_nothing() {
 fn a_replacement_replaces_only_for_a_reader_who_waits() {
     let events = [artifact("a", "draft", false), artifact("a", "final", false), done()];
     check(&events, LIVE, "draft\n\nfinal");
-    check(&events, Setup { live: false, ..LIVE }, "final");
+    check(&events, Options { live: false, ..LIVE }, "final");
 }
 
 #[test]
 fn polls_complete_a_lost_stream() {
-    let lost = json!("LOST");
-    let start = [artifact("a", "one two", false), lost.clone(), task("working", "one", &[])];
-    check(
-        &[&start[..], &[task("completed", "one two three", &[])]].concat(),
-        LIVE,
-        "one two three",
-    );
+    let (chunk, failed) =
+        (artifact("a", "one two", false), FinalState::Error(ErrorCode::AgentFailed));
+    let (stale, whole) = (task("working", "one", &[]), task("completed", "one two three", &[]));
+    check(&[chunk.clone(), STREAM_LOST, stale, whole], LIVE, "one two three");
     let bare = json!({"id": "t", "kind": "task", "status": {"state": "completed"}});
-    assert_eq!(
-        played(&[&start[..2], &[bare]].concat(), LIVE).end,
-        End::Error(ErrorCode::AgentFailed)
-    );
-    for setup in [LIVE, SPEAKS] {
+    assert_eq!(replay(&[chunk, STREAM_LOST, bare], LIVE).end, failed);
+    for options in [LIVE, WORKING_IS_ANSWER] {
         let with_history = task("completed", "", &["one", " two", " three"]);
-        check(
-            &[working("one"), lost.clone(), working(" three"), with_history],
-            setup,
-            "one two three",
-        );
-        let no_copy = [working("one"), lost.clone(), task("completed", "", &[])];
-        assert_eq!(played(&no_copy, setup).end, End::Error(ErrorCode::AgentFailed));
+        let events = [working("one"), STREAM_LOST, working(" three"), with_history];
+        check(&events, options, "one two three");
+        let without_history = [working("one"), STREAM_LOST, task("completed", "", &[])];
+        assert_eq!(replay(&without_history, options).end, failed);
     }
 }
 
 #[test]
 fn a_resumed_task_does_not_repeat_its_earlier_turns() {
-    let first = played(&[artifact("a", "Draft.", false), status("input-required", "OK?")], LIVE);
-    assert_eq!(first.end, End::Question("Draft.\n\nOK?".into()));
+    let first = replay(&[artifact("a", "Draft.", false), status("input-required", "OK?")], LIVE);
+    assert_eq!(first.end, FinalState::Question("Draft.\n\nOK?".into()));
     let paused = first.outcome.paused.unwrap();
     assert!(!paused.contains("Draft"), "{paused}");
-    let resumed = Setup { paused: Some(&paused), ..LIVE };
+    let resumed = Options { paused: Some(&paused), ..LIVE };
     check(&[task("completed", "Draft. Sent.", &[])], resumed, " Sent.");
     check(&[task("completed", "Another.", &[])], resumed, "Another.");
-    let again = played(&[status("input-required", "OK?")], resumed);
-    assert_eq!(again.end, End::Question("OK?".into()));
+    let again = replay(&[status("input-required", "OK?")], resumed);
+    assert_eq!(again.end, FinalState::Question("OK?".into()));
 }
 
 #[test]
@@ -141,36 +127,25 @@ fn the_first_vystak_stream_is_answered_once() {
         json!({"id": "1", "result": {"id": "T", "sessionId": "s", "contextId": "s", "status": {"state": "completed"}, "final": true}}),
         json!({"type": "final", "text": "Checking.Sunny", "final": true}),
     ];
-    let played = played(&events, LIVE);
-    assert_eq!(
-        (played.end, &*played.progress),
-        (End::Answer("Checking.Sunny".into()), "Calling w.\n")
-    );
+    let turn = replay(&events, LIVE);
+    assert_eq!(turn.end, FinalState::Answer("Checking.Sunny".into()));
+    assert_eq!(turn.progress, "Calling w.\n");
 }
 
 #[test]
 fn vystak_tokens_are_the_answer_and_an_approval_is_readable() {
-    let tokens = Setup { working_text: WorkingText::Tokens, ..LIVE };
+    let tokens = Options { working_text: WorkingText::Tokens, ..LIVE };
     let mut tool = working("");
     tool["status"]["message"]["metadata"] = json!({"vystak_event": "tool_call", "tool_name": "w"});
     let events =
         [working("Checking."), tool, working("ha"), working("ha"), status("completed", "haha")];
-    let turn = played(&events, tokens);
-    assert_eq!(
-        (turn.pieces.concat(), &*turn.progress),
-        ("Checking.\n\nhaha".into(), "Calling w.\n")
-    );
+    let turn = replay(&events, tokens);
+    assert_eq!(turn.pieces.concat(), "Checking.\n\nhaha");
+    assert_eq!(turn.progress, "Calling w.\n");
 
     let payload = json!({"kind": "tool_approval", "tool": "restart", "args": {"host": "<db>"}});
     let pending = json!({"kind": "approval_pending", "thread_id": "t1", "payload": payload});
-    let End::Question(text) = played(&[status("input-required", &pending.to_string())], tokens).end
-    else {
-        panic!("no question")
-    };
-    assert!(
-        text.starts_with(
-            "The agent needs approval before it runs the tool restart.\n- host: \"\\<db\\>\""
-        ),
-        "{text}"
-    );
+    let end = replay(&[status("input-required", &pending.to_string())], tokens).end;
+    let start = "The agent needs approval before it runs the tool restart.\n- host: \"\\<db\\>\"";
+    assert!(matches!(&end, FinalState::Question(text) if text.starts_with(start)), "{end:?}");
 }

@@ -5,7 +5,8 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::prompt::Prompt;
-use super::{cut, failed};
+use super::truncate;
+use crate::agents::agent_failed;
 use crate::turn::{Error, ErrorCode, Usage};
 
 const MAX_TOOL_CALLS: usize = 32;
@@ -83,32 +84,33 @@ impl ModelResponse {
     pub fn check_tool_call_count(&self) -> Result<(), Error> {
         if self.tool_calls.len() > MAX_TOOL_CALLS {
             let message = format!("The model made more than {MAX_TOOL_CALLS} calls at once.");
-            return Err(failed(message));
+            return Err(agent_failed(message));
         }
         Ok(())
     }
 
     /// Succeeds only if the model reported a normal stop, and gave text or tool calls.
     pub fn check_finished(self) -> Result<Self, Error> {
-        match self.stop_reason.as_deref() {
-            Some("stop" | "end_turn" | "stop_sequence" | "eos" | "tool_calls" | "tool_use")
-                if !self.tool_calls.is_empty() =>
-            {
-                Ok(self)
+        let (has_calls, has_text) = (!self.tool_calls.is_empty(), !self.text.trim().is_empty());
+        let message = match self.stop_reason.as_deref() {
+            Some("tool_calls" | "tool_use") if has_calls => return Ok(self),
+            Some("stop" | "end_turn" | "stop_sequence" | "eos") => {
+                if has_calls || has_text {
+                    return Ok(self);
+                }
+                "The model gave no answer."
             }
-            Some("stop" | "end_turn" | "stop_sequence" | "eos") => match self.text.trim() {
-                "" => Err(failed("The model gave no answer.")),
-                _ => Ok(self),
-            },
-            Some("length" | "max_tokens" | "model_context_window_exceeded") => Err(failed(
-                "The model's answer hit its length limit. Raise `max_tokens`, or ask for less.",
-            )),
+            Some("length" | "max_tokens" | "model_context_window_exceeded") => {
+                "The model's answer hit its length limit. Raise `max_tokens`, or ask for less."
+            }
             Some("content_filter" | "refusal") => {
-                Err(Error::new(ErrorCode::AgentRejected, "The model's provider refused to answer."))
+                let message = "The model's provider refused to answer.";
+                return Err(Error::new(ErrorCode::AgentRejected, message));
             }
-            Some(other) => Err(failed(format!("The model stopped early: {}.", cut(other, 40)))),
-            None => Err(failed("The model's answer was cut off.")),
-        }
+            Some(other) => &format!("The model stopped early: {}.", truncate(other, 40)),
+            None => "The model's answer was cut off.",
+        };
+        Err(agent_failed(message))
     }
 }
 

@@ -17,7 +17,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::api_format::str_or_empty;
-use super::cut;
+use super::truncate;
 use crate::agents::remote::secrets;
 use crate::config::{McpConfig, McpTransport};
 use crate::turn::{Error, ErrorCode};
@@ -87,7 +87,7 @@ impl Server {
             let message = format!("The MCP server '{}' cannot be used.", self.name());
             let detail = secrets::redact(&format!("{cause:#}"), &self.secrets);
             Error::new(ErrorCode::AgentUnreachable, message)
-                .with_detail(cut(&detail, MAX_LOG_BYTES))
+                .with_detail(truncate(&detail, MAX_LOG_BYTES))
         })
     }
 

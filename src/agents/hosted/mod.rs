@@ -15,7 +15,7 @@ use async_trait::async_trait;
 use futures_util::future::{join_all, try_join_all};
 use serde_json::Value;
 
-use super::{Agent, AgentStatus, Call, Health};
+use super::{Agent, AgentStatus, Call, Health, agent_failed};
 use crate::a2a::Skill;
 use crate::config::{AgentConfig, HostedConfig, Limits};
 use crate::turn::{AgentName, Delivery, Error, ErrorCode, Outcome, TurnWriter, Usage};
@@ -31,7 +31,7 @@ pub struct HostedAgent {
 }
 
 impl HostedAgent {
-    /// Contacts nothing, so it finds only the faults that no MCP server could mend.
+    /// Contacts nothing, so the tools that skills need are checked only if there is no MCP server.
     pub fn new(
         agent: &AgentConfig,
         config: &HostedConfig,
@@ -49,7 +49,7 @@ impl HostedAgent {
         })
     }
 
-    /// Tries the tools and the provider without running a turn, and gives the round trip.
+    /// Tries the tools and the provider without running a turn, and returns the round-trip time.
     pub async fn probe(&self) -> Result<Duration, Error> {
         self.start().await?;
         self.model.probe().await
@@ -59,7 +59,8 @@ impl HostedAgent {
         self.model.address()
     }
 
-    async fn converse(
+    /// Calls the model and runs the tools that it asks for, until it answers without a tool call.
+    async fn run_tool_loop(
         &self,
         call: Box<Call<'_>>,
         output: &TurnWriter,
@@ -67,40 +68,41 @@ impl HostedAgent {
     ) -> Result<Option<Usage>, Error> {
         let Call { input, metadata, subagents, .. } = *call;
         let prompt = prompt::build(&self.config, input.into_transcript())?;
-        let toolbox = Toolbox { peers: subagents.list(), subagents, offers: self.offers().await? };
+        let (entries, servers) = (subagents.list(), self.list_mcp_tools().await?);
+        let toolbox = Toolbox { subagents: entries, subagent_calls: subagents, servers };
         let parameters = metadata.get("openai").unwrap_or(&Value::Null);
-        let mut request = self.model.request(prompt, toolbox.describe(), parameters);
-        let (mut usage, mut spoke) = (Some(Usage::default()), false);
-        for number in 1..=self.config.max_steps {
+        let mut request = self.model.request(prompt, toolbox.definitions(), parameters);
+        let (mut usage, mut has_answer) = (Some(Usage::default()), false);
+        for step in 1..=self.config.max_steps {
             delivery.set_sent(true);
-            // Until the model has said something, nothing can have happened.
-            let response = self.model.send(&request).await;
-            let response = response.inspect_err(|_| delivery.set_sent(number > 1))?;
-            let step = self.model.read_stream(response, output, spoke).await?;
-            spoke |= !step.text.is_empty();
-            usage = usage.zip(step.usage).map(|(sum, more)| Usage {
+            // If the first request fails, no tool has run, so the turn is safe to repeat.
+            let sent = self.model.send(&request).await;
+            let stream = sent.inspect_err(|_| delivery.set_sent(step > 1))?;
+            let response = self.model.read_stream(stream, output, has_answer).await?;
+            has_answer |= !response.text.is_empty();
+            usage = usage.zip(response.usage).map(|(sum, more)| Usage {
                 input_tokens: sum.input_tokens.saturating_add(more.input_tokens),
                 output_tokens: sum.output_tokens.saturating_add(more.output_tokens),
             });
-            if step.tool_calls.is_empty() {
+            if response.tool_calls.is_empty() {
                 return Ok(usage);
             }
             // No tool runs whose result the model would never see.
-            if number < self.config.max_steps {
-                let results =
-                    join_all(step.tool_calls.iter().map(|call| toolbox.run(call, output))).await;
-                request.messages.extend(self.model.format.tool_messages(step, results));
+            if step < self.config.max_steps {
+                let calls = response.tool_calls.iter().map(|call| toolbox.run(call, output));
+                let results = join_all(calls).await;
+                request.messages.extend(self.model.format.tool_messages(response, results));
             }
         }
         let steps = self.config.max_steps;
-        Err(failed(format!("The agent had no answer after {steps} steps (`max_steps`).")))
+        Err(agent_failed(format!("The agent had no answer after {steps} steps (`max_steps`).")))
     }
 
-    /// Asked anew for each turn, since a server may have been restarted with other tools.
-    async fn offers(&self) -> Result<Vec<mcp::ServerTools<'_>>, Error> {
-        let offers = try_join_all(self.servers.iter().map(mcp::Server::list_tools)).await?;
-        tools::check(&self.subagents, &offers, &self.config.skills)?;
-        Ok(offers)
+    /// Called for each turn, since a server may have been restarted with other tools.
+    async fn list_mcp_tools(&self) -> Result<Vec<mcp::ServerTools<'_>>, Error> {
+        let servers = try_join_all(self.servers.iter().map(mcp::Server::list_tools)).await?;
+        tools::check(&self.subagents, &servers, &self.config.skills)?;
+        Ok(servers)
     }
 }
 
@@ -113,7 +115,7 @@ impl Agent for HostedAgent {
         output: &TurnWriter,
         delivery: &Delivery,
     ) -> Result<Outcome, Error> {
-        let result = self.converse(call, output, delivery).await;
+        let result = self.run_tool_loop(call, output, delivery).await;
         let is_down = result.as_ref().is_err_and(|error| error.code == ErrorCode::AgentUnreachable);
         self.up.store(!is_down, Relaxed);
         result.map(|usage| Outcome { usage, ..Outcome::default() })
@@ -140,7 +142,7 @@ impl Agent for HostedAgent {
 
     /// Connects to the MCP servers and checks their tools.
     async fn start(&self) -> Result<(), Error> {
-        self.offers().await.map(drop)
+        self.list_mcp_tools().await.map(drop)
     }
 
     fn stop(&self) {
@@ -148,10 +150,6 @@ impl Agent for HostedAgent {
     }
 }
 
-fn failed(message: impl Into<String>) -> Error {
-    Error::new(ErrorCode::AgentFailed, message)
-}
-
-fn cut(text: &str, bytes: usize) -> &str {
-    &text[..text.floor_char_boundary(bytes)]
+fn truncate(text: &str, max_bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(max_bytes)]
 }

@@ -14,9 +14,10 @@ use super::anthropic::Anthropic;
 use super::api_format::{ApiFormat, ModelRequest, ModelResponse, Tool};
 use super::openai::OpenAi;
 use super::prompt::Prompt;
-use super::{cut, failed};
+use super::truncate;
 use crate::a2a::{StreamError, sse_data};
 use crate::agents::remote::secrets;
+use crate::agents::{agent_failed, protocol_error};
 use crate::config::{Limits, ModelApi, ModelConfig};
 use crate::json;
 use crate::turn::{Error, ErrorCode, Event, TurnWriter};
@@ -113,20 +114,18 @@ impl Model {
         let summary = format!("The model's provider answered HTTP {status}");
         let error = match status {
             // The body is not logged: it may quote any part of the key.
-            401 => return failed(format!("{summary}. Check the gateway's API key for it.")),
+            401 => return agent_failed(format!("{summary}. Check the gateway's API key for it.")),
             429 => {
                 let wait = response.headers().get(RETRY_AFTER);
                 let wait = wait.and_then(|wait| wait.to_str().ok()?.parse().ok()).unwrap_or(1);
                 Error::new(ErrorCode::RateLimitExceeded, format!("{summary}. Try again later."))
                     .retry_after(Duration::from_secs(wait))
             }
-            400 | 413 | 422 => Error::new(
-                ErrorCode::AgentRejected,
-                format!(
-                    "{summary}. The chat may be too long, or a parameter or an image unwelcome."
-                ),
-            ),
-            _ => failed(format!("{summary}. The gateway's log has its words.")),
+            400 | 413 | 422 => {
+                let advice = "The chat may be too long, or a parameter or an image unwelcome.";
+                Error::new(ErrorCode::AgentRejected, format!("{summary}. {advice}"))
+            }
+            _ => agent_failed(format!("{summary}. The gateway's log has its words.")),
         };
         let mut body = Vec::new();
         while body.len() < MAX_DETAIL_BYTES
@@ -140,7 +139,8 @@ impl Model {
     /// Attaches the provider's text for the log only, since it may quote the agent's instructions.
     fn with_provider_detail(&self, error: Error, provider_text: &str) -> Error {
         let redacted = secrets::redact(provider_text, &self.secrets);
-        error.with_detail(format_args!("{}: {}", self.address(), cut(&redacted, MAX_DETAIL_BYTES)))
+        let start = truncate(&redacted, MAX_DETAIL_BYTES);
+        error.with_detail(format_args!("{}: {start}", self.address()))
     }
 
     /// Streams the response into `output`. If the turn has answer text already, as `has_answer`
@@ -151,16 +151,16 @@ impl Model {
         output: &TurnWriter,
         has_answer: bool,
     ) -> Result<ModelResponse, Error> {
-        let invalid =
-            || Error::new(ErrorCode::AgentProtocolError, "The model's stream is not valid.");
-        let too_large = || failed("The model's answer is larger than the gateway's limits allow.");
+        let invalid = || protocol_error("The model's stream is not valid.");
+        let too_large =
+            || agent_failed("The model's answer is larger than the gateway's limits allow.");
         let mut events = sse_data(http_response.bytes_stream(), self.limits.agent_event);
         let (mut response, mut buffered_bytes) = (ModelResponse::default(), 0);
         while let Some(data) = events.next().await {
             let data = data.map_err(|cause| match cause {
                 StreamError::TooLarge => too_large(),
                 StreamError::NotUtf8 => invalid(),
-                _ => failed("The model's answer was cut off."),
+                _ => agent_failed("The model's answer was cut off."),
             })?;
             match data.trim() {
                 "" => continue,
@@ -170,7 +170,7 @@ impl Model {
             }
             let event: Value = serde_json::from_str(&data).map_err(|_| invalid())?;
             if !event["error"].is_null() {
-                let error = failed("The model failed in mid-answer.");
+                let error = agent_failed("The model failed in mid-answer.");
                 return Err(self.with_provider_detail(error, &data));
             } else if event["type"] == "message_stop" {
                 break;

@@ -6,101 +6,105 @@ use serde_json::{Value, json};
 
 use super::api_format::{Tool, ToolCall, ToolResult};
 use super::mcp::ServerTools;
-use super::{cut, failed};
-use crate::agents::{AgentEntry, Subagents};
+use super::truncate;
+use crate::agents::{AgentEntry, Subagents, agent_failed};
 use crate::config::SkillConfig;
 use crate::turn::{AgentName, Error, Event, ToolKind, ToolUse, TurnWriter};
 
-/// The strictest that providers allow.
-const NAME_BYTES: usize = 64;
-const DESCRIPTION_BYTES: usize = 1024;
-const LINE_BYTES: usize = 200;
-const RESULT_BYTES: usize = 64 << 10;
+/// The name and the description of a tool must fit the strictest provider's limits.
+const MAX_NAME_BYTES: usize = 64;
+const MAX_DESCRIPTION_BYTES: usize = 1024;
+const MAX_LINE_BYTES: usize = 200;
+const MAX_RESULT_BYTES: usize = 64 << 10;
 
-pub struct Toolbox<'a, 'b> {
-    pub peers: Vec<AgentEntry>,
-    pub subagents: &'a dyn Subagents,
-    pub offers: Vec<ServerTools<'b>>,
+pub struct Toolbox<'a> {
+    pub subagents: Vec<AgentEntry>,
+    pub subagent_calls: &'a dyn Subagents,
+    pub servers: Vec<ServerTools<'a>>,
 }
 
-impl Toolbox<'_, '_> {
-    pub fn describe(&self) -> Vec<Tool> {
+impl Toolbox<'_> {
+    pub fn definitions(&self) -> Vec<Tool> {
         let question =
             json!({"type": "string", "description": "All that the agent needs to know."});
-        let peers = self.peers.iter().map(|peer| Tool {
-            name: ask_name(peer.name()),
-            description: describe(peer),
+        let agent_tools = self.subagents.iter().map(|subagent| Tool {
+            name: ask_tool_name(subagent.name()),
+            description: tool_description(subagent),
             schema: json!({
                 "type": "object", "properties": {"question": question}, "required": ["question"],
             }),
         });
-        let offered = self.offers.iter().flat_map(|offer| &offer.tools).map(|tool| Tool {
-            name: tool_name(&tool.name),
+        let mcp_tools = self.servers.iter().flat_map(|listed| &listed.tools).map(|tool| Tool {
+            name: sanitize_name(&tool.name),
             description: tool.description.as_deref().unwrap_or_default().into(),
             schema: Value::Object((*tool.input_schema).clone()),
         });
-        peers.chain(offered).collect()
+        agent_tools.chain(mcp_tools).collect()
     }
 
     /// A failure is a result too: the model decides what to make of it.
     pub async fn run(&self, call: &ToolCall, output: &TurnWriter) -> ToolResult {
-        let peer = self.peers.iter().find(|peer| ask_name(peer.name()) == call.name);
-        let (kind, name) = match peer {
-            Some(peer) => (ToolKind::Subagent, peer.label.clone()),
-            None => (ToolKind::Mcp, tool_name(&call.name)),
+        let subagent = self.subagents.iter().find(|entry| ask_tool_name(entry.name()) == call.name);
+        let (kind, name) = match subagent {
+            Some(subagent) => (ToolKind::Subagent, subagent.label.clone()),
+            None => (ToolKind::Mcp, sanitize_name(&call.name)),
         };
         let tool = ToolUse { id: Some(call.id.clone()), name, kind };
         output.push(Event::Item(&tool.clone().call(&call.arguments)));
-        let result = self.call(call, peer).await;
+        let result = self.call(call, subagent).await;
         let failed = result.is_err();
         let (Ok(mut text) | Err(mut text)) = result;
         output.push(Event::Item(&tool.result(&text, failed)));
-        if text.len() > RESULT_BYTES {
-            text =
-                format!("{}\n[Cut short: {} bytes in all.]", cut(&text, RESULT_BYTES), text.len());
+        if text.len() > MAX_RESULT_BYTES {
+            let start = truncate(&text, MAX_RESULT_BYTES);
+            text = format!("{start}\n[Cut short: {} bytes in all.]", text.len());
         }
-        // As a JSON string, no reply can pose as anything else.
+        // Quoted as a JSON string, so that a tool's output cannot pass for instructions.
         let key = if failed { "error" } else { "result" };
         ToolResult { text: json!({key: text}).to_string(), failed }
     }
 
-    async fn call(&self, call: &ToolCall, peer: Option<&AgentEntry>) -> Result<String, String> {
+    async fn call(&self, call: &ToolCall, subagent: Option<&AgentEntry>) -> Result<String, String> {
         let input = call.input().ok_or("The arguments are not a JSON object.")?;
-        if let Some(peer) = peer {
+        if let Some(subagent) = subagent {
             let question = input.get("question").and_then(Value::as_str);
             let question = question.filter(|question| !question.trim().is_empty());
             let question = question.ok_or("`question` must be a text.")?;
-            return self.subagents.ask(peer, question.into()).await.map_err(|error| error.message);
+            let answer = self.subagent_calls.ask(subagent, question.into()).await;
+            return answer.map_err(|error| error.message);
         }
-        for offer in &self.offers {
-            if let Some(tool) = offer.tools.iter().find(|tool| tool_name(&tool.name) == call.name) {
-                return offer.call(tool, input).await;
+        for listed in &self.servers {
+            let tool = listed.tools.iter().find(|tool| sanitize_name(&tool.name) == call.name);
+            if let Some(tool) = tool {
+                return listed.call(tool, input).await;
             }
         }
         Err("There is no such tool.".into())
     }
 }
 
-/// Each tool must have a name of its own, and each skill its tools.
+/// Fails if two tools have the same name, or if a skill needs a tool that does not exist.
 pub fn check(
     subagents: &[AgentName],
-    offers: &[ServerTools<'_>],
+    servers: &[ServerTools<'_>],
     skills: &[SkillConfig],
 ) -> Result<(), Error> {
-    let peers = subagents.iter().map(|name| (ask_name(name), format!("the subagent '{name}'")));
-    let offered = offers.iter().flat_map(|offer| {
-        let source = format!("the MCP server '{}'", offer.server.name());
-        offer.tools.iter().map(move |tool| (tool_name(&tool.name), source.clone()))
+    let agent_tools =
+        subagents.iter().map(|name| (ask_tool_name(name), format!("the subagent '{name}'")));
+    let mcp_tools = servers.iter().flat_map(|listed| {
+        let source = format!("the MCP server '{}'", listed.server.name());
+        listed.tools.iter().map(move |tool| (sanitize_name(&tool.name), source.clone()))
     });
     let mut sources = HashMap::new();
-    for (name, source) in peers.chain(offered) {
+    for (name, source) in agent_tools.chain(mcp_tools) {
         if let Some(first) = sources.insert(name.clone(), source.clone()) {
-            return Err(failed(format!("The tool `{name}` comes from both {first} and {source}.")));
+            let message = format!("The tool `{name}` comes from both {first} and {source}.");
+            return Err(agent_failed(message));
         }
     }
     for SkillConfig { name, tools, .. } in skills {
-        if let Some(tool) = tools.iter().find(|tool| !sources.contains_key(&tool_name(tool))) {
-            return Err(failed(format!(
+        if let Some(tool) = tools.iter().find(|tool| !sources.contains_key(&sanitize_name(tool))) {
+            return Err(agent_failed(format!(
                 "The skill '{name}' needs the tool `{tool}`, which no subagent or MCP server provides."
             )));
         }
@@ -108,30 +112,32 @@ pub fn check(
     Ok(())
 }
 
-fn ask_name(agent: &AgentName) -> String {
-    tool_name(&format!("ask_{}", agent.short.replace('-', "_")))
+fn ask_tool_name(agent: &AgentName) -> String {
+    sanitize_name(&format!("ask_{}", agent.short.replace('-', "_")))
 }
 
-/// As providers accept it.
-fn tool_name(name: &str) -> String {
-    let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
-    name.chars().map(plain).take(NAME_BYTES).collect()
+/// The name with only the characters and the length that providers accept.
+fn sanitize_name(name: &str) -> String {
+    let sanitize = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
+    name.chars().map(sanitize).take(MAX_NAME_BYTES).collect()
 }
 
-/// Only first lines, because a Vystak agent's card holds its whole system prompt.
-fn describe(peer: &AgentEntry) -> String {
-    let line =
-        |text: &str| cut(text.trim().lines().next().unwrap_or_default(), LINE_BYTES).to_owned();
-    let status = peer.agent.status();
-    let about = peer.description().or_else(|| status.card?.description.clone());
-    let mut text = format!("Ask the agent {}. {}", peer.label, line(&about.unwrap_or_default()));
-    let skills = status.skills.into_iter().map(|skill| match line(&skill.description) {
-        about if about.is_empty() => line(&skill.name),
-        about => format!("{}: {about}", line(&skill.name)),
+/// Takes only each text's first line, since a Vystak agent's card holds its whole system prompt.
+fn tool_description(subagent: &AgentEntry) -> String {
+    let first_line = |text: &str| {
+        truncate(text.trim().lines().next().unwrap_or_default(), MAX_LINE_BYTES).to_owned()
+    };
+    let status = subagent.agent.status();
+    let description = subagent.description().or_else(|| status.card?.description.clone());
+    let description = first_line(&description.unwrap_or_default());
+    let mut text = format!("Ask the agent {}. {description}", subagent.label);
+    let skills = status.skills.into_iter().map(|skill| match &*first_line(&skill.description) {
+        "" => first_line(&skill.name),
+        description => format!("{}: {description}", first_line(&skill.name)),
     });
     let skills = skills.collect::<Vec<_>>().join("; ");
     if !skills.is_empty() {
         text = format!("{} Skills: {skills}", text.trim_end());
     }
-    cut(text.trim_end(), DESCRIPTION_BYTES).into()
+    truncate(text.trim_end(), MAX_DESCRIPTION_BYTES).into()
 }

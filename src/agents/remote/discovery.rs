@@ -11,12 +11,12 @@ use url::Url;
 use super::http::HttpTransport;
 use super::response::TransportError;
 use crate::a2a::{Card, Dialect, RequestEncoder};
+use crate::agents::protocol_error;
 use crate::config::{AddressSource, AgentConfig};
-use crate::turn::{Error, ErrorCode};
+use crate::turn::Error;
 
 const CARD_FILE_NAMES: [&str; 2] = ["agent-card.json", "agent.json"];
 const CARD_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_CARD_BYTES: usize = 1 << 20;
 
 /// How an agent is called.
 #[derive(Clone, Debug)]
@@ -31,6 +31,12 @@ pub struct CallSettings {
 }
 
 impl CallSettings {
+    /// A guess, which the first call corrects.
+    pub fn without_card(endpoint: Url) -> Self {
+        let dialect = Dialect::V1;
+        Self { endpoint, dialect, tenant: None, streaming: true, card: None, is_vystak: false }
+    }
+
     /// Whether the agent remembers nothing between turns. Since A2A 0.3, Vystak's agents key their
     /// memory on the task, which is new on every call.
     pub fn is_stateless(&self) -> bool {
@@ -53,25 +59,15 @@ pub async fn discover(
     url: &Url,
 ) -> Result<CallSettings, Error> {
     let found = tokio::time::timeout(CARD_TIMEOUT, find_card(http, agent, url)).await;
-    let settings = match found.unwrap_or(Ok(None))? {
+    let mut settings = match found.unwrap_or(Ok(None))? {
         Some((card, card_url, base)) => {
             let is_vystak = card.is_vystak(card_url.path().ends_with("/agent.json"));
             CallSettings { is_vystak, ..settings_from_card(card, url, &base)? }
         }
-        // No card: start with a guess, which the first call corrects.
-        None => CallSettings {
-            endpoint: with_path(url, card_base(url).unwrap_or(url.path())),
-            dialect: Dialect::V1,
-            tenant: None,
-            streaming: true,
-            card: None,
-            is_vystak: false,
-        },
+        None => CallSettings::without_card(with_path(url, card_base(url).unwrap_or(url.path()))),
     };
-    Ok(CallSettings {
-        is_vystak: settings.is_vystak || agent.address_source != AddressSource::User,
-        ..settings
-    })
+    settings.is_vystak |= agent.address_source != AddressSource::User;
+    Ok(settings)
 }
 
 /// The card, its URL, and its base: the path before `/.well-known`.
@@ -82,12 +78,8 @@ async fn find_card(
 ) -> Result<Option<(Card, Url, String)>, Error> {
     let configured = agent.card_path.iter().flat_map(|path| card_candidates(&with_path(url, path)));
     for (card_url, base) in configured.chain(card_candidates(url)) {
-        match http.get_card(card_url.clone(), MAX_CARD_BYTES).await {
-            Ok((status, body)) if status.is_success() => {
-                if let Some(card) = Card::parse(&body) {
-                    return Ok(Some((card, card_url, base)));
-                }
-            }
+        match http.get_card(card_url.clone()).await {
+            Ok(Some(card)) => return Ok(Some((card, card_url, base))),
             Err(TransportError::NotDelivered(mut error)) => {
                 if agent.address_source == AddressSource::VystakPlatform {
                     error.message += " Its address is the one that Vystak gives it, which resolves \
@@ -131,7 +123,7 @@ fn settings_from_card(card: Card, url: &Url, base: &str) -> Result<CallSettings,
     let Some((interface, endpoint)) = matching.or(interfaces.next()) else {
         let message = "The agent's card offers no interface that the gateway speaks: JSON-RPC in \
                        A2A 0.1 to 1.x, or HTTP+JSON in 1.x.";
-        return Err(Error::new(ErrorCode::AgentProtocolError, message));
+        return Err(protocol_error(message));
     };
     Ok(CallSettings {
         endpoint: if is_endpoint && !is_configured(&endpoint) { url.clone() } else { endpoint },

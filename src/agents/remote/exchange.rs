@@ -13,161 +13,169 @@ use reqwest::StatusCode;
 use tokio::task::yield_now;
 use tokio::time::{Instant, timeout};
 
-use super::Replica;
 use super::discovery::CallSettings;
 use super::nats::{CALL_STYLES, next_call_style};
+use super::replica::Replica;
 use super::response::{
     AgentResponse, EventStream, TransportError, invalid_a2a_error, status_error,
 };
+use crate::a2a::ResendReason::*;
 use crate::a2a::{
-    Answer, Dialect, OutgoingMessage, ResendReason, RpcError, SendMode, Step, decode,
-    decode_from_nats,
+    AnswerAssembler, Dialect, OutgoingMessage, RpcError, SendMode, Step, decode, decode_from_nats,
 };
-use crate::turn::{
-    AgentMessage, Delivery, Error, ErrorCode, Event, Outcome, TaskRef, TurnWriter, WorkingText,
-};
+use crate::agents::{agent_failed, protocol_error};
+use crate::turn::{AgentMessage, Delivery, Error, Outcome, TaskRef, TurnWriter, WorkingText};
 
-/// The longest that an event waits while those right behind it are read. The first token never does.
-const GATHER: Duration = Duration::from_millis(1);
+/// The longest that events are batched before a flush. The first token is always flushed at once.
+const MAX_FLUSH_DELAY: Duration = Duration::from_millis(1);
 /// How long a finished stream gets to close, so that its connection can be used again.
-const CLOSE: Duration = Duration::from_secs(1);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// How reading one reply ended.
-enum Read {
-    Done,
-    Running,
-    /// The agent has the message, and this is the rest of its stream.
-    Begun(EventStream),
+/// How reading one response ended.
+enum ReadEnd {
+    TaskDone,
+    /// The response is over and the task is not, so it must be polled.
+    TaskRunning,
+    /// The first event has shown that the agent has the message. This is the rest of the stream.
+    StreamStarted(EventStream),
     /// The stream ended before the task did.
-    Lost(Error),
+    StreamLost(Error),
     /// An error in place of the first event.
     Refused(RpcError),
-    /// There is no such endpoint, in this binding.
+    /// HTTP 404 or 405: the endpoint does not exist in this dialect.
     NoRoute(StatusCode),
 }
 
-struct Exchange<'a, E> {
-    remote: &'a Replica,
-    profile: Arc<CallSettings>,
-    /// The profile differs from the one that the agent is known by.
-    guessing: bool,
+struct Exchange<'a> {
+    replica: &'a Replica,
+    settings: Arc<CallSettings>,
+    /// `settings` were changed after a refusal. The replica gets them if the agent accepts them.
+    settings_changed: bool,
     output: &'a TurnWriter,
     delivery: &'a Delivery,
-    answer: Answer<E>,
+    assembler: AnswerAssembler<'a>,
     /// An event has come, so the agent has the message.
-    heard: bool,
-    /// The task that was resumed, or in 0.1 the one that the gateway named.
-    own_task: Option<String>,
+    delivered: bool,
+    /// The task id in the request: that of a resumed task, or in 0.1 one that the gateway chose.
+    sent_task_id: Option<String>,
 }
 
-pub async fn run(
-    remote: &Replica,
-    profile: Arc<CallSettings>,
-    call: Box<AgentMessage>,
-    output: &TurnWriter,
-    delivery: &Delivery,
-) -> Result<Outcome, Error> {
-    let emit = |event: Event<'_>| output.add(event);
-    let working_text = match remote.config.working_text {
-        WorkingText::Auto | WorkingText::Answer if profile.is_vystak => WorkingText::Tokens,
-        setting => setting,
-    };
-    let answer = Answer::new(working_text, output.is_live(), call.paused.as_deref(), emit);
-    let (guessing, heard, own_task) = Default::default();
-    let mut exchange =
-        Exchange { remote, profile, guessing, output, delivery, answer, heard, own_task };
-    // Boxed, so that an open stream holds neither the message nor what it took to send it.
-    let read = match Box::pin(exchange.send(call)).await {
-        Ok(Read::Begun(frames)) => exchange.read_stream(frames).await,
-        read => read,
-    };
-    let followed = match read {
-        Ok(Read::Done) => Ok(()),
-        // A poll would go to any replica, not to the one that has the task.
-        Ok(Read::Lost(cause)) if remote.is_on_bus() => Err(cause),
-        Ok(Read::Lost(cause)) => Box::pin(exchange.poll(Some(cause))).await,
-        Ok(_) => Box::pin(exchange.poll(None)).await,
-        Err(error) => Err(error),
-    };
-    let outcome = followed.map(|()| exchange.answer.finish());
-    // The last tokens do not wait for the turn to be recorded.
-    output.flush();
-    let completed = outcome.as_ref().is_ok_and(|outcome| outcome.needs.is_empty());
-    if !remote.config.stream && completed && output.first_event_at().is_none() {
-        let message = "The agent's reply held no answer. It may need `stream: true`.";
-        return Err(Error::new(ErrorCode::AgentFailed, message));
+impl Replica {
+    /// Runs one turn. Dropping the future does not stop the agent; [`Self::cancel`] does.
+    pub async fn call(
+        &self,
+        message: Box<AgentMessage>,
+        output: &TurnWriter,
+        delivery: &Delivery,
+    ) -> Result<Outcome, Error> {
+        let settings = self.settings().await?;
+        let start = Instant::now();
+        let working_text = match self.config.working_text {
+            WorkingText::Auto | WorkingText::Answer if settings.is_vystak => WorkingText::Tokens,
+            configured => configured,
+        };
+        let mut exchange = Exchange {
+            replica: self,
+            settings,
+            settings_changed: false,
+            output,
+            delivery,
+            assembler: AnswerAssembler::new(output, working_text, message.paused.as_deref()),
+            delivered: false,
+            sent_task_id: None,
+        };
+        // Awaited outside the match, so that this future keeps no room for the result.
+        let redacting = match exchange.run(message).await.and_then(|()| exchange.finish()) {
+            Ok(outcome) => return Ok(outcome),
+            Err(error) => Box::pin(self.transport.without_secrets(error)),
+        };
+        output.flush();
+        let error = redacting.await;
+        self.record_error(&error, start);
+        Err(error)
     }
-    outcome
 }
 
-impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
-    async fn send(&mut self, mut call: Box<AgentMessage>) -> Result<Read, Error> {
-        call.metadata.insert("sessionId".into(), call.session_id.into());
-        if self.remote.is_on_bus() {
-            // Where Vystak's agents look for it.
-            call.metadata.extend(
-                call.trace.iter().map(|(name, value)| (name.clone(), value.as_str().into())),
-            );
+impl Exchange<'_> {
+    async fn run(&mut self, message: Box<AgentMessage>) -> Result<(), Error> {
+        // Boxed, so that an open stream holds neither the message nor what it took to send it.
+        let end = match Box::pin(self.send(message)).await? {
+            ReadEnd::StreamStarted(events) => self.read_stream(events).await?,
+            end => end,
+        };
+        match end {
+            ReadEnd::TaskDone => Ok(()),
+            // On NATS, a poll would go to any replica, not to the one that has the task.
+            ReadEnd::StreamLost(cause) if self.replica.is_on_nats() => Err(cause),
+            ReadEnd::StreamLost(cause) => Box::pin(self.poll(Some(cause))).await,
+            _ => Box::pin(self.poll(None)).await,
         }
-        let metadata = call.metadata.into();
-        let message_id = uuid::Uuid::new_v4().to_string();
-        let mut context_id = Some(call.context_id.as_str());
-        let mut dialects = self.profile.dialect.fallbacks();
-        let mut forms_left = CALL_STYLES.len() as u8 - 1;
+    }
+
+    fn finish(self) -> Result<Outcome, Error> {
+        let outcome = self.assembler.finish();
+        // The last tokens do not wait for the turn to be recorded.
+        self.output.flush();
+        let is_empty = outcome.needs.is_empty() && self.output.first_event_at().is_none();
+        if is_empty && !self.replica.config.stream {
+            let message = "The agent's reply held no answer. It may need `stream: true`.";
+            return Err(agent_failed(message));
+        }
+        Ok(outcome)
+    }
+
+    /// Sends the message, and after each refusal that allows it, adjusts it and sends it again.
+    async fn send(&mut self, mut message: Box<AgentMessage>) -> Result<ReadEnd, Error> {
+        let Replica { config, transport, .. } = self.replica;
+        let (is_on_nats, trace) = (self.replica.is_on_nats(), &message.trace);
+        message.metadata.insert("sessionId".into(), message.session_id.into());
+        if is_on_nats {
+            // Vystak's agents on NATS read the trace context from the metadata.
+            let fields = trace.iter().map(|(name, value)| (name.clone(), value.as_str().into()));
+            message.metadata.extend(fields);
+        }
+        let (parts, metadata) = (&message.parts, &message.metadata.into());
+        let message_id = &*uuid::Uuid::new_v4().to_string();
+        let mut context_id = Some(message.context_id.as_str());
+        let mut dialects = self.settings.dialect.fallbacks();
+        let mut call_styles_left = CALL_STYLES.len() - 1;
         loop {
-            let task_id = self.answer.resumes();
+            let task_id = self.assembler.resumed_task_id();
             let resuming = task_id.is_some();
-            let mode = match (self.profile.streaming && self.remote.config.stream, resuming) {
+            let mode = match (self.settings.streaming && config.stream, resuming) {
                 (true, _) => SendMode::Stream,
-                _ if self.remote.is_on_bus() => SendMode::WaitShortHistory,
-                (false, false) if self.remote.config.stream => SendMode::Poll,
+                _ if is_on_nats => SendMode::WaitShortHistory,
+                (false, false) if config.stream => SendMode::Poll,
                 // For a resumed task, an immediate reply would show it as it was, still asking.
                 (false, _) => SendMode::Wait,
             };
-            let parts = &call.parts;
-            let message = OutgoingMessage {
-                message_id: &message_id,
-                context_id,
-                task_id,
-                parts,
-                metadata: &metadata,
-            };
-            let request = self.profile.encoder().send_message(&message, mode);
-            let named_here = (self.profile.dialect == Dialect::V01).then_some(message_id.as_str());
-            self.own_task = task_id.or(named_here).map(str::to_owned);
+            let outgoing = OutgoingMessage { message_id, context_id, task_id, parts, metadata };
+            let request = self.settings.encoder().send_message(&outgoing, mode);
+            let v01_task_id = (self.settings.dialect == Dialect::V01).then_some(message_id);
+            self.sent_task_id = task_id.or(v01_task_id).map(str::to_owned);
 
             self.delivery.set_sent(true);
-            let sending = self.remote.transport.send(&self.profile.endpoint, request, &call.trace);
-            let reply = match sending.await {
-                Err(TransportError::NotDelivered(error)) => {
-                    self.delivery.set_sent(false);
-                    return Err(error);
-                }
-                reply => reply.map_err(TransportError::into_error)?,
+            let response = transport.send(&self.settings.endpoint, request, trace).await;
+            self.delivery.set_sent(!matches!(response, Err(TransportError::NotDelivered(_))));
+            let response = response.map_err(TransportError::into_error)?;
+            let (reason, error) = match self.read(response).await? {
+                ReadEnd::Refused(error) => (error.resend_reason(resuming), error.into_error()),
+                ReadEnd::NoRoute(status) => (Some(WrongDialect), status_error(status)),
+                end => return Ok(end),
             };
-            let (refusal, error) = match self.read(reply).await? {
-                Read::Refused(fault) => (fault.resend_reason(resuming), fault.into_error()),
-                Read::NoRoute(status) => (Some(ResendReason::WrongDialect), status_error(status)),
-                read => return Ok(read),
-            };
-            self.delivery.set_sent(refusal.is_none());
-            match refusal {
-                Some(ResendReason::WrongDialect) if self.remote.is_on_bus() => {
-                    forms_left = forms_left.checked_sub(1).ok_or(error)?;
-                    self.try_next_form(call.first)?;
+            self.delivery.set_sent(reason.is_none());
+            match reason {
+                Some(WrongDialect) if is_on_nats => {
+                    call_styles_left = call_styles_left.checked_sub(1).ok_or(error)?;
+                    self.use_next_call_style(message.first)?;
                 }
-                Some(ResendReason::WrongDialect) => {
-                    let dialect = dialects.next().ok_or(error)?;
-                    self.guess().dialect = dialect;
+                Some(WrongDialect) => self.settings_mut().dialect = dialects.next().ok_or(error)?,
+                Some(StreamingUnsupported) if mode == SendMode::Stream => {
+                    self.settings_mut().streaming = false
                 }
-                Some(ResendReason::StreamingUnsupported) if mode == SendMode::Stream => {
-                    self.guess().streaming = false
-                }
-                Some(ResendReason::TaskNotResumable) => self.answer.start_afresh(),
-                // Later on, a new context would silently lose the agent's memory.
-                Some(ResendReason::InvalidContext) if call.first && context_id.is_some() => {
-                    context_id = None
-                }
+                Some(TaskNotResumable) => self.assembler.forget_paused_task(),
+                // After the first turn, a new context would silently lose the agent's memory.
+                Some(InvalidContext) if message.first && context_id.is_some() => context_id = None,
                 _ => {
                     self.delivery.set_sent(true);
                     return Err(error);
@@ -176,173 +184,163 @@ impl<E: FnMut(Event<'_>)> Exchange<'_, E> {
         }
     }
 
-    fn try_next_form(&mut self, first: bool) -> Result<(), Error> {
-        let profile = self.guess();
-        let remembered = !profile.is_stateless();
-        (profile.dialect, profile.streaming) = next_call_style(profile);
-        // The message leaves out what the agent was thought to remember.
-        if remembered && profile.is_stateless() && !first && self.remote.config.history.is_none() {
-            self.remote.learn(self.profile.clone());
+    fn use_next_call_style(&mut self, is_first_turn: bool) -> Result<(), Error> {
+        let settings = self.settings_mut();
+        let was_stateful = !settings.is_stateless();
+        (settings.dialect, settings.streaming) = next_call_style(settings);
+        // The message leaves out the history that the agent was thought to remember.
+        let lacks_history = was_stateful && settings.is_stateless() && !is_first_turn;
+        if lacks_history && self.replica.config.history.is_none() {
+            self.replica.set_settings(self.settings.clone());
             let message = "The agent has changed how it is called. No turn ran; send it again.";
-            return Err(Error::new(ErrorCode::AgentProtocolError, message).retry_soon());
+            return Err(protocol_error(message).retry_soon());
         }
         Ok(())
     }
 
-    fn guess(&mut self) -> &mut CallSettings {
-        self.guessing = true;
-        Arc::make_mut(&mut self.profile)
+    fn settings_mut(&mut self) -> &mut CallSettings {
+        self.settings_changed = true;
+        Arc::make_mut(&mut self.settings)
     }
 
-    async fn read(&mut self, reply: AgentResponse) -> Result<Read, Error> {
-        let (status, body) = match reply {
-            AgentResponse::Stream(frames) => return self.read_stream(frames).await,
+    async fn read(&mut self, response: AgentResponse) -> Result<ReadEnd, Error> {
+        let (status, body) = match response {
+            AgentResponse::Stream(events) => return self.read_stream(events).await,
             AgentResponse::Whole(status, body) => (status, body),
         };
         let text = std::str::from_utf8(&body).map_err(|_| invalid_a2a_error("it is not UTF-8"));
-        if !status.is_success() {
-            return match text.ok().and_then(RpcError::from_body) {
-                Some(fault) if fault.has_code() => Ok(Read::Refused(fault)),
-                _ if matches!(status.as_u16(), 404 | 405) => Ok(Read::NoRoute(status)),
-                _ => {
-                    // Such a request was turned away at the door.
-                    let turned_away =
-                        status.is_redirection() || matches!(status.as_u16(), 401 | 403 | 413 | 429);
-                    self.delivery.set_sent(self.heard || !turned_away);
-                    Err(status_error(status).with_detail(start_of(&body)))
-                }
+        let with_body = |error: Error| {
+            let start = String::from_utf8_lossy(&body[..body.len().min(200)]);
+            error.with_detail(format_args!("{start:?}"))
+        };
+        if status.is_success() {
+            return match self.apply(text?, true)? {
+                Some(end) => Ok(end),
+                None if self.assembler.can_end_on_close() => Ok(ReadEnd::TaskDone),
+                None if self.delivered => Ok(ReadEnd::TaskRunning),
+                None => Err(with_body(invalid_a2a_error("it holds no task or message"))),
             };
         }
-        Ok(match self.take(text?, true)? {
-            None if self.answer.may_close() => Read::Done,
-            None if !self.heard => {
-                return Err(
-                    invalid_a2a_error("it holds no task or message").with_detail(start_of(&body))
-                );
+        match text.ok().and_then(RpcError::from_body) {
+            Some(error) => Ok(ReadEnd::Refused(error)),
+            None if matches!(status.as_u16(), 404 | 405) => Ok(ReadEnd::NoRoute(status)),
+            None => {
+                // A server gives these statuses before it passes a request to its agent.
+                let not_run = matches!(status.as_u16(), 300..=399 | 401 | 403 | 413 | 429);
+                self.delivery.set_sent(self.delivered || !not_run);
+                Err(with_body(status_error(status)))
             }
-            read => read.unwrap_or(Read::Running),
-        })
+        }
     }
 
-    /// Stops once, after the first event.
-    async fn read_stream(&mut self, mut frames: EventStream) -> Result<Read, Error> {
-        // When the oldest event came that the reader has not been woken for.
-        let mut unflushed: Option<Instant> = None;
+    /// Returns early after the event that confirms delivery, so that `send` can free the message.
+    async fn read_stream(&mut self, mut events: EventStream) -> Result<ReadEnd, Error> {
+        // When the oldest event that is not yet flushed arrived.
+        let mut batch_start: Option<Instant> = None;
         let mut goes_live = pin!(self.output.wait_until_live());
         loop {
             self.output.wait_for_room().await;
-            // Events that have arrived together go out together. A yield waits for no network.
-            let frame = tokio::select! {
+            // Flush only when no further event is ready, so that a burst goes out as one batch.
+            let event = tokio::select! {
                 biased;
-                frame = frames.next() => frame,
-                () = yield_now(), if unflushed.is_some() => {
+                event = events.next() => event,
+                () = yield_now(), if batch_start.is_some() => {
                     self.output.flush();
-                    unflushed = None;
+                    batch_start = None;
                     continue;
                 }
-                () = &mut goes_live, if !self.answer.is_live() => {
-                    self.answer.release_artifacts();
+                () = &mut goes_live, if !self.assembler.is_live() => {
+                    self.assembler.release_artifacts();
                     self.output.flush();
                     continue;
                 }
             };
-            let (had_heard, had_answer) = (self.heard, self.answer.has_begun());
-            match frame {
+            let (was_delivered, had_answer) = (self.delivered, self.assembler.has_answer());
+            match event {
                 None => break,
-                Some(Ok(frame)) if matches!(frame.trim(), "" | "[DONE]") => continue,
-                Some(Ok(frame)) => {
-                    if let Some(read) = self.take(&frame, false)? {
-                        let_close(frames);
-                        return Ok(read);
+                Some(Ok(event)) if matches!(event.trim(), "" | "[DONE]") => continue,
+                Some(Ok(event)) => {
+                    if let Some(end) = self.apply(&event, false)? {
+                        drain_in_background(events);
+                        return Ok(end);
                     }
                 }
                 Some(Err(TransportError::InvalidResponse(error))) => return Err(error),
-                Some(Err(broken)) => return Ok(Read::Lost(broken.into_error())),
+                Some(Err(error)) => return Ok(ReadEnd::StreamLost(error.into_error())),
             }
-            if self.heard != had_heard {
+            if self.delivered != was_delivered {
                 self.output.flush();
-                return Ok(Read::Begun(frames));
+                return Ok(ReadEnd::StreamStarted(events));
             }
             let now = Instant::now();
-            if had_answer != self.answer.has_begun() || now - *unflushed.get_or_insert(now) > GATHER
-            {
+            let is_first_token = had_answer != self.assembler.has_answer();
+            if is_first_token || now - *batch_start.get_or_insert(now) > MAX_FLUSH_DELAY {
                 self.output.flush();
-                unflushed = None;
+                batch_start = None;
             }
         }
-        if self.answer.may_close() {
-            return Ok(Read::Done);
-        }
-        if !self.heard {
+        if self.assembler.can_end_on_close() {
+            return Ok(ReadEnd::TaskDone);
+        } else if !self.delivered {
             return Err(invalid_a2a_error("its stream holds no task or message"));
         }
         let message = "The agent closed its stream before its answer was complete.";
-        Ok(Read::Lost(Error::new(ErrorCode::AgentFailed, message)))
+        Ok(ReadEnd::StreamLost(agent_failed(message)))
     }
 
-    /// Applies one event, or a `whole` reply. `None` means that more must follow.
-    fn take(&mut self, json: &str, whole: bool) -> Result<Option<Read>, Error> {
+    /// Applies one stream event, or a whole response. `None` means that more must follow.
+    fn apply(&mut self, json: &str, is_whole: bool) -> Result<Option<ReadEnd>, Error> {
         if crate::json::has_too_many_values(json) {
             return Err(invalid_a2a_error("an event has too many JSON values"));
         }
-        let update =
-            if self.remote.is_on_bus() { decode_from_nats(json, whole) } else { decode(json) };
-        let update = update.map_err(|error| {
-            let why =
-                if error.is_data() { "its JSON has the wrong shape" } else { "it is not JSON" };
-            invalid_a2a_error(why).with_detail(format_args!(
-                "at line {}, column {}",
-                error.line(),
-                error.column()
-            ))
-        })?;
+        let is_on_nats = self.replica.is_on_nats();
+        let update = if is_on_nats { decode_from_nats(json, is_whole) } else { decode(json) };
+        let update = update.map_err(invalid_json_error)?;
         if update.confirms_delivery() {
-            self.heard = true;
-            if whole {
-                self.answer.start_polling();
+            self.delivered = true;
+            if is_whole {
+                self.assembler.start_polling();
             }
-            if std::mem::take(&mut self.guessing) {
-                self.remote.learn(self.profile.clone());
+            if std::mem::take(&mut self.settings_changed) {
+                self.replica.set_settings(self.settings.clone());
             }
         }
-        let step = self.answer.apply(update);
-        if self.heard
+        let step = self.assembler.apply(update);
+        if self.delivered
             && !self.delivery.task.initialized()
-            && let Some(id) = self.answer.task_id().or(self.own_task.as_deref())
+            && let Some(id) = self.assembler.task_id().or(self.sent_task_id.as_deref())
         {
-            let _ = self.delivery.task.set(TaskRef { id: id.to_owned(), replica: self.remote.id });
+            let _ = self.delivery.task.set(TaskRef { id: id.into(), replica: self.replica.id });
         }
-        let limit = self.remote.transport.limits.answer;
-        if self.output.size().max(self.answer.held_bytes()) > limit {
+        let limit = self.replica.transport.limits.answer;
+        if self.output.size().max(self.assembler.buffered_bytes()) > limit {
             let limit = bytesize::ByteSize(limit as u64);
-            let message =
-                format!("The agent's answer is over the limit of {limit} (limits.answer).");
-            return Err(Error::new(ErrorCode::AgentProtocolError, message));
+            let text = format!("The agent's answer is over the limit of {limit} (limits.answer).");
+            return Err(protocol_error(text));
         }
-        match step {
+        let is_refusal = !self.delivered || is_whole;
+        let result = match step {
             Step::Continue => Ok(None),
-            Step::Poll => Ok(Some(Read::Running)),
-            Step::Done => Ok(Some(Read::Done)),
-            Step::Fault(fault) if !self.heard || whole => Ok(Some(Read::Refused(fault))),
-            Step::Fault(fault) => {
-                self.delivery.set_ended();
-                Err(fault.into_error())
-            }
-            Step::Failed(error) => {
-                self.delivery.set_ended();
-                Err(error)
-            }
-        }
+            Step::Poll => Ok(Some(ReadEnd::TaskRunning)),
+            Step::Done => Ok(Some(ReadEnd::TaskDone)),
+            Step::RpcError(error) if is_refusal => Ok(Some(ReadEnd::Refused(error))),
+            Step::RpcError(error) => Err(error.into_error()),
+            Step::Failed(error) => Err(error),
+        };
+        result.inspect_err(|_| self.delivery.set_ended())
     }
 }
 
-/// The turn does not wait for this: some servers never close.
-fn let_close(mut frames: EventStream) {
-    if !matches!(frames.next().now_or_never(), Some(None)) {
-        tokio::spawn(timeout(CLOSE, async move { while let Some(Ok(_)) = frames.next().await {} }));
+/// Reads a stream to its end. The turn does not wait for that, since some servers never close.
+fn drain_in_background(mut events: EventStream) {
+    if !matches!(events.next().now_or_never(), Some(None)) {
+        let drain = async move { while let Some(Ok(_)) = events.next().await {} };
+        tokio::spawn(timeout(DRAIN_TIMEOUT, drain));
     }
 }
 
-fn start_of(body: &[u8]) -> String {
-    format!("{:?}", String::from_utf8_lossy(&body[..body.len().min(200)]))
+fn invalid_json_error(error: serde_json::Error) -> Error {
+    let reason = if error.is_data() { "its JSON has the wrong shape" } else { "it is not JSON" };
+    let (line, column) = (error.line(), error.column());
+    invalid_a2a_error(reason).with_detail(format_args!("at line {line}, column {column}"))
 }

@@ -9,16 +9,17 @@ use url::Url;
 
 use super::oauth::TokenCache;
 use super::response::{
-    AgentResponse, TransportError, classify_http_error, connection_lost, invalid_a2a_error,
-    read_body, too_large_error,
+    AgentResponse, TransportError, classify_http_error, connection_lost, not_utf8_error, read_body,
+    too_large_error,
 };
-use crate::a2a::{Request, StreamError, sse_data};
+use crate::a2a::{Card, Request, StreamError, sse_data};
 use crate::config::{AgentConfig, Credentials, Limits};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Below the 5 s after which uvicorn and Node close an idle connection. A message written to a
 /// closing connection cannot be sent again.
 const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+const MAX_CARD_BYTES: usize = 1 << 20;
 const VERSION_HEADER: &str = "a2a-version";
 
 pub fn http_client() -> reqwest::Result<Client> {
@@ -68,20 +69,18 @@ impl HttpTransport {
         request: RequestBuilder,
         tokens: &TokenCache,
     ) -> Result<Response, TransportError> {
-        let send = |request: RequestBuilder, token: HeaderValue| {
-            request.headers(HeaderMap::from_iter([(AUTHORIZATION, token)])).send()
+        let send = async |request: RequestBuilder, refused: Option<HeaderValue>| {
+            let token = tokens.header(&self.client, refused.as_ref()).await;
+            let token = token.map_err(TransportError::NotDelivered)?;
+            let request = request.headers(HeaderMap::from_iter([(AUTHORIZATION, token.clone())]));
+            Ok((request.send().await.map_err(classify_http_error)?, token))
         };
         let retry = request.try_clone();
-        let token =
-            tokens.header(&self.client, None).await.map_err(TransportError::NotDelivered)?;
-        let response = send(request, token.clone()).await.map_err(classify_http_error)?;
-        let Some(request) = retry.filter(|_| response.status() == StatusCode::UNAUTHORIZED) else {
-            return Ok(response);
-        };
-        let new_token = tokens.header(&self.client, Some(&token)).await;
-        send(request, new_token.map_err(TransportError::NotDelivered)?)
-            .await
-            .map_err(classify_http_error)
+        let (response, token) = send(request, None).await?;
+        match retry.filter(|_| response.status() == StatusCode::UNAUTHORIZED) {
+            Some(request) => Ok(send(request, Some(token)).await?.0),
+            None => Ok(response),
+        }
     }
 
     pub async fn send(
@@ -118,21 +117,18 @@ impl HttpTransport {
         let events = sse_data(response.bytes_stream(), limit).map_err(move |error| match error {
             StreamError::Transport(error) => classify_http_error(error),
             StreamError::Truncated => TransportError::Interrupted(connection_lost()),
-            StreamError::NotUtf8 => {
-                TransportError::InvalidResponse(invalid_a2a_error("it is not UTF-8"))
-            }
+            StreamError::NotUtf8 => not_utf8_error(),
             StreamError::TooLarge => too_large_error(limit),
         });
         Ok(AgentResponse::Stream(events.boxed()))
     }
 
-    pub async fn get_card(
-        &self,
-        url: Url,
-        limit: usize,
-    ) -> Result<(StatusCode, Vec<u8>), TransportError> {
+    /// `None` if the URL answers with anything other than a card.
+    pub async fn get_card(&self, url: Url) -> Result<Option<Card>, TransportError> {
         let request = self.client.get(url).header(ACCEPT, "application/json");
         let response = self.execute(request.header(VERSION_HEADER, "1.0")).await?;
-        Ok((response.status(), read_body(response, limit).await?))
+        let is_success = response.status().is_success();
+        let body = read_body(response, MAX_CARD_BYTES).await?;
+        Ok(if is_success { Card::parse(&body) } else { None })
     }
 }

@@ -12,8 +12,8 @@ use tokio::time::timeout;
 use url::Url;
 
 use super::discovery::CallSettings;
-use super::response::{AgentResponse, TransportError};
-use crate::a2a::{Dialect, Request, RequestEncoder, ResendReason, RpcError};
+use super::response::{AgentResponse, TransportError, unreachable_error};
+use crate::a2a::{Dialect, Request, RequestEncoder, RpcError};
 use crate::config::{Limits, NatsConfig};
 use crate::turn::{Error, ErrorCode};
 use connection::SharedConnection;
@@ -31,7 +31,7 @@ pub struct NatsTransport {
 }
 
 impl NatsTransport {
-    pub(super) fn new(cluster: NatsConfig, subject: String, limits: Limits) -> Self {
+    pub(super) fn new((cluster, subject): (NatsConfig, String), limits: Limits) -> Self {
         let connection = SharedConnection::get(cluster);
         Self { connection, subject, max_event_bytes: limits.agent_event }
     }
@@ -81,10 +81,8 @@ impl NatsTransport {
             if previous.is_some() { LATER_PROBE_TIMEOUT } else { FIRST_PROBE_TIMEOUT };
         let supports_get_task = match timeout(probe_timeout, self.send(probe_request())).await {
             Ok(Ok(AgentResponse::Whole(_, body))) => {
-                RpcError::from_body(&String::from_utf8_lossy(&body)).is_some_and(|error| {
-                    error.has_code()
-                        && error.resend_reason(false) != Some(ResendReason::WrongDialect)
-                })
+                let error = RpcError::from_body(&String::from_utf8_lossy(&body));
+                error.is_some_and(|error| !error.is_wrong_dialect())
             }
             Ok(Err(error)) => {
                 return Err(Error { code: ErrorCode::AgentUnreachable, ..error.into_error() });
@@ -102,8 +100,8 @@ impl NatsTransport {
             Some(previous) => (previous.dialect, previous.streaming),
             None => CALL_STYLES[0],
         };
-        let endpoint = url.clone();
-        Ok(CallSettings { endpoint, dialect, tenant: None, streaming, card: None, is_vystak: true })
+        let guess = CallSettings::without_card(url.clone());
+        Ok(CallSettings { dialect, streaming, is_vystak: true, ..guess })
     }
 }
 
@@ -117,8 +115,4 @@ pub fn next_call_style(refused: &CallSettings) -> (Dialect, bool) {
 fn probe_request() -> Request {
     RequestEncoder { dialect: Dialect::V03, tenant: None }
         .get_task(&uuid::Uuid::new_v4().to_string())
-}
-
-fn unreachable_error(reason: &str) -> Error {
-    Error::new(ErrorCode::AgentUnreachable, format!("The agent is unreachable: {reason}."))
 }

@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use tokio::time::timeout;
 
-use super::Replica;
 use super::discovery::CallSettings;
+use super::replica::Replica;
 use super::response::{AgentResponse, TransportError, invalid_a2a_error, status_error};
-use crate::a2a::{ResendReason, RpcError};
+use crate::a2a::RpcError;
 use crate::turn::{Error, ErrorCode};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -15,7 +15,7 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 impl Replica {
     /// Returns the settings that work for the agent, and the time of one round trip.
     pub async fn probe(&self) -> Result<(CallSettings, Duration), Error> {
-        let mut settings = CallSettings::clone(&*self.profile().await?);
+        let mut settings = CallSettings::clone(&*self.settings().await?);
         if let Some(nats) = self.transport.nats() {
             let start = Instant::now();
             return Ok((nats.discover(&self.url, None).await?, start.elapsed()));
@@ -33,11 +33,8 @@ impl Replica {
             let AgentResponse::Whole(status, body) = response else {
                 return Ok((settings, start.elapsed()));
             };
-            let rpc_error = RpcError::from_body(&String::from_utf8_lossy(&body));
-            let refusal = match rpc_error.filter(RpcError::has_code) {
-                Some(error) if error.resend_reason(false) == Some(ResendReason::WrongDialect) => {
-                    error.into_error()
-                }
+            let refusal = match RpcError::from_body(&String::from_utf8_lossy(&body)) {
+                Some(error) if error.is_wrong_dialect() => error.into_error(),
                 Some(_) => return Ok((settings, start.elapsed())),
                 None if matches!(status.as_u16(), 404 | 405) => status_error(status),
                 None if status.is_success() => {

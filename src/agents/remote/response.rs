@@ -5,6 +5,7 @@ use std::error::Error as _;
 use futures_util::stream::BoxStream;
 use reqwest::{Response, StatusCode};
 
+use crate::agents::{agent_failed, protocol_error};
 use crate::turn::{Error, ErrorCode};
 
 /// Tells a request that no agent received from one that an agent may have.
@@ -47,19 +48,18 @@ pub async fn read_body(mut response: Response, limit: usize) -> Result<Vec<u8>, 
 }
 
 pub fn invalid_a2a_error(reason: &str) -> Error {
-    Error::new(ErrorCode::AgentProtocolError, format!("The agent's reply is not A2A: {reason}."))
+    protocol_error(format!("The agent's reply is not A2A: {reason}."))
 }
 
 pub fn too_large_error(limit: usize) -> TransportError {
     let limit = bytesize::ByteSize(limit as u64);
     let message =
         format!("The agent sent an event over the limit of {limit} (limits.agent_event).");
-    TransportError::InvalidResponse(Error::new(ErrorCode::AgentProtocolError, message))
+    TransportError::InvalidResponse(protocol_error(message))
 }
 
 pub fn connection_lost() -> Error {
-    let message = "The connection to the agent broke before its answer was complete.";
-    Error::new(ErrorCode::AgentFailed, message)
+    agent_failed("The connection to the agent broke before its answer was complete.")
 }
 
 pub fn classify_http_error(error: reqwest::Error) -> TransportError {
@@ -78,24 +78,29 @@ pub fn classify_http_error(error: reqwest::Error) -> TransportError {
         causes if causes.contains("certificate") => "its TLS certificate is not trusted",
         _ => "no connection could be made",
     };
-    let message =
-        format!("The agent is unreachable: {reason}. Check that it is running at its URL.");
-    let error = Error::new(ErrorCode::AgentUnreachable, message).with_detail(detail);
-    TransportError::NotDelivered(error)
+    let error = unreachable_error(&format!("{reason}. Check that it is running at its URL"));
+    TransportError::NotDelivered(error.with_detail(detail))
 }
 
 /// The error for a failing HTTP status whose body holds no A2A error.
 pub fn status_error(status: StatusCode) -> Error {
-    let (code, advice) = match status.as_u16() {
-        300..=399 => {
-            (ErrorCode::AgentProtocolError, " Redirects are not followed: correct its `url`.")
-        }
-        401 | 403 => {
-            (ErrorCode::AgentFailed, " Check the credentials that the gateway has for it.")
-        }
-        404 | 405 => (ErrorCode::AgentProtocolError, " Check that its `url` is an A2A endpoint."),
-        413 => (ErrorCode::RequestTooLarge, " Send a shorter message or smaller files."),
-        _ => (ErrorCode::AgentFailed, ""),
-    };
-    Error::new(code, format!("The agent answered with HTTP {status}.{advice}"))
+    let text = |advice| format!("The agent answered with HTTP {status}.{advice}");
+    match status.as_u16() {
+        300..=399 => protocol_error(text(" Redirects are not followed: correct its `url`.")),
+        401 | 403 => agent_failed(text(" Check the credentials that the gateway has for it.")),
+        404 | 405 => protocol_error(text(" Check that its `url` is an A2A endpoint.")),
+        413 => Error::new(
+            ErrorCode::RequestTooLarge,
+            text(" Send a shorter message or smaller files."),
+        ),
+        _ => agent_failed(text("")),
+    }
+}
+
+pub fn not_utf8_error() -> TransportError {
+    TransportError::InvalidResponse(invalid_a2a_error("it is not UTF-8"))
+}
+
+pub fn unreachable_error(reason: &str) -> Error {
+    Error::new(ErrorCode::AgentUnreachable, format!("The agent is unreachable: {reason}."))
 }

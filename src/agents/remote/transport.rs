@@ -1,6 +1,7 @@
 //! Sends requests to one agent, over HTTP or NATS.
 
 use futures_util::future::Either;
+use reqwest::Client;
 use url::Url;
 
 use super::http::HttpTransport;
@@ -23,16 +24,10 @@ pub(super) enum Protocol {
 }
 
 impl Transport {
-    pub fn new(
-        agent: &AgentConfig,
-        limits: Limits,
-        shared_client: &reqwest::Client,
-    ) -> anyhow::Result<Self> {
+    pub fn new(agent: &AgentConfig, limits: Limits, http: &Client) -> anyhow::Result<Self> {
         let protocol = match agent.nats_target().map_err(anyhow::Error::msg)? {
-            Some((cluster, subject)) => {
-                Protocol::Nats(NatsTransport::new(cluster, subject, limits))
-            }
-            None => Protocol::Http(Box::new(HttpTransport::new(agent, limits, shared_client)?)),
+            Some(target) => Protocol::Nats(NatsTransport::new(target, limits)),
+            None => Protocol::Http(Box::new(HttpTransport::new(agent, limits, http)?)),
         };
         Ok(Self { protocol, limits, secrets: secrets::in_agent_config(agent) })
     }

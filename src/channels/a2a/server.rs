@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::a2a::{IncomingMessage, Method, Served, codes};
+use crate::a2a::{IncomingMessage, Method, TaskEncoder, codes};
 use crate::channels::body::{self, Fields};
 use crate::channels::respond::{self, Frames};
 use crate::config::Config;
@@ -141,11 +141,11 @@ async fn answer(
             }
         }
     };
-    let (served, reader) =
-        (Served { dialect, id: task.id, context_id: task.context_id }, task.reader);
+    let (encoder, reader) =
+        (TaskEncoder { dialect, id: task.id, context_id: task.context_id }, task.reader);
     let result = match method {
         Method::Stream | Method::Subscribe => {
-            let events = Events { served, id: id.clone(), resumed: task.resumed, append: false };
+            let events = Events { encoder, id: id.clone(), resumed: task.resumed, append: false };
             return Ok(respond::stream(
                 reader,
                 AnswerFormat::Parts,
@@ -155,19 +155,19 @@ async fn answer(
             )
             .await);
         }
-        Method::Send => Served::task_event,
-        Method::Get | Method::Cancel => Served::task,
+        Method::Send => TaskEncoder::task_event,
+        Method::Get | Method::Cancel => TaskEncoder::task,
     };
     let (turn, end) = reader.render(AnswerFormat::Parts);
     if let Some(refusal) = Refusal::of_undelivered_answer(task.resumed, end.as_ref()) {
         return Err(refusal);
     }
-    let result = result(&served, &turn, end.as_ref());
+    let result = result(&encoder, &turn, end.as_ref());
     Ok(Json(json!({"jsonrpc": "2.0", "id": id, "result": result})).into_response())
 }
 
 struct Events {
-    served: Served,
+    encoder: TaskEncoder,
     id: Value,
     resumed: bool,
     append: bool,
@@ -184,15 +184,15 @@ impl Events {
 
 impl Frames for Events {
     fn start(&mut self, out: &mut Vec<u8>) {
-        self.write(out, &self.served.task_event(&RenderedTurn::default(), None));
+        self.write(out, &self.encoder.task_event(&RenderedTurn::default(), None));
     }
 
     fn text(&mut self, out: &mut Vec<u8>, text: Text<'_>) {
         let event = match text {
             Text::Answer(text) => {
-                self.served.answer_event(text, std::mem::replace(&mut self.append, true))
+                self.encoder.answer_event(text, std::mem::replace(&mut self.append, true))
             }
-            Text::Progress(text) => self.served.progress_event(text),
+            Text::Progress(text) => self.encoder.progress_event(text),
         };
         self.write(out, &event);
     }
@@ -208,7 +208,7 @@ impl Frames for Events {
         if let Some(refusal) = Refusal::of_undelivered_answer(self.resumed, Some(&end)) {
             return out.extend(format!("data: {}\n\n", refusal.to_json(&self.id)).bytes());
         }
-        for event in self.served.last_events(reader.render(AnswerFormat::Parts).0, &end) {
+        for event in self.encoder.last_events(reader.render(AnswerFormat::Parts).0, &end) {
             self.write(out, &event);
         }
     }

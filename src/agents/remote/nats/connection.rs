@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::timeout;
 
-use super::unreachable_error;
+use crate::agents::remote::response::unreachable_error;
 use crate::config::NatsConfig;
 use crate::turn::Error;
 

@@ -15,11 +15,11 @@ use tokio::time::{Instant, interval, timeout};
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
-use super::{probe_request, unreachable_error};
+use super::probe_request;
+use crate::agents::agent_failed;
 use crate::agents::remote::response::{
-    EventStream, TransportError, invalid_a2a_error, too_large_error,
+    EventStream, TransportError, not_utf8_error, too_large_error, unreachable_error,
 };
-use crate::turn::{Error, ErrorCode};
 
 /// How often the connection is checked while no reply arrives.
 const CHECK_EVERY: Duration = Duration::from_millis(250);
@@ -127,7 +127,7 @@ impl Inbox {
                 );
             };
             let Ok(text) = String::from_utf8(message.payload.to_vec()) else {
-                return TransportError::InvalidResponse(invalid_a2a_error("it is not UTF-8"));
+                return not_utf8_error();
             };
             let _ = sender.send(Ok((text, permit)));
         }
@@ -144,5 +144,5 @@ pub fn connection_lost() -> TransportError {
 }
 
 fn interrupted(message: &str) -> TransportError {
-    TransportError::Interrupted(Error::new(ErrorCode::AgentFailed, message))
+    TransportError::Interrupted(agent_failed(message))
 }

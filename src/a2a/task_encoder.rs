@@ -1,60 +1,30 @@
-//! What an A2A server writes: its card, and its tasks and their events in 1.0 or 0.3.
+//! Writes the tasks and stream events that the gateway sends as an A2A server, in 1.0 or 0.3.
 
 use serde_json::{Value, json};
 
-use super::{Dialect, OutgoingParts, Skill};
+use super::{Dialect, OutgoingParts};
 use crate::turn::{End, Part, RenderedTurn};
 
-/// One card for both versions: each reads its own fields.
-pub fn card(name: &str, description: &str, skills: &[Skill], url: &str, needs_key: bool) -> Value {
-    let encoder =
-        |version| json!({"url": url, "protocolBinding": "JSONRPC", "protocolVersion": version});
-    let mut card = json!({
-        "name": name,
-        "description": description,
-        "version": env!("CARGO_PKG_VERSION"),
-        "supportedInterfaces": [encoder("1.0"), encoder("0.3")],
-        "url": url,
-        "preferredTransport": "JSONRPC",
-        "protocolVersion": "0.3.0",
-        "capabilities": {"streaming": true},
-        "defaultInputModes": ["text/plain"],
-        "defaultOutputModes": ["text/plain"],
-        "skills": skills,
-    });
-    for skill in card["skills"].as_array_mut().into_iter().flatten() {
-        skill["tags"] = json!([skill["id"]]);
-    }
-    if needs_key {
-        let bearer = json!({"scheme": "bearer"});
-        let scheme = json!({"httpAuthSecurityScheme": bearer, "type": "http", "scheme": "bearer"});
-        card["securitySchemes"] = json!({ "key": scheme });
-        card["securityRequirements"] = json!([{"schemes": {"key": {"list": []}}}]);
-        card["security"] = json!([{"key": []}]);
-    }
-    card
-}
-
-/// Writes one task for one client.
-pub struct Served {
+/// Encodes one task in the client's dialect.
+pub struct TaskEncoder {
     pub dialect: Dialect,
     pub id: String,
     pub context_id: String,
 }
 
-impl Served {
+impl TaskEncoder {
     /// `end` is `None` while the turn runs. An answer that ends with a question is the message of
     /// the status; any other is an artifact.
     pub fn task(&self, turn: &RenderedTurn, end: Option<&End>) -> Value {
         let answer = (!turn.asks && !turn.answer.is_empty()).then(|| self.answer(&turn.answer));
-        let mut task = self.status(end, &turn.answer);
+        let mut task = self.status_and_metadata(end, &turn.answer);
         task["id"] = self.id.as_str().into();
         task["contextId"] = self.context_id.as_str().into();
         task["artifacts"] = answer.into_iter().chain(self.attachments(turn)).collect();
         self.with_kind("task", task)
     }
 
-    /// As the result of a send, or in a stream.
+    /// The task as the result of a send or as a stream event, which 1.0 wraps in an object.
     pub fn task_event(&self, turn: &RenderedTurn, end: Option<&End>) -> Value {
         let task = self.task(turn, end);
         if self.dialect.is_v1() { json!({ "task": task }) } else { task }
@@ -65,23 +35,23 @@ impl Served {
     }
 
     pub fn progress_event(&self, text: &str) -> Value {
-        self.status_event(json!({"status": self.state("working", Some(text))}), false)
+        self.status_event(json!({"status": self.status("working", Some(text))}), false)
     }
 
-    /// The events that end a stream, which has carried all the text before the question.
+    /// The events that end a stream: the attachments, and the final status with any question.
     pub fn last_events(&self, mut turn: RenderedTurn, end: &End) -> impl Iterator<Item = Value> {
         let whole =
             |artifact| self.artifact_event(json!({"artifact": artifact, "lastChunk": true}));
-        let status = self.status(Some(end), turn.take_question().trim_start_matches('\n'));
+        let question = turn.take_question();
+        let status = self.status_and_metadata(Some(end), question.trim_start_matches('\n'));
         self.attachments(&turn).map(whole).into_iter().chain([self.status_event(status, true)])
     }
 
-    fn status(&self, end: Option<&End>, question: &str) -> Value {
+    fn status_and_metadata(&self, end: Option<&End>, question: &str) -> Value {
         let (state, text) = match end {
             None => ("working", None),
-            Some(End::Suspended(..)) => {
-                ("input-required", Some(question).filter(|text| !text.is_empty()))
-            }
+            Some(End::Suspended(..)) if question.is_empty() => ("input-required", None),
+            Some(End::Suspended(..)) => ("input-required", Some(question)),
             Some(End::Completed(_)) => ("completed", None),
             Some(End::Failed(error)) if error.cancelled => ("canceled", None),
             Some(End::Failed(error)) => ("failed", Some(&*error.message)),
@@ -91,15 +61,14 @@ impl Served {
             Some(Err(error)) if !error.cancelled => json!({"code": error.code}),
             _ => json!({}),
         };
-        json!({"status": self.state(state, text), "metadata": metadata})
+        json!({"status": self.status(state, text), "metadata": metadata})
     }
 
-    fn state(&self, state: &str, text: Option<&str>) -> Value {
-        let (state, role) = match self.dialect.is_v1() {
-            true => {
-                (format!("TASK_STATE_{}", state.to_uppercase().replace('-', "_")), "ROLE_AGENT")
-            }
-            false => (state.into(), "agent"),
+    fn status(&self, state: &str, text: Option<&str>) -> Value {
+        let (state, role) = if self.dialect.is_v1() {
+            (format!("TASK_STATE_{}", state.to_uppercase().replace('-', "_")), "ROLE_AGENT")
+        } else {
+            (state.into(), "agent")
         };
         let Some(text) = text else { return json!({ "state": state }) };
         let parts = self.parts(&[Part::Text(text.into())]);
@@ -124,9 +93,9 @@ impl Served {
         self.event("artifactUpdate", "artifact-update", event)
     }
 
-    fn status_event(&self, mut event: Value, last: bool) -> Value {
+    fn status_event(&self, mut event: Value, is_final: bool) -> Value {
         if !self.dialect.is_v1() {
-            event["final"] = last.into();
+            event["final"] = is_final.into();
         }
         self.event("statusUpdate", "status-update", event)
     }

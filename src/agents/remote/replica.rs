@@ -1,0 +1,186 @@
+//! An A2A agent at one URL or NATS subject, and what the gateway has learnt about how to call it.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::RwLock;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
+use url::Url;
+
+use super::discovery::{CallSettings, discover};
+use super::nats::NatsTransport;
+use super::transport::{Protocol, Transport};
+use crate::config::AgentConfig;
+use crate::digest::Digest;
+use crate::turn::{Error, ErrorCode};
+
+/// The pauses between the first tries to find the card, since the agent may still be starting.
+const START_RETRIES: [Duration; 3] =
+    [Duration::from_millis(500), Duration::from_secs(1), Duration::from_secs(2)];
+const REFRESH_EVERY: Duration = Duration::from_secs(60);
+/// Shorter, since only a refresh shows that a NATS subject has lost its last subscriber.
+const REFRESH_ON_NATS: Duration = Duration::from_secs(10);
+const REFRESH_WHILE_DOWN: Duration = Duration::from_secs(2);
+/// If a replica took longer than this to fail, turns do not try it until a refresh succeeds.
+const SLOW_FAILURE: Duration = Duration::from_secs(1);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
+
+type Discovered = Result<Arc<CallSettings>, Error>;
+
+pub struct Replica {
+    /// A digest of its address, which a session's record stores.
+    pub id: Digest,
+    pub(super) url: Url,
+    pub(super) config: Arc<AgentConfig>,
+    pub(super) transport: Arc<Transport>,
+    state: RwLock<State>,
+    /// Locked during a refresh. Callers that waited for the lock share its end time and result.
+    last_refresh: tokio::sync::Mutex<Option<(Instant, Discovered)>>,
+    went_down: Arc<Notify>,
+}
+
+#[derive(Default)]
+struct State {
+    settings: Option<Arc<CallSettings>>,
+    /// A call failed as if the agent had been restarted or replaced, so `settings` may be wrong.
+    stale: bool,
+    /// Why it is down, and how long it took to find that out.
+    down: Option<(Error, Duration)>,
+}
+
+impl Replica {
+    pub fn new(config: &Arc<AgentConfig>, url: &Url, transport: &Arc<Transport>) -> Self {
+        let id = Digest::of([transport.address(url)]);
+        let (url, config, transport) = (url.clone(), config.clone(), transport.clone());
+        let (state, last_refresh, went_down) = Default::default();
+        Self { id, url, config, transport, state, last_refresh, went_down }
+    }
+
+    pub fn refresh_in_background(self: &Arc<Self>) {
+        tokio::spawn(refresh_until_dropped(Arc::downgrade(self), self.went_down.clone()));
+    }
+
+    pub fn address(&self) -> String {
+        self.transport.address(&self.url)
+    }
+
+    pub fn is_on_nats(&self) -> bool {
+        self.transport.nats().is_some()
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.state.read().down.is_none()
+            && self.transport.nats().is_none_or(|nats| nats.connection_error().is_none())
+    }
+
+    /// Why it is down, if it is.
+    pub fn error(&self) -> Option<Error> {
+        let error = self.state.read().down.as_ref().map(|(error, _)| error.clone());
+        error.or_else(|| self.transport.nats()?.connection_error())
+    }
+
+    /// The cached settings, even if stale. Sends no request.
+    pub fn last_settings(&self) -> Option<Arc<CallSettings>> {
+        self.state.read().settings.clone()
+    }
+
+    /// How to call the agent. If that is not known, its card is fetched now.
+    pub async fn settings(&self) -> Discovered {
+        match &*self.state.read() {
+            State { down: Some((error, took)), .. } if *took > SLOW_FAILURE => {
+                return Err(error.clone());
+            }
+            State { settings: Some(settings), stale: false, .. } => return Ok(settings.clone()),
+            _ => {}
+        }
+        Box::pin(self.refresh()).await
+    }
+
+    /// Marks the settings as stale, or the replica as down, if the error suggests that.
+    pub(super) fn record_error(&self, error: &Error, start: Instant) {
+        // An agent may subscribe at any moment, so while NATS is connected every turn tries it.
+        let always_try = self.transport.nats().is_some_and(NatsTransport::has_connected);
+        let took = if always_try { Duration::ZERO } else { start.elapsed() };
+        let mut state = self.state.write();
+        state.stale |=
+            matches!(error.code, ErrorCode::AgentUnreachable | ErrorCode::AgentProtocolError);
+        if error.code == ErrorCode::AgentUnreachable
+            && state.down.replace((error.clone(), took)).is_none()
+        {
+            self.went_down.notify_waiters();
+        }
+    }
+
+    /// Asks the agent to stop. The task may have ended already, so a refusal is not logged.
+    pub async fn cancel(&self, task_id: &str) {
+        let Some(settings) = self.last_settings() else { return };
+        let request = settings.encoder().cancel_task(task_id);
+        let cancel = self.transport.send(&settings.endpoint, request, &[]);
+        if !matches!(timeout(CANCEL_TIMEOUT, cancel).await, Ok(Ok(_))) {
+            let agent = &self.config.name.short;
+            tracing::warn!(agent, task_id, "the agent did not answer a cancel request");
+        }
+    }
+
+    async fn refresh(&self) -> Discovered {
+        let start = Instant::now();
+        let mut last = self.last_refresh.lock().await;
+        if let Some((_, result)) = last.as_ref().filter(|(end, _)| *end > start) {
+            return result.clone();
+        }
+        let found = match &self.transport.protocol {
+            Protocol::Http(http) => discover(http, &self.config, &self.url).await,
+            Protocol::Nats(nats) => nats.discover(&self.url, self.last_settings()).await,
+        };
+        let result = found.map(|found| self.record_discovery(found));
+        let result = result.inspect_err(|error| self.record_error(error, start));
+        *last = Some((Instant::now(), result.clone()));
+        result
+    }
+
+    /// Marks the replica as up. The cached settings, which calls may have corrected, are replaced
+    /// only if the card has changed or they are stale.
+    fn record_discovery(&self, found: CallSettings) -> Arc<CallSettings> {
+        let mut state = self.state.write();
+        let is_same_card = |old: &Arc<CallSettings>| found.card.is_none() || found.card == old.card;
+        let kept = state.settings.clone().filter(|old| !state.stale && is_same_card(old));
+        let settings = kept.unwrap_or_else(|| Arc::new(found));
+        *state = State { settings: Some(settings.clone()), stale: false, down: None };
+        settings
+    }
+
+    /// Keeps settings that a call has found to work in place of the card's.
+    pub(super) fn set_settings(&self, settings: Arc<CallSettings>) {
+        self.state.write().settings = Some(settings);
+    }
+}
+
+async fn refresh_until_dropped(replica: Weak<Replica>, went_down: Arc<Notify>) {
+    let mut retries = START_RETRIES.iter();
+    let mut reported = None;
+    while let Some(replica) = replica.upgrade() {
+        let result = replica.refresh().await;
+        let has_card = result.as_ref().is_ok_and(|settings| settings.card.is_some());
+        let retry = retries.find(|_| !has_card && (result.is_err() || !replica.is_on_nats()));
+        let state = result.map(|settings| has_card.then_some(settings.dialect));
+        if retry.is_none() && reported.as_ref() != Some(&state) {
+            let agent = &replica.config.name.short;
+            match &state {
+                Ok(Some(dialect)) => tracing::info!(agent, "found its card: {dialect}"),
+                Ok(None) if replica.is_on_nats() => tracing::info!(agent, "found it on NATS"),
+                Ok(None) => tracing::info!(agent, "found no card; calling the URL as given"),
+                Err(error) => tracing::warn!(agent, detail = error.detail, "{error}"),
+            }
+            reported = Some(state);
+        }
+        let woken = went_down.notified();
+        let interval = match replica.is_up() {
+            true if replica.is_on_nats() => REFRESH_ON_NATS,
+            true => REFRESH_EVERY,
+            false => REFRESH_WHILE_DOWN,
+        };
+        drop(replica);
+        let _ = timeout(*retry.unwrap_or(&interval), woken).await;
+    }
+}
