@@ -72,7 +72,7 @@ pub async fn check(args: ConfigArgs, offline: bool) -> Result<()> {
 /// Returns the table's cells from DIALECT to SKILLS.
 async fn probe_replica(replica: Arc<Replica>) -> Result<[String; 4], Error> {
     let (settings, round_trip) = replica.probe().await?;
-    let (card, on_nats) = (settings.card.as_deref(), replica.is_on_bus());
+    let (card, on_nats) = (settings.card.as_deref(), replica.is_on_nats());
     let dialect = match settings.dialect {
         Dialect::V01 if on_nats => "NATS events".into(),
         _ if on_nats => "NATS single reply".into(),
