@@ -1,6 +1,8 @@
-//! Opens fjall, tuned for many small records with random keys. A keyspace keeps the options that
-//! it was created with.
+//! The data directory: a file that names the format, and a fjall database that is tuned for many
+//! small records with random keys. A keyspace keeps the options that it was created with.
 
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,8 +11,8 @@ use fjall::compaction::Leveled;
 use fjall::config::{FilterPolicy, PartitioningPolicy, PinningPolicy};
 use fjall::{Database, Keyspace, KeyspaceCreateOptions};
 
-use super::directory;
-
+const FORMAT: &str = "1";
+const DATABASE_DIR: &str = "store";
 #[cfg(target_os = "linux")]
 const NICENESS: i32 = 10;
 /// Independent of the core count: one fjall worker can deadlock on its own full queue, and with
@@ -24,7 +26,8 @@ const MEMTABLES_PER_COMPACTION: u8 = 8;
 
 /// The database, with its keyspaces `records` and `order`.
 pub fn open(dir: &Path) -> Result<(Database, Keyspace, Keyspace)> {
-    let builder = Database::builder(directory::prepare(dir)?)
+    prepare_directory(dir)?;
+    let builder = Database::builder(dir.join(DATABASE_DIR))
         .worker_threads(WORKER_THREADS)
         .cache_size(CACHE_BYTES)
         .max_journaling_size(JOURNAL_BYTES);
@@ -68,4 +71,40 @@ fn at_low_priority<T: Send>(start: impl FnOnce() -> T + Send) -> Result<T> {
         start()
     };
     std::thread::scope(|scope| scope.spawn(start).join()).ok().context("the store did not start")
+}
+
+/// Creates the directory if needed, and refuses an unknown format.
+fn prepare_directory(dir: &Path) -> Result<()> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(dir)?;
+    let file = dir.join("format");
+    match fs::read_to_string(&file) {
+        Ok(format) if format.trim() == FORMAT => {}
+        Ok(format) => bail!(
+            "it has format {:.20}, and this release reads format {FORMAT}; upgrade the gateway",
+            format.trim()
+        ),
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            // A full disk must not leave an empty file under the real name.
+            let new = dir.join("format.new");
+            fs::write(&new, format!("{FORMAT}\n"))?;
+            fs::rename(new, file)?;
+        }
+        Err(error) => bail!(error),
+    }
+    Ok(())
+}
+
+/// fjall syncs its journal under the lock that every write needs. Syncing it here first keeps
+/// that pause short, and bounds what a power cut can lose.
+pub fn sync_journals(dir: &Path) -> io::Result<()> {
+    for entry in dir.join(DATABASE_DIR).read_dir()? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == "jnl") {
+            File::open(path)?.sync_data()?;
+        }
+    }
+    Ok(())
 }

@@ -6,13 +6,14 @@ use std::sync::{Arc, mpsc as std_mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{spawn_blocking, yield_now};
 use uuid::Uuid;
 
-use super::directory::sync_journals;
+use super::database::sync_journals;
 use super::memory_queues::MemoryQueues;
+use super::queue::PushResult;
 use super::tables::Tables;
 use super::{KeyId, Result, unavailable};
 use crate::stored::{EmbeddedQueueEntry, QueueEntry};
@@ -36,16 +37,16 @@ type WriteError = Arc<RwLock<Option<Error>>>;
 pub struct Embedded {
     requests: mpsc::Sender<Request>,
     write_error: WriteError,
-    pub queues: Arc<MemoryQueues>,
+    pub queues: Arc<Mutex<MemoryQueues>>,
 }
 
 impl Embedded {
     pub async fn open(dir: &Path, capacity: u64) -> anyhow::Result<Self> {
         let path = dir.to_owned();
         let open = move || {
-            let (tables, queues) = (Tables::open(&path, capacity)?, MemoryQueues::default());
+            let (tables, mut queues) = (Tables::open(&path, capacity)?, MemoryQueues::default());
             tables.for_each_entry(|sequence, entry| queues.add(sequence, entry))?;
-            anyhow::Ok((tables, Arc::new(queues)))
+            anyhow::Ok((tables, Arc::new(Mutex::new(queues))))
         };
         let (tables, queues) = spawn_blocking(open)
             .await?
@@ -93,30 +94,35 @@ impl Embedded {
     }
 
     /// The in-memory queue changes on the store's thread, so that its count and order are exact.
-    pub async fn push(
-        &self,
-        queue: KeyId,
-        item: Uuid,
-        due: u64,
-        max_entries: u64,
-    ) -> Result<Option<QueueEntry>> {
+    pub async fn push(&self, queue: KeyId, item: Uuid, due: u64, limit: u64) -> PushResult {
         let queues = self.queues.clone();
         self.run(move |tables, pushed| {
-            Ok((queues.depth(queue).entries < max_entries).then(|| {
+            Ok((queues.lock().depth(queue).entries < limit).then(|| {
                 let stored = EmbeddedQueueEntry { queue, item, pushed, due };
                 let sequence = tables.push(stored);
-                queues.add(sequence, stored);
+                queues.lock().add(sequence, stored);
                 QueueEntry { item, sequence, ack_subject: None }
             }))
         })
         .await
     }
 
+    pub async fn pull(&self, queue: KeyId, limit: usize, wait: Duration) -> Vec<QueueEntry> {
+        let head_changed = self.queues.lock().head_changed(queue);
+        let woken = head_changed.notified();
+        let (entries, until_next) = self.queues.lock().pull(queue, limit);
+        if !entries.is_empty() || wait.is_zero() {
+            return entries;
+        }
+        let _ = tokio::time::timeout(wait.min(until_next), woken).await;
+        self.queues.lock().pull(queue, limit).0
+    }
+
     pub async fn remove(&self, sequence: u64) -> Result<()> {
         let queues = self.queues.clone();
         self.run(move |tables, _| {
             tables.remove_entry(sequence);
-            queues.remove(sequence);
+            queues.lock().remove(sequence);
             Ok(())
         })
         .await

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::KeyId;
@@ -13,10 +12,7 @@ use crate::stored::{EmbeddedQueueEntry, QueueEntry};
 use crate::turn::unix_millis;
 
 #[derive(Default)]
-pub struct MemoryQueues(Mutex<QueueIndex>);
-
-#[derive(Default)]
-struct QueueIndex {
+pub struct MemoryQueues {
     by_id: HashMap<KeyId, Queue>,
     /// Each entry, and the time from which it can be pulled.
     by_sequence: BTreeMap<u64, (EmbeddedQueueEntry, u64)>,
@@ -27,17 +23,16 @@ struct QueueIndex {
 struct Queue {
     sequences: BTreeSet<u64>,
     by_visible_at: BTreeSet<(u64, u64)>,
-    /// Notified when another entry becomes the first that can be pulled.
     head_changed: Arc<Notify>,
 }
 
-impl QueueIndex {
+impl MemoryQueues {
     fn entry(&self, sequence: u64) -> Option<QueueEntry> {
         let item = self.by_sequence.get(&sequence)?.0.item;
         Some(QueueEntry { item, sequence, ack_subject: None })
     }
 
-    fn set_visible_at(&mut self, sequence: u64, time: u64) {
+    pub fn set_visible_at(&mut self, sequence: u64, time: u64) {
         let Some((stored, visible_at)) = self.by_sequence.get_mut(&sequence) else { return };
         let queue = self.by_id.entry(stored.queue).or_default();
         queue.by_visible_at.remove(&(std::mem::replace(visible_at, time), sequence));
@@ -46,72 +41,55 @@ impl QueueIndex {
             queue.head_changed.notify_waiters();
         }
     }
-}
 
-impl MemoryQueues {
-    pub fn add(&self, sequence: u64, stored: EmbeddedQueueEntry) {
-        let mut index = self.0.lock();
-        index.by_id.entry(stored.queue).or_default().sequences.insert(sequence);
-        index.by_due.insert((stored.due, sequence));
-        index.by_sequence.insert(sequence, (stored, 0));
+    pub fn add(&mut self, sequence: u64, stored: EmbeddedQueueEntry) {
+        self.by_id.entry(stored.queue).or_default().sequences.insert(sequence);
+        self.by_due.insert((stored.due, sequence));
+        self.by_sequence.insert(sequence, (stored, 0));
         // The clock may have been set back since the entry was pushed.
-        index.set_visible_at(sequence, stored.pushed.min(unix_millis()));
+        self.set_visible_at(sequence, stored.pushed.min(unix_millis()));
     }
 
-    pub fn remove(&self, sequence: u64) {
-        let mut index = self.0.lock();
-        let Some((stored, visible_at)) = index.by_sequence.remove(&sequence) else { return };
-        index.by_due.remove(&(stored.due, sequence));
-        let queue = index.by_id.entry(stored.queue).or_default();
+    pub fn remove(&mut self, sequence: u64) {
+        let Some((stored, visible_at)) = self.by_sequence.remove(&sequence) else { return };
+        self.by_due.remove(&(stored.due, sequence));
+        let queue = self.by_id.entry(stored.queue).or_default();
         queue.sequences.remove(&sequence);
         queue.by_visible_at.remove(&(visible_at, sequence));
     }
 
-    pub fn hide(&self, sequence: u64, until: u64) {
-        self.0.lock().set_visible_at(sequence, until);
-    }
-
-    pub async fn pull(&self, id: KeyId, limit: usize, wait: Duration) -> Vec<QueueEntry> {
-        let head_changed = self.0.lock().by_id.entry(id).or_default().head_changed.clone();
-        let woken = head_changed.notified();
-        let (entries, until_next) = self.pull_now(id, limit);
-        if !entries.is_empty() || wait.is_zero() {
-            return entries;
-        }
-        let _ = tokio::time::timeout(wait.min(until_next), woken).await;
-        self.pull_now(id, limit).0
+    /// Notified when another entry becomes the first that can be pulled.
+    pub fn head_changed(&mut self, id: KeyId) -> Arc<Notify> {
+        self.by_id.entry(id).or_default().head_changed.clone()
     }
 
     /// Hides and returns the visible entries, with the time until the first entry is visible.
-    fn pull_now(&self, id: KeyId, limit: usize) -> (Vec<QueueEntry>, Duration) {
-        let (mut index, now) = (self.0.lock(), unix_millis());
-        let by_time = &index.by_id.entry(id).or_default().by_visible_at;
+    pub fn pull(&mut self, id: KeyId, limit: usize) -> (Vec<QueueEntry>, Duration) {
+        let now = unix_millis();
+        let by_time = &self.by_id.entry(id).or_default().by_visible_at;
         let until_next = by_time.first().map_or(u64::MAX, |(time, _)| time.saturating_sub(now));
         let visible: Vec<_> =
             by_time.range(..(now + 1, 0)).take(limit).map(|each| each.1).collect();
         let hidden_until = now + VISIBILITY_TIMEOUT.as_millis() as u64;
-        visible.iter().for_each(|sequence| index.set_visible_at(*sequence, hidden_until));
-        let entries = visible.into_iter().filter_map(|sequence| index.entry(sequence)).collect();
+        visible.iter().for_each(|sequence| self.set_visible_at(*sequence, hidden_until));
+        let entries = visible.into_iter().filter_map(|sequence| self.entry(sequence)).collect();
         (entries, Duration::from_millis(until_next))
     }
 
     pub fn peek(&self, id: KeyId, after: u64, limit: usize) -> Vec<QueueEntry> {
-        let index = self.0.lock();
-        let Some(queue) = index.by_id.get(&id) else { return Vec::new() };
+        let Some(queue) = self.by_id.get(&id) else { return Vec::new() };
         let sequences = queue.sequences.range(after.saturating_add(1)..);
-        sequences.take(limit).filter_map(|sequence| index.entry(*sequence)).collect()
+        sequences.take(limit).filter_map(|sequence| self.entry(*sequence)).collect()
     }
 
     pub fn depth(&self, id: KeyId) -> QueueDepth {
-        let index = self.0.lock();
-        let Some(queue) = index.by_id.get(&id) else { return QueueDepth::default() };
-        let first = queue.sequences.first().and_then(|first| index.by_sequence.get(first));
+        let Some(queue) = self.by_id.get(&id) else { return QueueDepth::default() };
+        let first = queue.sequences.first().and_then(|first| self.by_sequence.get(first));
         QueueDepth { entries: queue.sequences.len() as u64, oldest: first.map(|it| it.0.pushed) }
     }
 
     pub fn overdue(&self) -> Vec<QueueEntry> {
-        let index = self.0.lock();
-        let due = index.by_due.range(..(unix_millis(), 0)).take(OVERDUE_BATCH_SIZE);
-        due.filter_map(|(_, sequence)| index.entry(*sequence)).collect()
+        let due = self.by_due.range(..(unix_millis(), 0)).take(OVERDUE_BATCH_SIZE);
+        due.filter_map(|(_, sequence)| self.entry(*sequence)).collect()
     }
 }

@@ -1,7 +1,6 @@
 //! Expiring key-value records with compare-and-set, queues and locks, on disk or in NATS.
 
 mod database;
-mod directory;
 mod embedded;
 mod jetstream;
 mod locks;
@@ -112,10 +111,7 @@ impl Retention {
 
 /// A handle that is cheap to clone. A write that has returned survives `kill -9`.
 #[derive(Clone)]
-pub struct Store(Engine);
-
-#[derive(Clone)]
-enum Engine {
+pub enum Store {
     Embedded(Embedded),
     Shared(Arc<JetStream>),
 }
@@ -123,35 +119,35 @@ enum Engine {
 impl Store {
     /// Opens or creates the store in `dir`, holding at most `capacity` bytes of records.
     pub async fn open(dir: &Path, capacity: u64) -> anyhow::Result<Self> {
-        Ok(Self(Engine::Embedded(Embedded::open(dir, capacity).await?)))
+        Ok(Self::Embedded(Embedded::open(dir, capacity).await?))
     }
 
     /// Opens or creates the store in NATS. If NATS is down, [`Self::health`] reports that.
     pub async fn connect(config: NatsConfig, capacity: u64) -> Self {
-        Self(Engine::Shared(JetStream::open(config, capacity).await))
+        Self::Shared(JetStream::open(config, capacity).await)
     }
 
     /// The NATS store, which other gateways may be using too. `None` for the embedded store.
     pub fn shared(&self) -> Option<&Arc<JetStream>> {
-        match &self.0 {
-            Engine::Embedded(_) => None,
-            Engine::Shared(store) => Some(store),
+        match self {
+            Self::Embedded(_) => None,
+            Self::Shared(store) => Some(store),
         }
     }
 
     /// Fails while the store cannot be written.
     pub fn health(&self) -> Result<()> {
-        match &self.0 {
-            Engine::Embedded(store) => store.health(),
-            Engine::Shared(store) => store.health(),
+        match self {
+            Self::Embedded(store) => store.health(),
+            Self::Shared(store) => store.health(),
         }
     }
 
     /// The record, and the condition that lets a write succeed only if it is still unchanged.
     pub async fn get<T: DeserializeOwned>(&self, key: Key) -> Result<(Option<T>, WriteIf)> {
-        let found = match &self.0 {
-            Engine::Embedded(store) => store.run(move |db, now| db.get(key.id, now)).await,
-            Engine::Shared(store) => Box::pin(store.get(key)).await,
+        let found = match self {
+            Self::Embedded(store) => store.run(move |db, now| db.get(key.id, now)).await,
+            Self::Shared(store) => Box::pin(store.bucket(key)?.get(key)).await,
         };
         let Some((bytes, revision)) = found? else { return Ok((None, WriteIf::Absent)) };
         let value = rmp_serde::from_slice(&bytes).map_err(unavailable)?;
@@ -169,11 +165,13 @@ impl Store {
         // Named fields let a later release add to a record without a migration.
         let mut bytes = Vec::with_capacity(256);
         rmp_serde::encode::write_named(&mut bytes, value).map_err(unavailable)?;
-        match &self.0 {
-            Engine::Embedded(store) => {
+        match self {
+            Self::Embedded(store) => {
                 store.run(move |db, now| db.put(key.id, bytes, retention, condition, now)).await
             }
-            Engine::Shared(nats) => Box::pin(nats.put(key, &bytes, retention.ttl, condition)).await,
+            Self::Shared(store) => {
+                Box::pin(store.bucket(key)?.put(key, &bytes, retention.ttl, condition)).await
+            }
         }
     }
 
@@ -193,9 +191,9 @@ impl Store {
     }
 
     pub async fn delete(&self, key: Key) -> Result<()> {
-        match &self.0 {
-            Engine::Embedded(store) => store.run(move |db, _| db.delete(key.id)).await,
-            Engine::Shared(store) => Box::pin(store.delete(key)).await,
+        match self {
+            Self::Embedded(store) => store.run(move |db, _| db.delete(key.id)).await,
+            Self::Shared(store) => Box::pin(store.bucket(key)?.delete(key)).await,
         }
     }
 }

@@ -4,12 +4,15 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::{Engine, Key, Result, Store};
+use super::{Key, Result, Store};
 use crate::stored::QueueEntry;
 
 /// How long a pulled entry stays hidden, unless it is hidden again or removed.
 pub const VISIBILITY_TIMEOUT: Duration = Duration::from_secs(5);
 pub const OVERDUE_BATCH_SIZE: usize = 256;
+
+/// The new entry, or `None` if the queue is full.
+pub type PushResult = Result<Option<QueueEntry>>;
 
 #[derive(Clone, Copy, Default)]
 pub struct QueueDepth {
@@ -20,72 +23,66 @@ pub struct QueueDepth {
 
 /// All times are in Unix milliseconds.
 impl Store {
-    /// Appends an entry that is overdue from `due` on. `None` if the queue has `limit` entries.
-    pub async fn push(
-        &self,
-        queue: Key,
-        item: Uuid,
-        due: u64,
-        limit: u64,
-    ) -> Result<Option<QueueEntry>> {
-        match &self.0 {
-            Engine::Embedded(store) => store.push(queue.id, item, due, limit).await,
-            Engine::Shared(store) => store.queues()?.push(queue.id, item, due, limit).await,
+    /// Appends an entry that is overdue from `due` on, unless the queue has `limit` entries.
+    pub async fn push(&self, queue: Key, item: Uuid, due: u64, limit: u64) -> PushResult {
+        match self {
+            Self::Embedded(store) => store.push(queue.id, item, due, limit).await,
+            Self::Shared(store) => store.queues()?.push(queue.id, item, due, limit).await,
         }
     }
 
     /// Returns and hides the first visible entries. It may return none before `wait` is over.
     pub async fn pull(&self, queue: Key, limit: usize, wait: Duration) -> Result<Vec<QueueEntry>> {
-        match &self.0 {
-            Engine::Embedded(store) => Ok(store.queues.pull(queue.id, limit, wait).await),
-            Engine::Shared(store) => store.queues()?.pull(queue.id, limit, wait).await,
+        match self {
+            Self::Embedded(store) => Ok(store.pull(queue.id, limit, wait).await),
+            Self::Shared(store) => store.queues()?.pull(queue.id, limit, wait).await,
         }
     }
 
     /// Sets when a pulled entry is visible again. Only a hint: a restart may show it at once.
     pub async fn hide(&self, entry: &QueueEntry, until: u64) -> Result<()> {
-        match &self.0 {
-            Engine::Embedded(store) => store.queues.hide(entry.sequence, until),
-            Engine::Shared(store) => store.queues()?.hide(entry, until).await?,
+        match self {
+            Self::Embedded(store) => store.queues.lock().set_visible_at(entry.sequence, until),
+            Self::Shared(store) => store.queues()?.hide(entry, until).await?,
         }
         Ok(())
     }
 
     pub async fn remove(&self, entry: &QueueEntry) -> Result<()> {
-        match &self.0 {
-            Engine::Embedded(store) => store.remove(entry.sequence).await,
-            Engine::Shared(store) => store.queues()?.remove(entry).await,
+        match self {
+            Self::Embedded(store) => store.remove(entry.sequence).await,
+            Self::Shared(store) => store.queues()?.remove(entry).await,
         }
     }
 
     /// The entries after a sequence number, hidden or not.
     pub async fn peek(&self, queue: Key, after: u64, limit: usize) -> Result<Vec<QueueEntry>> {
-        match &self.0 {
-            Engine::Embedded(store) => Ok(store.queues.peek(queue.id, after, limit)),
-            Engine::Shared(store) => store.queues()?.peek(queue.id, after, limit).await,
+        match self {
+            Self::Embedded(store) => Ok(store.queues.lock().peek(queue.id, after, limit)),
+            Self::Shared(store) => store.queues()?.peek(queue.id, after, limit).await,
         }
     }
 
     pub async fn depth(&self, queue: Key) -> Result<QueueDepth> {
-        match &self.0 {
-            Engine::Embedded(store) => Ok(store.queues.depth(queue.id)),
-            Engine::Shared(store) => store.queues()?.depth(queue.id).await,
+        match self {
+            Self::Embedded(store) => Ok(store.queues.lock().depth(queue.id)),
+            Self::Shared(store) => store.queues()?.depth(queue.id).await,
         }
     }
 
     /// A batch of entries, of any queue, that are past their `due` time and not yet removed.
     pub async fn overdue(&self) -> Result<Vec<QueueEntry>> {
-        match &self.0 {
-            Engine::Embedded(store) => Ok(store.queues.overdue()),
-            Engine::Shared(store) => store.overdue().await,
+        match self {
+            Self::Embedded(store) => Ok(store.queues.lock().overdue()),
+            Self::Shared(store) => store.overdue().await,
         }
     }
 
     /// Whether there is room for more records that are never evicted. NATS enforces its own limits.
     pub async fn has_room(&self) -> Result<bool> {
-        match &self.0 {
-            Engine::Embedded(store) => store.run(|db, _| Ok(db.has_room())).await,
-            Engine::Shared(_) => Ok(true),
+        match self {
+            Self::Embedded(store) => store.run(|db, _| Ok(db.has_room())).await,
+            Self::Shared(_) => Ok(true),
         }
     }
 }

@@ -169,7 +169,7 @@ impl Tables {
         self.queue_changes.insert(sequence, None);
     }
 
-    pub fn for_each_entry(&self, visit: impl Fn(u64, EmbeddedQueueEntry)) -> Result<()> {
+    pub fn for_each_entry(&self, mut visit: impl FnMut(u64, EmbeddedQueueEntry)) -> Result<()> {
         for entry in self.order.prefix(QUEUE_PREFIX) {
             let (key, value) = entry.into_inner()?;
             let sequence = u64::from_be_bytes(key[QUEUE_PREFIX.len()..].try_into()?);

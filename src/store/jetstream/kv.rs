@@ -2,7 +2,7 @@
 //!
 //! | Key | Value |
 //! |---|---|
-//! | the record's | deadline in Unix milliseconds (8 bytes), id of the write (16), count of chunks (4), then the value if it has no chunks |
+//! | the record's, in hex | deadline in Unix milliseconds (8 bytes), id of the write (16), count of chunks (4), then the value if it has no chunks |
 //! | `<id of the write>.<n>` | a chunk |
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -14,7 +14,7 @@ use bytes::{Buf, BufMut, Bytes};
 use uuid::Uuid;
 
 use super::{nats_error, streams, with_retries};
-use crate::store::{Result, Revision, WriteIf};
+use crate::store::{Key, Result, Revision, WriteIf};
 use crate::turn::{Error, ErrorCode, unix_millis};
 
 const HEADER_BYTES: usize = 28;
@@ -113,7 +113,8 @@ impl KvBucket {
         Ok(())
     }
 
-    pub async fn get(&self, name: &str) -> Result<Option<(Vec<u8>, Revision)>> {
+    pub async fn get(&self, key: Key) -> Result<Option<(Vec<u8>, Revision)>> {
+        let name = &hex::encode(key.id);
         'retry: loop {
             let record = self.read(name).await?;
             let Some(header) = record.live_header() else { return Ok(None) };
@@ -121,7 +122,7 @@ impl KvBucket {
             for chunk in header.chunk_names() {
                 let Some(chunk) = with_retries(|| self.kv.get(&chunk)).await? else {
                     // The record was just replaced, or a full bucket dropped one of its chunks.
-                    self.delete_revision(name, Revision(record.revision)).await?;
+                    self.delete_revision(key, Revision(record.revision)).await?;
                     continue 'retry;
                 };
                 value.extend(chunk);
@@ -132,7 +133,7 @@ impl KvBucket {
 
     pub async fn put(
         &self,
-        name: &str,
+        key: Key,
         value: &[u8],
         ttl: Duration,
         condition: WriteIf,
@@ -151,6 +152,7 @@ impl KvBucket {
             write_id: Uuid::new_v4(),
             chunks: u32::try_from(chunks).map_err(nats_error)?,
         };
+        let name = &hex::encode(key.id);
         if chunks > 0 {
             for (name, chunk) in header.chunk_names().zip(value.chunks(size)) {
                 with_retries(|| self.kv.put(&name, Bytes::copy_from_slice(chunk))).await?;
@@ -170,7 +172,8 @@ impl KvBucket {
         }
     }
 
-    pub async fn delete(&self, name: &str) -> Result<()> {
+    pub async fn delete(&self, key: Key) -> Result<()> {
+        let name = &hex::encode(key.id);
         if let Some(header) = self.read(name).await?.header {
             with_retries(|| self.kv.delete(name)).await?;
             self.delete_chunks(header).await?;
@@ -179,7 +182,8 @@ impl KvBucket {
     }
 
     /// Deletes a record unless it has changed.
-    pub async fn delete_revision(&self, name: &str, Revision(revision): Revision) -> Result<()> {
+    pub async fn delete_revision(&self, key: Key, Revision(revision): Revision) -> Result<()> {
+        let name = &hex::encode(key.id);
         let delete = async || match self.kv.delete_expect_revision(name, Some(revision)).await {
             Err(error) if error.kind() != UpdateErrorKind::WrongLastRevision => Err(error),
             _ => Ok(()),

@@ -19,7 +19,7 @@ use tokio::sync::SetOnce;
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
-use super::{Bucket, Key, Result, Revision, WriteIf};
+use super::{Bucket, Key, Result, WriteIf};
 use crate::config::NatsConfig;
 use crate::turn::{Error, ErrorCode, THIS_GATEWAY};
 use kv::KvBucket;
@@ -78,27 +78,10 @@ impl JetStream {
         }
     }
 
-    pub async fn get(&self, key: Key) -> Result<Option<(Vec<u8>, Revision)>> {
-        self.bucket(key)?.get(&key_name(key)).await
-    }
-
-    pub async fn put(
-        &self,
-        key: Key,
-        value: &[u8],
-        ttl: Duration,
-        condition: WriteIf,
-    ) -> Result<Option<Revision>> {
-        self.bucket(key)?.put(&key_name(key), value, ttl, condition).await
-    }
-
-    pub async fn delete(&self, key: Key) -> Result<()> {
-        self.bucket(key)?.delete(&key_name(key)).await
-    }
-
     /// Assumes yes after a gap in our own heartbeat, since NATS may have caused both gaps.
     pub async fn is_alive(&self, gateway: Uuid) -> Result<bool> {
-        let has_heartbeat = self.get(heartbeat_key(gateway)).await?.is_some();
+        let key = heartbeat_key(gateway);
+        let has_heartbeat = self.bucket(key)?.get(key).await?.is_some();
         Ok(has_heartbeat
             || !self.health.read().as_ref().is_ok_and(|since| since.elapsed() > DEAD_AFTER))
     }
@@ -111,7 +94,7 @@ impl JetStream {
         Ok(&self.connection()?.queues)
     }
 
-    fn bucket(&self, key: Key) -> Result<&KvBucket> {
+    pub(super) fn bucket(&self, key: Key) -> Result<&KvBucket> {
         Ok(&self.connection()?.buckets[key.bucket as usize])
     }
 
@@ -141,7 +124,8 @@ impl JetStream {
             }
             Some(_) => {}
         }
-        let write = self.put(heartbeat_key(*THIS_GATEWAY), &[], DEAD_AFTER, WriteIf::Always);
+        let key = heartbeat_key(*THIS_GATEWAY);
+        let write = self.bucket(key)?.put(key, &[], DEAD_AFTER, WriteIf::Always);
         timeout(DEAD_AFTER - HEARTBEAT_EVERY * 2, write).await??;
         Ok(())
     }
@@ -177,10 +161,6 @@ async fn send_heartbeats(store: Weak<JetStream>) {
 
 fn heartbeat_key(gateway: Uuid) -> Key {
     Key::new("gateway", &[gateway.as_bytes()]).in_bucket(Bucket::Turns)
-}
-
-fn key_name(key: Key) -> String {
-    hex::encode(key.id)
 }
 
 /// Retries an idempotent request for as long as a cluster may take to elect a leader.

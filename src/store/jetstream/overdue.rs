@@ -20,20 +20,20 @@ const SECONDS_PER_SAVE: u64 = 10;
 impl JetStream {
     pub async fn overdue(&self) -> Result<Vec<QueueEntry>> {
         let (queues, key) = (self.queues()?, Key::new("overdue", &[]).in_bucket(Bucket::Messages));
-        let stored = self.get(key).await?.and_then(|(bytes, _)| rmp_serde::from_slice(&bytes).ok());
+        let stored = self.bucket(key)?.get(key).await?;
+        let stored = stored.and_then(|(bytes, _)| rmp_serde::from_slice(&bytes).ok());
         let (mut second, mut after): (u64, u64) = stored.unwrap_or((unix_now() - 1, 0));
         let mut save_cursor = stored.is_none();
         while second < unix_now() || save_cursor {
             if save_cursor {
                 let cursor = rmp_serde::to_vec(&(second, after)).unwrap_or_default();
-                self.put(key, &cursor, CURSOR_TTL, WriteIf::Always).await?;
+                self.bucket(key)?.put(key, &cursor, CURSOR_TTL, WriteIf::Always).await?;
             }
             let subject = queues.due_subject(second);
             let due = read_subject(&queues.due_index, &subject, after, OVERDUE_BATCH_SIZE).await?;
             let sequences = due.iter().filter_map(|message| message.payload.first_chunk().copied());
-            let entries =
-                try_join_all(sequences.map(|bytes| queues.entry(u64::from_be_bytes(bytes))));
-            let entries: Vec<_> = entries.await?.into_iter().flatten().collect();
+            let reads = sequences.map(|bytes| queues.entry(u64::from_be_bytes(bytes)));
+            let entries: Vec<_> = try_join_all(reads).await?.into_iter().flatten().collect();
             if !entries.is_empty() || second >= unix_now() {
                 return Ok(entries);
             }

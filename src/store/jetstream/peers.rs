@@ -1,4 +1,4 @@
-//! Requests between the gateways of one store, over core NATS. Nothing of them is stored.
+//! Requests between the gateways of one store, over core NATS. They are not stored.
 
 use std::time::Duration;
 
@@ -10,17 +10,17 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::{JetStream, nats_error};
-use crate::turn::Error;
+use crate::store::Result;
 
-const ANSWER_TIME: Duration = Duration::from_secs(3);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Whoever waits for the answer to a request.
+/// The subject on which the sender of a request waits for its reply.
 pub struct PendingReply(Client, Subject);
 
 impl PendingReply {
-    /// A caller that gets no answer fails by itself.
-    pub async fn answer(self, answer: &impl Serialize) {
-        if let Ok(bytes) = rmp_serde::to_vec_named(answer) {
+    /// Errors are ignored: a sender that gets no reply times out.
+    pub async fn answer(self, reply: &impl Serialize) {
+        if let Ok(bytes) = rmp_serde::to_vec_named(reply) {
             let _ = self.0.publish(self.1, bytes.into()).await;
         }
     }
@@ -31,34 +31,30 @@ impl JetStream {
         format!("{}.gateways.{}", self.config.store_name(), address.simple())
     }
 
-    /// How many bytes of text surely fit into a request or an answer.
+    /// How many bytes of text are certain to fit into one request or reply.
     pub fn message_room(&self) -> usize {
         self.connection().map_or(0, |connection| connection.client.max_payload() / 4)
     }
 
-    pub async fn call<A: DeserializeOwned>(
-        &self,
-        address: Uuid,
-        request: &impl Serialize,
-    ) -> Result<A, Error> {
+    /// Sends a request to whoever listens at the address `to`, and waits for the reply.
+    pub async fn call<T: DeserializeOwned>(&self, to: Uuid, request: &impl Serialize) -> Result<T> {
         let bytes = rmp_serde::to_vec_named(request).map_err(nats_error)?;
-        let asking = self.connection()?.client.request(self.subject(address), bytes.into());
-        let answer = timeout(ANSWER_TIME, asking).await.map_err(nats_error)?;
-        rmp_serde::from_slice(&answer.map_err(nats_error)?.payload).map_err(nats_error)
+        let reply = self.connection()?.client.request(self.subject(to), bytes.into());
+        let reply = timeout(REPLY_TIMEOUT, reply).await.map_err(nats_error)?;
+        rmp_serde::from_slice(&reply.map_err(nats_error)?.payload).map_err(nats_error)
     }
 
-    /// The requests to an address, until the stream is dropped.
+    /// Receives the requests to `address` until the stream is dropped. Malformed ones are skipped.
     pub async fn listen<R: DeserializeOwned>(
         &self,
         address: Uuid,
-    ) -> Result<impl Stream<Item = (R, PendingReply)> + Unpin + use<R>, Error> {
+    ) -> Result<impl Stream<Item = (R, PendingReply)> + Unpin + use<R>> {
         let client = self.connection.wait().await.client.clone();
         let messages = client.subscribe(self.subject(address)).await.map_err(nats_error)?;
         Ok(messages.filter_map(move |message| {
             let request = rmp_serde::from_slice(&message.payload).ok();
-            std::future::ready(
-                request.zip(message.reply.map(|to| PendingReply(client.clone(), to))),
-            )
+            let pending = message.reply.map(|subject| PendingReply(client.clone(), subject));
+            std::future::ready(request.zip(pending))
         }))
     }
 }

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use uuid::Uuid;
 
 use super::{REQUEST_TIMEOUT, RETRY_DELAY, streams, with_retries};
-use crate::store::queue::{QueueDepth, VISIBILITY_TIMEOUT};
+use crate::store::queue::{PushResult, QueueDepth, VISIBILITY_TIMEOUT};
 use crate::store::{KeyId, Result};
 use crate::stored::QueueEntry;
 use crate::turn::unix_millis;
@@ -68,13 +68,7 @@ impl NatsQueues {
         format!("{}.due.{second}", self.name)
     }
 
-    pub async fn push(
-        &self,
-        queue: KeyId,
-        item: Uuid,
-        due: u64,
-        limit: u64,
-    ) -> Result<Option<QueueEntry>> {
+    pub async fn push(&self, queue: KeyId, item: Uuid, due: u64, limit: u64) -> PushResult {
         if limit < u64::MAX && self.count(queue).await? >= limit {
             return Ok(None);
         }

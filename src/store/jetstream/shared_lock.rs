@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
-use super::{HEARTBEAT_EVERY, JetStream, key_name};
+use super::{HEARTBEAT_EVERY, JetStream};
 use crate::store::{Key, Result, Revision, WriteIf};
 use crate::turn::THIS_GATEWAY;
 
@@ -30,18 +30,18 @@ impl JetStream {
         let record =
             LockRecord { store: self.clone(), key, ttl, value: value.clone(), revision: None };
         let mut lock = SharedLock(Some(record));
-        let mut revision = self.put(key, &value, ttl, WriteIf::Absent).await?;
+        let bucket = self.bucket(key)?;
+        let put = |condition| bucket.put(key, &value, ttl, condition);
+        let mut revision = put(WriteIf::Absent).await?;
         if revision.is_none() {
-            let condition = match self.get(key).await? {
-                None => Some(WriteIf::Absent),
-                Some((other, revision)) => {
+            match bucket.get(key).await? {
+                None => revision = put(WriteIf::Absent).await?,
+                Some((other, current)) => {
                     let holder = Uuid::from_bytes(other.first_chunk().copied().unwrap_or_default());
-                    let is_free = holder == *THIS_GATEWAY || !self.is_alive(holder).await?;
-                    is_free.then_some(WriteIf::Revision(revision))
+                    if holder == *THIS_GATEWAY || !self.is_alive(holder).await? {
+                        revision = put(WriteIf::Revision(current)).await?;
+                    }
                 }
-            };
-            if let Some(condition) = condition {
-                revision = self.put(key, &value, ttl, condition).await?;
             }
         }
         let record = lock.0.take().filter(|_| revision.is_some());
@@ -51,14 +51,15 @@ impl JetStream {
 
 impl LockRecord {
     async fn delete(&self) -> Result<()> {
+        let bucket = self.store.bucket(self.key)?;
         let revision = match self.revision {
-            None => match self.store.get(self.key).await? {
+            None => match bucket.get(self.key).await? {
                 Some((value, revision)) if value == self.value => revision,
                 _ => return Ok(()),
             },
             Some(revision) => revision,
         };
-        self.store.bucket(self.key)?.delete_revision(&key_name(self.key), revision).await
+        bucket.delete_revision(self.key, revision).await
     }
 }
 
