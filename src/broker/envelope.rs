@@ -1,4 +1,4 @@
-//! Message ids, and the envelopes of copies and replies.
+//! Message ids, and the envelopes of copies.
 
 use uuid::{Builder, Uuid, Version};
 
@@ -40,24 +40,5 @@ impl Envelope {
     /// The envelope of one receiver's copy of a broadcast, fan-out or topic message.
     pub fn copy_for(&self, receiver: &str) -> Self {
         Self { id: derived_id(self.id, receiver), copy_of: Some(self.id), ..self.clone() }
-    }
-
-    /// A reply returns to the caller, so it shortens the trace and does not count as a hop.
-    pub(super) fn for_reply(&self, id: Uuid, kind: MessageKind, to: &str, ttl_ms: u64) -> Self {
-        let (mut trace, created_at) = (self.trace.clone(), unix_millis());
-        trace.pop();
-        Self {
-            id,
-            kind,
-            from: self.to.clone(),
-            to: to.into(),
-            reply_to: self.to.clone(),
-            parent_id: Some(self.id),
-            copy_of: None,
-            trace,
-            created_at,
-            expires_at: created_at + ttl_ms,
-            ..self.clone()
-        }
     }
 }

@@ -43,8 +43,22 @@ impl StoredMessage {
         derived_id(original.unwrap_or(self.envelope.id), &format!("reply {}", self.requeues))
     }
 
+    /// A reply returns to the caller, so it shortens the trace and does not count as a hop.
     pub(super) fn new_reply(&self, kind: MessageKind, to: &str, body: String) -> Self {
-        let envelope = self.envelope.for_reply(self.reply_id(), kind, to, DAY_MS);
+        let (request, now) = (&self.envelope, unix_millis());
+        let mut envelope = Envelope {
+            id: self.reply_id(),
+            kind,
+            from: request.to.clone(),
+            to: to.into(),
+            reply_to: request.to.clone(),
+            parent_id: Some(request.id),
+            copy_of: None,
+            created_at: now,
+            expires_at: now + DAY_MS,
+            ..request.clone()
+        };
+        envelope.trace.pop();
         let (inherits_session, end_user) = (self.inherits_session, self.end_user.clone());
         let digest = Some(Digest::of([&body]));
         Self { inherits_session, end_user, digest, ..Self::new(envelope, body, None) }

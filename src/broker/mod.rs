@@ -16,12 +16,12 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde_json::json;
+use tokio::sync::Notify;
 use uuid::Uuid;
 
-use crate::store::{Bucket, Key, Locks, QueueDepth, Store};
+use crate::store::{Bucket, Key, Locks, QueueDepth, Retention, Store, WriteIf};
 use crate::stored::QueueEntry;
 use crate::turn::{Error, ErrorCode};
-use correlation::Waiters;
 
 pub use crate::stored::{Envelope, MessageKind, MessageState, SendReceipt, StoredMessage};
 pub use envelope::new_id;
@@ -32,11 +32,12 @@ pub use settle::LeaseRef;
 type Result<T, E = Error> = std::result::Result<T, E>;
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
+const TURN_REPLY: Retention = Retention::coordination(Duration::from_secs(600));
 
 pub struct Broker {
     store: Store,
     locks: Locks,
-    waiters: Waiters,
+    notifiers: Box<[Notify; 256]>,
 }
 
 fn store_key(kind: &str, names: &[&str]) -> Key {
@@ -61,7 +62,8 @@ pub fn no_such_message() -> Error {
 
 impl Broker {
     pub fn new(store: Store) -> Self {
-        Self { locks: Locks::new(&store), store, waiters: Waiters::new() }
+        let notifiers = Box::new(std::array::from_fn(|_| Notify::new()));
+        Self { locks: Locks::new(&store), store, notifiers }
     }
 
     /// The message, after applying any expiry of itself or its lease.
@@ -144,9 +146,22 @@ impl Broker {
         for blocked in &message.blocked_entries {
             self.store.hide(blocked, 0).await?;
         }
-        self.unindex_entry(message).await?;
+        let id = message.envelope.id;
+        self.update_index(message, |entries| entries.retain(|entry| entry.item != id)).await?;
         let Some(entry) = &message.entry else { return Ok(()) };
         self.store.remove(entry).await
+    }
+
+    /// A reply ignores its mailbox's limit, or finished work would be delivered again. A reply to a
+    /// turn is only stored, since the turn reads it by its id.
+    async fn send_reply(&self, request: &StoredMessage, reply: StoredMessage) -> Result<()> {
+        if !request.is_from_turn() {
+            return self.enqueue(reply, u64::MAX).await;
+        }
+        let id = reply.envelope.id;
+        self.store.put(message_key(id), &reply, TURN_REPLY, WriteIf::Absent).await?;
+        self.notifier(&id.to_string()).notify_waiters();
+        Ok(())
     }
 
     async fn add_to_dead_letters(&self, message: &StoredMessage) -> Result<()> {

@@ -40,7 +40,7 @@ impl Broker {
         let wake_name = options.correlation_id.as_ref().unwrap_or(&options.mailbox);
         let (mut leased, deadline) = (Vec::new(), Instant::now() + options.wait);
         loop {
-            let woken = self.waiters.subscribe(wake_name);
+            let woken = self.notifier(wake_name).notified();
             let copied = self.copy_from_topic(options).await?;
             let may_wait = leased.is_empty() && !copied;
             let wait = if may_wait { deadline - Instant::now() } else { Duration::ZERO };
@@ -79,6 +79,7 @@ impl Broker {
         entry: &QueueEntry,
         options: &ReceiveOptions,
     ) -> Result<Option<StoredMessage>> {
+        let pulled = options.correlation_id.is_none().then_some(entry);
         let mut thread_is_free = false;
         loop {
             let lease = |message: &mut StoredMessage| {
@@ -86,7 +87,7 @@ impl Broker {
                 let can_lease = is_due && (message.predecessor.is_none() || thread_is_free);
                 if can_lease {
                     message.lease(entry, options);
-                } else if !is_due && message.is_pending() && options.correlation_id.is_none() {
+                } else if !is_due && message.is_pending() && pulled.is_some() {
                     // A lease by `correlation_id` pulled no entry, and `nack` needs a pulled one.
                     message.dirty |= message.entry.replace(entry.clone()).as_ref() != Some(entry);
                 }
@@ -103,7 +104,7 @@ impl Broker {
                 }
                 return Ok(leased.then_some(message));
             }
-            if self.is_blocked_by_thread(&message, entry, options.correlation_id.is_none()).await? {
+            if self.is_blocked_by_thread(&message, pulled).await? {
                 return Ok(None);
             }
             thread_is_free = true;
@@ -115,8 +116,7 @@ impl Broker {
     async fn is_blocked_by_thread(
         &self,
         message: &StoredMessage,
-        entry: &QueueEntry,
-        pulled: bool,
+        pulled: Option<&QueueEntry>,
     ) -> Result<bool> {
         let mut next_id = message.predecessor;
         while let Some(id) = next_id {
@@ -125,9 +125,7 @@ impl Broker {
                 next_id = predecessor.predecessor;
                 continue;
             }
-            if !pulled {
-                return Ok(true);
-            }
+            let Some(entry) = pulled else { return Ok(true) };
             let add_blocked = |predecessor: &mut StoredMessage| {
                 predecessor.dirty = true;
                 predecessor.blocked_entries.retain(|other| other.sequence != entry.sequence);

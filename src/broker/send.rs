@@ -5,32 +5,26 @@ use std::time::Duration;
 use super::{Broker, DAY_MS, LOCK_TIMEOUT, Result, WEEK_MS, message_key, store_key};
 use crate::store::{Bucket, Retention, WriteIf};
 use crate::stored::{CopyReceipt, Envelope, MessageKind, SendReceipt, StoredMessage};
-use crate::turn::{Error, ErrorCode};
+use crate::turn::{Error, ErrorCode::MailboxFull};
 
 const RECEIPT: Retention = Retention::coordination(Duration::from_millis(DAY_MS));
 /// The id of a thread's last message is kept for as long as that message can be pending.
 const THREAD_TAIL: Retention = Retention::coordination(Duration::from_millis(WEEK_MS));
-const TURN_REPLY: Retention = Retention::coordination(Duration::from_secs(600));
 
 impl SendReceipt {
     /// For a broadcast or fan-out, `receivers` has the address and label of each receiver.
     pub fn new(message: StoredMessage, receivers: Option<Vec<(String, String)>>) -> Self {
-        let copy = |(to, agent): (String, _)| CopyReceipt {
-            id: message.envelope.copy_for(&to).id,
-            to,
-            agent,
-            error: None,
-        };
+        let id_for = |to: &String| message.envelope.copy_for(to).id;
+        let copy = |(to, agent)| CopyReceipt { id: id_for(&to), to, agent, error: None };
         let copies = receivers.map(|all| all.into_iter().map(copy).collect());
         Self { message, copies, enqueued: false }
     }
 }
 
 fn mailbox_full(reason: &str) -> Error {
-    let text = format!(
-        "{reason}. Nothing was dropped; messages leave when they are acknowledged, and from a topic when they expire."
-    );
-    Error::new(ErrorCode::MailboxFull, text).retry_soon()
+    let advice = "Nothing was dropped; messages leave when they are acknowledged, and from a topic \
+                  when they expire.";
+    Error::new(MailboxFull, format!("{reason}. {advice}")).retry_soon()
 }
 
 impl Broker {
@@ -55,9 +49,7 @@ impl Broker {
             sent = self.enqueue_all(first, limit).await;
             match &sent {
                 Ok(sent) => drop(self.store.put(key, sent, RECEIPT, WriteIf::Always).await?),
-                Err(error) if error.code == ErrorCode::MailboxFull => {
-                    self.store.delete(key).await?
-                }
+                Err(error) if error.code == MailboxFull => self.store.delete(key).await?,
                 Err(_) => {}
             }
         }
@@ -83,11 +75,11 @@ impl Broker {
             return self.enqueue(message.clone(), limit).await.map(|()| receipt);
         };
         for copy in &mut *copies {
-            let mut envelope =
-                Envelope { to: copy.to.clone(), ..message.envelope.copy_for(&copy.to) };
+            let mut envelope = message.envelope.copy_for(&copy.to);
+            envelope.to.clone_from(&copy.to);
             envelope.trace.push(copy.agent.clone());
             match self.enqueue(StoredMessage { envelope, ..message.clone() }, limit).await {
-                Err(error) if error.code == ErrorCode::MailboxFull => {
+                Err(error) if error.code == MailboxFull => {
                     copy.error = Some(refusal.insert(error).code)
                 }
                 result => result?,
@@ -95,22 +87,6 @@ impl Broker {
         }
         let all_refused = copies.iter().all(|copy| copy.error.is_some());
         refusal.filter(|_| all_refused).map_or(Ok(receipt), Err)
-    }
-
-    /// A reply ignores its mailbox's limit, or finished work would be delivered again. A reply to a
-    /// turn is only stored, since the turn reads it by its id.
-    pub(super) async fn send_reply(
-        &self,
-        request: &StoredMessage,
-        reply: StoredMessage,
-    ) -> Result<()> {
-        if !request.is_from_turn() {
-            return self.enqueue(reply, u64::MAX).await;
-        }
-        let id = reply.envelope.id;
-        self.store.put(message_key(id), &reply, TURN_REPLY, WriteIf::Absent).await?;
-        self.waiters.wake(&id.to_string());
-        Ok(())
     }
 
     /// Links the message to the last one of its thread, and adds it to its queue.
@@ -162,6 +138,9 @@ impl Broker {
             };
             self.compare_and_set(id, set_entry).await?;
         }
-        self.index_entry(message, entry).await.map(|()| true)
+        self.update_index(message, |entries| entries.push(entry.clone())).await?;
+        self.notifier(&message.envelope.correlation_id).notify_waiters();
+        self.notifier(&message.envelope.to).notify_waiters();
+        Ok(true)
     }
 }

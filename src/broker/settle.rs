@@ -47,11 +47,11 @@ impl Broker {
         must_be_leased: bool,
         change: impl Fn(&mut StoredMessage),
     ) -> Result<StoredMessage> {
-        let checked_change = |message: &mut StoredMessage| {
+        let checked = |message: &mut StoredMessage| {
             lease.check(message, must_be_leased).map(|()| change(message))
         };
         let (message, result) =
-            self.update(lease.id, checked_change).await?.ok_or_else(no_such_message)?;
+            self.update(lease.id, checked).await?.ok_or_else(no_such_message)?;
         result?;
         let is_rescheduled = message.is_pending() && message.dirty;
         if let Some(entry) = message.entry.as_ref().filter(|_| is_rescheduled) {

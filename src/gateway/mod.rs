@@ -69,7 +69,7 @@ impl Gateway {
             activity: Activity::default(),
             call_graph: CallGraph::default(),
         });
-        tokio::spawn(mail::keep_working(gateway.clone()));
+        tokio::spawn(mail::run_workers(gateway.clone()));
         Ok(gateway)
     }
 

@@ -14,7 +14,7 @@ use crate::telemetry::MailboxGauges;
 use crate::turn::{Error, ErrorCode, key_address, unix_millis};
 
 pub use send::SendRequest;
-pub use work::keep_working;
+pub use work::run_workers;
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -71,8 +71,7 @@ impl Caller {
         let gauges = async |address: String| {
             self.gateway.store.health()?;
             let (pending, dead) = self.gateway.broker.depth(&address).await?;
-            let age =
-                pending.oldest.map_or(0, |oldest| unix_millis().saturating_sub(oldest)) / 1000;
+            let age = pending.oldest.map_or(0, |time| unix_millis().saturating_sub(time)) / 1000;
             Ok::<_, Error>(MailboxGauges { address, depth: pending.entries, age, dead })
         };
         try_join_all(self.visible_addresses().into_iter().map(gauges)).await.unwrap_or_default()

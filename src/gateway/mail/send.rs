@@ -33,7 +33,8 @@ impl MailboxClient {
         self.caller.charge()?;
         let reply_to = request.reply_to.as_ref().filter(|address| **address != self.mailbox);
         let reply_to = reply_to.map(|address| self.agent_at(address, "reply_to")).transpose()?;
-        let mut message = self.new_message(&mut request, reply_to);
+        let reply_address = reply_to.map_or(self.mailbox.clone(), AgentEntry::address);
+        let mut message = self.new_message(&mut request, reply_address);
         if let Some(parent) = self.parent_message(&request).await? {
             if request.parent_id.is_some() && is_reply_address(&parent, &request.to) {
                 let lease = self.lease_ref(parent.envelope.id, None);
@@ -42,9 +43,8 @@ impl MailboxClient {
             }
             message.envelope.parent_id = Some(parent.envelope.id);
             inherit_from(&mut message, &Hop::of_message(&parent, self.agent.as_ref()));
-            let Envelope { thread_id, hop_count, .. } = parent.envelope;
-            message.envelope.thread_id = thread_id;
-            message.envelope.hop_count = hop_count + 1;
+            message.envelope.thread_id = parent.envelope.thread_id;
+            message.envelope.hop_count = parent.envelope.hop_count + 1;
             message.inherits_session = parent.inherits_session;
         } else if let Some(turn) = self.caller.own_turn(request.thread_id.as_deref()).await? {
             inherit_from(&mut message, &turn);
@@ -65,19 +65,12 @@ impl MailboxClient {
             }
             many => Some(many.iter().map(|each| (each.address(), each.label.clone())).collect()),
         };
-        let receipt = SendReceipt::new(message, copies);
-        gateway
-            .broker
-            .send(receipt, request.idempotency_key.as_deref(), limits.mailbox as u64)
-            .await
+        let (receipt, limit) = (SendReceipt::new(message, copies), limits.mailbox as u64);
+        gateway.broker.send(receipt, request.idempotency_key.as_deref(), limit).await
     }
 
     /// The message, before it inherits anything from a parent.
-    fn new_message(
-        &self,
-        request: &mut SendRequest,
-        reply_to: Option<&AgentEntry>,
-    ) -> StoredMessage {
+    fn new_message(&self, request: &mut SendRequest, reply_to: String) -> StoredMessage {
         let (id, now) = (new_id(), unix_millis());
         let prefix = session::prefix(self.caller.owner());
         let trace: Vec<_> = self.agent.iter().map(|agent| agent.label.clone()).collect();
@@ -89,7 +82,7 @@ impl MailboxClient {
             session_id: prefix + request.thread_id.as_deref().unwrap_or(&id.to_string()),
             thread_id: request.thread_id.clone(),
             correlation_id: request.correlation_id.take().unwrap_or(id.to_string()),
-            reply_to: reply_to.map_or(self.mailbox.clone(), AgentEntry::address),
+            reply_to,
             hop_count: trace.len(),
             trace,
             created_at: now,
@@ -103,9 +96,8 @@ impl MailboxClient {
     async fn parent_message(&self, request: &SendRequest) -> Result<Option<StoredMessage>> {
         let broker = &self.caller.gateway.broker;
         let Some(id) = request.parent_id else {
-            let Some(session) = request.thread_id.as_ref().filter(|_| self.agent.is_some()) else {
-                return Ok(None);
-            };
+            let session = request.thread_id.as_ref().filter(|_| self.agent.is_some());
+            let Some(session) = session else { return Ok(None) };
             return broker.leased_message(&self.mailbox, session).await;
         };
         let was_received = |parent: &StoredMessage| {
@@ -163,9 +155,8 @@ fn is_reply_address(request: &StoredMessage, address: &str) -> bool {
 /// Replies come from the receivers, so `reply_to` must not bypass that agent's `accept_from`.
 fn check_accepted(reply_to: &AgentEntry, receivers: &[&AgentEntry]) -> Result<()> {
     let Some(accepted) = &reply_to.config.accept_from else { return Ok(()) };
-    let Some(refused) = receivers.iter().find(|each| !accepted.contains(&each.address())) else {
-        return Ok(());
-    };
+    let refused = receivers.iter().find(|each| !accepted.contains(&each.address()));
+    let Some(refused) = refused else { return Ok(()) };
     let reason =
         format!("{} does not have {} in its `accept_from`.", reply_to.label, refused.label);
     Err(Error { code: ErrorCode::RouteDenied, ..Error::invalid("reply_to", reason) })

@@ -1,4 +1,4 @@
-//! Runs the messages for remote and hosted agents as turns, and ends those whose time is up.
+//! Runs the messages for remote and hosted agents as turns, and ends messages that have expired.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,120 +9,112 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
+use super::Result;
 use crate::agents::{AgentEntry, Health};
 use crate::broker::{LeaseRef, ReceiveOptions, StoredMessage};
 use crate::gateway::{Caller, Gateway, TurnRequest};
-use crate::turn::{
-    AgentName, AnswerFormat, CallOrigin, Error, ErrorCode, Message, Role, SessionHint,
-};
+use crate::turn::ErrorCode::{AgentUnreachable, Overloaded, StoreUnavailable};
+use crate::turn::{AgentName, AnswerFormat, CallOrigin, Error, Message, Role, SessionHint};
 
-/// How many messages one gateway gives one agent at a time.
-const TURNS_PER_AGENT: usize = 16;
+/// How many of an agent's messages one gateway runs at a time.
+const MAX_TURNS_PER_AGENT: usize = 16;
 const LEASE: Duration = Duration::from_secs(30);
-const PAUSE: Duration = Duration::from_secs(1);
-const SWEEP_EVERY: Duration = Duration::from_millis(500);
+const RECEIVE_WAIT: Duration = Duration::from_secs(1);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+const EXPIRE_EVERY: Duration = Duration::from_millis(500);
 
-/// Keeps a worker for each agent that does not fetch its own messages, also over reloads.
-pub async fn keep_working(gateway: Arc<Gateway>) {
+/// Keeps one worker running for each remote or hosted agent, including those that a reload adds.
+pub async fn run_workers(gateway: Arc<Gateway>) {
     let mut workers = HashMap::<AgentName, JoinHandle<()>>::new();
     loop {
         workers.retain(|_, worker| !worker.is_finished());
-        for entry in gateway.snapshot().directory.entries.iter().filter(|each| runs_turns(each)) {
-            let worker = || tokio::spawn(work(gateway.clone(), entry.name().clone()));
+        for entry in gateway.snapshot().directory.entries.iter().filter(needs_worker) {
+            let worker = || tokio::spawn(run_worker(gateway.clone(), entry.name().clone()));
             workers.entry(entry.name().clone()).or_insert_with(worker);
         }
-        // A store that fails says so in the log itself.
+        // Errors are not logged here, because the store logs its own failures.
         if gateway.store.health().is_err() || gateway.broker.expire_overdue().await != Ok(true) {
-            sleep(SWEEP_EVERY).await;
+            sleep(EXPIRE_EVERY).await;
         }
     }
 }
 
-fn runs_turns(entry: &AgentEntry) -> bool {
+/// A mailbox agent needs none: it fetches its own messages.
+fn needs_worker(entry: &&AgentEntry) -> bool {
     entry.config.mailbox.is_none()
 }
 
-async fn work(gateway: Arc<Gateway>, name: AgentName) {
+/// Receives an agent's messages and starts a turn for each, until a reload removes the agent.
+async fn run_worker(gateway: Arc<Gateway>, name: AgentName) {
     let options = ReceiveOptions {
         mailbox: name.address(),
-        consumer: None,
-        correlation_id: None,
         limit: 1,
-        wait: PAUSE,
+        wait: RECEIVE_WAIT,
         lease: LEASE,
-        // If the lease runs out, its gateway has died, and the turn may have run.
+        // An expired lease means that its gateway died. The turn may have run, so do not retry.
         max_deliveries: 1,
-        calls_agents: false,
+        ..ReceiveOptions::default()
     };
-    let own = || {
+    let find_agent = || {
         let entries = &gateway.snapshot().directory.entries;
-        entries.iter().find(|each| runs_turns(each) && *each.name() == name).cloned()
+        entries.iter().filter(needs_worker).find(|entry| *entry.name() == name).cloned()
     };
-    let slots = Arc::new(Semaphore::new(TURNS_PER_AGENT));
-    while let (Ok(slot), Some(entry)) = (slots.clone().acquire_owned().await, own()) {
+    let permits = Arc::new(Semaphore::new(MAX_TURNS_PER_AGENT));
+    while let (Ok(permit), Some(entry)) = (permits.clone().acquire_owned().await, find_agent()) {
         let health = entry.agent.status().health;
         if health == Health::DownUntilNextTurn {
-            sleep(PAUSE).await;
+            sleep(RETRY_DELAY).await;
         }
         let is_ready = health != Health::Down && gateway.turns.readiness().is_ok();
         let received = if is_ready { gateway.broker.receive(&options).await.ok() } else { None };
-        match received.map(|mut messages| messages.pop()) {
-            Some(Some(message)) => {
-                // A drain waits until the message is settled too.
-                let (job, gateway) = (gateway.turns.work.token(), gateway.clone());
-                tokio::spawn(async move {
-                    if let Err(error) = deliver(&gateway, entry, message).await {
-                        tracing::warn!(detail = error.detail, "a message was not settled: {error}");
-                    }
-                    drop((slot, job));
-                });
+        let Some(mut messages) = received else {
+            sleep(RETRY_DELAY).await;
+            continue;
+        };
+        let Some(message) = messages.pop() else { continue };
+        // The token makes a shutdown wait until the message is settled, which is after its turn.
+        let (token, gateway) = (gateway.turns.work.token(), gateway.clone());
+        tokio::spawn(async move {
+            if let Err(error) = deliver(&gateway, entry, message).await {
+                tracing::warn!(detail = error.detail, "a message was not settled: {error}");
             }
-            Some(None) => {}
-            None => sleep(PAUSE).await,
-        }
+            drop((permit, token));
+        });
     }
 }
 
-async fn deliver(
-    gateway: &Arc<Gateway>,
-    entry: AgentEntry,
-    message: StoredMessage,
-) -> Result<(), Error> {
+/// Runs the message as a turn while renewing its lease, and settles it by the turn's result.
+async fn deliver(gateway: &Arc<Gateway>, entry: AgentEntry, message: StoredMessage) -> Result<()> {
     let (broker, is_reply) = (&gateway.broker, message.envelope.is_reply());
     let lease = LeaseRef { id: message.envelope.id, mailbox: None, delivery_count: None };
     let turn = async {
-        gateway
-            .turns
-            .clone()
-            .start_at(Caller::of_broker(gateway), entry, Box::new(as_turn(message)))
-            .await?
-            .collect(AnswerFormat::Markdown)
-            .await
+        let (caller, request) = (Caller::of_broker(gateway), Box::new(turn_request(message)));
+        let mut reader = gateway.turns.clone().start_at(caller, entry, request).await?;
+        reader.collect(AnswerFormat::Markdown).await
     };
-    let keep_lease = async {
+    let renew_lease = async {
         loop {
             sleep(LEASE / 3).await;
             let _ = broker.extend(lease, LEASE).await;
         }
     };
-    let result = tokio::select! { result = turn => result, never = keep_lease => never };
-    match result {
+    match tokio::select! { result = turn => result, never = renew_lease => never } {
         Ok(_) if is_reply => broker.ack(lease).await,
-        Ok(said) => broker.reply(lease, json!({"text": said.answer}).to_string()).await,
-        Err(Error {
-            delivered: false,
-            code: ErrorCode::AgentUnreachable | ErrorCode::Overloaded | ErrorCode::StoreUnavailable,
-            ..
-        }) => broker.put_back(lease, PAUSE).await,
+        Ok(output) => broker.reply(lease, json!({"text": output.answer}).to_string()).await,
+        Err(error) if can_retry(&error) => broker.put_back(lease, RETRY_DELAY).await,
         Err(error) => broker.give_up(lease, &error).await,
     }
     .map(drop)
 }
 
-/// A body that is just text is sent as that; any other as its JSON.
-fn as_turn(
-    StoredMessage { envelope, body, inherits_session, end_user, .. }: StoredMessage,
-) -> TurnRequest {
+/// Whether the failure is temporary, and the agent has not seen the message.
+fn can_retry(error: &Error) -> bool {
+    !error.delivered && matches!(error.code, AgentUnreachable | Overloaded | StoreUnavailable)
+}
+
+/// The agent gets a body that is a string, or has only the field `text`, as text; others as JSON.
+fn turn_request(message: StoredMessage) -> TurnRequest {
+    let StoredMessage { envelope, body, inherits_session, end_user, .. } = message;
     let json: Value = serde_json::from_str(&body).unwrap_or_default();
     let only_text =
         json.as_object().filter(|fields| fields.len() == 1).map_or(&json, |_| &json["text"]);
