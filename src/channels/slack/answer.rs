@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use super::api::ApiError;
 use super::event::SlackMessage;
 use super::mrkdwn::{escape, render, split, unescape};
 use super::session_queue::QueuePosition;
@@ -69,9 +68,10 @@ impl AnswerTask {
             Key::new("slack briefed", &[message.session().as_bytes(), self.agent.as_bytes()]);
         let prepare = async {
             position.wait_until_first().await?;
-            Ok::<_, Error>(match store.get::<bool>(history_sent_key).await?.0 {
-                Some(_) => Ok(None),
-                None => self.history().await,
+            let is_sent = store.get::<bool>(history_sent_key).await?.0.is_some();
+            Ok::<_, Error>(match &self.caller.snapshot.config.slack {
+                Some(config) if !is_sent => history::fetch(&self.bot.api, message, config).await,
+                _ => Ok(None),
             })
         };
         let shutting_down =
@@ -98,16 +98,6 @@ impl AnswerTask {
             let _ = store.put(history_sent_key, &true, retention, WriteIf::Always).await;
         }
         end
-    }
-
-    /// The thread's earlier messages, if this message is a reply in a channel's thread.
-    async fn history(&self) -> Result<Option<String>, ApiError> {
-        let (message, config) = (&self.message, self.caller.snapshot.config.slack.as_ref());
-        let is_mid_thread = !message.is_direct() && message.thread() != message.ts;
-        match config.filter(|config| is_mid_thread && config.history_limit > 0) {
-            Some(config) => history::fetch(&self.bot.api, message, config).await,
-            None => Ok(None),
-        }
     }
 
     fn turn_request(&self, history: Option<String>) -> TurnRequest {

@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::mrkdwn::disable_broadcasts;
 use crate::config::SlackCredentials;
+use ApiError::{OutcomeUnknown, RateLimited, Rejected};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ATTEMPTS: u32 = 5;
@@ -60,7 +61,7 @@ impl std::error::Error for ApiError {}
 
 impl From<reqwest::Error> for ApiError {
     fn from(error: reqwest::Error) -> Self {
-        Self::OutcomeUnknown(if error.is_timeout() { "no answer" } else { "no connection" }.into())
+        OutcomeUnknown(if error.is_timeout() { "no answer" } else { "no connection" }.into())
     }
 }
 
@@ -77,15 +78,13 @@ impl Api {
 
     pub async fn identity(&self) -> Result<Identity> {
         let response = self.call_once("auth.test", &json!({})).await?;
-        let identity =
-            Identity::deserialize(response).ok().filter(|identity| !identity.user_id.is_empty());
-        identity.ok_or_else(|| ApiError::OutcomeUnknown("the answer names no bot".into()))
+        let identity = Identity::deserialize(response).ok().filter(|bot| !bot.user_id.is_empty());
+        identity.ok_or_else(|| OutcomeUnknown("the answer names no bot".into()))
     }
 
     /// The address of a new Socket Mode connection. It holds a secret, so it must not be logged.
     pub async fn socket_url(&self) -> Result<String> {
-        let request = self.http.post(self.url("apps.connections.open"));
-        let request = with_json(request.bearer_auth(&self.login.app_token), &json!({}));
+        let request = self.request("apps.connections.open", &self.login.app_token, &json!({}));
         string_field(&send(request).await?, "url")
     }
 
@@ -127,26 +126,29 @@ impl Api {
     }
 
     /// Only the command's user sees the text. This also works in channels that the bot is not in.
-    pub async fn respond_to_command(&self, url: url::Url, text: &str) -> Result<()> {
+    pub async fn respond_to_command(&self, url: url::Url, text: &str) {
         let body = json!({"response_type": "ephemeral", "text": disable_broadcasts(text)});
         let request = || with_json(self.http.post(url.clone()), &body);
-        self.send_with_retries("response_url", false, request).await.map(drop)
+        if let Err(error) = self.send_with_retries("response_url", false, request).await {
+            tracing::error!("cannot answer a command: {error}");
+        }
     }
 
     fn url(&self, method: &str) -> String {
         format!("{}/{method}", self.login.api_url)
     }
 
-    fn bot_request(&self, method: &str, body: &Value) -> RequestBuilder {
-        with_json(self.http.post(self.url(method)).bearer_auth(&self.login.bot_token), body)
+    fn request(&self, method: &str, token: &str, body: &Value) -> RequestBuilder {
+        with_json(self.http.post(self.url(method)).bearer_auth(token), body)
     }
 
     async fn call_once(&self, method: &'static str, body: &Value) -> Result<Value> {
-        self.send_once(method, self.bot_request(method, body)).await
+        self.send_once(method, self.request(method, &self.login.bot_token, body)).await
     }
 
     async fn call(&self, method: &'static str, body: &Value, idempotent: bool) -> Result<Value> {
-        self.send_with_retries(method, idempotent, || self.bot_request(method, body)).await
+        let request = || self.request(method, &self.login.bot_token, body);
+        self.send_with_retries(method, idempotent, request).await
     }
 
     /// A call that is not `idempotent` is retried only after a rate limit, when it had no effect.
@@ -160,13 +162,13 @@ impl Api {
         loop {
             while let Some(until) = self.rate_limit_end(method) {
                 if until > deadline {
-                    return Err(ApiError::RateLimited(until - Instant::now()));
+                    return Err(RateLimited(until - Instant::now()));
                 }
                 sleep_until(until).await;
             }
             match self.send_once(method, request()).await {
-                Err(ApiError::RateLimited(_)) => {}
-                Err(ApiError::OutcomeUnknown(_)) if idempotent && attempts + 1 < MAX_ATTEMPTS => {
+                Err(RateLimited(_)) => {}
+                Err(OutcomeUnknown(_)) if idempotent && attempts + 1 < MAX_ATTEMPTS => {
                     attempts += 1;
                     sleep(Duration::from_millis(250) * attempts).await;
                 }
@@ -178,7 +180,7 @@ impl Api {
     /// Sends a request, and remembers any rate limit that Slack answers with.
     async fn send_once(&self, method: &'static str, request: RequestBuilder) -> Result<Value> {
         let result = send(request).await;
-        if let Err(ApiError::RateLimited(wait)) = result {
+        if let Err(RateLimited(wait)) = result {
             self.rate_limited_until.lock().insert(method, Instant::now() + wait);
         }
         result
@@ -190,7 +192,7 @@ impl Api {
 }
 
 fn string_field(response: &Value, name: &str) -> Result<String> {
-    let missing = || ApiError::OutcomeUnknown(format!("the answer has no {name}"));
+    let missing = || OutcomeUnknown(format!("the answer has no {name}"));
     response[name].as_str().map(Into::into).ok_or_else(missing)
 }
 
@@ -208,21 +210,16 @@ async fn send(request: RequestBuilder) -> Result<Value> {
         // A command's `response_url` may answer in plain text.
         StatusCode::OK | StatusCode::NO_CONTENT => return Ok(json!({})),
         StatusCode::TOO_MANY_REQUESTS => {
-            let seconds =
-                header(RETRY_AFTER).and_then(|text| text.parse::<u64>().ok()).unwrap_or(1);
-            return Err(ApiError::RateLimited(Duration::from_secs(seconds.clamp(1, 3600))));
+            let seconds: u64 = header(RETRY_AFTER).and_then(|text| text.parse().ok()).unwrap_or(1);
+            return Err(RateLimited(Duration::from_secs(seconds.clamp(1, 3600))));
         }
-        status => return Err(ApiError::OutcomeUnknown(status.to_string())),
+        status => return Err(OutcomeUnknown(status.to_string())),
     }
     let body: Value = serde_json::from_slice(&response.bytes().await?).unwrap_or_default();
     match body["error"].as_str() {
-        _ if !body["ok"].is_boolean() => {
-            Err(ApiError::OutcomeUnknown("the answer is not JSON".into()))
-        }
-        Some(code) if TRANSIENT_ERRORS.contains(&code) => {
-            Err(ApiError::OutcomeUnknown(code.into()))
-        }
-        Some(code) => Err(ApiError::Rejected(code.into())),
+        _ if !body["ok"].is_boolean() => Err(OutcomeUnknown("the answer is not JSON".into())),
+        Some(code) if TRANSIENT_ERRORS.contains(&code) => Err(OutcomeUnknown(code.into())),
+        Some(code) => Err(Rejected(code.into())),
         None => Ok(body),
     }
 }

@@ -30,13 +30,8 @@ pub fn agent_list(caller: &Caller) -> String {
 
 pub async fn respond(bot: &Arc<Bot>, command: SlashCommand, caller: &Caller, config: &SlackConfig) {
     let text = run(&command, caller, config).await.unwrap_or_else(|error| failure_text(&error));
-    let task_bot = bot.clone();
-    bot.spawn(async move {
-        if let Err(error) = task_bot.api.respond_to_command(command.response_url, &text).await {
-            tracing::error!("cannot answer a command: {error}");
-        }
-    })
-    .await;
+    let (task_bot, url) = (bot.clone(), command.response_url);
+    bot.spawn(async move { task_bot.api.respond_to_command(url, &text).await }).await;
 }
 
 async fn run(command: &SlashCommand, caller: &Caller, config: &SlackConfig) -> Result<String> {
@@ -45,12 +40,10 @@ async fn run(command: &SlashCommand, caller: &Caller, config: &SlackConfig) -> R
     let (verb, name) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
     let (verb, name) = (&*verb.to_lowercase(), name.trim());
     let configured = config.overrides.get(channel).and_then(|settings| settings.agent.as_ref());
-    let (in_channels, in_direct) =
-        (config.allows_user(user, false), config.allows_user(user, true));
     let allowed = match verb {
-        "route" | "unroute" => in_channels,
-        "prefer" | "unprefer" => in_direct,
-        _ => in_channels || in_direct,
+        "route" | "unroute" => config.allows_user(user, false),
+        "prefer" | "unprefer" => config.allows_user(user, true),
+        _ => config.allows_user(user, false) || config.allows_user(user, true),
     };
     let (key, subject) = match verb {
         _ if !allowed => return Ok("The gateway's configuration does not let you do this.".into()),
@@ -98,8 +91,8 @@ fn describe(agent: Option<String>, caller: &Caller, config: &SlackConfig) -> Str
 
 /// Records who invited the bot, pins the agent if there is only one, and posts the welcome.
 pub async fn on_join(bot: &Arc<Bot>, join: ChannelJoin, caller: &Caller, config: &SlackConfig) {
-    let (routes, channel) =
-        (Routes { store: &caller.gateway.store, team: &join.team }, &*join.channel);
+    let routes = Routes { store: &caller.gateway.store, team: &join.team };
+    let channel = &*join.channel;
     let welcome = async {
         if !routes.claim(channel, &join.event_id).await? {
             return Ok(None);
@@ -115,5 +108,5 @@ pub async fn on_join(bot: &Arc<Bot>, join: ChannelJoin, caller: &Caller, config:
     let text = welcome.await.unwrap_or_else(|error: Error| Some(failure_text(&error)));
     let Some(text) = text else { return };
     let task_bot = bot.clone();
-    bot.spawn(async move { drop(task_bot.api.post(&join.channel, None, &text).await) }).await;
+    bot.spawn(async move { task_bot.api.post(&join.channel, None, &text).await }).await;
 }

@@ -12,11 +12,15 @@ const MAX_MESSAGE_CHARS: usize = 2000;
 const MAX_BYTES: usize = 64 * 1024;
 
 /// The last messages before `current`, as one text, without those of users whom the policy bars.
+/// Only a reply in a channel's thread has any.
 pub async fn fetch(
     api: &Api,
     current: &SlackMessage,
     config: &SlackConfig,
 ) -> Result<Option<String>> {
+    if current.is_direct() || current.thread() == current.ts || config.history_limit == 0 {
+        return Ok(None);
+    }
     let (mut lines, mut cursor) = (Vec::new(), String::new());
     for _ in 0..MAX_PAGES {
         let mut query = vec![("channel", &*current.channel), ("ts", current.thread())];

@@ -56,10 +56,8 @@ impl Intake<'_> {
             || message.bot_id.is_some() && message.bot_id == self.identity.bot_id;
         let from_barred_bot =
             (message.bot_id.is_some() || message.sender() == "USLACKBOT") && !config.allow_bots;
-        if from_self
-            || from_barred_bot
-            || !config.allows_user(message.sender(), message.is_direct())
-        {
+        let is_allowed = config.allows_user(message.sender(), message.is_direct());
+        if from_self || from_barred_bot || !is_allowed {
             return;
         }
         let mention = format!("<@{}>", self.identity.user_id);
@@ -87,9 +85,8 @@ impl Intake<'_> {
                 }
                 tracing::warn!(detail = error.detail, "a Slack message was refused: {error}");
                 let text = failure_text(&error);
-                let post_error = async move {
-                    let _ = bot.api.post(&message.channel, Some(message.thread()), &text).await;
-                };
+                let (thread, channel) = (message.thread().to_owned(), message.channel);
+                let post_error = async move { bot.api.post(&channel, Some(&thread), &text).await };
                 self.bot.spawn(post_error).await;
             }
         }

@@ -45,8 +45,8 @@ struct Bot {
 }
 
 impl Bot {
-    /// Waits while `MAX_TASKS` tasks are running.
-    async fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+    /// Waits while `MAX_TASKS` tasks are running. The result of `work` is ignored.
+    async fn spawn(&self, work: impl Future + Send + 'static) {
         let permit = self.task_permits.clone().acquire_owned().await;
         self.tasks.spawn(async move {
             work.await;
@@ -61,13 +61,11 @@ pub struct Slack(Arc<Bot>);
 impl Slack {
     /// Connects in the background, and keeps trying. `None` if there is no channel with tokens.
     pub fn start(gateway: &Arc<Gateway>) -> anyhow::Result<Option<Self>> {
-        let Some(api) = gateway.snapshot().config.slack_credentials().map(Api::new).transpose()?
-        else {
-            return Ok(None);
-        };
+        let snapshot = gateway.snapshot();
+        let Some(login) = snapshot.config.slack_credentials() else { return Ok(None) };
         let bot = Arc::new(Bot {
             gateway: gateway.clone(),
-            api,
+            api: Api::new(login)?,
             tasks: TaskTracker::new(),
             task_permits: Arc::new(Semaphore::new(MAX_TASKS)),
             closing: CancellationToken::new(),

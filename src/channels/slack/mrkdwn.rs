@@ -55,6 +55,8 @@ struct Writer {
 impl Writer {
     fn write(&mut self, event: Event<'_>) {
         match event {
+            Event::Start(Tag::Emphasis) | Event::End(TagEnd::Emphasis) => self.out += "_",
+            Event::Start(Tag::Strikethrough) | Event::End(TagEnd::Strikethrough) => self.out += "~",
             Event::Start(tag) => self.open(tag),
             Event::End(tag) => self.close(tag),
             Event::Code(code) => self.out += &format!("`{}`", escape_text(&code)),
@@ -71,8 +73,6 @@ impl Writer {
     fn open(&mut self, tag: Tag<'_>) {
         match tag {
             Tag::Heading { .. } | Tag::Strong | Tag::TableHead => self.set_bold(true),
-            Tag::Emphasis => self.out.push('_'),
-            Tag::Strikethrough => self.out.push('~'),
             Tag::CodeBlock(_) => {
                 self.end_line();
                 self.out += "```\n";
@@ -103,8 +103,6 @@ impl Writer {
     fn close(&mut self, tag: TagEnd) {
         match tag {
             TagEnd::Strong => self.set_bold(false),
-            TagEnd::Emphasis => self.out.push('_'),
-            TagEnd::Strikethrough => self.out.push('~'),
             TagEnd::Heading(_) => {
                 self.set_bold(false);
                 self.end_block();

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use super::Result;
 use crate::store::{Bucket, Key, Retention, Store, WriteIf};
 use crate::stored::SlackRoute;
-use crate::turn::{Error, TurnId, unix_now};
+use crate::turn::{TurnId, unix_now};
 
 const DAY_SECONDS: u64 = 24 * 3600;
 /// A route that is read is renewed, at most once a day.
@@ -13,7 +14,6 @@ const CLAIM: Retention = Retention::coordination(Duration::from_secs(DAY_SECONDS
 
 #[derive(Clone, Copy)]
 pub enum RouteKey<'a> {
-    /// A channel's agent.
     ChannelAgent(&'a str),
     /// Who invited the bot to a channel.
     Inviter(&'a str),
@@ -29,7 +29,7 @@ pub struct Routes<'a> {
 }
 
 impl Routes<'_> {
-    pub async fn get(&self, route: RouteKey<'_>) -> Result<Option<String>, Error> {
+    pub async fn get(&self, route: RouteKey<'_>) -> Result<Option<String>> {
         self.store.health()?;
         let (record, condition) = self.store.get::<SlackRoute>(self.key(route)).await?;
         let Some(mut record) = record else { return Ok(None) };
@@ -40,7 +40,7 @@ impl Routes<'_> {
         Ok(Some(record.value))
     }
 
-    pub async fn set(&self, route: RouteKey<'_>, value: Option<String>) -> Result<(), Error> {
+    pub async fn set(&self, route: RouteKey<'_>, value: Option<String>) -> Result<()> {
         self.store.health()?;
         let Some(value) = value else { return self.store.delete(self.key(route)).await };
         let record = SlackRoute { value, written: unix_now() };
@@ -48,7 +48,7 @@ impl Routes<'_> {
     }
 
     /// Claims an event for this gateway. Of all the gateways that ask, exactly one gets true.
-    pub async fn claim(&self, channel: &str, event: &str) -> Result<bool, Error> {
+    pub async fn claim(&self, channel: &str, event: &str) -> Result<bool> {
         self.store.health()?;
         let key = Key::new("slack event", &[self.team, channel, event].map(str::as_bytes));
         let key = key.in_bucket(Bucket::Results);
