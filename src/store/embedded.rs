@@ -97,7 +97,8 @@ impl Embedded {
     pub async fn push(&self, queue: KeyId, item: Uuid, due: u64, limit: u64) -> PushResult {
         let queues = self.queues.clone();
         self.run(move |tables, pushed| {
-            Ok((queues.lock().depth(queue).entries < limit).then(|| {
+            let has_room = queues.lock().depth(queue).entries < limit;
+            Ok(has_room.then(|| {
                 let stored = EmbeddedQueueEntry { queue, item, pushed, due };
                 let sequence = tables.push(stored);
                 queues.lock().add(sequence, stored);
