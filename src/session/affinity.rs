@@ -1,11 +1,10 @@
 //! Finds the agents that a conversation has used, without claiming its session.
 
 use super::Sessions;
-use super::chat::Chat;
-use super::record::Session;
 use super::request::{prefix, scope};
 use super::transcript::Transcript;
-use crate::turn::{Error, Message, SessionHint, SessionRef};
+use crate::stored::{Chat, Session};
+use crate::turn::{Error, Message, SessionHint};
 
 impl Sessions {
     /// The ids of the agents that have answered in the turn's session, the most recent first.
@@ -18,31 +17,23 @@ impl Sessions {
     ) -> Result<Vec<String>, Error> {
         let prefix = prefix(owner);
         let scope = scope(&prefix, end_user);
-        let mut session = None;
-        match hint {
-            SessionHint::Named(id)
-            | SessionHint::Stored(id)
-            | SessionHint::After(SessionRef { id, .. }) => {
-                session = Some(prefix + id);
-            }
+        let session = match hint {
+            SessionHint::Named(id) | SessionHint::Stored(id) => Some(prefix + id),
+            SessionHint::After(previous) => Some(prefix + &previous.id),
             SessionHint::Chat(id) => {
-                let chat =
-                    self.store.get::<Chat>(Chat::key(scope, id)).await?.0.unwrap_or_default();
-                session = chat.candidates("").next().map(str::to_owned);
+                let (chat, _) = self.store.get::<Chat>(Chat::key(scope, id)).await?;
+                chat.unwrap_or_default().candidates("").next().map(str::to_owned)
             }
             SessionHint::None => {
-                let transcript = Transcript::new(messages.to_vec());
+                let (transcript, mut session) = (Transcript::new(messages.to_vec()), None);
                 for len in transcript.boundaries() {
-                    let entry =
-                        self.look_up(scope, transcript.earlier_system, &transcript.digests[..len]);
-                    session = session.or(entry.await?.map(|entry| entry.session));
+                    let entry = self.look_up(scope, &transcript, len).await?;
+                    session = session.or(entry.map(|entry| entry.session));
                 }
+                session
             }
-            SessionHint::Peer(_)
-            | SessionHint::Inherited(_)
-            | SessionHint::AfterLostTurn
-            | SessionHint::Throwaway => {}
-        }
+            _ => None,
+        };
         let Some(session) = session else { return Ok(Vec::new()) };
         let record = self.store.get::<Session>(Session::key(&session)).await?.0.unwrap_or_default();
         Ok(record.agents.into_iter().rev().map(|state| state.agent).collect())

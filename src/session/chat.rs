@@ -2,7 +2,7 @@
 
 use crate::digest::Digest;
 use crate::store::Key;
-pub use crate::stored::{Chat, ChatSession};
+use crate::stored::{Chat, ChatSession};
 
 impl Chat {
     pub fn key(scope: Digest, id: &str) -> Key {

@@ -1,6 +1,7 @@
 //! Finds a session by its transcript, or by its last messages.
 
 use super::Sessions;
+use super::transcript::Transcript;
 use crate::digest::Digest;
 use crate::store::{Key, Retention, WriteIf};
 use crate::stored::IndexEntry;
@@ -19,28 +20,26 @@ pub fn window_key(scope: Digest, history: &[Digest]) -> Option<Key> {
 }
 
 impl Sessions {
-    /// The session that may have these messages as its latest. Check that against its record.
+    /// The session whose latest messages may be the transcript's first `len`. Check its record.
     pub(super) async fn look_up(
         &self,
         scope: Digest,
-        system: Digest,
-        past: &[Digest],
+        transcript: &Transcript,
+        len: usize,
     ) -> Result<Option<IndexEntry>, Error> {
-        let whole = self.index_entry(Some(whole_key(scope, system, past)));
-        let (whole, window) = tokio::try_join!(whole, self.index_entry(window_key(scope, past)))?;
+        let get = async |key: Option<Key>| match key {
+            Some(key) => self.store.get::<IndexEntry>(key).await.map(|(entry, _)| entry),
+            None => Ok(None),
+        };
+        let past = &transcript.digests[..len];
+        let whole = get(Some(whole_key(scope, transcript.earlier_system, past)));
+        let (whole, window) = tokio::try_join!(whole, get(window_key(scope, past)))?;
         let window_shared = window.as_ref().is_some_and(|window| window.shared);
         Ok(match whole {
             // One chat's whole transcript may equal the last messages of another.
             Some(whole) => Some(IndexEntry { shared: whole.shared || window_shared, ..whole }),
             None => window.filter(|_| !window_shared),
         })
-    }
-
-    async fn index_entry(&self, key: Option<Key>) -> Result<Option<IndexEntry>, Error> {
-        match key {
-            Some(key) => Ok(self.store.get(key).await?.0),
-            None => Ok(None),
-        }
     }
 
     /// Points the entry at this session, and flags it as shared if another session has had it.
@@ -52,12 +51,12 @@ impl Sessions {
     ) -> Result<(), Error> {
         let Some(key) = key else { return Ok(()) };
         let mut entry = IndexEntry { session: id.to_owned(), shared: false };
-        let mut expect = WriteIf::Absent;
-        while self.store.put(key, &entry, retention, expect).await?.is_none() {
+        let mut condition = WriteIf::Absent;
+        while self.store.put(key, &entry, retention, condition).await?.is_none() {
             let (found, revision) = self.store.get::<IndexEntry>(key).await?;
             entry.shared = found.is_some_and(|found| found.shared || found.session != id);
             // Sharing is never undone, so that write needs no condition and cannot be starved.
-            expect = if entry.shared { WriteIf::Always } else { revision };
+            condition = if entry.shared { WriteIf::Always } else { revision };
         }
         Ok(())
     }

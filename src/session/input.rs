@@ -1,7 +1,8 @@
 //! Writes the one message that an agent gets: system text, turns that it missed, then what is new.
 
-use super::record::{AgentState, own_context_id};
+use super::record::own_context_id;
 use crate::digest::Digest;
+use crate::stored::AgentState;
 use crate::turn::{AgentMessage, Error, Message, OmittedHistory, Part, Role};
 
 const SYSTEM_HEADING: &str = "[System instructions for this conversation]";
@@ -42,7 +43,7 @@ impl AgentInput {
         system.into_iter().chain(self.past).chain(self.new).chain(continue_prompt).collect()
     }
 
-    /// The call for a replica. For the `last` one, messages are moved and not copied.
+    /// The message for a replica. For the `last` one tried, the history is moved and not copied.
     pub async fn message_for(
         &mut self,
         replica: Digest,

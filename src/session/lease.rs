@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use super::index::{whole_key, window_key};
 use super::input::{AgentInput, for_replay, trim_replay_messages};
-use super::record::{AgentState, Session, own_context_id};
+use super::record::own_context_id;
 use super::request::Lookup;
 use super::transcript::{digest, unwrapped_digests};
 use super::{Sessions, retention};
 use crate::digest::Digest;
 use crate::store::{Key, Lock, WriteIf};
+use crate::stored::{AgentState, Session};
 use crate::turn::{Error, ForkReason, Message, Outcome, Role, SessionHint, SessionSource};
 
 /// The session that a turn was matched to, locked for that turn.
@@ -18,7 +19,8 @@ pub struct LockedSession {
     pub source: SessionSource,
     pub fork: Option<ForkReason>,
     pub record: Session,
-    pub expect: WriteIf,
+    /// Holds while the stored record is unchanged.
+    pub condition: WriteIf,
     /// How many of the request's messages are the past. The rest are new.
     pub past_len: usize,
     /// The stored record is marked as unsettled for this turn.
@@ -71,31 +73,28 @@ impl<'a> Lease<'a> {
         } else if keeps_text {
             record.replay_messages = past.iter().map(for_replay).collect();
         }
-        let replay_messages = keeps_text.then(|| new.iter().map(for_replay).collect());
 
         let system = transcript.system_digest;
+        let update = SessionUpdate {
+            agent,
+            digests: transcript.digests[past_len..].to_vec(),
+            system,
+            unwrapped_question,
+            replay_messages: keeps_text.then(|| new.iter().map(for_replay).collect()),
+            continued_answer,
+        };
         let state = record.agent_state(agent).cloned();
+        let remembered = state.as_ref().filter(|_| !replay);
+        let past_digests = &transcript.digests[..past_len];
         let input = AgentInput {
             session_id: locked.id.clone(),
-            missed: state
-                .as_ref()
-                .filter(|_| !replay)
-                .map(|state| missed(&record.history, state.seen, &transcript.digests[..past_len])),
-            knows_system: !replay && state.as_ref().is_some_and(|state| state.system == system),
+            missed: remembered.map(|state| missed(&record.history, state.seen, past_digests)),
+            knows_system: remembered.is_some_and(|state| state.system == system),
             system: transcript.system,
             state,
             omitted: omitted.filter(|_| !keeps_text),
             past,
             new,
-        };
-        let digests = transcript.digests[past_len..].to_vec();
-        let update = SessionUpdate {
-            agent,
-            digests,
-            system,
-            unwrapped_question,
-            replay_messages,
-            continued_answer,
         };
         let throwaway = hint == SessionHint::Throwaway;
         (Self { sessions, locked, key, throwaway, scope, update, ttl }, input)
@@ -125,7 +124,7 @@ impl<'a> Lease<'a> {
             let record = Session { unsettled: false, ..self.locked.record };
             let retention = retention(self.ttl, record.turns);
             // If a caller has named the session meanwhile, the claim no longer matters.
-            self.sessions.store.put(self.key, &record, retention, self.locked.expect).await?;
+            self.sessions.store.put(self.key, &record, retention, self.locked.condition).await?;
         }
         self.locked.lock.release().await;
         Ok(())
@@ -139,13 +138,13 @@ impl<'a> Lease<'a> {
         };
         let store = &self.sessions.store;
         let key = Key::new("context", &[self.update.agent.as_bytes(), context_id.as_bytes()]);
-        let ((owner, expect), (same_id, _)) = tokio::try_join!(
+        let ((owner, condition), (same_id, _)) = tokio::try_join!(
             store.get::<String>(key),
             store.get::<Session>(Session::key(&context_id))
         )?;
         let free = same_id.is_none() && owner.is_none_or(|owner| owner == self.locked.id);
         let retention = retention(self.ttl, self.locked.record.turns + 1);
-        if free && store.put(key, &self.locked.id, retention, expect).await?.is_some() {
+        if free && store.put(key, &self.locked.id, retention, condition).await?.is_some() {
             return Ok(Some(context_id));
         }
         let agent = self.update.agent;
@@ -155,7 +154,7 @@ impl<'a> Lease<'a> {
 
     async fn record(self, answer: Option<String>, state: AgentState) -> Result<Lock, Error> {
         let Self { sessions, locked, key, scope, update, ttl, .. } = self;
-        let LockedSession { id, mut record, mut expect, lock, .. } = locked;
+        let LockedSession { id, mut record, mut condition, lock, .. } = locked;
         if self.throwaway {
             return Ok(lock);
         }
@@ -166,12 +165,11 @@ impl<'a> Lease<'a> {
         loop {
             update.add_to(&mut record, answer.as_ref(), state.clone());
             let retention = retention(ttl, record.turns);
-            let whole = scope
-                .filter(|_| !record.named)
-                .map(|scope| whole_key(scope, record.system, &record.history));
+            let unnamed = scope.filter(|_| !record.named);
+            let whole = unnamed.map(|scope| whole_key(scope, record.system, &record.history));
             let window = scope.and_then(|scope| window_key(scope, &record.history));
             let (stored, (), ()) = tokio::try_join!(
-                sessions.store.put(key, &record, retention, expect),
+                sessions.store.put(key, &record, retention, condition),
                 sessions.add_to_index(whole, &id, retention),
                 sessions.add_to_index(window, &id, retention),
             )?;
@@ -180,7 +178,7 @@ impl<'a> Lease<'a> {
             }
             // Another agent of this session has ended a turn, or a caller has named it.
             let (current, revision) = sessions.store.get(key).await?;
-            (record, expect) = (current.unwrap_or_default(), revision);
+            (record, condition) = (current.unwrap_or_default(), revision);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::digest::Digest;
 use crate::store::Key;
-pub use crate::stored::{AgentState, Session};
+use crate::stored::{AgentState, Session};
 
 /// The most digests that a session keeps. A longer conversation matches as a window.
 const MAX_HISTORY: usize = 10_000;

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use super::Sessions;
-use super::record::{Session, own_context_id};
+use super::record::own_context_id;
 use super::transcript::Transcript;
 use crate::digest::Digest;
 use crate::store::Key;
+use crate::stored::Session;
 use crate::turn::{Message, OmittedHistory, SessionHint};
 
 pub struct SessionRequest<'a, 'r> {
@@ -49,20 +50,11 @@ pub fn scope(prefix: &str, end_user: Option<&str>) -> Digest {
 
 impl<'a> Lookup<'a> {
     pub fn new(sessions: &'a Sessions, request: SessionRequest<'a, '_>) -> Self {
-        let SessionRequest {
-            owner,
-            ttl,
-            agent,
-            timeout,
-            replay,
-            hint,
-            end_user,
-            messages,
-            omitted,
-        } = request;
+        let SessionRequest { owner, ttl, agent, timeout, replay, hint, omitted, .. } = request;
         // An inherited id has its prefix already.
         let prefix = prefix(owner.filter(|_| !matches!(hint, SessionHint::Inherited(_))));
-        let (scope, transcript) = (scope(&prefix, end_user), Transcript::new(messages));
+        let scope = scope(&prefix, request.end_user);
+        let transcript = Transcript::new(request.messages);
         Self { sessions, prefix, ttl, agent, timeout, replay, hint, scope, transcript, omitted }
     }
 

@@ -2,18 +2,18 @@
 
 use std::collections::HashSet;
 
-use super::chat::{Chat, ChatSession};
 use super::index::window_key;
 use super::input::AgentInput;
 use super::lease::{Lease, LockedSession};
-use super::record::Session;
 use super::request::{Lookup, SessionRequest};
 use super::transcript::{Transcript, extend_checksum};
 use super::{Sessions, retention};
 use crate::digest::Digest;
 use crate::store::WriteIf;
+use crate::stored::{Chat, ChatSession, Session};
 use crate::turn::{Error, ForkReason, SessionHint, SessionRef, SessionSource};
 
+/// The claimed session, or why the turn must fork instead.
 type Claim = Result<LockedSession, ForkReason>;
 
 impl Sessions {
@@ -59,8 +59,8 @@ impl Lookup<'_> {
                 && older.iter().fold(0, extend_checksum) == omitted.checksum
                 && record.ends_with(&record.history[start..])
         };
-        let session = (format!("{}{}", self.prefix, previous.id), SessionSource::Response);
-        Ok(self.claim(session, len, matches).await?.ok())
+        let id = format!("{}{}", self.prefix, previous.id);
+        Ok(self.claim(id, SessionSource::Response, len, matches).await?.ok())
     }
 
     async fn resolve(&self, on_found: &impl Fn(SessionRef)) -> Result<LockedSession, Error> {
@@ -95,14 +95,14 @@ impl Lookup<'_> {
     async fn mark_named(&self, id: &str) -> Result<bool, Error> {
         let key = Session::key(id);
         loop {
-            let (record, expect) = self.sessions.store.get::<Session>(key).await?;
+            let (record, condition) = self.sessions.store.get::<Session>(key).await?;
             let record = record.unwrap_or_default();
             if record.contested || record.named {
                 return Ok(!record.contested);
             }
             let record = Session { named: true, ..record };
             let retention = retention(self.ttl, record.turns);
-            if self.sessions.store.put(key, &record, retention, expect).await?.is_some() {
+            if self.sessions.store.put(key, &record, retention, condition).await?.is_some() {
                 return Ok(true);
             }
         }
@@ -111,7 +111,7 @@ impl Lookup<'_> {
     /// Waits until no other turn of this session runs at this agent.
     async fn lock_named(&self, id: String, source: SessionSource) -> Result<LockedSession, Error> {
         let lock = self.sessions.locks.lock(&[&id, self.agent], self.timeout).await?;
-        let (record, expect) = self.sessions.store.get::<Session>(self.key(&id)).await?;
+        let (record, condition) = self.sessions.store.get::<Session>(self.key(&id)).await?;
         let mut record = Session { named: true, ..record.unwrap_or_default() };
         let Transcript { digests, answered, .. } = &self.transcript;
         // Of several messages after the last answer, the session may have had some already.
@@ -124,23 +124,19 @@ impl Lookup<'_> {
         if let Some(unknown) = digests[..past_len].strip_prefix(record.history.as_slice()) {
             record.history.extend(unknown);
         }
-        Ok(LockedSession { id, source, fork: None, record, expect, past_len, claimed: false, lock })
+        let (fork, claimed) = (None, false);
+        Ok(LockedSession { id, source, fork, record, condition, past_len, claimed, lock })
     }
 
     async fn by_response(&self, id: &str, turn: u32) -> Result<LockedSession, Error> {
-        let mut fork = ForkReason::Unknown;
-        for len in self.transcript.boundaries() {
-            let session = (id.to_owned(), SessionSource::Response);
-            let matches = |record: &mut Session| {
-                record.named = true;
-                record.turns == turn && record.ends_with(&self.transcript.digests[..len])
-            };
-            match self.claim(session, len, matches).await? {
-                Ok(locked) => return Ok(locked),
-                Err(reason) => fork = fork.max(reason),
-            }
+        let matches = |record: &mut Session, past: &[Digest]| {
+            record.named = true;
+            record.turns == turn && record.ends_with(past)
+        };
+        match self.claim_first([id], SessionSource::Response, matches).await? {
+            Ok(locked) => Ok(locked),
+            Err(reason) => self.new_session(Some(reason)).await,
         }
-        self.new_session(Some(fork)).await
     }
 
     async fn by_transcript(&self) -> Result<LockedSession, Error> {
@@ -148,15 +144,14 @@ impl Lookup<'_> {
         let mut fork = (transcript.answered > 0).then_some(ForkReason::Unknown);
         for len in transcript.boundaries() {
             let (system, past) = (transcript.earlier_system, &transcript.digests[..len]);
-            let Some(entry) = self.sessions.look_up(self.scope, system, past).await? else {
+            let Some(entry) = self.sessions.look_up(self.scope, transcript, len).await? else {
                 continue;
             };
-            let session = (entry.session, SessionSource::Transcript);
             let matches = |record: &mut Session| {
                 record.contested |= entry.shared;
                 !record.named && record.system == system && record.ends_with(past)
             };
-            match self.claim(session, len, matches).await? {
+            match self.claim(entry.session, SessionSource::Transcript, len, matches).await? {
                 Ok(locked) => return Ok(locked),
                 Err(reason) => fork = fork.max(Some(reason)),
             }
@@ -166,39 +161,41 @@ impl Lookup<'_> {
 
     async fn by_chat(&self, id: &str) -> Result<LockedSession, Error> {
         let key = Chat::key(self.scope, id);
-        let (chat, mut expect) = self.sessions.store.get::<Chat>(key).await?;
+        let (chat, condition) = self.sessions.store.get::<Chat>(key).await?;
         let mut chat = chat.unwrap_or_default();
         // Several unanswered messages open a chat only if it is unknown. Else a turn has failed.
-        let is_new_chat = self.transcript.answered == 0 && expect == WriteIf::Absent;
+        let is_new_chat = self.transcript.answered == 0 && condition == WriteIf::Absent;
         let restarts = is_new_chat || self.transcript.before_newest() == 0;
-        let locked = match self.claim_in_chat(&chat).await? {
+        let ids = chat.candidates(self.agent);
+        let locked = match self.claim_first(ids, SessionSource::Chat, continues_chat).await? {
             Ok(locked) => locked,
             Err(reason) => self.new_session((!restarts).then_some(reason)).await?,
         };
         let request_digest = Digest::of_list(&self.transcript.digests);
-        let retention = retention(self.ttl, locked.record.turns + 1);
-        loop {
+        let add_session = |chat: &mut Chat| {
             let (agent, session) = (self.agent.to_owned(), locked.id.clone());
             chat.set_session(ChatSession { agent, session, request_digest }, restarts);
-            if self.sessions.store.put(key, &chat, retention, expect).await?.is_some() {
-                return Ok(locked);
-            }
-            let (current, revision) = self.sessions.store.get(key).await?;
-            (chat, expect) = (current.unwrap_or_default(), revision);
+            retention(self.ttl, locked.record.turns + 1)
+        };
+        let retention = add_session(&mut chat);
+        if self.sessions.store.put(key, &chat, retention, condition).await?.is_none() {
+            self.sessions.store.update(key, add_session).await?;
         }
+        Ok(locked)
     }
 
-    async fn claim_in_chat(&self, chat: &Chat) -> Result<Claim, Error> {
+    /// Claims the first of the sessions that `matches` the request's messages up to a boundary.
+    async fn claim_first(
+        &self,
+        ids: impl IntoIterator<Item = &str>,
+        source: SessionSource,
+        matches: impl Fn(&mut Session, &[Digest]) -> bool,
+    ) -> Result<Claim, Error> {
         let mut fork = ForkReason::Unknown;
-        for id in chat.candidates(self.agent) {
+        for id in ids {
             for len in self.transcript.boundaries() {
                 let past = &self.transcript.digests[..len];
-                let session = (id.to_owned(), SessionSource::Chat);
-                let matches = |record: &mut Session| {
-                    unwrap_last_question(record, past);
-                    record.ends_with(past)
-                };
-                match self.claim(session, len, matches).await? {
+                match self.claim(id.into(), source, len, |record| matches(record, past)).await? {
                     Ok(locked) => return Ok(Ok(locked)),
                     Err(reason) => fork = fork.max(reason),
                 }
@@ -210,12 +207,13 @@ impl Lookup<'_> {
     /// Claims the session if it is idle and `matches`. The write is conditional, so one turn wins.
     async fn claim(
         &self,
-        (id, source): (String, SessionSource),
+        id: String,
+        source: SessionSource,
         past_len: usize,
         matches: impl FnOnce(&mut Session) -> bool,
     ) -> Result<Claim, Error> {
-        let key = Session::key(&id);
-        let (Some(mut record), expect) = self.sessions.store.get::<Session>(key).await? else {
+        let (Sessions { store, locks }, key) = (self.sessions, Session::key(&id));
+        let (Some(mut record), condition) = store.get::<Session>(key).await? else {
             return Ok(Err(ForkReason::Unknown));
         };
         if record.unsettled {
@@ -224,26 +222,16 @@ impl Lookup<'_> {
         if !matches(&mut record) {
             return Ok(Err(ForkReason::Diverged));
         }
-        let Some(lock) = self.sessions.locks.try_lock(&[&id, self.agent], self.timeout).await?
-        else {
+        let Some(lock) = locks.try_lock(&[&id, self.agent], self.timeout).await? else {
             return Ok(Err(ForkReason::Unsettled));
         };
         record.unsettled = true;
         let retention = retention(self.ttl, record.turns + 1);
-        let Some(revision) = self.sessions.store.put(key, &record, retention, expect).await? else {
+        let Some(revision) = store.put(key, &record, retention, condition).await? else {
             return Ok(Err(ForkReason::Unsettled));
         };
-        let expect = WriteIf::Revision(revision);
-        Ok(Ok(LockedSession {
-            id,
-            source,
-            fork: None,
-            record,
-            expect,
-            past_len,
-            claimed: true,
-            lock,
-        }))
+        let (condition, claimed) = (WriteIf::Revision(revision), true);
+        Ok(Ok(LockedSession { id, source, fork: None, record, condition, past_len, claimed, lock }))
     }
 
     /// The record is not stored until the turn ends, because no request can match it before.
@@ -253,26 +241,23 @@ impl Lookup<'_> {
         let history = self.transcript.digests[..past_len].to_vec();
         let window = window_key(self.scope, &history);
         self.sessions.add_to_index(window, &id, retention(self.ttl, 1)).await?;
+        let lock = self.sessions.locks.lock(&[&id, self.agent], self.timeout).await?;
+        let source = if fork.is_some() { SessionSource::Fork } else { SessionSource::New };
         let named = self.hint != SessionHint::None;
-        Ok(LockedSession {
-            lock: self.sessions.locks.lock(&[&id, self.agent], self.timeout).await?,
-            id,
-            source: if fork.is_some() { SessionSource::Fork } else { SessionSource::New },
-            fork,
-            record: Session { history, named, ..Session::default() },
-            expect: WriteIf::Absent,
-            past_len,
-            claimed: false,
-        })
+        let record = Session { history, named, ..Session::default() };
+        let condition = WriteIf::Absent;
+        Ok(LockedSession { id, source, fork, record, condition, past_len, claimed: false, lock })
     }
 }
 
-/// UIs wrap retrieved context around the newest question only, and drop it a turn later.
-fn unwrap_last_question(record: &mut Session, past: &[Digest]) {
+/// Whether `past` continues the session. May replace the last question's digest in the record.
+fn continues_chat(record: &mut Session, past: &[Digest]) -> bool {
+    // UIs wrap retrieved context around the newest question only, and drop it a turn later.
     if let (Some([stored, _]), Some([sent, _])) =
         (record.history.last_chunk_mut(), past.last_chunk())
         && record.unwrapped_question.contains(sent)
     {
         *stored = *sent;
     }
+    record.ends_with(past)
 }
