@@ -1,4 +1,4 @@
-//! Sends a turn's reply, whole or as server-sent events, in whichever API's shape.
+//! Sends a turn to its caller, as one body or as server-sent events, for any API.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -11,12 +11,12 @@ use tokio::time::timeout;
 
 use crate::turn::{AnswerFormat, End, RenderedTurn, Renderer, Text, TurnReader};
 
-/// About the size of one token's frame.
-const FRAME_BYTES: usize = 256;
+/// About the size of the server-sent event for one token.
+const EVENT_BYTES: usize = 256;
 
-/// Writes the frames of one API straight into the body's buffer.
-pub trait Frames: Send + 'static {
-    /// Called once, before all other frames.
+/// Writes the server-sent events of one API straight into the body's buffer.
+pub trait StreamEncoder: Send + 'static {
+    /// Called once, before all other events.
     fn start(&mut self, _out: &mut Vec<u8>) {}
     fn text(&mut self, out: &mut Vec<u8>, text: Text<'_>);
     /// The text that the turn's end adds to its answer, such as a question.
@@ -27,28 +27,27 @@ pub trait Frames: Send + 'static {
     fn end(&mut self, out: &mut Vec<u8>, end: End, reader: &TurnReader);
 }
 
-pub async fn whole<R: IntoResponse>(
+/// Waits for the turn to end, and answers with one body.
+pub async fn buffered<R: IntoResponse>(
     mut reader: TurnReader,
     format: AnswerFormat,
-    shape: impl FnOnce(RenderedTurn) -> R,
+    encode: impl FnOnce(RenderedTurn) -> R,
 ) -> Response {
-    let result = reader.collect(format).await.map(shape);
-    with_session(result.into_response(), &reader)
+    with_session(reader.collect(format).await.map(encode), &reader)
 }
 
-/// The headers wait for the first piece, so that an early failure gets a real status, unless
-/// the caller needs the first frame `at_once`.
+/// Unless `start_at_once`, the headers wait for output, so an early failure gets an error status.
 pub async fn stream(
     mut reader: TurnReader,
     format: AnswerFormat,
-    frames: impl Frames,
+    encoder: impl StreamEncoder,
     keep_alive: Duration,
-    at_once: bool,
+    start_at_once: bool,
 ) -> Response {
-    if !at_once {
+    if !start_at_once {
         let _ = timeout(keep_alive, reader.wait_for_events()).await;
         if let Some(error) = reader.early_failure() {
-            return with_session(error.into_response(), &reader);
+            return with_session(error, &reader);
         }
     }
     reader.wait_for_session().await;
@@ -57,41 +56,41 @@ pub async fn stream(
         (CACHE_CONTROL, HeaderValue::from_static("no-cache, no-transform")),
         (HeaderName::from_static("x-accel-buffering"), HeaderValue::from_static("no")),
     ];
-    let mut response = with_session(headers.into_response(), &reader);
-    // Boxed, or the future of each write would hold further copies of them.
-    let state = Box::new((reader, Renderer::new(format), frames));
+    let mut response = with_session(headers, &reader);
+    // Boxed, or the future of each write would hold further copies of all three.
+    let state = Box::new((reader, Renderer::new(format), encoder));
     let chunks = futures_util::stream::unfold(Some((state, true)), move |next| async move {
         let (mut state, first) = next?;
-        let (reader, renderer, frames) = &mut *state;
+        let (reader, renderer, encoder) = &mut *state;
         if !first {
             let _ = timeout(keep_alive, reader.wait_for_events()).await;
         }
-        let mut out = Vec::with_capacity(reader.unread().max(1) * FRAME_BYTES);
+        let mut out = Vec::with_capacity(reader.unread().max(1) * EVENT_BYTES);
         if first {
-            frames.start(&mut out);
+            encoder.start(&mut out);
         }
         let end =
-            reader.read(|event| renderer.event(event, &mut |text| frames.text(&mut out, text)));
-        let goes_on = end.is_none();
-        match end {
-            Some(end) => {
-                let closing = renderer.finish(&end);
-                if !closing.is_empty() {
-                    frames.closing_text(&mut out, &closing);
-                }
-                frames.end(&mut out, end, reader);
-                reader.mark_collected();
+            reader.read(|event| renderer.event(event, &mut |text| encoder.text(&mut out, text)));
+        let Some(end) = end else {
+            if out.is_empty() {
+                encoder.keep_alive(&mut out);
             }
-            None if out.is_empty() => frames.keep_alive(&mut out),
-            None => {}
+            return Some((Ok::<_, Infallible>(out), Some((state, false))));
+        };
+        let closing = renderer.finish(&end);
+        if !closing.is_empty() {
+            encoder.closing_text(&mut out, &closing);
         }
-        Some((Ok::<_, Infallible>(out), goes_on.then_some((state, false))))
+        encoder.end(&mut out, end, reader);
+        reader.mark_collected();
+        Some((Ok(out), None))
     });
     *response.body_mut() = Body::from_stream(chunks);
     response
 }
 
-pub fn with_session(mut response: Response, reader: &TurnReader) -> Response {
+pub fn with_session(response: impl IntoResponse, reader: &TurnReader) -> Response {
+    let mut response = response.into_response();
     if let Some(session) = reader.session()
         && let Ok(id) = HeaderValue::from_bytes(session.id.as_bytes())
     {

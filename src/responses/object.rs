@@ -9,7 +9,7 @@ use crate::turn::{Error, ErrorCode, RenderedTurn, TurnId, Usage};
 pub const IN_PROGRESS: &str = "in_progress";
 pub const COMPLETED: &str = "completed";
 
-pub fn identify(object: &mut Value, turn_id: TurnId) {
+pub fn set_id(object: &mut Value, turn_id: TurnId) {
     object["id"] = format!("resp_{}", turn_id.uuid.simple()).into();
     object["created_at"] = turn_id.created.into();
 }
@@ -41,12 +41,11 @@ pub fn finish(object: &mut Value, turn_id: TurnId, result: Result<&RenderedTurn,
 }
 
 /// Reads back what `finish` has written. `None` for a response in progress.
-pub fn stored_end(
-    StoredResponse { object, turn_id, session, .. }: StoredResponse,
-) -> Option<StoredEnd> {
+pub fn stored_end(response: StoredResponse) -> Option<StoredEnd> {
+    let StoredResponse { object, turn_id, session, .. } = response;
     let text = |kind: OutputItem| {
-        let item =
-            object["output"].as_array()?.iter().find(|item| item["id"] == kind.id(turn_id))?;
+        let mut items = object["output"].as_array()?.iter();
+        let item = items.find(|item| item["id"] == kind.id(turn_id))?;
         item.get("content").or(item.get("summary"))?[0]["text"].as_str().map(str::to_owned)
     };
     let result = match object["status"].as_str() {
@@ -85,6 +84,7 @@ impl OutputItem {
         }
     }
 
+    /// The one part in the item's content or summary.
     pub fn part(self, text: &str) -> Value {
         match self {
             Self::Answer => {
@@ -94,6 +94,7 @@ impl OutputItem {
         }
     }
 
+    /// An item that has just been opened has no `text`.
     pub fn item(self, turn_id: TurnId, text: Option<&str>, status: &str) -> Value {
         let (id, parts) = (self.id(turn_id), Vec::from_iter(text.map(|text| self.part(text))));
         match self {
@@ -111,10 +112,10 @@ pub fn output(turn_id: TurnId, turn: &RenderedTurn, status: &str) -> Vec<Value> 
         (OutputItem::Answer, &turn.answer),
         (OutputItem::After, &turn.progress_after),
     ];
-    let filled = items.into_iter().filter(|(kind, text)| {
+    let present = items.into_iter().filter(|(kind, text)| {
         !text.is_empty() || *kind == OutputItem::Answer && status == COMPLETED
     });
-    filled.map(|(kind, text)| kind.item(turn_id, Some(text), status)).collect()
+    present.map(|(kind, text)| kind.item(turn_id, Some(text), status)).collect()
 }
 
 pub fn take_output(object: &mut Value) -> Vec<Value> {

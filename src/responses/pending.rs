@@ -11,8 +11,9 @@ use crate::turn::{Error, ErrorCode};
 pub struct PendingResponse {
     pub response: StoredResponse,
     pub input: Vec<Value>,
-    /// The conversation that gets its items, and that one's count of added items at the start.
+    /// The conversation that gets the response's items.
     pub conversation: Option<String>,
+    /// How many items had been added to the conversation when the turn started.
     pub added_before: usize,
     /// The turn continues an answer, which the session counts as one message with it.
     pub continues: bool,

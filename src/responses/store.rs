@@ -12,6 +12,10 @@ use crate::store::{EvictionClass, Key, Retention, Store, WriteIf};
 use crate::stored::{Conversation, StoredResponse};
 use crate::turn::{Error, ErrorCode, unix_now};
 
+type Result<T> = std::result::Result<T, Error>;
+/// A record, and the condition that holds while it is unchanged.
+type Found<T> = (Option<T>, WriteIf);
+
 /// The most items in a conversation, and in the part of a chain of responses that is read.
 pub const MAX_ITEMS: usize = 10_000;
 
@@ -52,43 +56,33 @@ impl ResponseStore {
         Key::new("openai", &[self.owner.as_bytes(), id.as_bytes()])
     }
 
-    async fn find<T: DeserializeOwned>(
-        &self,
-        prefix: &str,
-        id: &str,
-    ) -> Result<(Option<T>, WriteIf), Error> {
+    /// An id without `prefix` is not looked up, because it may name a record of another type.
+    async fn find<T: DeserializeOwned>(&self, prefix: &str, id: &str) -> Result<Found<T>> {
         if !id.starts_with(prefix) {
             return Ok((None, WriteIf::Absent));
         }
         self.store.get(self.key(id)).await
     }
 
-    async fn put(
-        &self,
-        id: &str,
-        value: &impl Serialize,
-        eviction: EvictionClass,
-        expect: WriteIf,
-    ) -> Result<bool, Error> {
-        let written =
-            self.store.put(self.key(id), value, Retention { ttl: self.ttl, eviction }, expect);
-        Ok(written.await?.is_some())
+    async fn put(&self, id: &str, value: &impl Serialize, condition: WriteIf) -> Result<bool> {
+        let retention = Retention { ttl: self.ttl, eviction: EvictionClass::Normal };
+        Ok(self.store.put(self.key(id), value, retention, condition).await?.is_some())
     }
 
     /// Deleting a response that was built on outdates the summaries in its chain.
-    pub async fn delete(&self, id: &str) -> Result<(), Error> {
+    pub async fn delete(&self, id: &str) -> Result<()> {
         let response = self.find_response(id).await?;
         let input = self.store.delete(self.key(&input_id(id)));
         tokio::try_join!(input, self.store.delete(self.key(id)))?;
         if let Some(StoredResponse { renewed: Some(_), chain, .. }) = response {
             let marker = deletion_id(chain.map(|chain| chain.root).unwrap_or_default());
-            self.put(&marker, &Uuid::new_v4(), EvictionClass::Normal, WriteIf::Always).await?;
+            self.put(&marker, &Uuid::new_v4(), WriteIf::Always).await?;
         }
         Ok(())
     }
 
     /// A value that changes whenever a response is deleted from the chain that starts at `root`.
-    pub async fn last_deletion(&self, root: Uuid) -> Result<Option<Uuid>, Error> {
+    pub async fn last_deletion(&self, root: Uuid) -> Result<Option<Uuid>> {
         Ok(self.find("", &deletion_id(root)).await?.0)
     }
 
@@ -97,15 +91,15 @@ impl ResponseStore {
         unix_now().saturating_sub(renewed) > self.ttl.as_secs() / 2
     }
 
-    pub async fn input(&self, id: &str) -> Result<Vec<Value>, Error> {
+    pub async fn input(&self, id: &str) -> Result<Vec<Value>> {
         self.find("", &input_id(id)).await?.0.ok_or_else(|| not_found("response", id))
     }
 
-    pub async fn find_response(&self, id: &str) -> Result<Option<StoredResponse>, Error> {
+    pub async fn find_response(&self, id: &str) -> Result<Option<StoredResponse>> {
         Ok(self.find("resp_", id).await?.0)
     }
 
-    pub async fn response(&self, id: &str) -> Result<StoredResponse, Error> {
+    pub async fn response(&self, id: &str) -> Result<StoredResponse> {
         self.find_response(id).await?.ok_or_else(|| not_found("response", id))
     }
 
@@ -114,60 +108,56 @@ impl ResponseStore {
         &self,
         response: &StoredResponse,
         input: &[Value],
-        expect: WriteIf,
-    ) -> Result<(), Error> {
+        condition: WriteIf,
+    ) -> Result<()> {
         let object = &response.object;
         let is_long_lived = response.renewed.is_some()
             || object["background"] == true
             || object["previous_response_id"].is_string();
         let id = object["id"].as_str().unwrap_or_default();
-        let (eviction, input_id) =
-            (if is_long_lived { EvictionClass::Normal } else { EvictionClass::Low }, input_id(id));
-        let input = self.put(&input_id, &input, eviction, WriteIf::Always);
-        tokio::try_join!(input, self.put(id, response, eviction, expect)).map(drop)
+        let eviction = if is_long_lived { EvictionClass::Normal } else { EvictionClass::Low };
+        let retention = Retention { ttl: self.ttl, eviction };
+        let input = self.store.put(self.key(&input_id(id)), &input, retention, WriteIf::Always);
+        let response = self.store.put(self.key(id), response, retention, condition);
+        tokio::try_join!(input, response).map(drop)
     }
 
     /// Reads a response that a new turn builds on, and renews its expiry if that is due.
-    pub async fn build_on(&self, id: &str) -> Result<Option<StoredResponse>, Error> {
-        let (Some(mut response), expect) = self.find::<StoredResponse>("resp_", id).await? else {
-            return Ok(None);
-        };
+    pub async fn build_on(&self, id: &str) -> Result<Option<StoredResponse>> {
+        let (response, condition) = self.find::<StoredResponse>("resp_", id).await?;
+        let Some(mut response) = response else { return Ok(None) };
         let now = unix_now();
         // Sooner than `must_renew` asks, so that one pass over a chain lasts for many turns.
         if response.renewed.is_none_or(|then| now.saturating_sub(then) > self.ttl.as_secs() / 4) {
             response.renewed = Some(now);
-            self.put_response(&response, &self.input(id).await?, expect).await?;
+            self.put_response(&response, &self.input(id).await?, condition).await?;
         }
         Ok(Some(response))
     }
 
-    pub async fn find_conversation(&self, id: &str) -> Result<Option<Conversation>, Error> {
+    pub async fn find_conversation(&self, id: &str) -> Result<Option<Conversation>> {
         Ok(self.find("conv_", id).await?.0)
     }
 
-    pub async fn conversation(&self, id: &str) -> Result<Conversation, Error> {
+    pub async fn conversation(&self, id: &str) -> Result<Conversation> {
         self.find_conversation(id).await?.ok_or_else(|| not_found("conversation", id))
     }
 
-    pub async fn add_conversation(
-        &self,
-        id: &str,
-        conversation: &Conversation,
-    ) -> Result<(), Error> {
-        self.put(id, conversation, EvictionClass::Normal, WriteIf::Absent).await.map(drop)
+    pub async fn add_conversation(&self, id: &str, conversation: &Conversation) -> Result<()> {
+        self.put(id, conversation, WriteIf::Absent).await.map(drop)
     }
 
     /// Applies `change`, and retries if another request has written in between.
     pub async fn change<T>(
         &self,
         id: &str,
-        change: impl Fn(&mut Conversation) -> Result<T, Error>,
-    ) -> Result<T, Error> {
+        change: impl Fn(&mut Conversation) -> Result<T>,
+    ) -> Result<T> {
         loop {
-            let (conversation, expect) = self.find("conv_", id).await?;
+            let (conversation, condition) = self.find("conv_", id).await?;
             let mut conversation = conversation.ok_or_else(|| not_found("conversation", id))?;
             let result = change(&mut conversation)?;
-            if self.put(id, &conversation, EvictionClass::Normal, expect).await? {
+            if self.put(id, &conversation, condition).await? {
                 return Ok(result);
             }
         }
@@ -178,7 +168,7 @@ impl ResponseStore {
         items <= MAX_ITEMS && bytes <= self.max_bytes
     }
 
-    pub fn check_room(&self, stored: &[Value], added: &[Value]) -> Result<(), Error> {
+    pub fn check_room(&self, stored: &[Value], added: &[Value]) -> Result<()> {
         if self.fits(stored.len() + added.len(), json_size(stored) + json_size(added)) {
             return Ok(());
         }

@@ -56,8 +56,8 @@ async fn route_table(caller: Caller, headers: HeaderMap) -> Result<Json<Value>, 
     let caller = caller.beyond_chat();
     let route = |entry: &AgentEntry| {
         let canonical = entry.name();
-        let is_clear = caller.find(&canonical.short).is_ok_and(|found| found.name() == canonical);
-        let name = if is_clear { canonical.short.clone() } else { canonical.to_string() };
+        let is_unique = caller.find(&canonical.short).is_ok_and(|found| found.name() == canonical);
+        let name = if is_unique { canonical.short.clone() } else { canonical.to_string() };
         let address = address(&headers, &name)?;
         let route = json!({
             "canonical": canonical.to_string(),

@@ -1,5 +1,8 @@
 //! An A2A server over anything that can run tasks: the gateway, or a demo agent.
 
+use std::io::Write;
+use std::mem::replace;
+
 use axum::Json;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
@@ -9,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::a2a::{IncomingMessage, Method, Served, codes};
 use crate::channels::body::{self, Fields};
-use crate::channels::respond::{self, Frames};
+use crate::channels::respond::{self, StreamEncoder};
 use crate::config::Config;
 use crate::turn::{AnswerFormat, End, Error, ErrorCode, RenderedTurn, Text, TurnReader};
 
@@ -18,7 +21,7 @@ pub struct Task {
     pub context_id: String,
     /// Its latest turn, running or ended.
     pub reader: TurnReader,
-    /// That turn answers a question, which stays open if the answer does not reach the agent.
+    /// The latest turn answers a question. If the agent does not get it, the question stays open.
     pub resumed: bool,
 }
 
@@ -30,7 +33,7 @@ pub trait Tasks {
     async fn cancel(&self, task: Task) -> Result<(), Refusal>;
 }
 
-/// An error, with its JSON-RPC code.
+/// Why a request failed, with its JSON-RPC error code.
 pub struct Refusal(i64, Box<Error>);
 
 impl Refusal {
@@ -47,12 +50,10 @@ impl Refusal {
         Self::new(codes::UNSUPPORTED_OPERATION, message)
     }
 
-    /// Clients and proxies know what to do with a 401 or a 429, so those stay as they are.
+    /// Clients and proxies know what to do with a 401 or a 429, so those keep their HTTP status.
     pub fn into_response(self, id: &Value) -> Response {
-        if matches!(
-            self.1.code,
-            ErrorCode::InvalidApiKey | ErrorCode::RateLimitExceeded | ErrorCode::MailboxFull
-        ) {
+        use ErrorCode::{InvalidApiKey, MailboxFull, RateLimitExceeded};
+        if matches!(self.1.code, InvalidApiKey | RateLimitExceeded | MailboxFull) {
             return self.1.into_response();
         }
         let mut response = Json(self.to_json(id)).into_response();
@@ -85,13 +86,13 @@ impl From<Error> for Refusal {
 }
 
 pub async fn serve(tasks: &impl Tasks, body: Body, config: &Config) -> Response {
-    let request = match body::read(body, config.limits).await.and_then(|body| Fields::parse(&body))
-    {
+    let request = body::read(body, config.limits).await.and_then(|body| Fields::parse(&body));
+    let request = match request {
         Ok(request) => request,
         Err(error) => return Refusal(codes::PARSE_ERROR, error.into()).into_response(&Value::Null),
     };
     let id = request.value("id").unwrap_or_default();
-    answer(tasks, request, &id, config).await.unwrap_or_else(|refusal| refusal.into_response(&id))
+    handle(tasks, request, &id, config).await.unwrap_or_else(|error| error.into_response(&id))
 }
 
 #[derive(Deserialize)]
@@ -100,7 +101,7 @@ struct TaskParams {
     id: String,
 }
 
-async fn answer(
+async fn handle(
     tasks: &impl Tasks,
     request: Fields,
     id: &Value,
@@ -115,9 +116,9 @@ async fn answer(
     })?;
     let task = match method {
         Method::Send | Method::Stream => {
-            let message =
-                IncomingMessage::parse(request.require::<Box<RawValue>>("params")?.get())?;
-            drop(request);
+            let params: Box<RawValue> = request.require("params")?;
+            let message = IncomingMessage::parse(params.get())?;
+            drop((request, params));
             let waits = message.blocking && method == Method::Send;
             let mut task = tasks.start(message, method == Method::Stream).await?;
             if waits {
@@ -127,77 +128,60 @@ async fn answer(
         }
         Method::Get | Method::Subscribe | Method::Cancel => {
             let TaskParams { id } = request.require("params")?;
-            let task = tasks.find(&id, method == Method::Subscribe).await?;
-            let is_over = matches!(task.reader.end(), Some(End::Completed(_) | End::Failed(_)));
-            match method {
-                Method::Cancel if is_over => {
+            if method == Method::Cancel {
+                let task = tasks.find(&id, false).await?;
+                if matches!(task.reader.end(), Some(End::Completed(_) | End::Failed(_))) {
                     return Err(Refusal::new(codes::TASK_NOT_CANCELABLE, "The task has ended."));
                 }
-                Method::Cancel => {
-                    tasks.cancel(task).await?;
-                    tasks.find(&id, false).await?
-                }
-                _ => task,
+                tasks.cancel(task).await?;
             }
+            tasks.find(&id, method == Method::Subscribe).await?
         }
     };
-    let (served, reader) =
-        (Served { dialect, id: task.id, context_id: task.context_id }, task.reader);
-    let result = match method {
-        Method::Stream | Method::Subscribe => {
-            let events = Events { served, id: id.clone(), resumed: task.resumed, append: false };
-            return Ok(respond::stream(
-                reader,
-                AnswerFormat::Parts,
-                events,
-                config.keep_alive,
-                true,
-            )
-            .await);
-        }
-        Method::Send => Served::task_event,
-        Method::Get | Method::Cancel => Served::task,
-    };
-    let (turn, end) = reader.render(AnswerFormat::Parts);
-    if let Some(refusal) = Refusal::of_undelivered_answer(task.resumed, end.as_ref()) {
-        return Err(refusal);
+    let Task { id: task_id, context_id, reader, resumed } = task;
+    let (served, format) = (Served { dialect, id: task_id, context_id }, AnswerFormat::Parts);
+    if matches!(method, Method::Stream | Method::Subscribe) {
+        let encoder = TaskEncoder { served, request_id: id.clone(), resumed, append: false };
+        return Ok(respond::stream(reader, format, encoder, config.keep_alive, true).await);
     }
-    let result = result(&served, &turn, end.as_ref());
+    let (turn, end) = reader.render(format);
+    if let Some(error) = Refusal::of_undelivered_answer(resumed, end.as_ref()) {
+        return Err(error);
+    }
+    let encode = if method == Method::Send { Served::task_event } else { Served::task };
+    let result = encode(&served, &turn, end.as_ref());
     Ok(Json(json!({"jsonrpc": "2.0", "id": id, "result": result})).into_response())
 }
 
-struct Events {
+struct TaskEncoder {
     served: Served,
-    id: Value,
+    request_id: Value,
     resumed: bool,
+    /// The answer's artifact has been started, so further text is appended to it.
     append: bool,
 }
 
-impl Events {
+impl TaskEncoder {
     fn write(&self, out: &mut Vec<u8>, result: &Value) {
-        out.extend(
-            format!("data: {{\"jsonrpc\":\"2.0\",\"id\":{},\"result\":{result}}}\n\n", self.id)
-                .bytes(),
-        );
+        let id = &self.request_id;
+        let _ = write!(out, "data: {{\"jsonrpc\":\"2.0\",\"id\":{id},\"result\":{result}}}\n\n");
     }
 }
 
-impl Frames for Events {
+impl StreamEncoder for TaskEncoder {
     fn start(&mut self, out: &mut Vec<u8>) {
         self.write(out, &self.served.task_event(&RenderedTurn::default(), None));
     }
 
     fn text(&mut self, out: &mut Vec<u8>, text: Text<'_>) {
         let event = match text {
-            Text::Answer(text) => {
-                self.served.answer_event(text, std::mem::replace(&mut self.append, true))
-            }
+            Text::Answer(text) => self.served.answer_event(text, replace(&mut self.append, true)),
             Text::Progress(text) => self.served.progress_event(text),
         };
         self.write(out, &event);
     }
 
-    /// The question goes in the last status.
+    /// A question is not part of the answer here: it goes in the task's last status.
     fn closing_text(&mut self, _: &mut Vec<u8>, _: &str) {}
 
     fn keep_alive(&mut self, out: &mut Vec<u8>) {
@@ -205,8 +189,8 @@ impl Frames for Events {
     }
 
     fn end(&mut self, out: &mut Vec<u8>, end: End, reader: &TurnReader) {
-        if let Some(refusal) = Refusal::of_undelivered_answer(self.resumed, Some(&end)) {
-            return out.extend(format!("data: {}\n\n", refusal.to_json(&self.id)).bytes());
+        if let Some(error) = Refusal::of_undelivered_answer(self.resumed, Some(&end)) {
+            return out.extend(format!("data: {}\n\n", error.to_json(&self.request_id)).bytes());
         }
         for event in self.served.last_events(reader.render(AnswerFormat::Parts).0, &end) {
             self.write(out, &event);

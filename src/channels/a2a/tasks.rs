@@ -18,7 +18,7 @@ const MAX_SESSION_ID_BYTES: usize = 512;
 
 pub struct AgentTasks {
     pub caller: Caller,
-    /// As the caller named it.
+    /// The agent's name, as the caller wrote it.
     pub agent: String,
     pub headers: HeaderMap,
 }

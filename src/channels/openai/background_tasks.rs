@@ -6,6 +6,7 @@
 use serde_json::json;
 
 use crate::turn::{Message, Role};
+use BackgroundTask::{Fixed, ImagePrompt, JsonTitle, PlainTitle, Summary};
 
 const MAX_TITLE_WORDS: usize = 8;
 const MAX_TITLE_CHARS: usize = 60;
@@ -24,29 +25,21 @@ const OPEN_WEBUI_TASKS: [(&str, &[&str], BackgroundTask); 10] = [
     (
         "title_generation",
         &["Generate a concise title", "Generate a concise, 3-5 word title"],
-        BackgroundTask::JsonTitle,
+        JsonTitle,
     ),
-    ("tags_generation", &["Generate 1-3 broad tags"], BackgroundTask::Fixed(r#"{"tags":[]}"#)),
+    ("tags_generation", &["Generate 1-3 broad tags"], Fixed(r#"{"tags":[]}"#)),
     (
         "follow_up_generation",
         &["Predict 3-5 useful messages", "Suggest 3-5 relevant follow-up"],
-        BackgroundTask::Fixed(r#"{"follow_ups":[]}"#),
+        Fixed(r#"{"follow_ups":[]}"#),
     ),
-    ("query_generation", &["Analyze the chat history"], BackgroundTask::Fixed(r#"{"queries":[]}"#)),
-    ("image_prompt_generation", &["Generate a detailed prompt"], BackgroundTask::ImagePrompt),
-    (
-        "autocomplete_generation",
-        &["You are an autocompletion system"],
-        BackgroundTask::Fixed(r#"{"text":""}"#),
-    ),
-    ("context_compaction", &["Summarize the conversation history"], BackgroundTask::Summary),
-    ("function_calling", &[], BackgroundTask::Fixed(r#"{"tool_calls":[]}"#)),
-    (
-        "moa_response_generation",
-        &[],
-        BackgroundTask::Fixed("To merge answers, set `gateway.background_agent`."),
-    ),
-    ("emoji_generation", &[], BackgroundTask::Fixed("🙂")),
+    ("query_generation", &["Analyze the chat history"], Fixed(r#"{"queries":[]}"#)),
+    ("image_prompt_generation", &["Generate a detailed prompt"], ImagePrompt),
+    ("autocomplete_generation", &["You are an autocompletion system"], Fixed(r#"{"text":""}"#)),
+    ("context_compaction", &["Summarize the conversation history"], Summary),
+    ("function_calling", &[], Fixed(r#"{"tool_calls":[]}"#)),
+    ("moa_response_generation", &[], Fixed("To merge answers, set `gateway.background_agent`.")),
+    ("emoji_generation", &[], Fixed("🙂")),
 ];
 
 /// Each of Open WebUI's task prompts contains one of these.
@@ -60,19 +53,15 @@ const PROMPT_MARKERS: [&str; 7] = [
     "compact",
 ];
 
-pub fn recognise(
-    task: Option<&str>,
-    messages: &[Message],
-    streamed: bool,
-) -> Option<BackgroundTask> {
-    let Some(task) = task else { return by_prompt(messages, streamed) };
+/// `header` is the request's `X-Task`.
+pub fn recognise(header: Option<&str>, messages: &[Message], live: bool) -> Option<BackgroundTask> {
+    let Some(task) = header else { return by_prompt(messages, live) };
     let named = OPEN_WEBUI_TASKS.iter().find(|(name, ..)| *name == task).map(|entry| entry.2);
-    let by_name =
-        if task.contains("title") { BackgroundTask::PlainTitle } else { BackgroundTask::Fixed("") };
-    named.or_else(|| by_prompt(messages, streamed)).or(Some(by_name))
+    let by_name = if task.contains("title") { PlainTitle } else { Fixed("") };
+    named.or_else(|| by_prompt(messages, live)).or(Some(by_name))
 }
 
-fn by_prompt(messages: &[Message], streamed: bool) -> Option<BackgroundTask> {
+fn by_prompt(messages: &[Message], live: bool) -> Option<BackgroundTask> {
     let (system, user) = match messages {
         [user] => (None, user),
         [system, user] if system.role == Role::System => (Some(system.joined_text()), user),
@@ -88,60 +77,51 @@ fn by_prompt(messages: &[Message], streamed: bool) -> Option<BackgroundTask> {
     if system.is_some_and(|text| lobe_chat(&text))
         || text.starts_with("Provide a concise, 5-word-or-less title")
     {
-        return Some(BackgroundTask::PlainTitle);
+        return Some(PlainTitle);
     }
     if text.starts_with("Analyze this conversation and provide:") && wants_title(text) {
-        return Some(BackgroundTask::JsonTitle);
+        return Some(JsonTitle);
     }
     // People start real questions with `### Task:` too, but Open WebUI never streams a task.
-    let has_marker =
-        |_: &&str| !streamed && PROMPT_MARKERS.iter().any(|marker| text.contains(marker));
+    let has_marker = |_: &&str| !live && PROMPT_MARKERS.iter().any(|marker| text.contains(marker));
     let task = text.strip_prefix("### Task:").filter(has_marker)?.trim_start();
-    let found = OPEN_WEBUI_TASKS
-        .iter()
-        .find(|(_, starts, _)| starts.iter().any(|start| task.starts_with(start)));
-    found.map(|entry| entry.2)
+    let opens_task = |starts: &[&str]| starts.iter().any(|start| task.starts_with(start));
+    OPEN_WEBUI_TASKS.iter().find(|(_, starts, _)| opens_task(starts)).map(|entry| entry.2)
 }
 
 impl BackgroundTask {
     pub fn answer(self, messages: &[Message], wants_json: bool) -> String {
         let prompt = messages.last().map(Message::joined_text).unwrap_or_default();
         match self {
-            Self::PlainTitle if !wants_json => title(&prompt),
-            Self::PlainTitle | Self::JsonTitle => json!({ "title": title(&prompt) }).to_string(),
-            Self::ImagePrompt => {
+            PlainTitle if !wants_json => title(&prompt),
+            PlainTitle | JsonTitle => json!({ "title": title(&prompt) }).to_string(),
+            ImagePrompt => {
                 json!({ "prompt": user_lines(&prompt).last().unwrap_or_default() }).to_string()
             }
             // The UI drops the messages that it has had summarised, so they are given back whole.
-            Self::Summary => {
-                let old =
-                    prompt.split_once("### Previous Summary:").map_or(&*prompt, |(_, old)| old);
+            Summary => {
+                let old = prompt.split_once("### Previous Summary:");
+                let old = old.map_or(&*prompt, |(_, old)| old);
                 old.split("### Recent Messages").next().unwrap_or(old).trim().to_owned()
             }
-            Self::Fixed(answer) => answer.into(),
+            Fixed(answer) => answer.into(),
         }
     }
 }
 
 fn title(prompt: &str) -> String {
     let words = user_lines(prompt).next().unwrap_or("New chat").split_whitespace();
-    words
-        .take(MAX_TITLE_WORDS)
-        .collect::<Vec<_>>()
-        .join(" ")
-        .chars()
-        .take(MAX_TITLE_CHARS)
-        .collect()
+    let title = words.take(MAX_TITLE_WORDS).collect::<Vec<_>>().join(" ");
+    title.chars().take(MAX_TITLE_CHARS).collect()
 }
 
 /// The first line of each user message that the prompt quotes.
 fn user_lines(prompt: &str) -> impl Iterator<Item = &str> {
     let quoted = prompt.rsplit_once("<chat_history>").map_or(prompt, |(_, quoted)| quoted);
     let mut lines = quoted.lines().map(str::trim).filter(|line| !line.is_empty());
+    let labels = ["USER:", "User:", "user:", "<user>"];
     std::iter::from_fn(move || {
-        let labels = ["USER:", "User:", "user:", "<user>"];
-        let text =
-            lines.find_map(|line| labels.iter().find_map(|label| line.strip_prefix(label)))?;
+        let text = lines.find_map(|line| labels.iter().find_map(|each| line.strip_prefix(each)))?;
         if text.is_empty() { lines.next() } else { Some(text.trim()) }
     })
 }

@@ -13,13 +13,13 @@ use super::messages;
 use super::request::OpenAiRequest;
 use crate::channels::body::Fields;
 use crate::channels::errors::error_json;
-use crate::channels::respond::{self, Frames};
+use crate::channels::respond::{self, StreamEncoder};
 use crate::gateway::Caller;
 use crate::json;
 use crate::turn::{End, Error, Message, RenderedTurn, Role, Text, TurnId, TurnReader, Usage};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Api {
+pub enum Api {
     Chat,
     Completions,
 }
@@ -30,16 +30,8 @@ struct StreamOptions {
     include_usage: Option<bool>,
 }
 
-pub async fn chat(caller: Caller, request: Request) -> Result<Response, Error> {
-    serve(&caller, request, Api::Chat).await
-}
-
-pub async fn complete(caller: Caller, request: Request) -> Result<Response, Error> {
-    serve(&caller, request, Api::Completions).await
-}
-
-async fn serve(caller: &Caller, request: Request, api: Api) -> Result<Response, Error> {
-    let (parsed, fields) = OpenAiRequest::read(caller, request).await?;
+pub async fn serve(caller: Caller, request: Request, api: Api) -> Result<Response, Error> {
+    let (parsed, fields) = OpenAiRequest::read(&caller, request).await?;
     let (messages, param) = match api {
         Api::Chat => (messages::convert(fields.require("messages")?)?, "messages"),
         Api::Completions => (vec![prompt(&fields)?], "prompt"),
@@ -47,21 +39,17 @@ async fn serve(caller: &Caller, request: Request, api: Api) -> Result<Response, 
     let options: Option<StreamOptions> = fields.get("stream_options")?;
     drop(fields);
     let (model, live, format) = (parsed.turn.agent.clone(), parsed.turn.live, parsed.turn.format);
-    let reader = parsed.start(caller, messages, param).await?;
-    let head = Head { api, turn_id: reader.turn_id(), model };
-    Ok(if live {
-        let include_usage = options.is_some_and(|options| options.include_usage == Some(true));
-        respond::stream(
-            reader,
-            format,
-            Chunks::new(&head, include_usage),
-            caller.snapshot.config.keep_alive,
-            false,
-        )
-        .await
-    } else {
-        respond::whole(reader, format, |completed| head.completion(completed)).await
-    })
+    let reader = parsed.start(&caller, messages, param).await?;
+    let turn_id = reader.turn_id();
+    if !live {
+        let encode = |turn| completion(api, turn_id, &model, turn);
+        return Ok(respond::buffered(reader, format, encode).await);
+    }
+    let mut prefix = b"data: ".to_vec();
+    write_prefix(&mut prefix, api, turn_id, &model, true);
+    let include_usage = options.is_some_and(|options| options.include_usage == Some(true));
+    let encoder = ChunkEncoder { api, prefix, role_sent: false, include_usage };
+    Ok(respond::stream(reader, format, encoder, caller.snapshot.config.keep_alive, false).await)
 }
 
 fn prompt(fields: &Fields) -> Result<Message, Error> {
@@ -75,55 +63,41 @@ fn prompt(fields: &Fields) -> Result<Message, Error> {
     }
 }
 
-struct Head {
-    api: Api,
-    turn_id: TurnId,
-    model: String,
+/// Writes the JSON of a completion, or of one chunk of it, up to its first choice.
+fn write_prefix(out: &mut Vec<u8>, api: Api, turn_id: TurnId, model: &str, is_chunk: bool) {
+    let (kind, object) = match api {
+        Api::Chat if is_chunk => ("chatcmpl", "chat.completion.chunk"),
+        Api::Chat => ("chatcmpl", "chat.completion"),
+        Api::Completions => ("cmpl", "text_completion"),
+    };
+    let (id, created) = (turn_id.uuid.simple(), turn_id.created);
+    let _ = write!(out, r#"{{"id":"{kind}-{id}","object":"{object}","created":{created},"model":"#);
+    json::write(out, model);
+    out.extend(br#","choices":["#);
 }
 
-impl Head {
-    /// The reply's JSON, up to its first choice.
-    fn write(&self, out: &mut Vec<u8>, chunk: bool) {
-        let (prefix, object) = match self.api {
-            Api::Chat => {
-                ("chatcmpl", if chunk { "chat.completion.chunk" } else { "chat.completion" })
-            }
-            Api::Completions => ("cmpl", "text_completion"),
-        };
-        let (id, created) = (self.turn_id.uuid.simple(), self.turn_id.created);
-        let _ = write!(
-            out,
-            r#"{{"id":"{prefix}-{id}","object":"{object}","created":{created},"model":"#
-        );
-        json::write(out, &self.model);
-        out.extend(br#","choices":["#);
-    }
-
-    fn completion(
-        &self,
-        RenderedTurn { progress_before: before, answer, progress_after: after, usage, .. }: RenderedTurn,
-    ) -> impl IntoResponse + use<> {
-        let mut out = Vec::with_capacity(answer.len() + 512);
-        self.write(&mut out, false);
-        if self.api == Api::Chat {
-            out.extend(br#"{"index":0,"message":{"role":"assistant","content":"#);
-            json::write(&mut out, &answer);
-            if !before.is_empty() || !after.is_empty() {
-                out.extend(br#","reasoning_content":"#);
-                json::write(&mut out, &(before + &after));
-            }
-            out.extend(br#","refusal":null}"#);
-        } else {
-            out.extend(br#"{"index":0,"text":"#);
-            json::write(&mut out, &answer);
+fn completion(api: Api, turn_id: TurnId, model: &str, turn: RenderedTurn) -> Response {
+    let mut out = Vec::with_capacity(turn.answer.len() + 512);
+    write_prefix(&mut out, api, turn_id, model, false);
+    if api == Api::Chat {
+        out.extend(br#"{"index":0,"message":{"role":"assistant","content":"#);
+        json::write(&mut out, &turn.answer);
+        let reasoning = turn.progress_before + &turn.progress_after;
+        if !reasoning.is_empty() {
+            out.extend(br#","reasoning_content":"#);
+            json::write(&mut out, &reasoning);
         }
-        out.extend(br#","logprobs":null,"finish_reason":"stop"}"#);
-        write_usage(&mut out, usage);
-        ([(CONTENT_TYPE, HeaderValue::from_static("application/json"))], out)
+        out.extend(br#","refusal":null}"#);
+    } else {
+        out.extend(br#"{"index":0,"text":"#);
+        json::write(&mut out, &turn.answer);
     }
+    out.extend(br#","logprobs":null,"finish_reason":"stop"}"#);
+    write_usage(&mut out, turn.usage);
+    ([(CONTENT_TYPE, HeaderValue::from_static("application/json"))], out).into_response()
 }
 
-/// Closes the choices, and the object.
+/// Ends the list of choices, writes the usage and ends the object.
 fn write_usage(out: &mut Vec<u8>, usage: Usage) {
     let (Usage { input_tokens, output_tokens }, total) = (usage, usage.total());
     let _ = write!(
@@ -132,24 +106,19 @@ fn write_usage(out: &mut Vec<u8>, usage: Usage) {
     );
 }
 
-struct Chunks {
+struct ChunkEncoder {
     api: Api,
     /// What every chunk starts with.
-    head: Vec<u8>,
+    prefix: Vec<u8>,
     /// The role goes out once, with the first text: load testers time any choice as a token.
     role_sent: bool,
     include_usage: bool,
 }
 
-impl Chunks {
-    fn new(head: &Head, include_usage: bool) -> Self {
-        let mut start = b"data: ".to_vec();
-        head.write(&mut start, true);
-        Self { api: head.api, head: start, role_sent: false, include_usage }
-    }
-
+impl ChunkEncoder {
+    /// Writes a chat chunk that sets one field of its `delta`.
     fn delta(&mut self, out: &mut Vec<u8>, field: &[u8], text: &str) {
-        out.extend(&self.head);
+        out.extend(&self.prefix);
         out.extend(br#"{"index":0,"delta":{"#);
         if !std::mem::replace(&mut self.role_sent, true) {
             out.extend(br#""role":"assistant","#);
@@ -159,8 +128,8 @@ impl Chunks {
         out.extend(b"},\"finish_reason\":null}]}\n\n");
     }
 
-    fn plain(&self, out: &mut Vec<u8>, text: &str, finish_reason: Option<&str>) {
-        out.extend(&self.head);
+    fn text_chunk(&self, out: &mut Vec<u8>, text: &str, finish_reason: Option<&str>) {
+        out.extend(&self.prefix);
         out.extend(br#"{"index":0,"text":"#);
         json::write(out, text);
         out.extend(br#","logprobs":null,"finish_reason":"#);
@@ -168,40 +137,40 @@ impl Chunks {
         out.extend(b"}]}\n\n");
     }
 
-    fn stop(&mut self, out: &mut Vec<u8>) {
+    fn stop_chunk(&mut self, out: &mut Vec<u8>) {
         if self.api == Api::Completions {
-            return self.plain(out, "", Some("stop"));
+            return self.text_chunk(out, "", Some("stop"));
         }
         if !self.role_sent {
             self.text(out, Text::Answer(""));
         }
-        out.extend(&self.head);
+        out.extend(&self.prefix);
         out.extend(b"{\"index\":0,\"delta\":{},\"finish_reason\":\"stop\"}]}\n\n");
     }
 }
 
-impl Frames for Chunks {
+impl StreamEncoder for ChunkEncoder {
     fn text(&mut self, out: &mut Vec<u8>, text: Text<'_>) {
         match (self.api, text) {
             (Api::Chat, Text::Answer(text)) => self.delta(out, br#""content":"#, text),
             (Api::Chat, Text::Progress(text)) => self.delta(out, br#""reasoning_content":"#, text),
-            (Api::Completions, Text::Answer(text)) => self.plain(out, text, None),
+            (Api::Completions, Text::Answer(text)) => self.text_chunk(out, text, None),
             (Api::Completions, Text::Progress(_)) => {}
         }
     }
 
-    /// A comment would do for most clients, but LangChain's idle timer counts only chunks.
+    /// An SSE comment would do for most clients, but LangChain's idle timer counts only chunks.
     fn keep_alive(&mut self, out: &mut Vec<u8>) {
-        out.extend(&self.head);
+        out.extend(&self.prefix);
         out.extend(b"]}\n\n");
     }
 
     fn end(&mut self, out: &mut Vec<u8>, end: End, _: &TurnReader) {
         match end.usage() {
             Ok(usage) => {
-                self.stop(out);
+                self.stop_chunk(out);
                 if self.include_usage {
-                    out.extend(&self.head);
+                    out.extend(&self.prefix);
                     write_usage(out, usage);
                     out.extend(b"\n\n");
                 }

@@ -8,22 +8,19 @@ use crate::digest::Digest;
 use crate::gateway::TurnAlias;
 use crate::turn::{Error, SessionHint};
 
-const SESSION_HEADERS: [&str; 2] = ["x-session-id", "x-conversation-id"];
-const CHAT_HEADERS: [&str; 2] = ["x-openwebui-chat-id", "x-chat-id"];
-const USER_HEADERS: [&str; 2] = ["x-openwebui-user-id", "x-user-id"];
+const SESSION_HEADERS: &[&str] = &["x-session-id", "x-conversation-id"];
+const CHAT_HEADERS: &[&str] = &["x-openwebui-chat-id", "x-chat-id"];
+const USER_HEADERS: &[&str] = &["x-openwebui-user-id", "x-user-id"];
 const MAX_SESSION_ID_BYTES: usize = 256;
 
 pub fn session_hint(headers: &HeaderMap, metadata: &Value) -> Result<SessionHint, Error> {
-    let named = match from_headers(headers, SESSION_HEADERS)? {
-        Some(id) => Some((id, "X-Session-Id")),
-        None => from_body(&metadata["sessionId"]).map(|id| (id, "metadata.sessionId")),
-    };
-    let Some((id, param)) = named else {
-        return Ok(
-            from_headers(headers, CHAT_HEADERS)?.map_or(SessionHint::None, SessionHint::Chat)
-        );
-    };
-    SessionHint::named(id, param, MAX_SESSION_ID_BYTES)
+    if let Some(id) = from_headers(headers, SESSION_HEADERS)? {
+        return SessionHint::named(id, "X-Session-Id", MAX_SESSION_ID_BYTES);
+    }
+    if let Some(id) = from_body(&metadata["sessionId"]) {
+        return SessionHint::named(id, "metadata.sessionId", MAX_SESSION_ID_BYTES);
+    }
+    Ok(from_headers(headers, CHAT_HEADERS)?.map_or(SessionHint::None, SessionHint::Chat))
 }
 
 /// `fields` are the body's `safety_identifier` and `user`.
@@ -34,23 +31,20 @@ pub fn end_user(headers: &HeaderMap, fields: [&Value; 2]) -> Result<Option<Strin
 /// How to tell that this request, with this `body`, has been made before.
 pub fn retry_alias(head: &Parts, body: &[u8]) -> Result<Option<TurnAlias>, Error> {
     let request = || {
-        let names = SESSION_HEADERS.iter().chain(&CHAT_HEADERS).chain(&USER_HEADERS);
+        let names = SESSION_HEADERS.iter().chain(CHAT_HEADERS).chain(USER_HEADERS);
         let values = names.map(|name| head.headers.get(*name).map_or(&[][..], |id| id.as_bytes()));
         Digest::of(values.chain([head.uri.path().as_bytes(), body]))
     };
-    if let Some(key) = from_headers(&head.headers, ["idempotency-key"])? {
+    if let Some(key) = from_headers(&head.headers, &["idempotency-key"])? {
         return Ok(Some(TurnAlias::IdempotencyKey { key, request: request() }));
     }
-    let count = from_headers(&head.headers, ["x-stainless-retry-count"])?;
+    let count = from_headers(&head.headers, &["x-stainless-retry-count"])?;
     let number = count.and_then(|count| count.parse().ok());
     Ok(number.map(|number| TurnAlias::Attempt { number, request: request() }))
 }
 
-pub fn from_headers<const N: usize>(
-    headers: &HeaderMap,
-    names: [&str; N],
-) -> Result<Option<String>, Error> {
-    for name in names {
+pub fn from_headers(headers: &HeaderMap, names: &[&str]) -> Result<Option<String>, Error> {
+    for &name in names {
         let Some(value) = headers.get(name) else { continue };
         let text = std::str::from_utf8(value.as_bytes())
             .map_err(|_| Error::invalid(name, format!("The header {name} is not UTF-8.")))?;

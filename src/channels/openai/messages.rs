@@ -71,17 +71,15 @@ impl From<WireRole> for Role {
 
 /// A message's content, in the form of either API. `param` is its path in the request, for errors.
 pub fn content(content: Value, param: impl Fn() -> String) -> Result<Vec<Part>, Error> {
-    let invalid = |param: String, why: &str| Error::invalid(&param, format!("`{param}` {why}."));
     match content {
         Value::Null => Ok(Vec::new()),
         Value::String(text) => Ok(vec![Part::Text(text)]),
         Value::Array(parts) => {
-            let convert_part = |(at, each)| {
-                part(each).map_err(|why| invalid(format!("{}[{at}]", param()), &why)).transpose()
-            };
+            let invalid = |at, why: String| invalid_field(&format!("{}[{at}]", param()), &why);
+            let convert_part = |(at, each)| part(each).map_err(|why| invalid(at, why)).transpose();
             parts.into_iter().enumerate().filter_map(convert_part).collect()
         }
-        _ => Err(invalid(param(), "must be a string or an array of parts")),
+        _ => Err(invalid_field(&param(), "must be a string or an array of parts")),
     }
 }
 
@@ -118,8 +116,16 @@ fn part(mut wire: Value) -> Result<Option<Part>, String> {
             let data = field("/file/file_data").map_err(no_file_ids)?;
             Part::File(inline(data, field("/file/filename").ok())?)
         }
-        other => return Err(format!("has the type '{other:.50}', which an agent cannot be sent")),
+        other => return Err(unsupported_type(other)),
     }))
+}
+
+pub fn invalid_field(param: &str, why: &str) -> Error {
+    Error::invalid(param, format!("`{param}` {why}."))
+}
+
+pub fn unsupported_type(kind: &str) -> String {
+    format!("has the type '{kind:.50}', which an agent cannot be sent")
 }
 
 fn no_file_ids(why: String) -> String {

@@ -14,11 +14,13 @@ use axum::Router;
 use axum::routing::{get, post};
 
 use crate::gateway::Gateway;
+use chat::Api;
 
 pub fn routes() -> Router<Arc<Gateway>> {
+    let serve = |api| post(move |caller, request| chat::serve(caller, request, api));
     Router::new()
-        .route("/v1/chat/completions", post(chat::chat))
-        .route("/v1/completions", post(chat::complete))
+        .route("/v1/chat/completions", serve(Api::Chat))
+        .route("/v1/completions", serve(Api::Completions))
         .merge(responses::routes())
         .route("/v1/models", get(models::list))
         .route("/v1/models/{*id}", get(models::retrieve))

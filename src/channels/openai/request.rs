@@ -54,8 +54,7 @@ impl OpenAiRequest {
         let parameters = Value::Object(parameters);
         let format = parameters["response_format"]["type"].as_str();
         let users = [&fields.value("safety_identifier")?, &fields.value("user")?];
-        let json = format.is_some_and(|format| format.starts_with("json"));
-        let format = if json { AnswerFormat::Json } else { AnswerFormat::Markdown };
+        let wants_json = format.is_some_and(|format| format.starts_with("json"));
         let agent = fields.require("model")?;
         let mut turn = TurnRequest {
             request_id: request_id(&head.headers).to_owned(),
@@ -63,14 +62,14 @@ impl OpenAiRequest {
             session: identity::session_hint(&head.headers, &parameters["metadata"])?,
             end_user: identity::end_user(&head.headers, users)?,
             live: fields.flag("stream")?,
-            format,
+            format: if wants_json { AnswerFormat::Json } else { AnswerFormat::Markdown },
             retry: identity::retry_alias(&head, &body)?,
             ..TurnRequest::new(agent, Vec::new())
         };
         if parameters.as_object().is_some_and(|given| !given.is_empty()) {
             turn.metadata.insert("openai".into(), parameters);
         }
-        let task = identity::from_headers(&head.headers, ["x-task"])?;
+        let task = identity::from_headers(&head.headers, &["x-task"])?;
         Ok((Self { turn, task }, fields))
     }
 
@@ -88,11 +87,10 @@ impl OpenAiRequest {
         messages::check(&messages, param)?;
         let background_task = self.background_task(&messages);
         let mut turn = TurnRequest { messages, ..self.turn };
-        if let Some(background_task) = background_task {
+        if let Some(task) = background_task {
             turn.session = SessionHint::Throwaway;
             if caller.background_agent().is_none() {
-                let answer =
-                    background_task.answer(&turn.messages, turn.format == AnswerFormat::Json);
+                let answer = task.answer(&turn.messages, turn.format == AnswerFormat::Json);
                 return caller.gateway.turns.answer_directly(caller, turn, answer).await;
             }
         }

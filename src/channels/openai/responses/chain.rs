@@ -5,10 +5,8 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
-
-use super::items;
-use crate::gateway::{Caller, TurnAlias, TurnRequest};
+use super::{alias, items};
+use crate::gateway::{Caller, TurnRequest};
 use crate::responses::{ResponseStore, json_size, not_found, object};
 use crate::session::{extend_checksum, message_digest};
 use crate::stored::{ChainSummary, StoredResponse};
@@ -30,8 +28,7 @@ pub async fn read(
     let unknown = || Error { param: param.clone(), ..not_found("response", id) };
     let mut last = responses.build_on(id).await?.ok_or_else(unknown)?;
     if last.object["status"] == object::IN_PROGRESS {
-        let alias = TurnAlias::Response { id: id.into() };
-        let reader = caller.gateway.turns.open(caller, &alias, false).await?;
+        let reader = caller.gateway.turns.open(caller, &alias(id), false).await?;
         if reader.ok_or_else(unknown)?.end().is_none() {
             let message = "That response has not ended. Wait for it, or cancel it.";
             return Err(Error::invalid("previous_response_id", message));
@@ -77,7 +74,7 @@ pub async fn read(
     Ok((chain.into_iter().flat_map(|exchange| exchange.messages).collect(), summary))
 }
 
-/// `None` if a response that had some has gone.
+/// The chain's system messages. `None` if a response that had some is gone.
 async fn system_messages(
     responses: &ResponseStore,
     summary: &ChainSummary,
@@ -131,7 +128,7 @@ impl Exchange {
     async fn read(responses: &ResponseStore, response: StoredResponse) -> Result<Self, Error> {
         let StoredResponse { mut object, renewed, .. } = response;
         let id = object["id"].as_str().unwrap_or_default().to_owned();
-        let mut all: Vec<Value> = responses.input(&id).await?;
+        let mut all = responses.input(&id).await?;
         all.extend(object::take_output(&mut object));
         Ok(Self {
             id,

@@ -6,18 +6,17 @@ use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
 use super::items::{self, Page};
-use super::{Answer, Params};
+use super::{JsonResult, Path};
 use crate::channels::body::{self, Fields};
+use crate::channels::params::Query;
 use crate::gateway::Caller;
 use crate::responses::{not_found, uuid_in};
 use crate::stored::Conversation;
 use crate::turn::{Error, unix_now};
 
 fn object(id: &str, conversation: &Conversation) -> Json<Value> {
-    let Conversation { created_at, metadata, .. } = conversation;
-    Json(
-        json!({"id": id, "object": "conversation", "created_at": created_at, "metadata": metadata}),
-    )
+    let Conversation { created_at: created, metadata, .. } = conversation;
+    Json(json!({"id": id, "object": "conversation", "created_at": created, "metadata": metadata}))
 }
 
 async fn fields(caller: &Caller, body: Body) -> Result<Fields, Error> {
@@ -30,28 +29,23 @@ fn metadata(fields: &Fields) -> Result<Value, Error> {
     Ok(fields.get::<Map<String, Value>>("metadata")?.unwrap_or_default().into())
 }
 
-pub async fn create(caller: Caller, body: Body) -> Answer {
+pub async fn create(caller: Caller, body: Body) -> JsonResult {
     let (responses, fields) = (caller.responses(), fields(&caller, body).await?);
     let owner = Uuid::new_v4();
     let id = format!("conv_{}", owner.simple());
     let mut items = items::read(&responses, fields.value("items")?, "items").await?;
     items::number(&mut items, owner, 0);
-    let conversation = Conversation {
-        created_at: unix_now(),
-        metadata: metadata(&fields)?,
-        added: items.len(),
-        items,
-        session: id.clone(),
-    };
+    let (created_at, metadata, added) = (unix_now(), metadata(&fields)?, items.len());
+    let conversation = Conversation { created_at, metadata, items, session: id.clone(), added };
     responses.add_conversation(&id, &conversation).await?;
     Ok(object(&id, &conversation))
 }
 
-pub async fn retrieve(caller: Caller, Params(id, _): Params<String>) -> Answer {
+pub async fn retrieve(caller: Caller, Path(id): Path<String>) -> JsonResult {
     Ok(object(&id, &caller.responses().conversation(&id).await?))
 }
 
-pub async fn update(caller: Caller, Params(id, _): Params<String>, body: Body) -> Answer {
+pub async fn update(caller: Caller, Path(id): Path<String>, body: Body) -> JsonResult {
     let metadata = metadata(&fields(&caller, body).await?)?;
     let change = |conversation: &mut Conversation| {
         conversation.metadata = metadata.clone();
@@ -60,21 +54,20 @@ pub async fn update(caller: Caller, Params(id, _): Params<String>, body: Body) -
     caller.responses().change(&id, change).await
 }
 
-pub async fn delete(caller: Caller, Params(id, _): Params<String>) -> Answer {
+pub async fn delete(caller: Caller, Path(id): Path<String>) -> JsonResult {
     let responses = caller.responses();
     responses.conversation(&id).await?;
     responses.delete(&id).await?;
     Ok(Json(json!({"id": id, "object": "conversation.deleted", "deleted": true})))
 }
 
-pub async fn list_items(caller: Caller, Params(id, page): Params<String, Page>) -> Answer {
-    page.of(caller.responses().conversation(&id).await?.items).map(Json)
+pub async fn list_items(caller: Caller, Path(id): Path<String>, page: Query<Page>) -> JsonResult {
+    page.0.select(caller.responses().conversation(&id).await?.items).map(Json)
 }
 
-pub async fn add_items(caller: Caller, Params(id, _): Params<String>, body: Body) -> Answer {
-    let responses = caller.responses();
-    let given =
-        items::read(&responses, fields(&caller, body).await?.require("items")?, "items").await?;
+pub async fn add_items(caller: Caller, Path(id): Path<String>, body: Body) -> JsonResult {
+    let (responses, given) = (caller.responses(), fields(&caller, body).await?.require("items")?);
+    let given = items::read(&responses, given, "items").await?;
     let change = |conversation: &mut Conversation| {
         responses.check_room(&conversation.items, &given)?;
         let mut items = given.clone();
@@ -87,15 +80,12 @@ pub async fn add_items(caller: Caller, Params(id, _): Params<String>, body: Body
     responses.change(&id, change).await
 }
 
-pub async fn get_item(caller: Caller, Params((id, item), _): Params<(String, String)>) -> Answer {
+pub async fn get_item(caller: Caller, Path((id, item)): Path<(String, String)>) -> JsonResult {
     let mut conversation = caller.responses().conversation(&id).await?;
     remove(&mut conversation, &item).map(Json)
 }
 
-pub async fn delete_item(
-    caller: Caller,
-    Params((id, item), _): Params<(String, String)>,
-) -> Answer {
+pub async fn delete_item(caller: Caller, Path((id, item)): Path<(String, String)>) -> JsonResult {
     let change = |conversation: &mut Conversation| {
         if remove(conversation, &item)?["type"] != "reasoning" {
             conversation.session = Uuid::new_v4().to_string();

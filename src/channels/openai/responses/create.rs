@@ -2,11 +2,11 @@
 
 use axum::Json;
 use axum::extract::Request;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use serde_json::{Value, json};
 
-use super::events::Events;
-use super::{chain, current, items};
+use super::events::ResponseEncoder;
+use super::{chain, current_object, items};
 use crate::channels::body::Fields;
 use crate::channels::openai::request::OpenAiRequest;
 use crate::channels::respond;
@@ -18,7 +18,7 @@ use crate::turn::{Error, Message, Role, SessionHint};
 
 pub async fn create(caller: Caller, request: Request) -> Result<Response, Error> {
     let (mut parsed, fields) = OpenAiRequest::read(&caller, request).await?;
-    let responses = caller.responses();
+    let (responses, config) = (caller.responses(), &caller.snapshot.config);
     let (store, background) = (fields.get("store")? != Some(false), fields.flag("background")?);
     if background && !store {
         return Err(Error::invalid("store", "A `background` response must be stored."));
@@ -34,7 +34,7 @@ pub async fn create(caller: Caller, request: Request) -> Result<Response, Error>
             return Err(Error::invalid("conversation", message));
         }
         (Some(id), None) => {
-            let max_items = caller.snapshot.config.limits.messages.saturating_sub(input.len());
+            let max_items = config.limits.messages.saturating_sub(input.len());
             let messages;
             (messages, summary) = chain::read(&caller, &id, &mut parsed.turn, max_items).await?;
             messages
@@ -56,14 +56,9 @@ pub async fn create(caller: Caller, request: Request) -> Result<Response, Error>
     messages.extend(earlier.into_iter().chain(items::messages(input.clone())?));
     let mut object = new_object(&fields, conversation.as_deref(), store)?;
     drop(fields);
-    object::identify(&mut object, turn_id);
-    let response = StoredResponse {
-        turn_id,
-        object: object.clone(),
-        session: None,
-        renewed: None,
-        chain: Some(summary),
-    };
+    object::set_id(&mut object, turn_id);
+    let (session, renewed, chain) = (None, None, Some(summary));
+    let response = StoredResponse { turn_id, object: object.clone(), session, renewed, chain };
     parsed.turn.detached = background;
     let continues = messages.last().is_some_and(|last| last.role == Role::Assistant);
     let conversation = conversation.filter(|_| parsed.background_task(&messages).is_none());
@@ -73,19 +68,19 @@ pub async fn create(caller: Caller, request: Request) -> Result<Response, Error>
     let mut reader = parsed.start(&caller, messages, "input").await?;
     // A repeated request gets the id of the first.
     let turn_id = reader.turn_id();
-    object::identify(&mut object, turn_id);
+    object::set_id(&mut object, turn_id);
     Ok(if live {
-        let events = Events::new(object, turn_id, format);
-        respond::stream(reader, format, events, caller.snapshot.config.keep_alive, background).await
+        let encoder = ResponseEncoder::new(object, turn_id, format);
+        respond::stream(reader, format, encoder, config.keep_alive, background).await
     } else if background {
         reader.wait_for_session().await;
         reader.mark_collected();
-        let object = current(&caller, object["id"].as_str().unwrap_or_default()).await;
+        let object = current_object(&caller, object["id"].as_str().unwrap_or_default()).await;
         // If the response could not be stored, the turn has the reason.
         let object = object.map_err(|error| reader.early_failure().unwrap_or(error));
-        respond::with_session(object.into_response(), &reader)
+        respond::with_session(object, &reader)
     } else {
-        respond::whole(reader, format, |completed| {
+        respond::buffered(reader, format, |completed| {
             object::complete(&mut object, turn_id, &completed);
             Json(object)
         })
@@ -95,13 +90,12 @@ pub async fn create(caller: Caller, request: Request) -> Result<Response, Error>
 
 fn conversation_id(fields: &Fields) -> Result<Option<String>, Error> {
     let given = fields.value("conversation")?;
-    match given.as_str().or(given["id"].as_str()) {
-        None if !given.is_null() => Err(Error::invalid(
-            "conversation",
-            "`conversation` must be an id, or an object with `id`.",
-        )),
-        id => Ok(id.map(str::to_owned)),
+    let id = given.as_str().or(given["id"].as_str());
+    if id.is_none() && !given.is_null() {
+        let message = "`conversation` must be an id, or an object with `id`.";
+        return Err(Error::invalid("conversation", message));
     }
+    Ok(id.map(str::to_owned))
 }
 
 /// Fields that the object repeats as the request had them.

@@ -5,24 +5,24 @@ use std::io::Write;
 use serde_json::{Value, json};
 
 use crate::channels::errors::error_json;
-use crate::channels::respond::Frames;
+use crate::channels::respond::StreamEncoder;
 use crate::json;
 use crate::responses::object::{self, COMPLETED, IN_PROGRESS, OutputItem};
 use crate::turn::{AnswerFormat, End, Text, TurnId, TurnReader};
 
-pub struct Events {
+pub struct ResponseEncoder {
     object: Value,
     turn_id: TurnId,
     format: AnswerFormat,
     sequence: u64,
-    /// The items so far, each with the fields that its deltas start with.
+    /// The output items so far, each with the JSON fields that all of its delta events share.
     items: Vec<(OutputItem, String)>,
-    /// The progress before the answer, while its item is open.
-    before: String,
+    /// The text of the reasoning item before the answer, until that item is closed.
+    reasoning: String,
 }
 
-/// The names in the events of an item: its part, its text and the field that numbers its parts.
-fn names(kind: OutputItem) -> [&'static str; 3] {
+/// What events call an item's part, the part's text and the part's index.
+fn wire_names(kind: OutputItem) -> [&'static str; 3] {
     match kind {
         OutputItem::Answer => ["content_part", "output_text", "content_index"],
         OutputItem::Before | OutputItem::After => {
@@ -31,9 +31,9 @@ fn names(kind: OutputItem) -> [&'static str; 3] {
     }
 }
 
-impl Events {
+impl ResponseEncoder {
     pub fn new(object: Value, turn_id: TurnId, format: AnswerFormat) -> Self {
-        Self { object, turn_id, format, sequence: 0, items: Vec::new(), before: String::new() }
+        Self { object, turn_id, format, sequence: 0, items: Vec::new(), reasoning: String::new() }
     }
 
     fn send(&mut self, out: &mut Vec<u8>, kind: &str, mut event: Value) {
@@ -43,6 +43,7 @@ impl Events {
         let _ = write!(out, "event: {kind}\ndata: {event}\n\n");
     }
 
+    /// Sends the events that start the stream, unless they have been sent.
     fn begin(&mut self, out: &mut Vec<u8>) {
         if self.sequence == 0 {
             for kind in ["response.created", "response.in_progress"] {
@@ -55,64 +56,58 @@ impl Events {
         self.items.iter().position(|(open, _)| *open == kind)
     }
 
-    /// An event about the one part of an item.
-    fn about(&self, kind: OutputItem, at: usize, field: &str, value: Value) -> Value {
-        json!({"item_id": kind.id(self.turn_id), "output_index": at, names(kind)[2]: 0, field: value})
+    /// An event for the one part of the item at index `at`, with `field` set to `value`.
+    fn part_event(&self, kind: OutputItem, at: usize, field: &str, value: Value) -> Value {
+        let (id, [.., part_index]) = (kind.id(self.turn_id), wire_names(kind));
+        json!({"item_id": id, "output_index": at, part_index: 0, field: value})
     }
 
-    fn open(&mut self, out: &mut Vec<u8>, kind: OutputItem) -> usize {
+    fn open_item(&mut self, out: &mut Vec<u8>, kind: OutputItem) -> usize {
         self.begin(out);
-        let before = std::mem::take(&mut self.before);
-        if !before.is_empty() {
-            self.close(out, OutputItem::Before, &before);
+        let reasoning = std::mem::take(&mut self.reasoning);
+        if !reasoning.is_empty() {
+            self.close_item(out, OutputItem::Before, &reasoning);
         }
-        let (at, [part, _, index]) = (self.items.len(), names(kind));
+        let (at, id) = (self.items.len(), kind.id(self.turn_id));
+        let [part, _, index] = wire_names(kind);
         let item = kind.item(self.turn_id, None, IN_PROGRESS);
         self.send(out, "response.output_item.added", json!({"output_index": at, "item": item}));
-        self.send(
-            out,
-            &format!("response.{part}.added"),
-            self.about(kind, at, "part", kind.part("")),
-        );
+        let part_added = self.part_event(kind, at, "part", kind.part(""));
+        self.send(out, &format!("response.{part}.added"), part_added);
         let logprobs = if kind == OutputItem::Answer { r#","logprobs":[]"# } else { "" };
-        let id = kind.id(self.turn_id);
-        self.items
-            .push((kind, format!(r#""item_id":"{id}","output_index":{at},"{index}":0{logprobs}"#)));
+        let fields = format!(r#""item_id":"{id}","output_index":{at},"{index}":0{logprobs}"#);
+        self.items.push((kind, fields));
         at
     }
 
-    fn close(&mut self, out: &mut Vec<u8>, kind: OutputItem, text: &str) {
+    fn close_item(&mut self, out: &mut Vec<u8>, kind: OutputItem, text: &str) {
         let Some(at) = self.index(kind) else { return };
-        let [part, text_name, _] = names(kind);
-        let mut done = self.about(kind, at, "text", text.into());
+        let [part, text_name, _] = wire_names(kind);
+        let mut text_done = self.part_event(kind, at, "text", text.into());
         if kind == OutputItem::Answer {
-            done["logprobs"] = json!([]);
+            text_done["logprobs"] = json!([]);
         }
-        self.send(out, &format!("response.{text_name}.done"), done);
-        self.send(
-            out,
-            &format!("response.{part}.done"),
-            self.about(kind, at, "part", kind.part(text)),
-        );
+        self.send(out, &format!("response.{text_name}.done"), text_done);
+        let part_done = self.part_event(kind, at, "part", kind.part(text));
+        self.send(out, &format!("response.{part}.done"), part_done);
         let item = kind.item(self.turn_id, Some(text), COMPLETED);
         self.send(out, "response.output_item.done", json!({"output_index": at, "item": item}));
     }
 }
 
-impl Frames for Events {
+impl StreamEncoder for ResponseEncoder {
     fn text(&mut self, out: &mut Vec<u8>, text: Text<'_>) {
+        let has_answer = || self.index(OutputItem::Answer).is_some();
         let (kind, text) = match text {
             Text::Answer(text) => (OutputItem::Answer, text),
-            Text::Progress(text) if self.index(OutputItem::Answer).is_some() => {
-                (OutputItem::After, text)
-            }
+            Text::Progress(text) if has_answer() => (OutputItem::After, text),
             Text::Progress(text) => (OutputItem::Before, text),
         };
-        let at = self.index(kind).unwrap_or_else(|| self.open(out, kind));
+        let at = self.index(kind).unwrap_or_else(|| self.open_item(out, kind));
         if kind == OutputItem::Before {
-            self.before.push_str(text);
+            self.reasoning.push_str(text);
         }
-        let (name, number, fields) = (names(kind)[1], self.sequence, &self.items[at].1);
+        let (name, number, fields) = (wire_names(kind)[1], self.sequence, &self.items[at].1);
         let _ = write!(
             out,
             "event: response.{name}.delta\ndata: {{\"type\":\"response.{name}.delta\",\
@@ -123,7 +118,7 @@ impl Frames for Events {
         self.sequence += 1;
     }
 
-    /// The first of these also tells the client its response's id.
+    /// The first keep-alive is the opening events, which tell the client its response's id.
     fn keep_alive(&mut self, out: &mut Vec<u8>) {
         if self.sequence == 0 {
             return self.begin(out);
@@ -137,10 +132,10 @@ impl Frames for Events {
             Ok(_) => {
                 let (turn, _) = reader.render(self.format);
                 if self.index(OutputItem::Answer).is_none() {
-                    self.open(out, OutputItem::Answer);
+                    self.open_item(out, OutputItem::Answer);
                 }
-                self.close(out, OutputItem::Answer, &turn.answer);
-                self.close(out, OutputItem::After, &turn.progress_after);
+                self.close_item(out, OutputItem::Answer, &turn.answer);
+                self.close_item(out, OutputItem::After, &turn.progress_after);
                 object::complete(&mut self.object, self.turn_id, &turn);
                 "response.completed"
             }

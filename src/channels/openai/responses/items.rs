@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::channels::openai::messages::{WireRole, content};
+use crate::channels::openai::messages::{WireRole, content, invalid_field, unsupported_type};
 use crate::responses::object::take_output;
 use crate::responses::{MAX_ITEMS, ResponseStore, json_size, not_found, uuid_in};
 use crate::turn::{Error, ErrorCode, Message, Part, Role};
@@ -16,21 +16,12 @@ const MAX_PAGE_SIZE: usize = 100;
 
 /// Checks the items of the field `param`, and brings them into their full form, with references
 /// replaced by what they point to.
-pub async fn read(
-    responses: &ResponseStore,
-    given: Value,
-    param: &str,
-) -> Result<Vec<Value>, Error> {
+pub async fn read(store: &ResponseStore, given: Value, param: &str) -> Result<Vec<Value>, Error> {
     let given = match given {
         Value::Null => Vec::new(),
         Value::String(text) => vec![json!({"role": "user", "content": text})],
         Value::Array(items) => items,
-        _ => {
-            return Err(Error::invalid(
-                param,
-                format!("`{param}` must be a string or an array of items."),
-            ));
-        }
+        _ => return Err(invalid_field(param, "must be a string or an array of items")),
     };
     let (mut bytes, mut referenced) = (0, ReferencedItems::default());
     let mut items = Vec::with_capacity(given.len());
@@ -43,10 +34,10 @@ pub async fn read(
             if id.starts_with("rs_") {
                 continue;
             }
-            item = referenced.copy(responses, id).await?;
+            item = referenced.copy(store, id).await?;
         }
         bytes += json_size([&item]);
-        if !responses.fits(items.len() + 1, bytes.max(referenced.bytes / MAX_READS_PER_BODY)) {
+        if !store.fits(items.len() + 1, bytes.max(referenced.bytes / MAX_READS_PER_BODY)) {
             let message = format!(
                 "`{param}` is over {MAX_ITEMS} items or `limits.body`, with what it refers to."
             );
@@ -71,23 +62,16 @@ struct ReferencedItems {
 
 impl ReferencedItems {
     /// A copy of the item, without its id.
-    async fn copy(&mut self, responses: &ResponseStore, id: &str) -> Result<Value, Error> {
+    async fn copy(&mut self, store: &ResponseStore, id: &str) -> Result<Value, Error> {
         let find = |items: &[Value]| items.iter().position(|item| item["id"] == id);
         if find(&self.last).is_none() {
             let owner = uuid_in(id).ok_or_else(|| not_found("item", id))?.simple();
             let (response, conversation) = (format!("resp_{owner}"), format!("conv_{owner}"));
-            self.last = match responses
-                .build_on(&response)
-                .await?
-                .map(|mut found| take_output(&mut found.object))
-            {
+            let found = store.build_on(&response).await?;
+            self.last = match found.map(|mut found| take_output(&mut found.object)) {
                 Some(output) if find(&output).is_some() => output,
-                Some(_) => responses.input(&response).await?,
-                None => responses
-                    .find_conversation(&conversation)
-                    .await?
-                    .map(|found| found.items)
-                    .unwrap_or_default(),
+                Some(_) => store.input(&response).await?,
+                None => store.find_conversation(&conversation).await?.map_or(vec![], |c| c.items),
             };
             self.bytes += json_size(&self.last);
         }
@@ -124,7 +108,7 @@ pub fn messages(items: Vec<Value>) -> Result<Vec<Message>, Error> {
 
 /// `None` for an item that is never sent to an agent.
 fn message(mut item: Value, param: impl Fn() -> String) -> Result<Option<Message>, Error> {
-    let invalid = |why: &str| Error::invalid(param(), format!("`{}` {why}.", param()));
+    let invalid = |why: &str| invalid_field(&param(), why);
     let fields = item.as_object_mut().ok_or_else(|| invalid("must be an object"))?;
     let mut take = |name| fields.get_mut(name).map(Value::take).unwrap_or_default();
     let kind = take("type");
@@ -143,11 +127,7 @@ fn message(mut item: Value, param: impl Fn() -> String) -> Result<Option<Message
             let call = json!({"name": take("name"), "arguments": take("arguments")});
             (Role::Assistant, vec![Part::Data(json!({ "tool_call": call }))])
         }
-        other => {
-            return Err(invalid(&format!(
-                "has the type '{other:.50}', which an agent cannot be sent"
-            )));
-        }
+        other => return Err(invalid(&unsupported_type(other))),
     };
     Ok(Some(Message { role, parts }))
 }
@@ -167,13 +147,10 @@ enum Order {
 }
 
 impl Page {
-    pub fn of(self, mut items: Vec<Value>) -> Result<Value, Error> {
+    pub fn select(self, mut items: Vec<Value>) -> Result<Value, Error> {
         let limit = self.limit.unwrap_or(DEFAULT_PAGE_SIZE);
         if !(1..=MAX_PAGE_SIZE).contains(&limit) {
-            return Err(Error::invalid(
-                "limit",
-                format!("`limit` must be from 1 to {MAX_PAGE_SIZE}."),
-            ));
+            return Err(invalid_field("limit", &format!("must be from 1 to {MAX_PAGE_SIZE}")));
         }
         if self.order != Some(Order::Asc) {
             items.reverse();
@@ -189,7 +166,6 @@ impl Page {
 }
 
 pub fn list(items: &[Value], has_more: bool) -> Value {
-    let (first, last) =
-        (items.first().map(|item| &item["id"]), items.last().map(|item| &item["id"]));
+    let [first, last] = [items.first(), items.last()].map(|item| item.map(|item| &item["id"]));
     json!({"object": "list", "data": items, "first_id": first, "last_id": last, "has_more": has_more})
 }

@@ -8,7 +8,7 @@ mod items;
 
 use std::sync::Arc;
 
-use axum::extract::{FromRequestParts, Path};
+use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::routing::{get, post};
 use axum::{Json, Router};
@@ -24,7 +24,7 @@ use crate::stored::StoredResponse;
 use crate::turn::{AnswerFormat, End, Error, ErrorCode};
 use items::Page;
 
-type Answer = Result<Json<Value>, Error>;
+type JsonResult = Result<Json<Value>, Error>;
 
 pub fn routes() -> Router<Arc<Gateway>> {
     use conversations as c;
@@ -39,50 +39,42 @@ pub fn routes() -> Router<Arc<Gateway>> {
         .route("/v1/conversations/{id}/items/{item}", get(c::get_item).delete(c::delete_item))
 }
 
-/// A request's path and query parameters, with errors in OpenAI's shape.
-struct Params<P, Q = Nothing>(P, Q);
+/// A request's path parameters, with errors in OpenAI's shape.
+struct Path<T>(T);
 
-#[derive(Deserialize)]
-struct Nothing {}
-
-impl<S: Send + Sync, P: DeserializeOwned + Send, Q: DeserializeOwned + Send> FromRequestParts<S>
-    for Params<P, Q>
-{
+impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Error> {
-        let invalid = |why: String| Error::new(ErrorCode::InvalidRequest, why);
-        let path = Path::from_request_parts(parts, state).await;
-        let Path(path) = path.map_err(|why| invalid(why.body_text()))?;
-        let Query(query) = Query::from_request_parts(parts, state).await?;
-        Ok(Self(path, query))
+        let path = axum::extract::Path::from_request_parts(parts, state).await;
+        let path = path.map_err(|why| Error::new(ErrorCode::InvalidRequest, why.body_text()))?;
+        Ok(Self(path.0))
     }
 }
 
+/// The query parameters of `retrieve`.
 #[derive(Deserialize)]
 struct Retrieve {
     stream: Option<bool>,
 }
 
-async fn retrieve(caller: Caller, Params(id, query): Params<String, Retrieve>) -> Answer {
-    if query.stream == Some(true) {
-        return Err(Error::invalid(
-            "stream",
-            "A stream cannot be resumed. Poll the response instead.",
-        ));
+async fn retrieve(caller: Caller, Path(id): Path<String>, query: Query<Retrieve>) -> JsonResult {
+    if query.0.stream == Some(true) {
+        let message = "A stream cannot be resumed. Poll the response instead.";
+        return Err(Error::invalid("stream", message));
     }
-    current(&caller, &id).await
+    current_object(&caller, &id).await
 }
 
-/// The stored object, brought up to date if no end is stored in it.
-async fn current(caller: &Caller, id: &str) -> Answer {
+/// The stored response object. If that is in progress, its turn gives the output and status.
+async fn current_object(caller: &Caller, id: &str) -> JsonResult {
     let StoredResponse { mut object, turn_id, .. } = caller.responses().response(id).await?;
     if object["status"] == IN_PROGRESS {
         let reader = caller.gateway.turns.open(caller, &alias(id), false).await?;
         match reader.ok_or_else(|| not_found("response", id))?.render(AnswerFormat::Markdown) {
             (turn, None) => object["output"] = object::output(turn_id, &turn, IN_PROGRESS).into(),
             (_, Some(End::Failed(error))) => object::finish(&mut object, turn_id, Err(&error)),
-            // It has just been stored, in the format that its request asked for.
+            // The turn has just stored its object, in the format that its request asked for.
             (_, Some(_)) => object = caller.responses().response(id).await?.object,
         }
     }
@@ -93,17 +85,17 @@ fn alias(id: &str) -> TurnAlias {
     TurnAlias::Response { id: id.into() }
 }
 
-async fn cancel(caller: Caller, Params(id, _): Params<String>) -> Answer {
+async fn cancel(caller: Caller, Path(id): Path<String>) -> JsonResult {
     let stored = caller.responses().response(&id).await?;
     if stored.object["background"] != true {
         let message = "Only a response made with `background: true` can be cancelled.";
         return Err(Error::new(ErrorCode::InvalidRequest, message));
     }
     caller.gateway.turns.cancel(&caller, &alias(&id)).await?;
-    current(&caller, &id).await
+    current_object(&caller, &id).await
 }
 
-async fn delete(caller: Caller, Params(id, _): Params<String>) -> Answer {
+async fn delete(caller: Caller, Path(id): Path<String>) -> JsonResult {
     let responses = caller.responses();
     responses.response(&id).await?;
     // A turn that is still running would store it again.
@@ -112,6 +104,6 @@ async fn delete(caller: Caller, Params(id, _): Params<String>) -> Answer {
     Ok(Json(json!({"id": id, "object": "response.deleted", "deleted": true})))
 }
 
-async fn input_items(caller: Caller, Params(id, page): Params<String, Page>) -> Answer {
-    page.of(caller.responses().input(&id).await?).map(Json)
+async fn input_items(caller: Caller, Path(id): Path<String>, page: Query<Page>) -> JsonResult {
+    page.0.select(caller.responses().input(&id).await?).map(Json)
 }
