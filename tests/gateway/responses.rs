@@ -233,7 +233,7 @@ async fn an_older_response_forks_even_if_it_reads_like_the_latest() {
 }
 
 #[tokio::test]
-async fn items_added_during_a_turn_reach_the_agent_and_chores_do_not() {
+async fn items_added_during_a_turn_reach_the_agent_and_background_tasks_do_not() {
     let (agent, gateway) = pair("").await;
     let conversation = Reply::of(gateway.post("/v1/conversations", &json!({}))).await.json();
     let body = |text| json!({"model": "a", "input": text, "conversation": conversation["id"]});
@@ -405,4 +405,26 @@ async fn usage_and_system_text_cover_the_chain_back_to_a_deleted_response() {
     assert_eq!(respond_after(&gateway, "a", &latest, "other").await.source(), "fork");
     assert_eq!(agent.last().history(), echo_history((4..=9).chain([0, 0])));
     assert_eq!(agent.last().system(), None);
+}
+
+#[tokio::test]
+async fn a_chain_that_outlasts_the_session_ttl_keeps_its_first_response() {
+    // The chain is renewed within 4 s, so a turn can be nearly 3 s late without failing this test.
+    let (agent, gateway) = pair_with("session_ttl: 7s").await;
+    let mut chain = chain(&gateway, 2).await;
+    // Without renewal, the chain's first response would expire before this one.
+    let unused = gateway.respond(json!({"input": "unused"})).await.json();
+    while Reply::of(gateway.get(&path(&unused))).await.status != 404 {
+        assert!(chain.len() < 100, "an unused response does not expire");
+        tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+        let text = format!("turn {}", chain.len() + 1);
+        let reply = respond_after(&gateway, "a", chain.last().unwrap(), &text).await;
+        assert_eq!((reply.source(), agent.last().texts()), ("response", vec![text.as_str()]));
+        chain.push(reply.json());
+    }
+
+    assert_eq!(Reply::of(gateway.get(&path(&chain[0]))).await.json(), chain[0]);
+    let turns = chain.len() - 1;
+    assert_eq!(respond_after(&gateway, "a", &chain[turns - 1], "other").await.source(), "fork");
+    assert_whole_history(&agent.last(), turns);
 }
