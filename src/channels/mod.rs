@@ -21,7 +21,7 @@ use crate::gateway::Gateway;
 use crate::turn::{Error, ErrorCode};
 use middleware::Middleware;
 
-pub use a2a::server::{Refusal, Task, Tasks, serve as serve_a2a};
+pub use a2a::server::{RequestError, Task, TaskRunner, serve as serve_a2a};
 pub use slack::Slack;
 
 /// The routes that `openapi.yaml` describes: all but the console's.

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::{Ending, Heard, Rules, say};
 use crate::a2a::{self, IncomingMessage, Skill};
-use crate::channels::{Refusal, Task, Tasks, serve_a2a};
+use crate::channels::{RequestError, Task, TaskRunner, serve_a2a};
 use crate::config::Config;
 use crate::turn::{End, Error, Need, Part, SessionRef, SessionSource, TurnId, TurnWriter, Usage};
 
@@ -52,8 +52,8 @@ pub fn routes(rules: Arc<dyn Rules>, url: &url::Url, config: Arc<Config>) -> Rou
 }
 
 impl Demo {
-    fn turn(&self, task_id: &str) -> Result<Arc<Turn>, Refusal> {
-        self.turns.lock().by_task.get(task_id).cloned().ok_or_else(Refusal::no_such_task)
+    fn turn(&self, task_id: &str) -> Result<Arc<Turn>, RequestError> {
+        self.turns.lock().by_task.get(task_id).cloned().ok_or_else(RequestError::no_such_task)
     }
 
     fn begin(&self, task_id: String, context_id: String) -> Arc<Turn> {
@@ -116,8 +116,8 @@ impl Turn {
     }
 }
 
-impl Tasks for Demo {
-    async fn start(&self, message: IncomingMessage, live: bool) -> Result<Task, Refusal> {
+impl TaskRunner for Demo {
+    async fn start(&self, message: IncomingMessage, live: bool) -> Result<Task, RequestError> {
         let new_id = || uuid::Uuid::new_v4().to_string();
         let (id, context_id) = match message.task_id {
             None => (new_id(), message.context_id.unwrap_or_else(new_id)),
@@ -125,7 +125,7 @@ impl Tasks for Demo {
                 task if matches!(task.reader.end(), Some(End::Suspended(..))) => {
                     (id, task.context_id)
                 }
-                _ => return Err(Refusal::not_asking()),
+                _ => return Err(RequestError::not_asking()),
             },
         };
         let mut leading: Vec<_> =
@@ -137,11 +137,11 @@ impl Tasks for Demo {
         Ok(task)
     }
 
-    async fn find(&self, id: &str, live: bool) -> Result<Task, Refusal> {
+    async fn find(&self, id: &str, live: bool) -> Result<Task, RequestError> {
         Ok(self.turn(id)?.task(live))
     }
 
-    async fn cancel(&self, mut task: Task) -> Result<(), Refusal> {
+    async fn cancel(&self, mut task: Task) -> Result<(), RequestError> {
         self.turn(&task.id)?.output.request_cancel();
         if let End::Suspended(..) = task.reader.wait_for_end().await {
             self.end(self.begin(task.id, task.context_id), End::Failed(Error::cancelled()));

@@ -25,18 +25,19 @@ pub struct Task {
     pub resumed: bool,
 }
 
-pub trait Tasks {
+/// What a server needs from the agent behind it.
+pub trait TaskRunner {
     /// Starts a task, or resumes one that has asked a question.
-    async fn start(&self, message: IncomingMessage, live: bool) -> Result<Task, Refusal>;
-    async fn find(&self, id: &str, live: bool) -> Result<Task, Refusal>;
+    async fn start(&self, message: IncomingMessage, live: bool) -> Result<Task, RequestError>;
+    async fn find(&self, id: &str, live: bool) -> Result<Task, RequestError>;
     /// Returns once a task that was running, or asking, has ended.
-    async fn cancel(&self, task: Task) -> Result<(), Refusal>;
+    async fn cancel(&self, task: Task) -> Result<(), RequestError>;
 }
 
 /// Why a request failed, with its JSON-RPC error code.
-pub struct Refusal(i64, Box<Error>);
+pub struct RequestError(i64, Box<Error>);
 
-impl Refusal {
+impl RequestError {
     fn new(code: i64, message: impl Into<String>) -> Self {
         Self(code, Box::new(Error::new(ErrorCode::InvalidRequest, message)))
     }
@@ -74,7 +75,7 @@ impl Refusal {
     }
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for RequestError {
     fn from(error: Error) -> Self {
         let code = match error.code {
             ErrorCode::InvalidRequest | ErrorCode::RequestTooLarge => codes::INVALID_PARAMS,
@@ -85,11 +86,11 @@ impl From<Error> for Refusal {
     }
 }
 
-pub async fn serve(tasks: &impl Tasks, body: Body, config: &Config) -> Response {
+pub async fn serve(tasks: &impl TaskRunner, body: Body, config: &Config) -> Response {
     let request = body::read(body, config.limits).await.and_then(|body| Fields::parse(&body));
-    let request = match request {
+    let request = match request.map_err(|error| RequestError(codes::PARSE_ERROR, error.into())) {
         Ok(request) => request,
-        Err(error) => return Refusal(codes::PARSE_ERROR, error.into()).into_response(&Value::Null),
+        Err(error) => return error.into_response(&Value::Null),
     };
     let id = request.value("id").unwrap_or_default();
     handle(tasks, request, &id, config).await.unwrap_or_else(|error| error.into_response(&id))
@@ -102,17 +103,17 @@ struct TaskParams {
 }
 
 async fn handle(
-    tasks: &impl Tasks,
+    tasks: &impl TaskRunner,
     request: Fields,
     id: &Value,
     config: &Config,
-) -> Result<Response, Refusal> {
-    let name: String =
-        request.require("method").map_err(|error| Refusal(codes::INVALID_REQUEST, error.into()))?;
+) -> Result<Response, RequestError> {
+    let invalid = |error: Error| RequestError(codes::INVALID_REQUEST, error.into());
+    let name: String = request.require("method").map_err(invalid)?;
     let (method, dialect) = Method::from_name(&name).ok_or_else(|| {
         let message =
             format!("'{name:.100}' is not served. Send, stream, get, subscribe and cancel are.");
-        Refusal::new(codes::METHOD_NOT_FOUND, message)
+        RequestError::new(codes::METHOD_NOT_FOUND, message)
     })?;
     let task = match method {
         Method::Send | Method::Stream => {
@@ -131,7 +132,8 @@ async fn handle(
             if method == Method::Cancel {
                 let task = tasks.find(&id, false).await?;
                 if matches!(task.reader.end(), Some(End::Completed(_) | End::Failed(_))) {
-                    return Err(Refusal::new(codes::TASK_NOT_CANCELABLE, "The task has ended."));
+                    let message = "The task has ended.";
+                    return Err(RequestError::new(codes::TASK_NOT_CANCELABLE, message));
                 }
                 tasks.cancel(task).await?;
             }
@@ -145,7 +147,7 @@ async fn handle(
         return Ok(respond::stream(reader, format, encoder, config.keep_alive, true).await);
     }
     let (turn, end) = reader.render(format);
-    if let Some(error) = Refusal::of_undelivered_answer(resumed, end.as_ref()) {
+    if let Some(error) = RequestError::of_undelivered_answer(resumed, end.as_ref()) {
         return Err(error);
     }
     let encode = if method == Method::Send { Served::task_event } else { Served::task };
@@ -189,7 +191,7 @@ impl StreamEncoder for TaskEncoder {
     }
 
     fn end(&mut self, out: &mut Vec<u8>, end: End, reader: &TurnReader) {
-        if let Some(error) = Refusal::of_undelivered_answer(self.resumed, Some(&end)) {
+        if let Some(error) = RequestError::of_undelivered_answer(self.resumed, Some(&end)) {
             return out.extend(format!("data: {}\n\n", error.to_json(&self.request_id)).bytes());
         }
         for event in self.served.last_events(reader.render(AnswerFormat::Parts).0, &end) {

@@ -3,7 +3,7 @@
 use axum::http::HeaderMap;
 use uuid::Uuid;
 
-use super::server::{Refusal, Task, Tasks};
+use super::server::{RequestError, Task, TaskRunner};
 use crate::a2a::IncomingMessage;
 use crate::channels::middleware::{request_id, trace_context};
 use crate::gateway::{AliasRecord, Caller, KeyedRecord, TurnAlias, TurnRequest};
@@ -32,9 +32,9 @@ impl AgentTasks {
         Ok(TurnAlias::Task { agent: self.agent_id()?.into(), id: id.into() })
     }
 
-    async fn read(&self, id: &str) -> Result<KeyedRecord, Refusal> {
+    async fn read(&self, id: &str) -> Result<KeyedRecord, RequestError> {
         let task = KeyedRecord::read_task(&self.caller, self.agent_id()?, id).await?;
-        task.ok_or_else(Refusal::no_such_task)
+        task.ok_or_else(RequestError::no_such_task)
     }
 
     /// The record of the task with its new turn, and the question that this turn answers.
@@ -42,7 +42,7 @@ impl AgentTasks {
         &self,
         message: &IncomingMessage,
         turn_id: TurnId,
-    ) -> Result<(KeyedRecord, Option<TurnRecord>), Refusal> {
+    ) -> Result<(KeyedRecord, Option<TurnRecord>), RequestError> {
         let Some(id) = &message.task_id else {
             let named = message.metadata.get("sessionId").and_then(|id| id.as_str());
             let session_id = named.filter(|id| !id.is_empty()).map(str::to_owned);
@@ -58,7 +58,7 @@ impl AgentTasks {
             return Err(Error::invalid("params.message.contextId", message).into());
         }
         if !task.record.asks() {
-            return Err(Refusal::not_asking());
+            return Err(RequestError::not_asking());
         }
         let question = task.record.clone();
         (task.record.turn_id, task.record.ended) = (turn_id, None);
@@ -71,8 +71,8 @@ fn task(id: String, context_id: String, reader: TurnReader) -> Task {
     Task { resumed: id != reader.turn_id().uuid.to_string(), id, context_id, reader }
 }
 
-impl Tasks for AgentTasks {
-    async fn start(&self, message: IncomingMessage, live: bool) -> Result<Task, Refusal> {
+impl TaskRunner for AgentTasks {
+    async fn start(&self, message: IncomingMessage, live: bool) -> Result<Task, RequestError> {
         let turn_id = TurnId::new();
         let (next, question) = self.next_record(&message, turn_id).await?;
         let IncomingMessage { task_id, parts, metadata, .. } = message;
@@ -99,19 +99,21 @@ impl Tasks for AgentTasks {
         let mut reader = self.caller.gateway.turns.start(&self.caller, request).await?;
         reader.wait_for_session().await;
         match reader.early_failure().filter(|_| reader.session().is_none()) {
-            Some(Error { code: ErrorCode::IdempotencyConflict, .. }) => Err(Refusal::not_asking()),
+            Some(Error { code: ErrorCode::IdempotencyConflict, .. }) => {
+                Err(RequestError::not_asking())
+            }
             Some(error) => Err(error.into()),
             None => Ok(task(task_id.unwrap_or(turn_id.uuid.to_string()), context_id, reader)),
         }
     }
 
-    async fn find(&self, id: &str, live: bool) -> Result<Task, Refusal> {
+    async fn find(&self, id: &str, live: bool) -> Result<Task, RequestError> {
         let context_id = self.read(id).await?.record.context_id;
         let reader = self.caller.gateway.turns.open(&self.caller, &self.alias(id)?, live).await?;
-        Ok(task(id.into(), context_id, reader.ok_or_else(Refusal::no_such_task)?))
+        Ok(task(id.into(), context_id, reader.ok_or_else(RequestError::no_such_task)?))
     }
 
-    async fn cancel(&self, task: Task) -> Result<(), Refusal> {
+    async fn cancel(&self, task: Task) -> Result<(), RequestError> {
         Ok(self.caller.gateway.turns.cancel(&self.caller, &self.alias(&task.id)?).await?)
     }
 }
