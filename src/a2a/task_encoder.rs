@@ -3,13 +3,15 @@
 use serde_json::{Value, json};
 
 use super::{Dialect, OutgoingParts};
-use crate::turn::{End, Part, RenderedTurn};
+use crate::turn::{End, ErrorCode, Part, RenderedTurn};
 
 /// Encodes one task in the client's dialect.
 pub struct TaskEncoder {
     pub dialect: Dialect,
     pub id: String,
     pub context_id: String,
+    /// Why the last answer to the task's question did not reach the agent.
+    pub undelivered: Option<ErrorCode>,
 }
 
 impl TaskEncoder {
@@ -57,6 +59,7 @@ impl TaskEncoder {
             Some(End::Failed(error)) => ("failed", Some(&*error.message)),
         };
         let metadata = match end.map(End::usage) {
+            Some(Ok(_)) if self.undelivered.is_some() => json!({"code": self.undelivered}),
             Some(Ok(usage)) if usage.total() > 0 => json!({ "usage": usage }),
             Some(Err(error)) if !error.cancelled => json!({"code": error.code}),
             _ => json!({}),

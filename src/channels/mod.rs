@@ -20,7 +20,7 @@ use crate::counter::Counter;
 use crate::gateway::Gateway;
 use crate::turn::{Error, ErrorCode};
 
-pub use a2a::server::{Refusal, Task, Tasks, serve as serve_a2a};
+pub use a2a::server::{RequestError, Task, TaskRunner, serve as serve_a2a};
 pub use middleware::with_middleware;
 pub use slack::Slack;
 

@@ -11,7 +11,7 @@ use url::Url;
 
 use super::{CardText, DemoAgent, Input, Reply};
 use crate::a2a::{self, IncomingMessage, Skill};
-use crate::channels::{Refusal, Task, Tasks, serve_a2a};
+use crate::channels::{RequestError, Task, TaskRunner, serve_a2a};
 use crate::config::Config;
 use crate::turn::{
     End, Error, Event, Need, Part, SessionRef, SessionSource, TurnId, TurnWriter, Usage,
@@ -57,8 +57,8 @@ pub fn routes(card: &'static CardText, agent: DemoAgent, url: &Url, config: Arc<
 }
 
 impl DemoServer {
-    fn latest_run(&self, task_id: &str) -> Result<Arc<TaskRun>, Refusal> {
-        self.tasks.lock().latest.get(task_id).cloned().ok_or_else(Refusal::no_such_task)
+    fn latest_run(&self, task_id: &str) -> Result<Arc<TaskRun>, RequestError> {
+        self.tasks.lock().latest.get(task_id).cloned().ok_or_else(RequestError::no_such_task)
     }
 
     fn add_run(&self, task_id: String, context_id: String) -> Arc<TaskRun> {
@@ -110,19 +110,19 @@ impl DemoServer {
 impl TaskRun {
     fn to_task(&self, live: bool) -> Task {
         let (id, context_id) = (self.task_id.clone(), self.context_id.clone());
-        Task { id, context_id, resumed: false, reader: self.output.reader(live) }
+        Task { id, context_id, resumed: false, undelivered: None, reader: self.output.reader(live) }
     }
 }
 
-impl Tasks for DemoServer {
-    async fn start(&self, message: IncomingMessage, live: bool) -> Result<Task, Refusal> {
+impl TaskRunner for DemoServer {
+    async fn start(&self, message: IncomingMessage, live: bool) -> Result<Task, RequestError> {
         let new_id = || uuid::Uuid::new_v4().to_string();
         let (id, context_id) = match message.task_id {
             None => (new_id(), message.context_id.unwrap_or_else(new_id)),
             Some(id) => {
                 let task = self.find(&id, false).await?;
                 let Some(End::Suspended(..)) = task.reader.end() else {
-                    return Err(Refusal::not_asking());
+                    return Err(RequestError::not_asking());
                 };
                 (id, task.context_id)
             }
@@ -137,11 +137,11 @@ impl Tasks for DemoServer {
         Ok(task)
     }
 
-    async fn find(&self, id: &str, live: bool) -> Result<Task, Refusal> {
+    async fn find(&self, id: &str, live: bool) -> Result<Task, RequestError> {
         Ok(self.latest_run(id)?.to_task(live))
     }
 
-    async fn cancel(&self, mut task: Task) -> Result<(), Refusal> {
+    async fn cancel(&self, mut task: Task) -> Result<(), RequestError> {
         self.latest_run(&task.id)?.output.request_cancel();
         if let End::Suspended(..) = task.reader.wait_for_end().await {
             self.end_run(self.add_run(task.id, task.context_id), End::Failed(Error::cancelled()));

@@ -168,22 +168,17 @@ impl Caller {
         context: &str,
         mut change: impl FnMut(&mut Vec<Hop>) -> Result<bool, Error> + Send,
     ) -> Result<(), Error> {
+        let store = &self.gateway.store;
         let key = Key::new("hops", &[context.as_bytes()]).in_bucket(Bucket::Turns);
         loop {
-            let (open, expect) = self.gateway.store.get::<Vec<Hop>>(key).await?;
+            let (open, condition) = store.get::<Vec<Hop>>(key).await?;
             let mut open = open.unwrap_or_default();
             open.retain(|hop| !hop.time_left().is_zero());
             if !change(&mut open)? {
                 return Ok(());
             }
             let ttl = open.iter().map(Hop::time_left).max().unwrap_or_default();
-            if self
-                .gateway
-                .store
-                .put(key, &open, Retention::coordination(ttl), expect)
-                .await?
-                .is_some()
-            {
+            if store.put(key, &open, Retention::coordination(ttl), condition).await?.is_some() {
                 return Ok(());
             }
         }

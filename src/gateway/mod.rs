@@ -22,7 +22,7 @@ use call_graph::CallGraph;
 
 pub use mail::{MailboxClient, SendRequest};
 pub use permissions::Caller;
-pub use turns::{AliasRecord, KeyedRecord, TurnAlias, TurnRequest, Turns};
+pub use turns::{AliasRecord, TurnAlias, TurnRecordHandle, TurnRequest, Turns};
 
 pub struct Gateway {
     pub turns: Arc<Turns>,

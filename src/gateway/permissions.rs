@@ -11,7 +11,7 @@ use crate::auth::ApiKey;
 use crate::config::SLACK_CALLER;
 use crate::digest::Digest;
 use crate::responses::ResponseStore;
-use crate::turn::{AgentName, Error, ErrorCode, SessionHint, key_address};
+use crate::turn::{Error, ErrorCode, SessionHint, key_address};
 
 /// Who makes a request, with the configuration that was current when it came.
 #[derive(Clone)]

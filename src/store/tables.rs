@@ -57,7 +57,7 @@ impl Record {
         usize::from(self.position[0]).min(NeverEvicted as usize)
     }
 
-    fn is_live(&self, now: u64) -> bool {
+    fn is_unexpired(&self, now: u64) -> bool {
         self.position[1..] > now.to_be_bytes()[..]
     }
 
@@ -121,7 +121,7 @@ impl Tables {
     }
 
     pub fn get(&self, key: KeyId, now: u64) -> Result<Option<(Vec<u8>, Revision)>> {
-        let record = self.read(key)?.filter(|record| record.is_live(now));
+        let record = self.read(key)?.filter(|record| record.is_unexpired(now));
         Ok(record.map(|record| (record.value, record.revision)))
     }
 
@@ -134,7 +134,7 @@ impl Tables {
         now: u64,
     ) -> Result<Option<Revision>> {
         let old = self.read(key)?;
-        let live = old.as_ref().filter(|old| old.is_live(now));
+        let live = old.as_ref().filter(|old| old.is_unexpired(now));
         let found = live.map_or(WriteIf::Absent, |old| WriteIf::Revision(old.revision));
         if condition != WriteIf::Always && condition != found {
             return Ok(None);

@@ -7,11 +7,11 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use crate::digest::Digest;
-use crate::turn::{Error, RenderedTurn, SessionRef, TurnId, unix_now};
+use crate::turn::{Error, ErrorCode, RenderedTurn, SessionRef, TurnId, unix_now};
 
 /// The turn of an `Idempotency-Key`, or the latest turn of an A2A task. It is written before the
 /// agent is called, so a crash cannot lead to a second run.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct TurnRecord {
     #[serde(rename = "ticket")]
     pub turn_id: TurnId,
@@ -25,11 +25,14 @@ pub struct TurnRecord {
     /// For a task: the session, if the caller named one apart from the context.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub session_id: Option<String>,
+    /// For a task that asks again: why the last answer did not reach its agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undelivered: Option<ErrorCode>,
 }
 
 impl TurnRecord {
     pub fn new(turn_id: TurnId) -> Self {
-        Self { turn_id, ended: None, request: None, context_id: String::new(), session_id: None }
+        Self { turn_id, ..Self::default() }
     }
 
     /// Its turn has ended with a question.
@@ -86,7 +89,7 @@ pub struct Paused {
     pub said: HashMap<String, Vec<(usize, Digest)>>,
 }
 
-/// A response without its input, which can be large and so has a separate record.
+/// A response of the Responses API. Its input can be large, and is stored under another key.
 #[derive(Serialize, Deserialize)]
 pub struct StoredResponse {
     #[serde(rename = "ticket")]

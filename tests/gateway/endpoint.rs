@@ -131,6 +131,7 @@ async fn answer_while_the_agent_is_down(method: &str) -> Reply {
     let refused = call(method, answer_to(&asked, "Oslo")).await;
     let task = call("GetTask", json!({"id": asked["id"]})).await.task();
     assert_eq!(status(&task), ("TASK_STATE_INPUT_REQUIRED", "Which city?"));
+    assert_eq!(task["metadata"]["code"], "agent_unreachable");
     refused.assert_refusal("agent_unreachable", "refused");
 
     front.up();
@@ -141,6 +142,8 @@ async fn answer_while_the_agent_is_down(method: &str) -> Reply {
     // The agent says "answer" only when a task that it has is resumed.
     assert_eq!(task["artifacts"][0]["parts"], json!([{"text": "answer: Oslo"}]));
     assert_eq!(agent.calls().len(), 2);
+    let fetched = call("GetTask", json!({"id": asked["id"]})).await.task();
+    assert_eq!(fetched["metadata"].get("code"), None);
     refused
 }
 

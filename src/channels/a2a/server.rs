@@ -1,5 +1,8 @@
 //! An A2A server over anything that can run tasks: the gateway, or a demo agent.
 
+use std::io::Write;
+use std::mem::replace;
+
 use axum::Json;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
@@ -9,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::a2a::{IncomingMessage, Method, TaskEncoder, codes};
 use crate::channels::body::{self, Fields};
-use crate::channels::respond::{self, Frames};
+use crate::channels::respond::{self, StreamEncoder};
 use crate::config::Config;
 use crate::turn::{AnswerFormat, End, Error, ErrorCode, RenderedTurn, Text, TurnReader};
 
@@ -18,22 +21,25 @@ pub struct Task {
     pub context_id: String,
     /// Its latest turn, running or ended.
     pub reader: TurnReader,
-    /// That turn answers a question, which stays open if the answer does not reach the agent.
+    /// The latest turn answers a question. If the agent does not get it, the question stays open.
     pub resumed: bool,
+    /// Why the last answer to its question did not reach the agent.
+    pub undelivered: Option<ErrorCode>,
 }
 
-pub trait Tasks {
+/// What a server needs from the agent behind it.
+pub trait TaskRunner {
     /// Starts a task, or resumes one that has asked a question.
-    async fn start(&self, message: IncomingMessage, live: bool) -> Result<Task, Refusal>;
-    async fn find(&self, id: &str, live: bool) -> Result<Task, Refusal>;
+    async fn start(&self, message: IncomingMessage, live: bool) -> Result<Task, RequestError>;
+    async fn find(&self, id: &str, live: bool) -> Result<Task, RequestError>;
     /// Returns once a task that was running, or asking, has ended.
-    async fn cancel(&self, task: Task) -> Result<(), Refusal>;
+    async fn cancel(&self, task: Task) -> Result<(), RequestError>;
 }
 
-/// An error, with its JSON-RPC code.
-pub struct Refusal(i64, Box<Error>);
+/// Why a request failed, with its JSON-RPC error code.
+pub struct RequestError(i64, Box<Error>);
 
-impl Refusal {
+impl RequestError {
     fn new(code: i64, message: impl Into<String>) -> Self {
         Self(code, Box::new(Error::new(ErrorCode::InvalidRequest, message)))
     }
@@ -47,12 +53,10 @@ impl Refusal {
         Self::new(codes::UNSUPPORTED_OPERATION, message)
     }
 
-    /// Clients and proxies know what to do with a 401 or a 429, so those stay as they are.
+    /// Clients and proxies know what to do with a 401 or a 429, so those keep their HTTP status.
     pub fn into_response(self, id: &Value) -> Response {
-        if matches!(
-            self.1.code,
-            ErrorCode::InvalidApiKey | ErrorCode::RateLimitExceeded | ErrorCode::MailboxFull
-        ) {
+        use ErrorCode::{InvalidApiKey, MailboxFull, RateLimitExceeded};
+        if matches!(self.1.code, InvalidApiKey | RateLimitExceeded | MailboxFull) {
             return self.1.into_response();
         }
         let mut response = Json(self.to_json(id)).into_response();
@@ -73,7 +77,7 @@ impl Refusal {
     }
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for RequestError {
     fn from(error: Error) -> Self {
         let code = match error.code {
             ErrorCode::InvalidRequest | ErrorCode::RequestTooLarge => codes::INVALID_PARAMS,
@@ -84,14 +88,14 @@ impl From<Error> for Refusal {
     }
 }
 
-pub async fn serve(tasks: &impl Tasks, body: Body, config: &Config) -> Response {
-    let request = match body::read(body, config.limits).await.and_then(|body| Fields::parse(&body))
-    {
+pub async fn serve(tasks: &impl TaskRunner, body: Body, config: &Config) -> Response {
+    let request = body::read(body, config.limits).await.and_then(|body| Fields::parse(&body));
+    let request = match request.map_err(|error| RequestError(codes::PARSE_ERROR, error.into())) {
         Ok(request) => request,
-        Err(error) => return Refusal(codes::PARSE_ERROR, error.into()).into_response(&Value::Null),
+        Err(error) => return error.into_response(&Value::Null),
     };
     let id = request.value("id").unwrap_or_default();
-    answer(tasks, request, &id, config).await.unwrap_or_else(|refusal| refusal.into_response(&id))
+    handle(tasks, request, &id, config).await.unwrap_or_else(|error| error.into_response(&id))
 }
 
 #[derive(Deserialize)]
@@ -100,24 +104,24 @@ struct TaskParams {
     id: String,
 }
 
-async fn answer(
-    tasks: &impl Tasks,
+async fn handle(
+    tasks: &impl TaskRunner,
     request: Fields,
     id: &Value,
     config: &Config,
-) -> Result<Response, Refusal> {
-    let name: String =
-        request.require("method").map_err(|error| Refusal(codes::INVALID_REQUEST, error.into()))?;
+) -> Result<Response, RequestError> {
+    let invalid = |error: Error| RequestError(codes::INVALID_REQUEST, error.into());
+    let name: String = request.require("method").map_err(invalid)?;
     let (method, dialect) = Method::from_name(&name).ok_or_else(|| {
         let message =
             format!("'{name:.100}' is not served. Send, stream, get, subscribe and cancel are.");
-        Refusal::new(codes::METHOD_NOT_FOUND, message)
+        RequestError::new(codes::METHOD_NOT_FOUND, message)
     })?;
     let task = match method {
         Method::Send | Method::Stream => {
-            let message =
-                IncomingMessage::parse(request.require::<Box<RawValue>>("params")?.get())?;
-            drop(request);
+            let params: Box<RawValue> = request.require("params")?;
+            let message = IncomingMessage::parse(params.get())?;
+            drop((request, params));
             let waits = message.blocking && method == Method::Send;
             let mut task = tasks.start(message, method == Method::Stream).await?;
             if waits {
@@ -127,77 +131,62 @@ async fn answer(
         }
         Method::Get | Method::Subscribe | Method::Cancel => {
             let TaskParams { id } = request.require("params")?;
-            let task = tasks.find(&id, method == Method::Subscribe).await?;
-            let is_over = matches!(task.reader.end(), Some(End::Completed(_) | End::Failed(_)));
-            match method {
-                Method::Cancel if is_over => {
-                    return Err(Refusal::new(codes::TASK_NOT_CANCELABLE, "The task has ended."));
+            if method == Method::Cancel {
+                let task = tasks.find(&id, false).await?;
+                if matches!(task.reader.end(), Some(End::Completed(_) | End::Failed(_))) {
+                    let message = "The task has ended.";
+                    return Err(RequestError::new(codes::TASK_NOT_CANCELABLE, message));
                 }
-                Method::Cancel => {
-                    tasks.cancel(task).await?;
-                    tasks.find(&id, false).await?
-                }
-                _ => task,
+                tasks.cancel(task).await?;
             }
+            tasks.find(&id, method == Method::Subscribe).await?
         }
     };
-    let (encoder, reader) =
-        (TaskEncoder { dialect, id: task.id, context_id: task.context_id }, task.reader);
-    let result = match method {
-        Method::Stream | Method::Subscribe => {
-            let events = Events { encoder, id: id.clone(), resumed: task.resumed, append: false };
-            return Ok(respond::stream(
-                reader,
-                AnswerFormat::Parts,
-                events,
-                config.keep_alive,
-                true,
-            )
-            .await);
-        }
-        Method::Send => TaskEncoder::task_event,
-        Method::Get | Method::Cancel => TaskEncoder::task,
-    };
-    let (turn, end) = reader.render(AnswerFormat::Parts);
-    if let Some(refusal) = Refusal::of_undelivered_answer(task.resumed, end.as_ref()) {
-        return Err(refusal);
+    let Task { id: task_id, context_id, reader, resumed, undelivered } = task;
+    let task = TaskEncoder { dialect, id: task_id, context_id, undelivered };
+    let format = AnswerFormat::Parts;
+    if matches!(method, Method::Stream | Method::Subscribe) {
+        let encoder = EventEncoder { task, request_id: id.clone(), resumed, append: false };
+        return Ok(respond::stream(reader, format, encoder, config.keep_alive, true).await);
     }
-    let result = result(&encoder, &turn, end.as_ref());
+    let (turn, end) = reader.render(format);
+    if let Some(error) = RequestError::of_undelivered_answer(resumed, end.as_ref()) {
+        return Err(error);
+    }
+    let encode = if method == Method::Send { TaskEncoder::task_event } else { TaskEncoder::task };
+    let result = encode(&task, &turn, end.as_ref());
     Ok(Json(json!({"jsonrpc": "2.0", "id": id, "result": result})).into_response())
 }
 
-struct Events {
-    encoder: TaskEncoder,
-    id: Value,
+struct EventEncoder {
+    task: TaskEncoder,
+    request_id: Value,
     resumed: bool,
+    /// The answer's artifact has been started, so further text is appended to it.
     append: bool,
 }
 
-impl Events {
+impl EventEncoder {
     fn write(&self, out: &mut Vec<u8>, result: &Value) {
-        out.extend(
-            format!("data: {{\"jsonrpc\":\"2.0\",\"id\":{},\"result\":{result}}}\n\n", self.id)
-                .bytes(),
-        );
+        let id = &self.request_id;
+        let _ = write!(out, "data: {{\"jsonrpc\":\"2.0\",\"id\":{id},\"result\":{result}}}\n\n");
     }
 }
 
-impl Frames for Events {
+impl StreamEncoder for EventEncoder {
     fn start(&mut self, out: &mut Vec<u8>) {
-        self.write(out, &self.encoder.task_event(&RenderedTurn::default(), None));
+        self.write(out, &self.task.task_event(&RenderedTurn::default(), None));
     }
 
     fn text(&mut self, out: &mut Vec<u8>, text: Text<'_>) {
         let event = match text {
-            Text::Answer(text) => {
-                self.encoder.answer_event(text, std::mem::replace(&mut self.append, true))
-            }
-            Text::Progress(text) => self.encoder.progress_event(text),
+            Text::Answer(text) => self.task.answer_event(text, replace(&mut self.append, true)),
+            Text::Progress(text) => self.task.progress_event(text),
         };
         self.write(out, &event);
     }
 
-    /// The question goes in the last status.
+    /// A question is not part of the answer here: it goes in the task's last status.
     fn closing_text(&mut self, _: &mut Vec<u8>, _: &str) {}
 
     fn keep_alive(&mut self, out: &mut Vec<u8>) {
@@ -205,10 +194,10 @@ impl Frames for Events {
     }
 
     fn end(&mut self, out: &mut Vec<u8>, end: End, reader: &TurnReader) {
-        if let Some(refusal) = Refusal::of_undelivered_answer(self.resumed, Some(&end)) {
-            return out.extend(format!("data: {}\n\n", refusal.to_json(&self.id)).bytes());
+        if let Some(error) = RequestError::of_undelivered_answer(self.resumed, Some(&end)) {
+            return out.extend(format!("data: {}\n\n", error.to_json(&self.request_id)).bytes());
         }
-        for event in self.encoder.last_events(reader.render(AnswerFormat::Parts).0, &end) {
+        for event in self.task.last_events(reader.render(AnswerFormat::Parts).0, &end) {
             self.write(out, &event);
         }
     }

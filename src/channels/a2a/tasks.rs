@@ -3,14 +3,13 @@
 use axum::http::HeaderMap;
 use uuid::Uuid;
 
-use super::server::{Refusal, Task, Tasks};
+use super::server::{RequestError, Task, TaskRunner};
 use crate::a2a::IncomingMessage;
 use crate::channels::middleware::{request_id, trace_context};
-use crate::gateway::{AliasRecord, Caller, KeyedRecord, TurnAlias, TurnRequest};
+use crate::gateway::{AliasRecord, Caller, TurnAlias, TurnRecordHandle, TurnRequest};
 use crate::stored::TurnRecord;
 use crate::turn::{
     AnswerFormat, CallOrigin, Error, ErrorCode, Message, ResumeTarget, Role, SessionHint, TurnId,
-    TurnReader,
 };
 
 /// Longer than a chat client's, because an id that an agent passes on starts with a key's name.
@@ -18,7 +17,7 @@ const MAX_SESSION_ID_BYTES: usize = 512;
 
 pub struct AgentTasks {
     pub caller: Caller,
-    /// As the caller named it.
+    /// The agent's name, as the caller wrote it.
     pub agent: String,
     pub headers: HeaderMap,
 }
@@ -32,9 +31,9 @@ impl AgentTasks {
         Ok(TurnAlias::Task { agent: self.agent_id()?.into(), id: id.into() })
     }
 
-    async fn read(&self, id: &str) -> Result<KeyedRecord, Refusal> {
-        let task = KeyedRecord::read_task(&self.caller, self.agent_id()?, id).await?;
-        task.ok_or_else(Refusal::no_such_task)
+    async fn read(&self, id: &str) -> Result<TurnRecordHandle, RequestError> {
+        let task = TurnRecordHandle::read_task(&self.caller, self.agent_id()?, id).await?;
+        task.ok_or_else(RequestError::no_such_task)
     }
 
     /// The record of the task with its new turn, and the question that this turn answers.
@@ -42,7 +41,7 @@ impl AgentTasks {
         &self,
         message: &IncomingMessage,
         turn_id: TurnId,
-    ) -> Result<(KeyedRecord, Option<TurnRecord>), Refusal> {
+    ) -> Result<(TurnRecordHandle, Option<TurnRecord>), RequestError> {
         let Some(id) = &message.task_id else {
             let named = message.metadata.get("sessionId").and_then(|id| id.as_str());
             let session_id = named.filter(|id| !id.is_empty()).map(str::to_owned);
@@ -50,7 +49,10 @@ impl AgentTasks {
             let context_id = context_id.unwrap_or_else(|| Uuid::new_v4().to_string());
             let record = TurnRecord { context_id, session_id, ..TurnRecord::new(turn_id) };
             let id = turn_id.uuid.to_string();
-            return Ok((KeyedRecord::new_task(&self.caller, self.agent_id()?, &id, record), None));
+            return Ok((
+                TurnRecordHandle::new_task(&self.caller, self.agent_id()?, &id, record),
+                None,
+            ));
         };
         let mut task = self.read(id).await?;
         if message.context_id.as_ref().is_some_and(|given| *given != task.record.context_id) {
@@ -58,23 +60,19 @@ impl AgentTasks {
             return Err(Error::invalid("params.message.contextId", message).into());
         }
         if !task.record.asks() {
-            return Err(Refusal::not_asking());
+            return Err(RequestError::not_asking());
         }
         let question = task.record.clone();
-        (task.record.turn_id, task.record.ended) = (turn_id, None);
+        task.record = TurnRecord { turn_id, ended: None, undelivered: None, ..task.record };
         Ok((task, Some(question)))
     }
 }
 
-/// A task has the id of its first turn, so any other turn answers a question.
-fn task(id: String, context_id: String, reader: TurnReader) -> Task {
-    Task { resumed: id != reader.turn_id().uuid.to_string(), id, context_id, reader }
-}
-
-impl Tasks for AgentTasks {
-    async fn start(&self, message: IncomingMessage, live: bool) -> Result<Task, Refusal> {
+impl TaskRunner for AgentTasks {
+    async fn start(&self, message: IncomingMessage, live: bool) -> Result<Task, RequestError> {
         let turn_id = TurnId::new();
         let (next, question) = self.next_record(&message, turn_id).await?;
+        let resumed = question.is_some();
         let IncomingMessage { task_id, parts, metadata, .. } = message;
         let context_id = next.record.context_id.clone();
         let session = next.record.session_id.clone().unwrap_or(context_id.clone());
@@ -92,26 +90,34 @@ impl Tasks for AgentTasks {
             metadata,
             live,
             format: AnswerFormat::Parts,
-            record: Some(Box::new(AliasRecord::Task { task: next, question })),
+            alias_record: Some(Box::new(AliasRecord::Task { task: next, question })),
             detached: true,
             ..TurnRequest::new(self.agent.clone(), vec![Message { role: Role::User, parts }])
         };
         let mut reader = self.caller.gateway.turns.start(&self.caller, request).await?;
         reader.wait_for_session().await;
         match reader.early_failure().filter(|_| reader.session().is_none()) {
-            Some(Error { code: ErrorCode::IdempotencyConflict, .. }) => Err(Refusal::not_asking()),
+            Some(Error { code: ErrorCode::IdempotencyConflict, .. }) => {
+                Err(RequestError::not_asking())
+            }
             Some(error) => Err(error.into()),
-            None => Ok(task(task_id.unwrap_or(turn_id.uuid.to_string()), context_id, reader)),
+            None => {
+                let id = task_id.unwrap_or(turn_id.uuid.to_string());
+                Ok(Task { id, context_id, reader, resumed, undelivered: None })
+            }
         }
     }
 
-    async fn find(&self, id: &str, live: bool) -> Result<Task, Refusal> {
-        let context_id = self.read(id).await?.record.context_id;
+    async fn find(&self, id: &str, live: bool) -> Result<Task, RequestError> {
         let reader = self.caller.gateway.turns.open(&self.caller, &self.alias(id)?, live).await?;
-        Ok(task(id.into(), context_id, reader.ok_or_else(Refusal::no_such_task)?))
+        let reader = reader.ok_or_else(RequestError::no_such_task)?;
+        // A task has the id of its first turn, so any other turn answers a question.
+        let resumed = reader.end().is_none() && id != reader.turn_id().uuid.to_string();
+        let TurnRecord { context_id, undelivered, .. } = self.read(id).await?.record;
+        Ok(Task { id: id.into(), context_id, reader, resumed, undelivered })
     }
 
-    async fn cancel(&self, task: Task) -> Result<(), Refusal> {
+    async fn cancel(&self, task: Task) -> Result<(), RequestError> {
         Ok(self.caller.gateway.turns.cancel(&self.caller, &self.alias(&task.id)?).await?)
     }
 }

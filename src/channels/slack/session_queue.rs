@@ -54,7 +54,7 @@ impl QueuePosition {
                 let queue: Queue = self.store.get(self.key).await?.0.unwrap_or_default();
                 match queue.first().filter(|first| **first != self.entry) {
                     None => return Ok(()),
-                    Some(first) if self.is_live(first).await? => sleep(POLL_EVERY).await,
+                    Some(first) if self.is_still_running(first).await? => sleep(POLL_EVERY).await,
                     Some(abandoned) => self.remove(abandoned).await?,
                 }
             }
@@ -74,7 +74,7 @@ impl QueuePosition {
         }
     }
 
-    async fn is_live(&self, entry: &SlackQueueEntry) -> Result<bool> {
+    async fn is_still_running(&self, entry: &SlackQueueEntry) -> Result<bool> {
         match self.store.shared() {
             _ if entry.until < unix_now() => Ok(false),
             Some(shared) => shared.is_alive(entry.gateway).await,

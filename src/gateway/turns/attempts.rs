@@ -167,14 +167,11 @@ impl Attempts {
         request: Digest,
         gateway: Uuid,
         ttl: Duration,
-        expect: WriteIf,
+        condition: WriteIf,
     ) -> Result<Option<WriteIf>, Error> {
         let retention = Retention::coordination(ttl);
-        Ok(self
-            .store
-            .put(note_key(request), &gateway, retention, expect)
-            .await?
-            .map(WriteIf::Revision))
+        let revision = self.store.put(note_key(request), &gateway, retention, condition).await?;
+        Ok(revision.map(WriteIf::Revision))
     }
 }
 

@@ -37,7 +37,7 @@ use attempts::{Attempt, Attempts};
 use relay::Found;
 use running::RunningTurn;
 
-pub use records::{AliasRecord, KeyedRecord};
+pub use records::{AliasRecord, TurnRecordHandle};
 pub use request::{TurnAlias, TurnRequest};
 
 /// How long stopped turns get to tell their callers and cancel their tasks.
@@ -102,7 +102,7 @@ impl Turns {
         entry: AgentEntry,
         mut request: Box<TurnRequest>,
     ) -> Result<TurnReader, Error> {
-        let retry = request.retry.take();
+        let retry = request.retry_alias.take();
         let (turn, reader) = loop {
             if let Some(alias) = &retry
                 && let Some(earlier) = self.open(&caller, alias, request.live).await?
@@ -111,7 +111,8 @@ impl Turns {
             }
             let (mut turn, reader) = RunningTurn::admit(&caller, &entry, &request)?;
             if let Some(TurnAlias::IdempotencyKey { key, request: digest }) = &retry {
-                let keyed = KeyedRecord::new_idempotency_key(&caller, key, *digest, request.id);
+                let keyed =
+                    TurnRecordHandle::new_idempotency_key(&caller, key, *digest, request.id);
                 let record = AliasRecord::IdempotencyKey(keyed);
                 if !record.begin(&caller).await? {
                     continue;
@@ -147,7 +148,7 @@ impl Turns {
         let session = Some(SessionRef { id, source: SessionSource::New, turn: 1, fork: None });
         let result = Ok(RenderedTurn { answer, usage, ..RenderedTurn::default() });
         let end = StoredEnd { session, result, paused: None };
-        if let Some(record) = request.record {
+        if let Some(record) = request.alias_record {
             caller.charge()?;
             record.finish(caller, &end).await?;
         }

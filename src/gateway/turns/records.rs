@@ -15,22 +15,22 @@ use crate::turn::{Error, ErrorCode, TurnId};
 
 const KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
 
+/// A record that is written when its turn starts, and again when it ends.
 pub enum AliasRecord {
-    IdempotencyKey(KeyedRecord),
+    IdempotencyKey(TurnRecordHandle),
     /// `question` is the task as it was, if the turn answers it.
     Task {
-        task: KeyedRecord,
+        task: TurnRecordHandle,
         question: Option<TurnRecord>,
     },
     Response(PendingResponse),
 }
 
-/// The record of an idempotency key or a task, with its place in the store.
-pub struct KeyedRecord {
+/// The record of an idempotency key or a task, and where to write it.
+pub struct TurnRecordHandle {
     pub record: TurnRecord,
     key: Key,
-    /// What must be in that place for the record to be written there.
-    expect: WriteIf,
+    condition: WriteIf,
 }
 
 fn idempotency_key(caller: &Caller, key: &str) -> Key {
@@ -43,20 +43,20 @@ fn task_key(caller: &Caller, agent: &str, id: &str) -> Key {
     Key::new("task", &names).in_bucket(Bucket::Results)
 }
 
-impl KeyedRecord {
+impl TurnRecordHandle {
     pub fn new_idempotency_key(caller: &Caller, key: &str, request: Digest, id: TurnId) -> Self {
         let record = TurnRecord { request: Some(request), ..TurnRecord::new(id) };
-        Self { record, key: idempotency_key(caller, key), expect: WriteIf::Absent }
+        Self { record, key: idempotency_key(caller, key), condition: WriteIf::Absent }
     }
 
     pub fn new_task(caller: &Caller, agent: &str, id: &str, record: TurnRecord) -> Self {
-        Self { record, key: task_key(caller, agent, id), expect: WriteIf::Absent }
+        Self { record, key: task_key(caller, agent, id), condition: WriteIf::Absent }
     }
 
     pub async fn read_task(caller: &Caller, agent: &str, id: &str) -> Result<Option<Self>, Error> {
         let key = task_key(caller, agent, id);
-        let (record, expect) = caller.gateway.store.get(key).await?;
-        Ok(record.map(|record| Self { record, key, expect }))
+        let (record, condition) = caller.gateway.store.get(key).await?;
+        Ok(record.map(|record| Self { record, key, condition }))
     }
 
     /// Returns false if another request has written there first.
@@ -67,16 +67,12 @@ impl KeyedRecord {
             _ => EvictionClass::Low,
         };
         let retention = Retention { ttl: KEPT_FOR, eviction };
-        Ok(caller
-            .gateway
-            .store
-            .put(self.key, &self.record, retention, self.expect)
-            .await?
-            .is_some())
+        let written = caller.gateway.store.put(self.key, &self.record, retention, self.condition);
+        Ok(written.await?.is_some())
     }
 
     async fn overwrite(self, caller: &Caller, record: TurnRecord) -> Result<(), Error> {
-        Self { record, expect: WriteIf::Always, ..self }.write(caller).await.map(drop)
+        Self { record, condition: WriteIf::Always, ..self }.write(caller).await.map(drop)
     }
 }
 
@@ -100,7 +96,8 @@ impl AliasRecord {
             Self::Response(response) => response.finish(&caller.responses(), end).await,
             Self::IdempotencyKey(keyed) if !end.reached_agent() => store.delete(keyed.key).await,
             Self::Task { task, question: Some(question) } if !end.reached_agent() && !cancelled => {
-                task.overwrite(caller, question).await
+                let undelivered = end.result.as_ref().err().map(|error| error.code);
+                task.overwrite(caller, TurnRecord { undelivered, ..question }).await
             }
             // A caller learns the id of a new task only once that has a session.
             Self::Task { task, question: None } if end.session.is_none() => {
@@ -143,7 +140,7 @@ pub async fn look_up(
 /// Ends a task that waits for an answer, unless the answer has come first.
 pub async fn cancel_question(caller: &Caller, alias: &TurnAlias) -> Result<(), Error> {
     if let TurnAlias::Task { agent, id } = alias
-        && let Some(mut task) = KeyedRecord::read_task(caller, agent, id).await?
+        && let Some(mut task) = TurnRecordHandle::read_task(caller, agent, id).await?
         && task.record.asks()
     {
         let result = Err(Error::cancelled());

@@ -29,9 +29,9 @@ pub struct TurnRequest {
     /// How the channel will render the answer, which is how the session must record it.
     pub format: AnswerFormat,
     /// If a turn has this alias already, the request repeats that turn and starts none.
-    pub retry: Option<TurnAlias>,
+    pub retry_alias: Option<TurnAlias>,
     /// The task or response that the turn belongs to.
-    pub record: Option<Box<AliasRecord>>,
+    pub alias_record: Option<Box<AliasRecord>>,
     /// The turn goes on without a reader, until it ends or is cancelled.
     pub detached: bool,
 }
@@ -52,8 +52,8 @@ impl TurnRequest {
             metadata: Map::new(),
             live: false,
             format: AnswerFormat::Markdown,
-            retry: None,
-            record: None,
+            retry_alias: None,
+            alias_record: None,
             detached: false,
         }
     }

@@ -156,7 +156,7 @@ impl RunningTurn {
         entry: &'a AgentEntry,
         request: &mut TurnRequest,
     ) -> Result<(Box<Lease<'a>>, Box<AgentInput>), Error> {
-        if let Some(record) = request.record.take() {
+        if let Some(record) = request.alias_record.take() {
             if !record.begin(caller).await? {
                 let message = "Another answer to the task's question came first.";
                 return Err(Error::new(ErrorCode::IdempotencyConflict, message));

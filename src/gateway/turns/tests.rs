@@ -57,7 +57,7 @@ async fn gateway() -> (Caller, Arc<HeldAgent>, impl Sized) {
 /// Returns once the turn's agent has been called.
 async fn start(caller: &Caller, alias: TurnAlias) -> TurnReader {
     let request = TurnRequest::new("a".into(), vec![Message::text(Role::User, "hi")]);
-    let request = TurnRequest { live: true, retry: Some(alias), ..request };
+    let request = TurnRequest { live: true, retry_alias: Some(alias), ..request };
     let mut reader = caller.gateway.turns.start(caller, request).await.unwrap();
     reader.wait_for_events().await;
     reader

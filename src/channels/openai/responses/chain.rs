@@ -5,10 +5,8 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
-
-use super::items;
-use crate::gateway::{Caller, TurnAlias, TurnRequest};
+use super::{alias, items};
+use crate::gateway::{Caller, TurnRequest};
 use crate::responses::{ResponseStore, json_size, not_found, object};
 use crate::session::{extend_checksum, message_digest};
 use crate::stored::{ChainSummary, StoredResponse};
@@ -30,8 +28,7 @@ pub async fn read(
     let unknown = || Error { param: param.clone(), ..not_found("response", id) };
     let mut last = responses.build_on(id).await?.ok_or_else(unknown)?;
     if last.object["status"] == object::IN_PROGRESS {
-        let alias = TurnAlias::Response { id: id.into() };
-        let reader = caller.gateway.turns.open(caller, &alias, false).await?;
+        let reader = caller.gateway.turns.open(caller, &alias(id), false).await?;
         if reader.ok_or_else(unknown)?.end().is_none() {
             let message = "That response has not ended. Wait for it, or cancel it.";
             return Err(Error::invalid("previous_response_id", message));
@@ -47,7 +44,7 @@ pub async fn read(
     let root = before.as_ref().map(|before| before.root).unwrap_or_default();
     // Read before the responses, so that the next turn notices a deletion that races this one.
     let last_deletion = responses.last_deletion(root).await?;
-    let last = Exchange::read(responses, last).await?;
+    let last = ChainLink::read(responses, last).await?;
 
     if let Some(before) = before.filter(|before| before.last_deletion == last_deletion) {
         let summary = last.add_to(before.clone());
@@ -73,46 +70,49 @@ pub async fn read(
     }
     let chain = read_back_from(responses, last).await?;
     let empty = ChainSummary { last_deletion, ..ChainSummary::new(root) };
-    let summary = chain.iter().fold(empty, |summary, exchange| exchange.add_to(summary));
-    Ok((chain.into_iter().flat_map(|exchange| exchange.messages).collect(), summary))
+    let summary = chain.iter().fold(empty, |summary, link| link.add_to(summary));
+    Ok((chain.into_iter().flat_map(|link| link.messages).collect(), summary))
 }
 
-/// `None` if a response that had some has gone.
+/// The chain's system messages. `None` if a response that had some is gone.
 async fn system_messages(
     responses: &ResponseStore,
     summary: &ChainSummary,
 ) -> Result<Option<Vec<Message>>, Error> {
     let mut messages = Vec::new();
     for id in &summary.system_responses {
-        let Some(exchange) = Exchange::find(responses, Some(id)).await? else { return Ok(None) };
-        messages.extend(exchange.messages.into_iter().filter(|each| each.role == Role::System));
+        let Some(link) = ChainLink::find(responses, Some(id)).await? else { return Ok(None) };
+        messages.extend(link.messages.into_iter().filter(|each| each.role == Role::System));
     }
     Ok(Some(messages))
 }
 
 async fn load_omitted(responses: ResponseStore, id: Option<String>) -> Result<Vec<Message>, Error> {
-    let Some(last) = Exchange::find(&responses, id.as_ref()).await? else { return Ok(Vec::new()) };
+    let Some(last) = ChainLink::find(&responses, id.as_ref()).await? else { return Ok(Vec::new()) };
     let chain = read_back_from(&responses, last).await?;
-    let messages = chain.into_iter().flat_map(|exchange| exchange.messages);
+    let messages = chain.into_iter().flat_map(|link| link.messages);
     Ok(messages.filter(|message| message.role != Role::System && !message.is_blank()).collect())
 }
 
 /// The chain that ends with `last`, oldest first. It stops at a response that has gone, or at the
 /// size limit. What was read still matches the end of its session.
-async fn read_back_from(responses: &ResponseStore, last: Exchange) -> Result<Vec<Exchange>, Error> {
+async fn read_back_from(
+    responses: &ResponseStore,
+    last: ChainLink,
+) -> Result<Vec<ChainLink>, Error> {
     let (mut chain, mut items, mut bytes, mut next) = (Vec::new(), 0, 0, Some(last));
-    while let Some(exchange) = next {
-        (items, bytes) = (items + exchange.items, bytes + exchange.json_bytes);
-        let previous = exchange.previous.as_ref().filter(|_| responses.fits(items, bytes));
-        next = Exchange::find(responses, previous).await?;
-        chain.push(exchange);
+    while let Some(link) = next {
+        (items, bytes) = (items + link.items, bytes + link.json_bytes);
+        let previous = link.previous.as_ref().filter(|_| responses.fits(items, bytes));
+        next = ChainLink::find(responses, previous).await?;
+        chain.push(link);
     }
     chain.reverse();
     Ok(chain)
 }
 
 /// One response's input and output.
-struct Exchange {
+struct ChainLink {
     id: String,
     previous: Option<String>,
     renewed: u64,
@@ -121,7 +121,7 @@ struct Exchange {
     messages: Vec<Message>,
 }
 
-impl Exchange {
+impl ChainLink {
     async fn find(responses: &ResponseStore, id: Option<&String>) -> Result<Option<Self>, Error> {
         let Some(id) = id else { return Ok(None) };
         let Some(response) = responses.build_on(id).await? else { return Ok(None) };
@@ -131,7 +131,7 @@ impl Exchange {
     async fn read(responses: &ResponseStore, response: StoredResponse) -> Result<Self, Error> {
         let StoredResponse { mut object, renewed, .. } = response;
         let id = object["id"].as_str().unwrap_or_default().to_owned();
-        let mut all: Vec<Value> = responses.input(&id).await?;
+        let mut all = responses.input(&id).await?;
         all.extend(object::take_output(&mut object));
         Ok(Self {
             id,
