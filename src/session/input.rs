@@ -3,7 +3,7 @@
 use super::record::own_context_id;
 use crate::digest::Digest;
 use crate::stored::AgentState;
-use crate::turn::{AgentMessage, Error, Message, OmittedHistory, Part, Role};
+use crate::turn::{AgentMessage, Error, Message, Part, Role, UnloadedHistory};
 
 const SYSTEM_HEADING: &str = "[System instructions for this conversation]";
 const HISTORY_HEADING: &str = "[Earlier turns of this conversation. This is history that is \
@@ -22,7 +22,7 @@ pub struct AgentInput {
     pub(super) system: String,
     pub(super) knows_system: bool,
     /// What comes before `past`, if it has not been read.
-    pub(super) omitted: Option<Box<OmittedHistory>>,
+    pub(super) unloaded: Option<Box<UnloadedHistory>>,
     pub(super) past: Vec<Message>,
     /// How many past messages the session's replica has missed; `None` for all of them.
     pub(super) missed: Option<usize>,
@@ -51,8 +51,8 @@ impl AgentInput {
     ) -> Result<AgentMessage, Error> {
         let state = self.state.as_ref().filter(|state| state.replica == replica);
         let missed = state.and(self.missed).unwrap_or(usize::MAX);
-        if let Some(omitted) = self.omitted.take_if(|_| missed > self.past.len()) {
-            self.past.splice(..0, (omitted.load)().await?);
+        if let Some(unloaded) = self.unloaded.take_if(|_| missed > self.past.len()) {
+            self.past.splice(..0, (unloaded.load)().await?);
         }
         let seen = self.past.len().saturating_sub(missed);
         let (missed, new) = match last {

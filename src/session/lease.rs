@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::index::{whole_key, window_key};
 use super::input::{AgentInput, for_replay, trim_replay_messages};
 use super::record::own_context_id;
-use super::request::Lookup;
+use super::request::SessionSearch;
 use super::transcript::{digest, unwrapped_digests};
 use super::{Sessions, retention};
 use crate::digest::Digest;
@@ -53,10 +53,10 @@ struct SessionUpdate<'a> {
 }
 
 impl<'a> Lease<'a> {
-    pub(super) fn new(lookup: Lookup<'a>, mut locked: LockedSession) -> (Self, AgentInput) {
-        let key = lookup.key(&locked.id);
-        let scope = (!lookup.is_between_agents()).then_some(lookup.scope);
-        let Lookup { sessions, ttl, agent, replay, hint, transcript, omitted, .. } = lookup;
+    pub(super) fn new(search: SessionSearch<'a>, mut locked: LockedSession) -> (Self, AgentInput) {
+        let key = search.key(&locked.id);
+        let scope = (!search.is_between_agents()).then_some(search.scope);
+        let SessionSearch { sessions, ttl, agent, replay, hint, transcript, unloaded, .. } = search;
         let (record, past_len) = (&mut locked.record, locked.past_len);
         let last = transcript.messages.last();
         let continued_answer = last.filter(|_| transcript.is_continuation());
@@ -92,7 +92,7 @@ impl<'a> Lease<'a> {
             knows_system: remembered.is_some_and(|state| state.system == system),
             system: transcript.system,
             state,
-            omitted: omitted.filter(|_| !keeps_text),
+            unloaded: unloaded.filter(|_| !keeps_text),
             past,
             new,
         };

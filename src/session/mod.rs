@@ -3,11 +3,11 @@
 //! Every decision rests on a compare-and-set of one record. When in doubt, a turn forks: it gets
 //! a new session and brings its own history along. `docs/sessions.md` has the rules.
 
-mod affinity;
 mod chat;
 mod index;
 mod input;
 mod lease;
+mod previous_agents;
 mod record;
 mod request;
 mod resolve;

@@ -8,7 +8,7 @@ use super::transcript::Transcript;
 use crate::digest::Digest;
 use crate::store::Key;
 use crate::stored::Session;
-use crate::turn::{Message, OmittedHistory, SessionHint};
+use crate::turn::{Message, SessionHint, UnloadedHistory};
 
 pub struct SessionRequest<'a, 'r> {
     /// The name of the caller's API key. Keys never share a session.
@@ -21,11 +21,11 @@ pub struct SessionRequest<'a, 'r> {
     pub hint: SessionHint,
     pub end_user: Option<&'r str>,
     pub messages: Vec<Message>,
-    pub omitted: Option<Box<OmittedHistory>>,
+    pub unloaded: Option<Box<UnloadedHistory>>,
 }
 
 /// A `SessionRequest` with its messages digested and its scope worked out.
-pub struct Lookup<'a> {
+pub struct SessionSearch<'a> {
     pub sessions: &'a Sessions,
     pub prefix: String,
     pub ttl: Duration,
@@ -36,7 +36,7 @@ pub struct Lookup<'a> {
     /// Chat ids and transcripts match only within one scope: an API key and an end user.
     pub scope: Digest,
     pub transcript: Transcript,
-    pub omitted: Option<Box<OmittedHistory>>,
+    pub unloaded: Option<Box<UnloadedHistory>>,
 }
 
 /// What an API key's session ids start with, in the store and at the agent.
@@ -48,14 +48,14 @@ pub fn scope(prefix: &str, end_user: Option<&str>) -> Digest {
     Digest::of([prefix, end_user.unwrap_or_default()])
 }
 
-impl<'a> Lookup<'a> {
+impl<'a> SessionSearch<'a> {
     pub fn new(sessions: &'a Sessions, request: SessionRequest<'a, '_>) -> Self {
-        let SessionRequest { owner, ttl, agent, timeout, replay, hint, omitted, .. } = request;
+        let SessionRequest { owner, ttl, agent, timeout, replay, hint, unloaded, .. } = request;
         // An inherited id has its prefix already.
         let prefix = prefix(owner.filter(|_| !matches!(hint, SessionHint::Inherited(_))));
         let scope = scope(&prefix, request.end_user);
         let transcript = Transcript::new(request.messages);
-        Self { sessions, prefix, ttl, agent, timeout, replay, hint, scope, transcript, omitted }
+        Self { sessions, prefix, ttl, agent, timeout, replay, hint, scope, transcript, unloaded }
     }
 
     /// Where the turn is recorded. Calls between agents stay out of the session's own record.

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::index::window_key;
 use super::input::AgentInput;
 use super::lease::{Lease, LockedSession};
-use super::request::{Lookup, SessionRequest};
+use super::request::{SessionRequest, SessionSearch};
 use super::transcript::{Transcript, extend_checksum};
 use super::{Sessions, retention};
 use crate::digest::Digest;
@@ -23,40 +23,40 @@ impl Sessions {
         request: SessionRequest<'a, '_>,
         on_found: impl Fn(SessionRef),
     ) -> Result<(Lease<'a>, AgentInput), Error> {
-        let mut lookup = Lookup::new(self, request);
-        let locked = match lookup.claim_without_loading().await? {
+        let mut search = SessionSearch::new(self, request);
+        let locked = match search.claim_without_loading().await? {
             Some(locked) => locked,
             None => {
-                if let Some(omitted) = lookup.omitted.take() {
-                    lookup.transcript.prepend((omitted.load)().await?);
+                if let Some(unloaded) = search.unloaded.take() {
+                    search.transcript.prepend((unloaded.load)().await?);
                 }
-                lookup.resolve(&on_found).await?
+                search.resolve(&on_found).await?
             }
         };
-        let (id, turn) = (locked.id[lookup.prefix.len()..].to_owned(), locked.record.turns + 1);
+        let (id, turn) = (locked.id[search.prefix.len()..].to_owned(), locked.record.turns + 1);
         on_found(SessionRef { id, source: locked.source, turn, fork: locked.fork });
-        Ok(Lease::new(lookup, locked))
+        Ok(Lease::new(search, locked))
     }
 }
 
-impl Lookup<'_> {
-    /// Claims the session of the previous response, if the omitted history need not be read for it.
+impl SessionSearch<'_> {
+    /// Claims the session of the previous response, if that needs none of the unloaded history.
     async fn claim_without_loading(&self) -> Result<Option<LockedSession>, Error> {
-        let (SessionHint::After(previous), Some(omitted)) = (&self.hint, &self.omitted) else {
+        let (SessionHint::After(previous), Some(unloaded)) = (&self.hint, &self.unloaded) else {
             return Ok(None);
         };
         let len = self.transcript.answered;
         let matches = |record: &mut Session| {
             record.named = true;
-            let total = omitted.messages + len;
+            let total = unloaded.messages + len;
             let Some(start) = record.history.len().checked_sub(total) else { return false };
-            let (older, latest) = record.history[start..].split_at(omitted.messages);
-            // A session that keeps text must have all of it, to stand in for the omitted history.
+            let (older, latest) = record.history[start..].split_at(unloaded.messages);
+            // A session that keeps text must have all of it, to stand in for the unloaded history.
             let keeps_text = self.replay || !record.replay_messages.is_empty();
             record.turns == previous.turn
-                && (!keeps_text || omitted.text_only && record.replay_messages.len() >= total)
+                && (!keeps_text || unloaded.text_only && record.replay_messages.len() >= total)
                 && *latest == self.transcript.digests[..len]
-                && older.iter().fold(0, extend_checksum) == omitted.checksum
+                && older.iter().fold(0, extend_checksum) == unloaded.checksum
                 && record.ends_with(&record.history[start..])
         };
         let id = format!("{}{}", self.prefix, previous.id);

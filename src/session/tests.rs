@@ -99,7 +99,7 @@ impl World {
             hint: hint.clone(),
             end_user: Some(&user),
             messages,
-            omitted: None,
+            unloaded: None,
         };
         let found = std::cell::RefCell::new(None);
         let lease = self.sessions.open(request, |session| drop(found.replace(Some(session))));

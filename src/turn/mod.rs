@@ -32,7 +32,7 @@ use uuid::Uuid;
 
 /// Stored messages that come before a request's own, and are read only if the agent needs them.
 /// None is blank or a system message.
-pub struct OmittedHistory {
+pub struct UnloadedHistory {
     pub messages: usize,
     /// The result of `session::extend_checksum` over them.
     pub checksum: u128,

@@ -20,7 +20,7 @@ const CARD_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How an agent is called.
 #[derive(Clone, Debug)]
-pub struct CallSettings {
+pub struct DiscoveredProtocol {
     pub endpoint: Url,
     pub dialect: Dialect,
     pub tenant: Option<String>,
@@ -30,7 +30,7 @@ pub struct CallSettings {
     pub is_vystak: bool,
 }
 
-impl CallSettings {
+impl DiscoveredProtocol {
     /// A guess, which the first call corrects.
     pub fn without_card(endpoint: Url) -> Self {
         let dialect = Dialect::V1;
@@ -57,14 +57,16 @@ pub async fn discover(
     http: &HttpTransport,
     agent: &AgentConfig,
     url: &Url,
-) -> Result<CallSettings, Error> {
+) -> Result<DiscoveredProtocol, Error> {
     let found = tokio::time::timeout(CARD_TIMEOUT, find_card(http, agent, url)).await;
     let mut settings = match found.unwrap_or(Ok(None))? {
         Some((card, card_url, base)) => {
             let is_vystak = card.is_vystak(card_url.path().ends_with("/agent.json"));
-            CallSettings { is_vystak, ..settings_from_card(card, url, &base)? }
+            DiscoveredProtocol { is_vystak, ..settings_from_card(card, url, &base)? }
         }
-        None => CallSettings::without_card(with_path(url, card_base(url).unwrap_or(url.path()))),
+        None => {
+            DiscoveredProtocol::without_card(with_path(url, card_base(url).unwrap_or(url.path())))
+        }
     };
     settings.is_vystak |= agent.address_source != AddressSource::User;
     Ok(settings)
@@ -112,7 +114,7 @@ fn card_candidates(url: &Url) -> Vec<(Url, String)> {
     bases.into_iter().flat_map(|base| CARD_FILE_NAMES.map(|name| candidate(base, name))).collect()
 }
 
-fn settings_from_card(card: Card, url: &Url, base: &str) -> Result<CallSettings, Error> {
+fn settings_from_card(card: Card, url: &Url, base: &str) -> Result<DiscoveredProtocol, Error> {
     let configured_path = url.path().trim_end_matches('/');
     let is_endpoint = card_base(url).is_none() && configured_path != base;
     let interfaces = card.usable_interfaces();
@@ -125,7 +127,7 @@ fn settings_from_card(card: Card, url: &Url, base: &str) -> Result<CallSettings,
                        A2A 0.1 to 1.x, or HTTP+JSON in 1.x.";
         return Err(protocol_error(message));
     };
-    Ok(CallSettings {
+    Ok(DiscoveredProtocol {
         endpoint: if is_endpoint && !is_configured(&endpoint) { url.clone() } else { endpoint },
         dialect: interface.dialect,
         tenant: interface.tenant.clone(),

@@ -13,7 +13,7 @@ use reqwest::StatusCode;
 use tokio::task::yield_now;
 use tokio::time::{Instant, timeout};
 
-use super::discovery::CallSettings;
+use super::discovery::DiscoveredProtocol;
 use super::nats::{CALL_STYLES, next_call_style};
 use super::replica::Replica;
 use super::response::{
@@ -48,7 +48,7 @@ enum ReadEnd {
 
 struct Exchange<'a> {
     replica: &'a Replica,
-    settings: Arc<CallSettings>,
+    settings: Arc<DiscoveredProtocol>,
     /// `settings` were changed after a refusal. The replica gets them if the agent accepts them.
     settings_changed: bool,
     output: &'a TurnWriter,
@@ -198,7 +198,7 @@ impl Exchange<'_> {
         Ok(())
     }
 
-    fn settings_mut(&mut self) -> &mut CallSettings {
+    fn settings_mut(&mut self) -> &mut DiscoveredProtocol {
         self.settings_changed = true;
         Arc::make_mut(&mut self.settings)
     }

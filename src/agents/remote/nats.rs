@@ -11,7 +11,7 @@ use reqwest::StatusCode;
 use tokio::time::timeout;
 use url::Url;
 
-use super::discovery::CallSettings;
+use super::discovery::DiscoveredProtocol;
 use super::response::{AgentResponse, TransportError, unreachable_error};
 use crate::a2a::{Dialect, Request, RequestEncoder, RpcError};
 use crate::config::{Limits, NatsConfig};
@@ -74,8 +74,8 @@ impl NatsTransport {
     pub(super) async fn discover(
         &self,
         url: &Url,
-        previous: Option<Arc<CallSettings>>,
-    ) -> Result<CallSettings, Error> {
+        previous: Option<Arc<DiscoveredProtocol>>,
+    ) -> Result<DiscoveredProtocol, Error> {
         self.connection.client().await?;
         let probe_timeout =
             if previous.is_some() { LATER_PROBE_TIMEOUT } else { FIRST_PROBE_TIMEOUT };
@@ -100,13 +100,13 @@ impl NatsTransport {
             Some(previous) => (previous.dialect, previous.streaming),
             None => CALL_STYLES[0],
         };
-        let guess = CallSettings::without_card(url.clone());
-        Ok(CallSettings { dialect, streaming, is_vystak: true, ..guess })
+        let guess = DiscoveredProtocol::without_card(url.clone());
+        Ok(DiscoveredProtocol { dialect, streaming, is_vystak: true, ..guess })
     }
 }
 
 /// The entry of `CALL_STYLES` to try after the agent refused a call with these settings.
-pub fn next_call_style(refused: &CallSettings) -> (Dialect, bool) {
+pub fn next_call_style(refused: &DiscoveredProtocol) -> (Dialect, bool) {
     let index = CALL_STYLES.iter().position(|style| *style == (refused.dialect, refused.streaming));
     CALL_STYLES[index.map_or(0, |index| (index + 1) % CALL_STYLES.len())]
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use tokio::time::timeout;
 
-use super::discovery::CallSettings;
+use super::discovery::DiscoveredProtocol;
 use super::replica::Replica;
 use super::response::{AgentResponse, TransportError, invalid_a2a_error, status_error};
 use crate::a2a::RpcError;
@@ -14,8 +14,8 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Replica {
     /// Returns the settings that work for the agent, and the time of one round trip.
-    pub async fn probe(&self) -> Result<(CallSettings, Duration), Error> {
-        let mut settings = CallSettings::clone(&*self.settings().await?);
+    pub async fn probe(&self) -> Result<(DiscoveredProtocol, Duration), Error> {
+        let mut settings = DiscoveredProtocol::clone(&*self.settings().await?);
         if let Some(nats) = self.transport.nats() {
             let start = Instant::now();
             return Ok((nats.discover(&self.url, None).await?, start.elapsed()));

@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 use url::Url;
 
-use super::discovery::{CallSettings, discover};
+use super::discovery::{DiscoveredProtocol, discover};
 use super::nats::NatsTransport;
 use super::transport::{Protocol, Transport};
 use crate::config::AgentConfig;
@@ -26,7 +26,7 @@ const REFRESH_WHILE_DOWN: Duration = Duration::from_secs(2);
 const SLOW_FAILURE: Duration = Duration::from_secs(1);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
 
-type Discovered = Result<Arc<CallSettings>, Error>;
+type Discovered = Result<Arc<DiscoveredProtocol>, Error>;
 
 pub struct Replica {
     /// A digest of its address, which a session's record stores.
@@ -42,7 +42,7 @@ pub struct Replica {
 
 #[derive(Default)]
 struct State {
-    settings: Option<Arc<CallSettings>>,
+    settings: Option<Arc<DiscoveredProtocol>>,
     /// A call failed as if the agent had been restarted or replaced, so `settings` may be wrong.
     stale: bool,
     /// Why it is down, and how long it took to find that out.
@@ -81,7 +81,7 @@ impl Replica {
     }
 
     /// The cached settings, even if stale. Sends no request.
-    pub fn last_settings(&self) -> Option<Arc<CallSettings>> {
+    pub fn last_settings(&self) -> Option<Arc<DiscoveredProtocol>> {
         self.state.read().settings.clone()
     }
 
@@ -141,9 +141,10 @@ impl Replica {
 
     /// Marks the replica as up. The cached settings, which calls may have corrected, are replaced
     /// only if the card has changed or they are stale.
-    fn record_discovery(&self, found: CallSettings) -> Arc<CallSettings> {
+    fn record_discovery(&self, found: DiscoveredProtocol) -> Arc<DiscoveredProtocol> {
         let mut state = self.state.write();
-        let is_same_card = |old: &Arc<CallSettings>| found.card.is_none() || found.card == old.card;
+        let is_same_card =
+            |old: &Arc<DiscoveredProtocol>| found.card.is_none() || found.card == old.card;
         let kept = state.settings.clone().filter(|old| !state.stale && is_same_card(old));
         let settings = kept.unwrap_or_else(|| Arc::new(found));
         *state = State { settings: Some(settings.clone()), stale: false, down: None };
@@ -151,7 +152,7 @@ impl Replica {
     }
 
     /// Keeps settings that a call has found to work in place of the card's.
-    pub(super) fn set_settings(&self, settings: Arc<CallSettings>) {
+    pub(super) fn set_settings(&self, settings: Arc<DiscoveredProtocol>) {
         self.state.write().settings = Some(settings);
     }
 }

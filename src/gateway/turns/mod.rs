@@ -1,11 +1,11 @@
 //! The registry of turns. It alone knows whether a turn is running here, is running at another
 //! gateway, has ended, or was lost with its gateway.
 
-mod attempts;
+mod other_gateways;
 mod records;
-mod relay;
 mod request;
 mod running;
+mod sdk_retries;
 mod subagents;
 
 #[cfg(test)]
@@ -33,9 +33,9 @@ use crate::turn::{
     Error, ErrorCode, Permit, RenderedTurn, SessionRef, SessionSource, THIS_GATEWAY, TurnId,
     TurnReader, TurnWriter, Usage,
 };
-use attempts::{Attempt, Attempts};
-use relay::Found;
+use other_gateways::Found;
 use running::RunningTurn;
+use sdk_retries::{Attempt, Attempts};
 
 pub use records::{AliasRecord, TurnRecordHandle};
 pub use request::{TurnAlias, TurnRequest};
@@ -70,10 +70,14 @@ impl Turns {
         let turns = Arc::new(Self { open, streamed, work, store, running, attempts, stop });
         if let Some(store) = turns.store.shared() {
             let turns = turns.clone();
-            tokio::spawn(relay::serve(store.clone(), *THIS_GATEWAY, move |query, live| {
-                let turns = turns.clone();
-                async move { turns.find_here(query, live).await }
-            }));
+            tokio::spawn(other_gateways::serve(
+                store.clone(),
+                *THIS_GATEWAY,
+                move |query, live| {
+                    let turns = turns.clone();
+                    async move { turns.find_here(query, live).await }
+                },
+            ));
         }
         turns
     }
@@ -223,7 +227,7 @@ impl Turns {
             return Ok(self.find_here(query, live).await.map_or(Found::Nothing, Found::Turn));
         }
         let Some(store) = self.store.shared() else { return Ok(Found::GatewayGone) };
-        Box::pin(relay::follow(store, gateway, &query, live)).await
+        Box::pin(other_gateways::follow(store, gateway, &query, live)).await
     }
 
     async fn find_here(&self, query: Query, live: bool) -> Option<TurnReader> {

@@ -5,8 +5,8 @@ use serde_json::{Map, Value};
 use super::records::AliasRecord;
 use crate::digest::Digest;
 use crate::turn::{
-    AnswerFormat, CallOrigin, Message, OmittedHistory, ResumeTarget, SessionHint, TraceContext,
-    TurnId,
+    AnswerFormat, CallOrigin, Message, ResumeTarget, SessionHint, TraceContext, TurnId,
+    UnloadedHistory,
 };
 
 pub struct TurnRequest {
@@ -21,7 +21,7 @@ pub struct TurnRequest {
     pub end_user: Option<String>,
     /// The conversation as the caller sent it, oldest first.
     pub messages: Vec<Message>,
-    pub omitted: Option<Box<OmittedHistory>>,
+    pub unloaded: Option<Box<UnloadedHistory>>,
     /// Passed on to the agent.
     pub metadata: Map<String, Value>,
     /// The caller reads the answer as it comes.
@@ -48,7 +48,7 @@ impl TurnRequest {
             resume: ResumeTarget::Latest,
             end_user: None,
             messages,
-            omitted: None,
+            unloaded: None,
             metadata: Map::new(),
             live: false,
             format: AnswerFormat::Markdown,
@@ -60,8 +60,8 @@ impl TurnRequest {
 
     /// The bytes of text in the whole conversation.
     pub fn text_len(&self) -> usize {
-        let omitted = self.omitted.as_ref().map_or(0, |omitted| omitted.text_bytes);
-        omitted + self.messages.iter().map(Message::text_len).sum::<usize>()
+        let unloaded = self.unloaded.as_ref().map_or(0, |unloaded| unloaded.text_bytes);
+        unloaded + self.messages.iter().map(Message::text_len).sum::<usize>()
     }
 }
 

@@ -181,7 +181,7 @@ impl RunningTurn {
                 end_user: request.end_user.as_deref(),
                 ttl: caller.snapshot.config.session_ttl,
                 messages: take(&mut request.messages),
-                omitted: request.omitted.take(),
+                unloaded: request.unloaded.take(),
             };
             caller.gateway.sessions.open(session, |found| output.set_session(found)).await
         });

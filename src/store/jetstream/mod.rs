@@ -1,7 +1,7 @@
 //! The shared store: JetStream KV, and a heartbeat that tells gateways which of them are alive.
 
 mod kv;
-mod overdue;
+mod overdue_entries;
 mod peers;
 mod queues;
 mod shared_lock;

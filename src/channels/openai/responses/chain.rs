@@ -10,13 +10,13 @@ use crate::gateway::{Caller, TurnRequest};
 use crate::responses::{ResponseStore, json_size, not_found, object};
 use crate::session::{extend_checksum, message_digest};
 use crate::stored::{ChainSummary, StoredResponse};
-use crate::turn::{Error, Message, OmittedHistory, Part, Role, SessionHint};
+use crate::turn::{Error, Message, Part, Role, SessionHint, UnloadedHistory};
 
 /// A summary lists at most this many responses with system messages. Then the chain is read whole.
 const MAX_SYSTEM_RESPONSES: usize = 32;
 
 /// Returns the messages that `turn` starts with, and the summary to store with its response.
-/// Sets the turn's session hint, and its omitted history if the chain has under `max_items`.
+/// Sets the turn's session hint, and its unloaded history if the chain has under `max_items`.
 pub async fn read(
     caller: &Caller,
     id: &str,
@@ -57,12 +57,12 @@ pub async fn read(
             && let Some(mut messages) = system_messages(responses, &before).await?
         {
             let (responses, previous) = (responses.clone(), last.previous);
-            turn.omitted = Some(Box::new(OmittedHistory {
+            turn.unloaded = Some(Box::new(UnloadedHistory {
                 messages: before.messages,
                 checksum: before.checksum,
                 text_bytes: before.text_bytes,
                 text_only: !summary.has_other_parts,
-                load: Arc::new(move || Box::pin(load_omitted(responses.clone(), previous.clone()))),
+                load: Arc::new(move || Box::pin(load_history(responses.clone(), previous.clone()))),
             }));
             messages.extend(last.messages);
             return Ok((messages, summary));
@@ -87,7 +87,7 @@ async fn system_messages(
     Ok(Some(messages))
 }
 
-async fn load_omitted(responses: ResponseStore, id: Option<String>) -> Result<Vec<Message>, Error> {
+async fn load_history(responses: ResponseStore, id: Option<String>) -> Result<Vec<Message>, Error> {
     let Some(last) = ChainLink::find(&responses, id.as_ref()).await? else { return Ok(Vec::new()) };
     let chain = read_back_from(&responses, last).await?;
     let messages = chain.into_iter().flat_map(|link| link.messages);

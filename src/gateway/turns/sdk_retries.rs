@@ -17,7 +17,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
-use super::relay::BATCH_TIMEOUT;
+use super::other_gateways::BATCH_TIMEOUT;
 use crate::digest::Digest;
 use crate::gateway::Caller;
 use crate::store::{Bucket, Key, Retention, Store, WriteIf};
