@@ -64,7 +64,7 @@ fn replay(events: &[impl ToString], options: Options<'_>) -> Replay {
     for event in events.iter().map(ToString::to_string) {
         match event.as_str() {
             _ if step != Step::Continue => break,
-            _ if event == STREAM_LOST.to_string() => assembler.start_polling(),
+            event if event.parse().ok() == Some(STREAM_LOST) => assembler.start_polling(),
             event => step = assembler.apply(decode(event).unwrap()),
         }
     }

@@ -183,8 +183,9 @@ fn only_a_refusal_has_a_resend_reason() {
             "send-crash" if !server.contains("js") => (true, None),
             _ => continue,
         };
-        let error = RpcError::from_body(events(&server, &case).last().unwrap()).unwrap();
-        assert_eq!(error.resend_reason(resuming), expected, "{server}/{case}");
+        let error = RpcError::from_body(events(&server, &case).last().unwrap());
+        let reason = error.and_then(|error| error.resend_reason(resuming));
+        assert_eq!(reason, expected, "{server}/{case}");
     }
 }
 

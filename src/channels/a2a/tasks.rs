@@ -41,7 +41,7 @@ impl AgentTasks {
         &self,
         message: &IncomingMessage,
         turn_id: TurnId,
-    ) -> Result<(TurnRecordHandle, Option<TurnRecord>), RequestError> {
+    ) -> Result<(TurnRecordHandle, Option<Box<TurnRecord>>), RequestError> {
         let Some(id) = &message.task_id else {
             let named = message.metadata.get("sessionId").and_then(|id| id.as_str());
             let session_id = named.filter(|id| !id.is_empty()).map(str::to_owned);
@@ -62,7 +62,7 @@ impl AgentTasks {
         if !task.record.asks() {
             return Err(RequestError::not_asking());
         }
-        let question = task.record.clone();
+        let question = Box::new(task.record.clone());
         task.record = TurnRecord { turn_id, ended: None, undelivered: None, ..task.record };
         Ok((task, Some(question)))
     }

@@ -21,7 +21,7 @@ pub enum AliasRecord {
     /// `question` is the task as it was, if the turn answers it.
     Task {
         task: TurnRecordHandle,
-        question: Option<TurnRecord>,
+        question: Option<Box<TurnRecord>>,
     },
     Response(PendingResponse),
 }
@@ -97,7 +97,7 @@ impl AliasRecord {
             Self::IdempotencyKey(keyed) if !end.reached_agent() => store.delete(keyed.key).await,
             Self::Task { task, question: Some(question) } if !end.reached_agent() && !cancelled => {
                 let undelivered = end.result.as_ref().err().map(|error| error.code);
-                task.overwrite(caller, TurnRecord { undelivered, ..question }).await
+                task.overwrite(caller, TurnRecord { undelivered, ..*question }).await
             }
             // A caller learns the id of a new task only once that has a session.
             Self::Task { task, question: None } if end.session.is_none() => {
