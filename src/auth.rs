@@ -6,6 +6,7 @@ use governor::clock::Clock;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::config::{KeyConfig, RateLimit};
 use crate::counter::{Counter, CounterGuard};
@@ -18,6 +19,7 @@ pub struct ApiKey {
     pub config: KeyConfig,
     limiter: Option<Arc<DefaultDirectRateLimiter>>,
     open_turns: Counter,
+    large_uploads: Option<Semaphore>,
 }
 
 impl ApiKeys {
@@ -30,7 +32,9 @@ impl ApiKeys {
                 None => config.rate.and_then(new_limiter),
             };
             let open_turns = old.map(|old| old.open_turns.clone()).unwrap_or_default();
-            Arc::new(ApiKey { config: config.clone(), limiter, open_turns })
+            let large_uploads =
+                config.concurrency.map(|count| Semaphore::new(count.min(Semaphore::MAX_PERMITS)));
+            Arc::new(ApiKey { config: config.clone(), limiter, open_turns, large_uploads })
         };
         Self(configs.iter().map(key).collect())
     }
@@ -70,6 +74,11 @@ impl ApiKey {
             Error::new(ErrorCode::RateLimitExceeded, message).retry_soon()
         })?;
         self.charge_rate_limit().map(|()| guard)
+    }
+
+    /// Waits until the key is sending fewer large bodies than its `concurrency`.
+    pub async fn admit_large_upload(&self) -> Option<SemaphorePermit<'_>> {
+        self.large_uploads.as_ref()?.acquire().await.ok()
     }
 
     pub fn charge_rate_limit(&self) -> Result<(), Error> {

@@ -1,4 +1,4 @@
-//! Counts open connections or turns. Unlike with a semaphore, the limit can change at any time.
+//! Counts what is open. Unlike with a semaphore, the limit can change at any time.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};

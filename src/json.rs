@@ -6,15 +6,16 @@ use serde::Serialize;
 /// the memory of its text, so a limit in bytes does not bound memory.
 pub const MAX_VALUES: usize = 1_000_000;
 
-/// Counts by the commas and brackets outside strings, without parsing.
 pub fn has_too_many_values(json: &str) -> bool {
+    json.len() > MAX_VALUES && count_values(json) > MAX_VALUES
+}
+
+/// Counts by the commas and brackets outside strings, without parsing.
+pub fn count_values(json: &str) -> usize {
     let (mut rest, mut values) = (json.as_bytes(), 0);
-    while values + rest.len() > MAX_VALUES {
+    while !rest.is_empty() {
         let quote = memchr::memchr(b'"', rest).unwrap_or(rest.len());
         values += rest[..quote].iter().filter(|byte| b",[{".contains(byte)).count();
-        if values > MAX_VALUES {
-            return true;
-        }
         rest = rest.get(quote + 1..).unwrap_or_default();
         loop {
             let index = memchr::memchr2(b'"', b'\\', rest).unwrap_or(rest.len());
@@ -25,7 +26,7 @@ pub fn has_too_many_values(json: &str) -> bool {
             }
         }
     }
-    false
+    values
 }
 
 /// Appends `value` as JSON. That cannot fail as long as its maps have only string keys.

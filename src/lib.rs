@@ -19,6 +19,7 @@ mod pattern;
 mod responses;
 mod server;
 mod session;
+mod share;
 mod store;
 mod stored;
 mod telemetry;

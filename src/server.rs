@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::Request;
@@ -13,29 +14,52 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutWriter;
-use tower::Service;
+use tower::{Service, ServiceExt};
 use tower_http::normalize_path::NormalizePath;
 
 use crate::config::Limits;
 use crate::counter::Counter;
+use crate::share::{Pool, Share, Tenant};
 
 const BACKLOG: u32 = 4096;
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
-/// How many connections over the limit get an error reply at a time. Further ones are just closed.
-const MAX_OPEN_REFUSALS: usize = 1024;
-const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
+/// Connections past the limit serve one request each: a status route, or a key that holds few.
+/// Past this many of them, further ones are closed.
+const MAX_SPARE_CONNECTIONS: usize = 1024;
+const SPARE_HEADER_TIME: Duration = Duration::from_secs(2);
 /// How long open connections get to finish their replies at shutdown.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Server<S> {
     pub router: S,
-    /// Answers connections past the limit.
-    pub overload_router: S,
     pub limits: Limits,
     pub connections: Counter,
+}
+
+/// A client's connection. Each request has it among its extensions.
+pub struct Connection {
+    is_spare: bool,
+    limit: usize,
+    by_tenant: Pool,
+    share: Mutex<Option<Share>>,
+}
+
+impl Connection {
+    /// Counts the connection against the tenant until it closes, or serves another tenant.
+    pub fn admit(&self, tenant: Tenant) -> bool {
+        if tenant.is_none() {
+            return !self.is_spare;
+        }
+        let mut share = self.share.lock();
+        if share.as_ref().is_none_or(|share| share.tenant != tenant) {
+            *share = self.by_tenant.try_take_one(tenant, self.limit);
+        }
+        share.is_some()
+    }
 }
 
 pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
@@ -63,13 +87,13 @@ where
     }
 
     async fn accept(self, listener: TcpListener, graceful: &GracefulShutdown) {
-        let service = TowerToHyperService::new(NormalizePath::trim_trailing_slash(self.router));
-        let (refuse, refusals) =
-            (TowerToHyperService::new(self.overload_router), Counter::default());
+        let router = NormalizePath::trim_trailing_slash(self.router);
+        let (limit, spares, by_tenant) =
+            (self.limits.connections, Counter::default(), Pool::default());
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(self.limits.header_time);
-        let mut http_no_keep_alive = http.clone();
-        http_no_keep_alive.keep_alive(false);
+        let mut spare_http = http.clone();
+        spare_http.keep_alive(false).header_read_timeout(SPARE_HEADER_TIME);
         loop {
             let stream = match listener.accept().await {
                 Ok((stream, _)) => stream,
@@ -81,17 +105,24 @@ where
             };
             // It fails only on a connection that is already gone.
             let _ = stream.set_nodelay(true);
-            if let Some(guard) = self.connections.try_acquire(self.limits.connections) {
-                let mut stream = TimeoutWriter::new(stream);
-                stream.set_timeout(Some(self.limits.write_time));
-                let connection =
-                    http.serve_connection(TokioIo::new(Box::pin(stream)), service.clone());
-                tokio::spawn(graceful.watch(connection).map(|_| drop(guard)));
-            } else if let Some(guard) = refusals.try_acquire(MAX_OPEN_REFUSALS) {
-                let connection =
-                    http_no_keep_alive.serve_connection(TokioIo::new(stream), refuse.clone());
-                tokio::spawn(timeout(REFUSAL_TIMEOUT, connection).map(|_| drop(guard)));
-            }
+            let guard = self.connections.try_acquire(limit);
+            let (is_spare, by_tenant) = (guard.is_none(), by_tenant.clone());
+            let Some(guard) = guard.or_else(|| spares.try_acquire(MAX_SPARE_CONNECTIONS)) else {
+                continue;
+            };
+            let connection =
+                Arc::new(Connection { is_spare, limit, by_tenant, share: None.into() });
+            let service = router.clone().map_request(move |mut request: Request<Incoming>| {
+                request.extensions_mut().insert(connection.clone());
+                request
+            });
+            let mut stream = TimeoutWriter::new(stream);
+            stream.set_timeout(Some(self.limits.write_time));
+            let serving = if is_spare { &spare_http } else { &http }.serve_connection(
+                TokioIo::new(Box::pin(stream)),
+                TowerToHyperService::new(service),
+            );
+            tokio::spawn(graceful.watch(serving).map(|_| drop(guard)));
         }
     }
 }

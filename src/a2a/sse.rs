@@ -11,7 +11,11 @@ use eventsource_stream::{EventStreamError, Eventsource};
 use futures_util::stream::{Fuse, try_unfold};
 use futures_util::{Stream, StreamExt};
 
+use crate::turn::{Error, Reservation};
+
 const BYTE_ORDER_MARK: char = '\u{feff}';
+/// A smaller event counts as one of its connection's buffers.
+const UNCOUNTED_EVENT_BYTES: usize = 64 << 10;
 
 #[derive(Debug, PartialEq)]
 pub enum StreamError<E> {
@@ -20,16 +24,18 @@ pub enum StreamError<E> {
     Truncated,
     NotUtf8,
     TooLarge,
+    NoMemory(Error),
 }
 
 /// The `data` of each event. An event of more than `max_event_bytes` is an error.
-pub fn sse_data<E>(
-    chunks: impl Stream<Item = Result<Bytes, E>> + Unpin,
+pub fn sse_data<S: Stream<Item = Result<Bytes, E>> + Unpin, E>(
+    chunks: S,
     max_event_bytes: usize,
-) -> impl Stream<Item = Result<String, StreamError<E>>> + Unpin {
+    memory: &Reservation,
+) -> impl Stream<Item = Result<String, StreamError<E>>> + Unpin + use<S, E> {
     let (chunk, after_cr, event_bytes) = Default::default();
-    let reader =
-        LineReader { chunks: chunks.fuse(), chunk, after_cr, event_bytes, max_event_bytes };
+    let (chunks, memory) = (chunks.fuse(), memory.another());
+    let reader = LineReader { chunks, chunk, after_cr, event_bytes, max_event_bytes, memory };
     let lines = try_unfold(reader, |mut reader| async move {
         Ok(reader.next_line().await?.map(|line| (line, reader)))
     });
@@ -49,11 +55,16 @@ struct LineReader<S> {
     /// The bytes read since the last blank line.
     event_bytes: usize,
     max_event_bytes: usize,
+    /// Counts an event that spans several chunks, until the next one is asked for.
+    memory: Reservation,
 }
 
 impl<S: Stream<Item = Result<Bytes, E>> + Unpin, E> LineReader<S> {
     /// The next line, always ended by LF.
     async fn next_line(&mut self) -> Result<Option<String>, StreamError<E>> {
+        if self.event_bytes == 0 {
+            self.memory.release();
+        }
         let mut line = Vec::new();
         loop {
             if !self.chunk.is_empty() && std::mem::take(&mut self.after_cr) {
@@ -71,6 +82,11 @@ impl<S: Stream<Item = Result<Bytes, E>> + Unpin, E> LineReader<S> {
             } else if self.chunks.is_done() {
                 return Ok(None);
             }
+            if self.event_bytes > UNCOUNTED_EVENT_BYTES {
+                Box::pin(self.memory.grow_to(self.event_bytes))
+                    .await
+                    .map_err(StreamError::NoMemory)?;
+            }
             self.chunk = match self.chunks.next().await {
                 Some(chunk) => chunk.map_err(StreamError::Transport)?,
                 // Some servers leave out the line ends after the JSON of their last event.
@@ -78,11 +94,11 @@ impl<S: Stream<Item = Result<Bytes, E>> + Unpin, E> LineReader<S> {
                 None => return Err(StreamError::Truncated),
             };
         }
-        let line = std::str::from_utf8(&line).map_err(|_| StreamError::NotUtf8)?;
-        let line = line.trim_start_matches(BYTE_ORDER_MARK);
+        let mut line = String::from_utf8(line).map_err(|_| StreamError::NotUtf8)?;
+        line.drain(..line.len() - line.trim_start_matches(BYTE_ORDER_MARK).len());
         if line.is_empty() {
             self.event_bytes = 0;
         }
-        Ok(Some([line, "\n"].concat()))
+        Ok(Some(line + "\n"))
     }
 }

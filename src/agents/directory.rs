@@ -1,5 +1,6 @@
 //! The agents of one configuration, and how a model name finds one.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
@@ -63,6 +64,7 @@ impl AgentEntry {
 
 pub struct Directory {
     pub entries: Vec<AgentEntry>,
+    positions: HashMap<AgentName, usize>,
     http: reqwest::Client,
     limits: Limits,
 }
@@ -81,7 +83,9 @@ impl Directory {
                 (limits.agent_event, limits.answer, settings.mailbox.map(|_| limits.mailbox))
             };
             let old = old.filter(|old| in_use(old.limits) == in_use(config.limits))?;
-            old.entries.iter().find(|old| *old.config == *settings).map(|old| old.agent.clone())
+            old.entry(&settings.name)
+                .filter(|old| *old.config == *settings)
+                .map(|old| old.agent.clone())
         };
         let entry = async |settings: &AgentConfig| {
             let settings = Arc::new(settings.clone());
@@ -94,11 +98,16 @@ impl Directory {
             anyhow::Ok(AgentEntry { label, id, offered, config: settings, agent })
         };
         let entries = try_join_all(Vec::from_iter(config.agents.iter().map(entry))).await?;
-        Ok(Self { entries, http, limits: config.limits })
+        let positions = entries.iter().map(|entry| entry.name().clone()).zip(0..).collect();
+        Ok(Self { entries, positions, http, limits: config.limits })
     }
 
     pub fn position(&self, name: &AgentName) -> Option<usize> {
-        self.entries.iter().position(|entry| entry.name() == name)
+        self.positions.get(name).copied()
+    }
+
+    pub fn entry(&self, name: &AgentName) -> Option<&AgentEntry> {
+        self.entries.get(self.position(name)?)
     }
 
     /// Ends the processes that its agents started.

@@ -41,7 +41,7 @@ impl Agent for MailboxAgent {
         output: &TurnWriter,
         delivery: &Delivery,
     ) -> Result<Outcome, Error> {
-        let Call { mut input, hop, sender, .. } = *call;
+        let Call { mut input, hop, sender, tenant, .. } = *call;
         let id = hop.turn_id.uuid;
         let envelope = Envelope {
             id,
@@ -58,15 +58,16 @@ impl Agent for MailboxAgent {
             ..Envelope::default()
         };
         let body = body(input.message_for(Digest::default(), true).await?.parts).to_string();
-        let mut message = StoredMessage::new(envelope, body, None);
+        let mut message = StoredMessage::new(envelope, body, None, tenant);
         (message.inherits_session, message.end_user) = (true, hop.end_user);
 
         delivery.expect_task();
         delivery.set_sent(true);
         let sent = self.broker.send(SendReceipt::new(message, None), None, self.max_messages).await;
-        let _ = delivery.task.set(TaskRef { id: id.to_string(), replica: Digest::default() });
-        let sent =
+        delivery.set_task(TaskRef { id: id.to_string(), replica: Digest::default() });
+        let mut sent =
             sent.inspect_err(|error| delivery.set_sent(error.code != ErrorCode::MailboxFull))?;
+        sent.message.body = String::new();
         let reply = self.broker.wait_for_reply(&sent.message).await?;
         let json: Value = serde_json::from_str(&reply.body).unwrap_or_default();
         if reply.envelope.kind == MessageKind::Failure {

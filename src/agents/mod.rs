@@ -12,6 +12,7 @@ use serde_json::{Map, Value};
 
 use crate::a2a::{Card, Skill};
 use crate::session::AgentInput;
+use crate::share::Tenant;
 use crate::stored::Hop;
 use crate::turn::{
     Delivery, Error, ErrorCode, Outcome, ResumeTarget, TaskRef, TraceContext, TurnWriter,
@@ -61,6 +62,7 @@ pub struct Call<'a> {
     pub hop: Hop,
     /// The caller's mailbox address.
     pub sender: String,
+    pub tenant: Tenant,
     pub subagents: &'a dyn Subagents,
 }
 

@@ -7,7 +7,6 @@ use tokio::time::timeout;
 
 use super::{Broker, Result, StoredMessage, WEEK_MS, message_key, no_such_message, store_key};
 use crate::digest::Digest;
-use crate::store::Retention;
 use crate::stored::QueueEntry;
 
 /// Only this many of the newest messages with one `correlation_id` can be found by it.
@@ -42,8 +41,7 @@ impl Broker {
         let edit = |entries: &mut Vec<QueueEntry>| {
             change(entries);
             entries.drain(..entries.len().saturating_sub(MAX_INDEXED));
-            let ttl_ms = if entries.is_empty() { 0 } else { WEEK_MS };
-            Retention::coordination(Duration::from_millis(ttl_ms))
+            message.keep_for(if entries.is_empty() { 0 } else { WEEK_MS })
         };
         self.store.update(store_key("correlation", &[&queue, correlation]), edit).await.map(drop)
     }

@@ -7,6 +7,7 @@ use uuid::Uuid;
 use super::envelope::derived_id;
 use super::{Envelope, MessageKind, MessageState, StoredMessage};
 use crate::digest::Digest;
+use crate::share::Tenant;
 use crate::store::{EvictionClass, Retention};
 use crate::stored::AuditEvent;
 use crate::turn::unix_millis;
@@ -17,10 +18,15 @@ pub const WEEK_MS: u64 = 7 * DAY_MS;
 const MAX_AUDIT_EVENTS: usize = 32;
 
 impl StoredMessage {
-    pub fn new(envelope: Envelope, body: String, sender_mailbox: Option<String>) -> Self {
+    pub fn new(
+        envelope: Envelope,
+        body: String,
+        sender_mailbox: Option<String>,
+        tenant: Tenant,
+    ) -> Self {
         let by = Some(envelope.from.clone());
         let audit = vec![AuditEvent { at: envelope.created_at, event: "sent".into(), by }];
-        Self { envelope, body, sender_mailbox, audit, ..Self::default() }
+        Self { envelope, body, sender_mailbox, tenant, audit, ..Self::default() }
     }
 
     pub fn is_pending(&self) -> bool {
@@ -61,7 +67,7 @@ impl StoredMessage {
         envelope.trace.pop();
         let (inherits_session, end_user) = (self.inherits_session, self.end_user.clone());
         let digest = Some(Digest::of([&body]));
-        Self { inherits_session, end_user, digest, ..Self::new(envelope, body, None) }
+        Self { inherits_session, end_user, digest, ..Self::new(envelope, body, None, self.tenant) }
     }
 
     pub(super) fn add_audit(&mut self, event: &str, by: Option<&str>) {
@@ -132,6 +138,12 @@ impl StoredMessage {
         } else {
             (EvictionClass::Low, self.until + DAY_MS)
         };
-        Retention { eviction, ttl: Duration::from_millis(until.saturating_sub(unix_millis())) }
+        let ttl = Duration::from_millis(until.saturating_sub(unix_millis()));
+        Retention { tenant: self.tenant, ttl, eviction }
+    }
+
+    /// For a record that goes with this message, such as an index entry, and that must last as well.
+    pub(super) fn keep_for(&self, millis: u64) -> Retention {
+        Retention::never_evicted(self.tenant, Duration::from_millis(millis))
     }
 }

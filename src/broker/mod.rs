@@ -19,7 +19,7 @@ use serde_json::json;
 use tokio::sync::Notify;
 use uuid::Uuid;
 
-use crate::store::{Bucket, Key, Locks, QueueDepth, Retention, Store, WriteIf};
+use crate::store::{Bucket, Key, Locks, QueueDepth, Store, WriteIf};
 use crate::stored::QueueEntry;
 use crate::turn::{Error, ErrorCode};
 
@@ -32,7 +32,7 @@ pub use settle::LeaseRef;
 type Result<T, E = Error> = std::result::Result<T, E>;
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
-const TURN_REPLY: Retention = Retention::coordination(Duration::from_secs(600));
+const TURN_REPLY_MS: u64 = 600_000;
 
 pub struct Broker {
     store: Store,
@@ -159,7 +159,9 @@ impl Broker {
             return self.enqueue(reply, u64::MAX).await;
         }
         let id = reply.envelope.id;
-        self.store.put(message_key(id), &reply, TURN_REPLY, WriteIf::Absent).await?;
+        self.store
+            .put(message_key(id), &reply, reply.keep_for(TURN_REPLY_MS), WriteIf::Absent)
+            .await?;
         self.notifier(&id.to_string()).notify_waiters();
         Ok(())
     }

@@ -8,7 +8,6 @@ use uuid::Uuid;
 
 use super::correlation::POLL_EVERY;
 use super::{Broker, Result, StoredMessage, queue_name, store_key};
-use crate::store::{Retention, WriteIf};
 use crate::stored::MessageState::{Leased, Queued};
 use crate::stored::QueueEntry;
 use crate::turn::unix_millis;
@@ -145,10 +144,9 @@ impl Broker {
 
     async fn index_by_session(&self, message: &StoredMessage) -> Result<()> {
         let envelope = &message.envelope;
-        let ttl = Duration::from_millis(envelope.expires_at.saturating_sub(unix_millis()));
+        let retention = message.keep_for(envelope.expires_at.saturating_sub(unix_millis()));
         let key = store_key("lease", &[&envelope.to, &envelope.session_id]);
-        self.store.put(key, &envelope.id, Retention::coordination(ttl), WriteIf::Always).await?;
-        Ok(())
+        self.store.overwrite(key, &envelope.id, retention).await
     }
 
     /// The message of a session that is currently leased from the mailbox `to`.

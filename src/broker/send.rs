@@ -7,9 +7,7 @@ use crate::store::{Bucket, Retention, WriteIf};
 use crate::stored::{CopyReceipt, Envelope, MessageKind, SendReceipt, StoredMessage};
 use crate::turn::{Error, ErrorCode::MailboxFull};
 
-const RECEIPT: Retention = Retention::coordination(Duration::from_millis(DAY_MS));
-/// The id of a thread's last message is kept for as long as that message can be pending.
-const THREAD_TAIL: Retention = Retention::coordination(Duration::from_millis(WEEK_MS));
+const RECEIPT_TTL: Duration = Duration::from_millis(DAY_MS);
 
 impl SendReceipt {
     /// For a broadcast or fan-out, `receivers` has the address and label of each receiver.
@@ -40,15 +38,22 @@ impl Broker {
         let sender = new.message.sender_mailbox.clone().unwrap_or_default();
         let key = store_key("sent", &[&sender, name]).in_bucket(Bucket::Results);
         let lock = self.locks.lock(&["sent", &sender, name], LOCK_TIMEOUT).await?;
-        let first = match self.store.get::<SendReceipt>(key).await?.0 {
-            Some(first) => first,
-            None => self.store.put(key, &new, RECEIPT, WriteIf::Always).await.map(|_| new)?,
+        let retention = Retention::coordination(new.message.tenant, RECEIPT_TTL);
+        // The lock can be lost in a stall, so the first receipt is still decided by its write.
+        let first = loop {
+            if let Some(first) = self.store.get::<SendReceipt>(key).await?.0 {
+                break first;
+            }
+            self.store.check_room_for_idempotency_key(retention.tenant).await?;
+            if self.store.put(key, &new, retention, WriteIf::Absent).await?.is_some() {
+                break new;
+            }
         };
         let mut sent = Ok(first.clone());
         if !first.enqueued {
             sent = self.enqueue_all(first, limit).await;
             match &sent {
-                Ok(sent) => drop(self.store.put(key, sent, RECEIPT, WriteIf::Always).await?),
+                Ok(sent) => drop(self.store.put(key, sent, retention, WriteIf::Always).await?),
                 Err(error) if error.code == MailboxFull => self.store.delete(key).await?,
                 Err(_) => {}
             }
@@ -58,8 +63,9 @@ impl Broker {
     }
 
     async fn enqueue_all(&self, mut receipt: SendReceipt, limit: u64) -> Result<SendReceipt> {
-        if !self.store.has_room().await? {
-            let reason = "Waiting and dead messages have filled the store (limits.store)";
+        if !self.store.has_room_for_message(receipt.message.tenant).await? {
+            let reason =
+                "Waiting and dead messages have filled your part of the store (limits.store)";
             return Err(mailbox_full(reason));
         }
         let Envelope { kind, reply_to, .. } = &receipt.message.envelope;
@@ -98,7 +104,8 @@ impl Broker {
         let lock = self.locks.lock(&["thread", &queue, &thread], LOCK_TIMEOUT).await?;
         message.predecessor = self.store.get(last_key).await?.0.filter(|last_id| *last_id != id);
         self.store_and_push(&message, limit).await?;
-        self.store.put(last_key, &id, THREAD_TAIL, WriteIf::Always).await?;
+        // The id of a thread's last message is kept for as long as that message can be pending.
+        self.store.overwrite(last_key, &id, message.keep_for(WEEK_MS)).await?;
         lock.release().await;
         Ok(())
     }

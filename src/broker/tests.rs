@@ -15,7 +15,8 @@ async fn broker_with_request() -> (Broker, Uuid, impl Sized) {
     let broker = Broker::new(Store::open(dir.path(), u64::MAX).await.unwrap());
     let (id, expires_at) = (new_id(), unix_millis() + DAY_MS);
     let envelope = Envelope { id, to: "worker".into(), expires_at, ..Envelope::default() };
-    let request = StoredMessage::new(envelope, "1".into(), Some("sender".into()));
+    let request =
+        StoredMessage::new(envelope, "1".into(), Some("sender".into()), Default::default());
     broker.send(SendReceipt::new(request, None), None, 10).await.unwrap();
     (broker, id, (dir, clock))
 }

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Broker, LOCK_TIMEOUT, ReceiveOptions, Result, StoredMessage, WEEK_MS, store_key};
+use crate::share::Tenant;
 use crate::store::Retention;
 use crate::turn::{Error, unix_millis};
 
 const MAX_CONSUMERS: usize = 100;
 const MAX_COPIES_PER_CALL: usize = 100;
-const CURSORS: Retention = Retention::never_evicted(Duration::from_millis(WEEK_MS));
+const CURSORS: Retention = Retention::never_evicted(Tenant::NONE, Duration::from_millis(WEEK_MS));
 
 /// For each consumer, the sequence number of the last entry copied to it, and when that was.
 type Cursors = BTreeMap<String, (u64, u64)>;
@@ -52,7 +53,12 @@ impl Broker {
                     consumer: Some(consumer.into()),
                     inherits_session: original.inherits_session,
                     end_user: original.end_user,
-                    ..StoredMessage::new(envelope, original.body, original.sender_mailbox)
+                    ..StoredMessage::new(
+                        envelope,
+                        original.body,
+                        original.sender_mailbox,
+                        original.tenant,
+                    )
                 };
                 self.enqueue(copy, u64::MAX).await?;
             }

@@ -15,7 +15,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::body::{self, Fields};
+use super::body::{BodyReader, Fields};
 use super::params::Query;
 use crate::broker::{ReceiveOptions, WEEK_MS, no_such_message};
 use crate::gateway::{Caller, Gateway, MailboxClient, SendRequest};
@@ -94,20 +94,15 @@ impl MessageJson {
     }
 }
 
-async fn read_fields(client: &MailboxClient, body: Body) -> Result<Fields> {
-    let bytes = body::read(body, client.caller.snapshot.config.limits).await?;
-    if bytes.trim_ascii().is_empty() { Ok(Fields::default()) } else { Fields::parse(&bytes) }
-}
-
 fn message_body(client: &MailboxClient, fields: &Fields) -> Result<String> {
-    let body = fields.require::<Box<RawValue>>("body")?;
+    let body = fields.require_json("body")?;
     let max = client.caller.snapshot.config.limits.message_body;
-    if body.get().len() > max {
+    if body.len() > max {
         let reason =
             format!("`body` is over {} (limits.message_body).", bytesize::ByteSize(max as u64));
         return Err(Error::new(ErrorCode::RequestTooLarge, reason));
     }
-    Ok(body.get().into())
+    Ok(body.into())
 }
 
 /// Checks an optional id. An empty one counts as absent.
@@ -136,7 +131,7 @@ async fn run_detached<T: Send + 'static>(
 }
 
 async fn send(client: MailboxClient, headers: HeaderMap, body: Body) -> Result<impl IntoResponse> {
-    let fields = read_fields(&client, body).await?;
+    let fields = BodyReader::of(&client.caller).optional_fields(body).await?;
     let text = |name| parse_id(name, fields.get(name)?);
     let header =
         headers.get("idempotency-key").map(|key| String::from_utf8_lossy(key.as_bytes()).into());
@@ -203,7 +198,8 @@ async fn apply_action(
     Path((id, action)): Path<(String, String)>,
     body: Body,
 ) -> Result<Json<MessageJson>> {
-    let (fields, id) = (read_fields(&client, body).await?, message_id(&id)?);
+    let (fields, id) =
+        (BodyReader::of(&client.caller).optional_fields(body).await?, message_id(&id)?);
     let message = run_detached(async move {
         let (broker, lease) =
             (&client.caller.gateway.broker, client.lease_ref(id, fields.get("delivery_count")?));

@@ -1,12 +1,14 @@
-//! What is done for every HTTP request: its id, the `Origin` check, CORS and authentication.
+//! What is done for every HTTP request: its id, authentication, limits, the `Origin` check and CORS.
 
 use std::convert::Infallible;
+use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::{HttpBody, to_bytes};
 use axum::extract::{FromRequestParts, Request};
-use axum::http::header::{AUTHORIZATION, HOST, ORIGIN, RETRY_AFTER};
+use axum::http::header::{AUTHORIZATION, CONNECTION, HOST, ORIGIN, RETRY_AFTER};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method};
 use axum::response::{IntoResponse, Response};
@@ -18,10 +20,13 @@ use url::{Host, Url};
 
 use crate::config::Config;
 use crate::gateway::{Caller, Gateway};
-use crate::turn::{Error, ErrorCode, TraceContext};
+use crate::server::Connection;
+use crate::share::Tenant;
+use crate::turn::{Error, ErrorCode, LARGE_REPLY_BYTES, TraceContext};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const MAX_REQUEST_ID_BYTES: usize = 128;
+const ALWAYS_SERVED: [&str; 3] = ["/health", "/ready", "/metrics"];
 const PREFLIGHT_MAX_AGE: Duration = Duration::from_secs(600);
 
 struct MiddlewareState {
@@ -30,7 +35,6 @@ struct MiddlewareState {
     routes_with_cors: Cors<Router>,
 }
 
-/// Wraps `routes` in the request id, the `Origin` check and the logging of refused requests.
 pub fn with_middleware(
     routes: Router<Arc<Gateway>>,
     gateway: Arc<Gateway>,
@@ -53,26 +57,48 @@ async fn handle(state: Arc<MiddlewareState>, mut request: Request<Incoming>) -> 
     request.headers_mut().insert(REQUEST_ID, id.clone());
     let shows_in_activity =
         request.method() == Method::POST && !request.uri().path().starts_with("/console");
-    let authorization = request.headers().get(AUTHORIZATION).cloned();
+    let caller = gateway.authenticate(bearer_token(request.headers().get(AUTHORIZATION)));
+    let admitted = admit(&request, caller.as_ref().ok());
+    request.extensions_mut().insert(caller.clone());
     // A router is always ready, so `poll_ready` can be skipped.
-    let Ok(mut response) = match check_origin(request.headers(), gateway) {
-        Ok(false) => state.routes.clone().call(request).await,
-        Ok(true) => Box::pin(state.routes_with_cors.clone().call(request)).await,
-        Err(error) => Ok(error.into_response()),
+    let Ok(mut response) = match (check_origin(request.headers(), gateway), admitted) {
+        (Err(error), _) => Ok(error.into_response()),
+        // Closed, so that a refused client does not keep its connection.
+        (_, Err(error)) => Ok(([(CONNECTION, "close")], error).into_response()),
+        (Ok(false), _) => state.routes.clone().call(request).await,
+        (Ok(true), _) => Box::pin(state.routes_with_cors.clone().call(request)).await,
     };
+    if let Ok(caller) = &caller
+        && response.body().size_hint().lower() > LARGE_REPLY_BYTES as u64
+        && let Ok(reply) = to_bytes(take(response.body_mut()), usize::MAX).await
+    {
+        *response.body_mut() = caller.memory.count_reply(reply).into();
+    }
     // Log errors that no turn has logged. The message is left out: it may quote the request.
     if let Some(error) = response.extensions().get::<Error>().filter(|error| !error.reported) {
         let (request_id, code) = (id.to_str().ok(), error.code.as_str());
         tracing::info!(request_id, code, param = error.param, detail = error.detail, "refused");
         gateway.metrics.record_refusal(error.code);
         if shows_in_activity {
-            let caller = gateway.authenticate(bearer_token(authorization.as_ref())).ok();
-            let key = caller.as_ref().and_then(Caller::owner);
+            let key = caller.as_ref().ok().and_then(Caller::owner);
             gateway.activity.record_refusal(request_id.unwrap_or_default(), key, error);
         }
     }
     response.headers_mut().insert(REQUEST_ID, id);
     response
+}
+
+/// Refuses a caller that holds its part of the connections or of the memory already.
+fn admit(request: &Request<Incoming>, caller: Option<&Caller>) -> Result<(), Error> {
+    if ALWAYS_SERVED.contains(&request.uri().path()) {
+        return Ok(());
+    }
+    let tenant = caller.map_or(Tenant::NONE, |caller| caller.tenant);
+    if request.extensions().get::<Arc<Connection>>().is_some_and(|it| !it.admit(tenant)) {
+        let message = "The gateway has too many connections (limits.connections). Try again.";
+        return Err(Error::new(ErrorCode::Overloaded, message).retry_soon());
+    }
+    caller.map_or(Ok(()), |caller| caller.memory.try_add(0))
 }
 
 fn new_request_id() -> HeaderValue {
@@ -137,7 +163,7 @@ impl FromRequestParts<Arc<Gateway>> for Caller {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self, Error> {
-        gateway.authenticate(bearer_token(parts.headers.get(AUTHORIZATION)))
+        parts.extensions.remove().unwrap_or_else(|| gateway.authenticate(None))
     }
 }
 

@@ -18,9 +18,9 @@ use axum::Router;
 
 use crate::counter::Counter;
 use crate::gateway::Gateway;
-use crate::turn::{Error, ErrorCode};
 
 pub use a2a::server::{RequestError, Task, TaskRunner, serve as serve_a2a};
+pub use body::BodyReader;
 pub use middleware::with_middleware;
 pub use slack::Slack;
 
@@ -33,12 +33,6 @@ fn api_routes(connections: Counter) -> Router<Arc<Gateway>> {
 pub fn routes(gateway: &Arc<Gateway>, connections: Counter) -> Router<Arc<Gateway>> {
     let routes = api_routes(connections).merge(console::routes(gateway));
     routes.fallback(errors::no_route).method_not_allowed_fallback(errors::wrong_method)
-}
-
-/// Answers every request with a 503, for connections over `limits.connections`.
-pub fn overload_routes() -> Router<Arc<Gateway>> {
-    let message = "The gateway has too many connections (limits.connections). Try again.";
-    Router::new().fallback(async move || Error::new(ErrorCode::Overloaded, message).retry_soon())
 }
 
 #[cfg(test)]

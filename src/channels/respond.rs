@@ -7,9 +7,10 @@ use axum::body::Body;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::http::{HeaderName, HeaderValue};
 use axum::response::{IntoResponse, Response};
+use futures_util::stream::unfold;
 use tokio::time::timeout;
 
-use crate::turn::{AnswerFormat, End, RenderedTurn, Renderer, Text, TurnReader};
+use crate::turn::{AnswerFormat, End, LARGE_REPLY_BYTES, RenderedTurn, Renderer, Text, TurnReader};
 
 /// About the size of the server-sent event for one token.
 const EVENT_BYTES: usize = 256;
@@ -25,6 +26,19 @@ pub trait StreamEncoder: Send + 'static {
     }
     fn keep_alive(&mut self, out: &mut Vec<u8>);
     fn end(&mut self, out: &mut Vec<u8>, end: End, reader: &TurnReader);
+    /// Writes the next event that follows `end`, if there is one. Each may repeat a large answer.
+    fn next_closing_event(&mut self, _out: &mut Vec<u8>) -> bool {
+        false
+    }
+}
+
+/// Which part of a stream is written next.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Start,
+    Events,
+    Closing,
+    Done,
 }
 
 /// Waits for the turn to end, and answers with one body.
@@ -59,34 +73,53 @@ pub async fn stream(
     let mut response = with_session(headers, &reader);
     // Boxed, or the future of each write would hold further copies of all three.
     let state = Box::new((reader, Renderer::new(format), encoder));
-    let chunks = futures_util::stream::unfold(Some((state, true)), move |next| async move {
-        let (mut state, first) = next?;
+    let chunks = unfold((state, Stage::Start), move |(mut state, mut stage)| async move {
         let (reader, renderer, encoder) = &mut *state;
-        if !first {
-            let _ = timeout(keep_alive, reader.wait_for_events()).await;
+        match stage {
+            Stage::Events => _ = timeout(keep_alive, reader.wait_for_events()).await,
+            Stage::Done => return None,
+            Stage::Start | Stage::Closing => {}
         }
         let mut out = Vec::with_capacity(reader.unread().max(1) * EVENT_BYTES);
-        if first {
+        if stage == Stage::Start {
             encoder.start(&mut out);
         }
-        let end =
-            reader.read(|event| renderer.event(event, &mut |text| encoder.text(&mut out, text)));
-        let Some(end) = end else {
-            if out.is_empty() {
-                encoder.keep_alive(&mut out);
-            }
-            return Some((Ok::<_, Infallible>(out), Some((state, false))));
-        };
-        let closing = renderer.finish(&end);
-        if !closing.is_empty() {
-            encoder.closing_text(&mut out, &closing);
+        if stage != Stage::Closing {
+            stage = write_events(reader, renderer, encoder, &mut out);
         }
-        encoder.end(&mut out, end, reader);
-        reader.mark_collected();
-        Some((Ok(out), None))
+        while stage == Stage::Closing && out.len() <= LARGE_REPLY_BYTES {
+            if !encoder.next_closing_event(&mut out) {
+                reader.mark_collected();
+                stage = Stage::Done;
+            }
+        }
+        let chunk = reader.memory().count_reply(out.into());
+        Some((Ok::<_, Infallible>(chunk), (state, stage)))
     });
     *response.body_mut() = Body::from_stream(chunks);
     response
+}
+
+/// Writes the events that are ready, or else a keep-alive. Returns the stage that follows.
+fn write_events(
+    reader: &mut TurnReader,
+    renderer: &mut Renderer,
+    encoder: &mut impl StreamEncoder,
+    out: &mut Vec<u8>,
+) -> Stage {
+    let end = reader.read(|event| renderer.event(event, &mut |text| encoder.text(out, text)));
+    let Some(end) = end else {
+        if out.is_empty() {
+            encoder.keep_alive(out);
+        }
+        return Stage::Events;
+    };
+    let closing = renderer.finish(&end);
+    if !closing.is_empty() {
+        encoder.closing_text(out, &closing);
+    }
+    encoder.end(out, end, reader);
+    Stage::Closing
 }
 
 pub fn with_session(response: impl IntoResponse, reader: &TurnReader) -> Response {

@@ -54,7 +54,8 @@ async fn metrics(caller: &Caller, connections: &Counter) -> Response {
     };
     let gauges = Gauges {
         mailboxes: caller.mailbox_gauges().await,
-        open_turns: gateway.turns.open.get(),
+        open_turns: gateway.turns.open.total(),
+        memory_reserved: gateway.memory.total(),
         open_streams: gateway.turns.streamed.get(),
         open_connections: connections.get(),
         agents: caller.snapshot.directory.entries.iter().map(replicas_up).collect(),

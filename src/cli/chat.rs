@@ -71,7 +71,8 @@ async fn send(request: RequestBuilder, base: &str) -> Result<Response> {
 
 /// Prints the answer to standard output as it comes, and progress to standard error.
 async fn stream_turn(request: RequestBuilder, base: &str) -> Result<String> {
-    let mut frames = sse_data(send(request, base).await?.bytes_stream(), MAX_FRAME_BYTES);
+    let mut frames =
+        sse_data(send(request, base).await?.bytes_stream(), MAX_FRAME_BYTES, &Default::default());
     let (mut answer, mut progress_needs_newline) = (String::new(), false);
     let result = loop {
         let Some(Ok(frame)) = frames.next().await else {

@@ -13,6 +13,7 @@ use crate::agents::{Agent, AgentStatus, HostedAgent, RemoteAgent, Replica, http_
 use crate::channels::Slack;
 use crate::config::Config;
 use crate::nats;
+use crate::store::JetStream;
 use crate::turn::Error;
 
 const HEADINGS: [&str; 6] = ["AGENT", "ADDRESS", "DIALECT", "STREAMING", "ROUND TRIP", "SKILLS"];
@@ -27,6 +28,8 @@ pub async fn check(args: ConfigArgs, offline: bool) -> Result<()> {
         let label = format!("the store at {}", store.address());
         let client = nats::connect(store).await.with_context(|| format!("cannot reach {label}"))?;
         ensure!(client.server_info().jetstream, "{label} has no JetStream; start it with -js");
+        let usable = JetStream::check(store, config.limits.store as u64).await;
+        usable.with_context(|| format!("cannot use {label}"))?;
     }
     let http = http_client()?;
     let (mut rows, mut probes) = (Vec::new(), Vec::new());

@@ -15,7 +15,7 @@ use clap::builder::FalseyValueParser;
 use clap::{Args, Parser, Subcommand};
 use tokio::runtime::Builder;
 
-use crate::config::{Config, Flags, NatsConfig, parse_listen, parse_store};
+use crate::config::{Config, Env, Flags, NatsConfig, SourceFiles, parse_listen, parse_store};
 use crate::telemetry::LogFormat;
 
 /// A gateway between OpenAI clients and A2A agents. With no command, it runs the demo.
@@ -117,13 +117,23 @@ fn block_on(work: impl Future<Output = Result<()>> + Send + 'static) -> Result<(
 
 impl ConfigArgs {
     fn load(&self) -> Result<Config> {
+        self.load_with_files().0
+    }
+
+    /// Also returns the files that the result depends on.
+    fn load_with_files(&self) -> (Result<Config>, SourceFiles) {
+        let env = Env::new(&|name| std::env::var(name).ok());
+        (self.load_from(&env), env.into_files())
+    }
+
+    fn load_from(&self, env: &Env<'_>) -> Result<Config> {
         let parse = |flag: &String| flag.parse().map_err(|why| anyhow!("--agent: {why}"));
         let flags = Flags {
             file: self.config.clone(),
             agents: self.agent.iter().map(parse).collect::<Result<_>>()?,
             listen: self.server_args.listen,
         };
-        self.server_args.apply_to(Config::load(&flags, &|name| std::env::var(name).ok())?)
+        self.server_args.apply_to(Config::load(&flags, env)?)
     }
 }
 
@@ -135,8 +145,9 @@ impl ServerArgs {
         // Not parsed by clap, whose errors would repeat a password.
         let store_flag = self.store.as_deref().filter(|url| !url.is_empty()).map(parse_store);
         let store_flag = store_flag.transpose().map_err(|why| anyhow!("--store: {why}"))?;
-        let auth = config.nats.clone();
-        config.store = store_flag.or(config.store).map(|store| NatsConfig { auth, ..store });
+        let (auth, replicas) = (config.nats.clone(), config.store_replicas);
+        config.store =
+            store_flag.or(config.store).map(|store| NatsConfig { auth, replicas, ..store });
         Ok(config)
     }
 }

@@ -1,35 +1,46 @@
 //! Applies changes to the configuration while the gateway runs.
 
+use std::mem::replace;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
 use super::ConfigArgs;
 use super::signals::Signals;
-use crate::config::Config;
+use crate::config::{Config, SourceFiles};
 use crate::gateway::Gateway;
 
 /// A change is applied only when two polls in a row agree, so never from a half-written file.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Reloads on SIGHUP or on a change. It polls by loading the whole configuration, which also
-/// notices changes to base files, certificates and symbolic links.
-pub async fn watch(gateway: &Gateway, args: Option<ConfigArgs>, hangup: &mut Signals) {
-    let Some(args) = args.map(Arc::new) else { return std::future::pending().await };
-    let at_startup = gateway.snapshot().config.clone();
-    let (mut previous, mut last_tried) = (Ok(at_startup.clone()), Ok(at_startup.clone()));
+/// Reloads on SIGHUP, or when one of the `files` that the configuration came from has changed.
+pub async fn watch(
+    gateway: &Gateway,
+    args: ConfigArgs,
+    mut files: SourceFiles,
+    hangup: &mut Signals,
+) {
+    let (args, at_startup) = (Arc::new(args), gateway.snapshot().config.clone());
+    let (mut last_poll, mut last_tried) = (files.clone(), Ok(at_startup.clone()));
     loop {
-        let got_hangup = tokio::time::timeout(POLL_INTERVAL, hangup.next()).await.is_ok();
-        let args = args.clone();
-        let Ok(loaded) = tokio::task::spawn_blocking(move || args.load()).await else { continue };
-        let loaded = loaded.map_err(|error| format!("{error:#}"));
-        if got_hangup || loaded == previous && loaded != last_tried {
-            last_tried = loaded.clone();
-            match async { apply(gateway, loaded.clone()?, &at_startup).await }.await {
+        let got_hangup = timeout(POLL_INTERVAL, hangup.next()).await.is_ok();
+        let (args, watched) = (args.clone(), files.clone());
+        let Ok(current) = spawn_blocking(move || watched.read_again()).await else { continue };
+        let has_settled = replace(&mut last_poll, current) == last_poll;
+        if !got_hangup && (!has_settled || last_poll == files) {
+            continue;
+        }
+        let Ok(loaded) = spawn_blocking(move || args.load_with_files()).await else { continue };
+        files = loaded.1;
+        let config = loaded.0.map_err(|error| format!("{error:#}"));
+        if replace(&mut last_tried, config.clone()) != config || got_hangup {
+            match async { apply(gateway, config?, &at_startup).await }.await {
                 Ok(()) => tracing::info!("the configuration was reloaded"),
                 Err(error) => tracing::error!(error, "the old configuration stays"),
             }
         }
-        previous = loaded;
     }
 }
 

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Context, Result, bail};
+use futures_util::future::OptionFuture;
 use serde_json::json;
 
 use super::signals::Signals;
@@ -28,10 +29,13 @@ pub fn run(args: ServerArgs, config_args: Option<ConfigArgs>) -> Result<()> {
 
 async fn serve(args: ServerArgs, config_args: Option<ConfigArgs>, traces: Traces) -> Result<()> {
     let (mut stop, mut hangup) = (Signals::stop()?, Signals::reload()?);
-    let (mut config, data_subdir, sample_question) = match &config_args {
-        Some(config_args) => (config_args.load()?, "serve", "Hello"),
-        None => (args.apply_to(Config::default())?, "demo", demo::FIRST_QUESTION),
+    let ((config, files), data_subdir, sample_question) = match &config_args {
+        Some(config_args) => (config_args.load_with_files(), "serve", "Hello"),
+        None => {
+            ((args.apply_to(Config::default()), Default::default()), "demo", demo::FIRST_QUESTION)
+        }
     };
+    let mut config = config?;
     config.check_exposure()?;
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     if config.is_open_to_network() {
@@ -60,14 +64,14 @@ async fn serve(args: ServerArgs, config_args: Option<ConfigArgs>, traces: Traces
     let _ = std::io::stdout().write_all(banner.as_bytes());
 
     let router = with_middleware(channels::routes(&gateway, connections.clone()), gateway.clone());
-    let overload_router = with_middleware(channels::overload_routes(), gateway.clone());
-    let server = Server { router, overload_router, limits, connections };
+    let server = Server { router, limits, connections };
     let shutdown = async {
+        let reloading = config_args.map(|args| reload::watch(&gateway, args, files, &mut hangup));
         tokio::select! {
             () = stop.next() => {}
-            () = reload::watch(&gateway, config_args, &mut hangup) => {}
+            Some(()) = OptionFuture::from(reloading) => {}
         }
-        let open_turns = gateway.turns.open.get();
+        let open_turns = gateway.turns.open.total();
         tracing::info!(open_turns, "draining; a second signal stops at once");
         let drain = gateway.drain(stop.next());
         match &slack {

@@ -111,7 +111,11 @@ impl AgentConfig {
     /// `None` unless the agent is reached over NATS.
     pub fn nats_cluster(&self) -> Option<NatsConfig> {
         let auth = self.nats.clone().unwrap_or_default();
-        self.urls.iter().any(is_nats_url).then(|| NatsConfig { servers: self.urls.clone(), auth })
+        self.urls.iter().any(is_nats_url).then(|| NatsConfig {
+            servers: self.urls.clone(),
+            auth,
+            replicas: None,
+        })
     }
 
     /// The cluster and the subject of an agent on NATS; `None` for any other agent.

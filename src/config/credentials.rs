@@ -63,7 +63,9 @@ fn read_oauth(value: Value<'_>) -> Result<OAuth> {
 
 fn read_ca_file(value: Value<'_>) -> Result<Vec<u8>> {
     let path = value.path()?;
-    let pem = std::fs::read(&path)
+    let pem = value
+        .env()
+        .read(&path)
         .map_err(|why| value.error(format_args!("cannot read {}: {why}", path.display())))?;
     match Certificate::from_pem_bundle(&pem) {
         Ok(certificates) if !certificates.is_empty() => Ok(pem),

@@ -24,8 +24,8 @@ const GATEWAY: SectionKeys = SectionKeys::strict(
             background_agent limits",
 );
 
-pub fn read(path: &Path, flags: &[AgentFlag], env: Env<'_>) -> Result<Config> {
-    let root = vystak::merge_base_files(Node::load(path)?, path, env)?;
+pub fn read(path: &Path, flags: &[AgentFlag], env: &Env<'_>) -> Result<Config> {
+    let root = vystak::merge_base_files(Node::load(path, env)?, path, env)?;
     let reader = ConfigReader::new(env);
     let root = reader.root(&root);
     // Vystak lets a file describe one agent at its top level.
@@ -93,7 +93,9 @@ fn addresses_of(name: &str, agent: &AgentName, config: &Config) -> Result<Vec<St
 fn read_gateway(value: Value<'_>, config: &mut Config) -> Result<()> {
     let gateway = value.section(&[&GATEWAY])?;
     gateway.set("listen", &mut config.listen, |value| value.parse(parse_listen))?;
-    gateway.set("nats", &mut config.nats, NatsAuth::read)?;
+    if let Some(nats) = gateway.get("nats") {
+        (config.nats, config.store_replicas) = NatsAuth::read_with_replicas(nats)?;
+    }
     gateway.set("store", &mut config.store, |value| value.parse(parse_store).map(Some))?;
     gateway.set("session_ttl", &mut config.session_ttl, Value::duration)?;
     gateway.set("keep_alive", &mut config.keep_alive, Value::duration)?;

@@ -43,6 +43,8 @@ limits! {
     /// Its default exceeds `body`, because agents echo the user's message in their first event.
     agent_event: usize = 64 << 20, Value::size;
     answer: usize = 32 << 20, Value::size;
+    /// Request bodies, their parsed form and answers, together.
+    memory: usize = 2 << 30, Value::size;
     store: usize = 2 << 30, Value::size;
     max_hops: usize = 8, Value::count;
     message_body: usize = 1 << 20, Value::size;

@@ -3,6 +3,7 @@
 
 mod agent;
 mod credentials;
+mod env;
 mod file;
 mod hosted;
 mod keys;
@@ -28,6 +29,7 @@ use crate::turn::AgentName;
 
 pub use agent::{AddressSource, AgentConfig, AgentFlag, HistoryMode, MailboxKind, OnDisconnect};
 pub use credentials::{Credentials, OAuth};
+pub use env::{Env, SourceFiles};
 pub use file::{parse_listen, parse_store};
 pub use hosted::{HostedConfig, McpConfig, McpTransport, SkillConfig};
 pub use keys::{KeyConfig, RateLimit};
@@ -42,9 +44,6 @@ const DEFAULT_FILES: [&str; 2] = ["vystak.yaml", "vystak.yml"];
 /// The caller name of Slack turns. No API key may have it, or it could reach Slack's sessions.
 pub const SLACK_CALLER: &str = "slack";
 
-/// Looks up an environment variable.
-pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
-
 #[derive(Clone, PartialEq)]
 pub struct Config {
     pub listen: SocketAddr,
@@ -52,6 +51,8 @@ pub struct Config {
     pub store: Option<NatsConfig>,
     /// The default for NATS connections that have no `nats` section.
     pub nats: NatsAuth,
+    /// `gateway.nats.replicas`.
+    pub store_replicas: Option<usize>,
     pub session_ttl: Duration,
     pub keep_alive: Duration,
     pub drain_timeout: Duration,
@@ -80,6 +81,7 @@ impl Default for Config {
             listen: (Ipv4Addr::LOCALHOST, 18080).into(),
             store: None,
             nats: NatsAuth::default(),
+            store_replicas: None,
             session_ttl: Duration::from_secs(30 * 24 * 3600),
             keep_alive: Duration::from_secs(15),
             drain_timeout: Duration::from_secs(25),
@@ -107,8 +109,8 @@ pub struct Flags {
 }
 
 impl Config {
-    pub fn load(flags: &Flags, env: Env<'_>) -> Result<Self> {
-        let default_file = DEFAULT_FILES.iter().map(Path::new).find(|path| path.exists());
+    pub fn load(flags: &Flags, env: &Env<'_>) -> Result<Self> {
+        let default_file = DEFAULT_FILES.iter().map(Path::new).find(|path| env.exists(path));
         let config = match (flags.file.as_deref(), default_file) {
             (Some(path), _) => file::read(path, &flags.agents, env)?,
             _ if !flags.agents.is_empty() => Self::default().with_flag_agents(&flags.agents)?,

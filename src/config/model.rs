@@ -50,7 +50,7 @@ impl ModelConfig {
             }
         }
         let api_key = setting("api_key").map(Value::text).transpose()?;
-        let api_key = api_key.or_else(|| value.env()(key_variable));
+        let api_key = api_key.or_else(|| value.env().variable(key_variable));
         let api_key = api_key.map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
         if api_key.as_deref().is_some_and(|key| HeaderValue::from_str(key).is_err()) {
             return Err(provider.value.error("the API key has characters that no header can hold"));

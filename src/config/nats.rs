@@ -6,18 +6,23 @@ use anyhow::Result;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::reader::{SectionKeys, Value};
+use super::reader::{Section, SectionKeys, Value};
 
 const MAX_SUBJECT_BYTES: usize = 256;
 
 const KEYS: SectionKeys =
     SectionKeys::strict("user password token nkey creds_file ca_file cert_file key_file");
+const STORE_KEYS: SectionKeys = SectionKeys::strict("replicas");
+/// The most that NATS allows.
+const MAX_REPLICAS: usize = 5;
 
 #[derive(Clone, Default, PartialEq)]
 pub struct NatsConfig {
     /// Servers of one cluster. The first may carry a user and password, or a token.
     pub servers: Vec<Url>,
     pub auth: NatsAuth,
+    /// For the store: how many servers keep each stream. `None` lets the gateway choose.
+    pub replicas: Option<usize>,
 }
 
 /// The credentials and TLS files of a `nats` section.
@@ -40,7 +45,7 @@ impl NatsConfig {
         let servers = text.split(',').map(server).collect::<Option<_>>();
         let servers =
             servers.ok_or("expected a URL such as nats://127.0.0.1:4222, or tls:// for TLS")?;
-        Ok(Self { servers, auth: NatsAuth::default() })
+        Ok(Self { servers, ..Self::default() })
     }
 
     /// Credentials in a server's URL override those of the `nats` section.
@@ -74,12 +79,25 @@ impl NatsConfig {
 
 impl NatsAuth {
     pub(super) fn read(value: Value<'_>) -> Result<Self> {
-        let section = value.section(&[&KEYS])?;
+        Self::from_section(&value.section(&[&KEYS])?)
+    }
+
+    /// Reads `gateway.nats`, which may also have the store's `replicas`.
+    pub(super) fn read_with_replicas(value: Value<'_>) -> Result<(Self, Option<usize>)> {
+        let section = value.section(&[&KEYS, &STORE_KEYS])?;
+        let read_replicas = |value: Value<'_>| match value.count()? {
+            count @ ..=MAX_REPLICAS => Ok(count),
+            _ => Err(value.error(format_args!("NATS keeps at most {MAX_REPLICAS} replicas"))),
+        };
+        Ok((Self::from_section(&section)?, section.get("replicas").map(read_replicas).transpose()?))
+    }
+
+    fn from_section(section: &Section<'_>) -> Result<Self> {
         let text = |key| section.get(key).map(Value::text).transpose();
         let file = |key| section.get(key).map(readable_file).transpose();
         for (one, other) in [("user", "password"), ("cert_file", "key_file")] {
             if section.get(one).is_some() != section.get(other).is_some() {
-                return Err(value.error(format_args!("`{one}` and `{other}` go together")));
+                return Err(section.value.error(format_args!("`{one}` and `{other}` go together")));
             }
         }
         Ok(Self {
@@ -110,7 +128,7 @@ pub(super) fn parse_subject(text: &str) -> Result<String, &'static str> {
 
 fn readable_file(value: Value<'_>) -> Result<PathBuf> {
     let path = value.path()?;
-    match std::fs::File::open(&path) {
+    match value.env().read(&path) {
         Ok(_) => Ok(path),
         Err(why) => Err(value.error(format_args!("cannot read {}: {why}", path.display()))),
     }

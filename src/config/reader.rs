@@ -19,12 +19,12 @@ type ReadFn<'a, T> = fn(Value<'a>) -> Result<T>;
 
 /// What all values of one configuration share: the environment, and the warnings so far.
 pub struct ConfigReader<'a> {
-    env: Env<'a>,
+    env: &'a Env<'a>,
     pub warnings: RefCell<Vec<String>>,
 }
 
 impl<'a> ConfigReader<'a> {
-    pub fn new(env: Env<'a>) -> Self {
+    pub fn new(env: &'a Env<'a>) -> Self {
         Self { env, warnings: RefCell::default() }
     }
 
@@ -50,7 +50,7 @@ impl<'a> Value<'a> {
         self.reader.warnings.borrow_mut().push(self.error(message).to_string());
     }
 
-    pub fn env(self) -> Env<'a> {
+    pub fn env(self) -> &'a Env<'a> {
         self.reader.env
     }
 
@@ -274,7 +274,7 @@ fn likely_typo_of(key: &str, known: &[&'static str]) -> Option<&'static str> {
 }
 
 /// Expands `${VAR}` and `${VAR:-default}`; `$${` stands for a plain `${`.
-fn expand_variables(mut text: &str, env: Env<'_>) -> Result<String, String> {
+fn expand_variables(mut text: &str, env: &Env<'_>) -> Result<String, String> {
     let mut expanded = String::new();
     while let Some((before, rest)) = text.split_once("${") {
         expanded.push_str(before);
@@ -286,10 +286,10 @@ fn expand_variables(mut text: &str, env: Env<'_>) -> Result<String, String> {
         let (inside, after) = rest.split_once('}').ok_or("a `${` has no closing `}`")?;
         let value = match inside.split_once(":-") {
             Some((name, default)) => {
-                env(name).filter(|value| !value.is_empty()).or(Some(default.into()))
+                env.variable(name).filter(|value| !value.is_empty()).or(Some(default.into()))
             }
             // Vystak writes a variable of an MCP server as `${secret.NAME}`.
-            None => env(inside.strip_prefix("secret.").unwrap_or(inside)),
+            None => env.variable(inside.strip_prefix("secret.").unwrap_or(inside)),
         };
         expanded +=
             &value.ok_or_else(|| format!("the environment variable {inside} is not set"))?;

@@ -20,24 +20,24 @@ const SUBJECT_PREFIX_VAR: &str = "VYSTAK_NATS_SUBJECT_PREFIX";
 const DEFAULT_PORT: u16 = 8080;
 
 /// A blank variable counts as not set.
-fn env_var(env: Env<'_>, name: &str) -> Option<String> {
-    env(name).filter(|value| !value.trim().is_empty())
+fn env_var(env: &Env<'_>, name: &str) -> Option<String> {
+    env.variable(name).filter(|value| !value.trim().is_empty())
 }
 
 /// Whether the environment points to a route table.
-pub fn is_set_in(env: Env<'_>) -> bool {
+pub fn is_set_in(env: &Env<'_>) -> bool {
     [TABLE_JSON_VAR, TABLE_PATH_VAR, CONFIG_DIR_VAR].iter().any(|name| env_var(env, name).is_some())
 }
 
 /// Returns a configuration with no agents if there is no route table.
-pub fn read(env: Env<'_>, listen: Option<SocketAddr>) -> Result<Config> {
+pub fn read(env: &Env<'_>, listen: Option<SocketAddr>) -> Result<Config> {
     let directory = PathBuf::from(env_var(env, CONFIG_DIR_VAR).unwrap_or("/etc/vystak".into()));
     let (in_app, in_config_dir) = (Path::new("/app/routes.json"), directory.join("routes.json"));
     let table = match (env_var(env, TABLE_JSON_VAR), env_var(env, TABLE_PATH_VAR)) {
         (Some(json), _) => Node::parse(TABLE_JSON_VAR, json.as_bytes())?,
-        (_, Some(path)) => Node::load(Path::new(&path))?,
-        _ if is_set_in(env) || in_config_dir.exists() => Node::load(&in_config_dir)?,
-        _ if in_app.exists() => Node::load(in_app)?,
+        (_, Some(path)) => Node::load(Path::new(&path), env)?,
+        _ if is_set_in(env) || env.exists(&in_config_dir) => Node::load(&in_config_dir, env)?,
+        _ if env.exists(in_app) => Node::load(in_app, env)?,
         _ => return Ok(Config::default()),
     };
     let reader = ConfigReader::new(env);
@@ -51,7 +51,7 @@ pub fn read(env: Env<'_>, listen: Option<SocketAddr>) -> Result<Config> {
     // Vystak's chat channel has no API keys, and a deployment cannot pass `--allow-anonymous`.
     let mut config = Config { agents, allow_anonymous: true, ..Config::default() };
     let settings = directory.join("channel_config.json");
-    let settings = settings.exists().then(|| Node::load(&settings)).transpose()?;
+    let settings = env.exists(&settings).then(|| Node::load(&settings, env)).transpose()?;
     let setting = |key| reader.root(settings.as_ref()?).get(key);
     config.listen = listen.map_or_else(|| listen_address(env, setting("port")), Ok)?;
     if let Some(name) = setting("default_agent") {
@@ -61,7 +61,7 @@ pub fn read(env: Env<'_>, listen: Option<SocketAddr>) -> Result<Config> {
     Ok(config)
 }
 
-fn listen_address(env: Env<'_>, port: Option<Value<'_>>) -> Result<SocketAddr> {
+fn listen_address(env: &Env<'_>, port: Option<Value<'_>>) -> Result<SocketAddr> {
     let host = match env_var(env, "HOST").as_deref() {
         None => Ipv4Addr::UNSPECIFIED.into(),
         Some("localhost") => Ipv4Addr::LOCALHOST.into(),
@@ -75,13 +75,13 @@ fn listen_address(env: Env<'_>, port: Option<Value<'_>>) -> Result<SocketAddr> {
     Ok(SocketAddr::new(host, port))
 }
 
-fn subject_prefix(env: Env<'_>) -> Result<String> {
+fn subject_prefix(env: &Env<'_>) -> Result<String> {
     let prefix = env_var(env, SUBJECT_PREFIX_VAR);
     parse_subject(prefix.as_deref().unwrap_or(vystak::DEFAULT_SUBJECT_PREFIX))
         .map_err(|why| anyhow!("{SUBJECT_PREFIX_VAR}: {why}"))
 }
 
-fn read_route(entry: Value<'_>, on_nats: bool, env: Env<'_>) -> Result<AgentConfig> {
+fn read_route(entry: Value<'_>, on_nats: bool, env: &Env<'_>) -> Result<AgentConfig> {
     let canonical =
         entry.get("canonical").map(|name| name.parse(AgentName::from_str)).transpose()?;
     let name = match &canonical {

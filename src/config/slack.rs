@@ -146,7 +146,8 @@ impl SlackConfig {
             settings.set("stream_tool_calls", &mut slack.show_progress, Value::flag)?;
         }
         let env = entry.env();
-        let token = |name| Some(env(name)?.trim().to_owned()).filter(|token| !token.is_empty());
+        let token =
+            |name| Some(env.variable(name)?.trim().to_owned()).filter(|token| !token.is_empty());
         match token("SLACK_BOT_TOKEN").zip(token("SLACK_APP_TOKEN")) {
             Some((bot_token, app_token)) => {
                 slack.credentials = Some(SlackCredentials { api_url, bot_token, app_token });

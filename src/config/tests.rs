@@ -13,7 +13,8 @@ fn load(bytes: impl AsRef<[u8]>, agents: &[&str]) -> Result<Config, String> {
     let agents = agents.iter().map(|flag| flag.parse().unwrap()).collect();
     let hide_dir = |text: &str| text.replace(&format!("{}/", dir.path().display()), "");
     let flags = Flags { file: Some(file), agents, listen: None };
-    let mut config = Config::load(&flags, &env).map_err(|error| hide_dir(&format!("{error:#}")))?;
+    let mut config =
+        Config::load(&flags, &Env::new(&env)).map_err(|error| hide_dir(&format!("{error:#}")))?;
     config.warnings = config.warnings.iter().map(|warning| hide_dir(warning)).collect();
     Ok(config)
 }
@@ -26,7 +27,25 @@ fn assert_error(file: impl AsRef<[u8]>, agents: &[&str], words: &str) {
 
 fn load_from_env(variables: &[(&str, &str)]) -> Config {
     let env = |name: &str| Some(variables.iter().find(|pair| pair.0 == name)?.1.to_owned());
-    Config::load(&Flags::default(), &env).unwrap()
+    Config::load(&Flags::default(), &Env::new(&env)).unwrap()
+}
+
+#[test]
+fn a_file_that_is_not_utf8_is_refused_with_its_line() {
+    let file = b"agents:\n- name: a\n  description: Z\xfcrich\n";
+    assert_error(file, &[], "g.yaml:3: this line is not UTF-8");
+}
+
+#[test]
+fn a_change_shows_in_the_source_files_even_if_a_file_was_missing() {
+    let dir = tempfile::tempdir().unwrap();
+    let (file, env) = (dir.path().join("vystak.yaml"), Env::new(&env));
+    std::fs::write(&file, "agents: [{name: a, url: 'http://a'}]").unwrap();
+    Config::load(&Flags { file: Some(file), ..Flags::default() }, &env).unwrap();
+    let files = env.into_files();
+    assert!(files.read_again() == files);
+    std::fs::write(dir.path().join("vystak.base.yaml"), "").unwrap();
+    assert!(files.read_again() != files);
 }
 
 fn example(name: &str) -> String {
@@ -174,7 +193,7 @@ fn a_project_overrides_its_overlay_and_its_base_file() {
     ];
     files.iter().for_each(|(name, text)| std::fs::write(dir.path().join(name), text).unwrap());
     let flags = Flags { file: Some(dir.path().join("vystak.yaml")), ..Flags::default() };
-    let agent = Config::load(&flags, &env).unwrap().agents.remove(0);
+    let agent = Config::load(&flags, &Env::new(&env)).unwrap().agents.remove(0);
     assert_eq!(agent.name.to_string(), "solo.agents.stage");
     assert_eq!(agent.urls[0].port(), Some(3));
 }

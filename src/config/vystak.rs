@@ -30,14 +30,14 @@ const CHAT_CHANNEL: SectionKeys = SectionKeys {
 };
 
 /// Fills in what a project's file lacks from `vystak.env[.<stage>].yaml`, then `vystak.base.yaml`.
-pub fn merge_base_files(mut root: Node, path: &Path, env: Env<'_>) -> Result<Node> {
+pub fn merge_base_files(mut root: Node, path: &Path, env: &Env<'_>) -> Result<Node> {
     let base = path.with_file_name("vystak.base.yaml");
-    if path.file_stem().is_some_and(|stem| stem == "vystak") && base.exists() {
-        let stage = env("VYSTAK_ENV").filter(|name| !name.is_empty());
+    if path.file_stem().is_some_and(|stem| stem == "vystak") && env.exists(&base) {
+        let stage = env.variable("VYSTAK_ENV").filter(|name| !name.is_empty());
         let stage = stage.map(|name| format!(".{name}")).unwrap_or_default();
         let overlay = path.with_file_name(format!("vystak.env{stage}.yaml"));
-        for layer in [overlay, base].iter().filter(|layer| layer.exists()) {
-            root.merge_over(Node::load(layer)?);
+        for layer in [overlay, base].iter().filter(|layer| env.exists(layer)) {
+            root.merge_over(Node::load(layer, env)?);
         }
     }
     Ok(root)
@@ -108,8 +108,8 @@ pub fn agent_subject(prefix: &str, name: &AgentName) -> Result<String, String> {
         .map_err(|_| format!("no NATS subject can be made of '{name}'; give it a `subject`"))
 }
 
-pub fn nats_servers(env: Env<'_>) -> Result<Vec<Url>> {
-    let url = env("VYSTAK_NATS_URL").filter(|url| !url.trim().is_empty());
+pub fn nats_servers(env: &Env<'_>) -> Result<Vec<Url>> {
+    let url = env.variable("VYSTAK_NATS_URL").filter(|url| !url.trim().is_empty());
     let cluster = NatsConfig::parse(url.as_deref().unwrap_or(DEFAULT_NATS_URL));
     Ok(cluster.map_err(|why| anyhow!("VYSTAK_NATS_URL: {why}"))?.servers)
 }

@@ -6,9 +6,11 @@ use std::io::Read;
 use std::path::Path;
 use std::rc::Rc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{Location, Spanned};
+
+use super::Env;
 
 pub struct Node {
     pub position: Position,
@@ -46,9 +48,15 @@ impl fmt::Display for Position {
 }
 
 impl Node {
-    pub fn load(path: &Path) -> Result<Self> {
+    pub fn load(path: &Path, env: &Env<'_>) -> Result<Self> {
         let name = path.display().to_string();
-        let bytes = std::fs::read(path).with_context(|| format!("cannot read {name}"))?;
+        let bytes = env.read(path).with_context(|| format!("cannot read {name}"))?;
+        // The parser also reads UTF-16 that starts with a byte order mark.
+        let is_utf16 = matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
+        if let (Err(error), false) = (std::str::from_utf8(&bytes), is_utf16) {
+            let line = bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
+            bail!("{name}:{line}: this line is not UTF-8; save the file as UTF-8");
+        }
         Self::parse(&name, bytes.as_slice())
     }
 

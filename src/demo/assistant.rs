@@ -59,7 +59,7 @@ async fn ask(subagent: &RemoteAgent, input: &Input) -> Result<String, Error> {
         parts: vec![Part::Text(input.text.clone())],
         ..AgentMessage::default()
     });
-    let output = TurnWriter::new(TurnId::new());
+    let output = TurnWriter::new(TurnId::new(), Default::default());
     let outcome = subagent.replicas[0].call(message, &output, &Delivery::default()).await?;
     Ok(output.render(AnswerFormat::Markdown, &End::new(Usage::default(), outcome.needs)).answer)
 }

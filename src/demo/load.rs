@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 
 use super::{CardText, Input, Reply};
-use crate::turn::{Event, TurnWriter, Usage};
+use crate::turn::{Error, Event, TurnWriter, Usage};
 
 pub static CARD: CardText = CardText {
     name: "load-agent",
@@ -19,12 +19,12 @@ const LENGTH_PARAMETERS: [&str; 3] = ["max_completion_tokens", "max_tokens", "ma
 const MAX_PAUSE: Duration = Duration::from_secs(60);
 const WORDS: [&str; 8] = [" one", " two", " three", " four", " five", " six", " seven", " eight"];
 
-pub async fn reply(input: &Input, output: &TurnWriter) -> Reply {
+pub async fn reply(input: &Input, output: &TurnWriter) -> Result<Reply, Error> {
     let (tokens, pause) = parse_count_and_pause(&input.text);
     // Load testers send random text, and give the length in a parameter.
     let parameters = &input.metadata["openai"];
     let length = LENGTH_PARAMETERS.iter().find_map(|name| parameters[name].as_f64());
-    let Some(tokens) = tokens.or(length) else { return Reply::Help };
+    let Some(tokens) = tokens.or(length) else { return Ok(Reply::Help) };
     let tokens = (tokens as u32).min(MAX_TOKENS);
     let start = Instant::now();
     for (index, word) in (0..tokens).zip(WORDS.iter().cycle()) {
@@ -32,10 +32,10 @@ pub async fn reply(input: &Input, output: &TurnWriter) -> Reply {
             sleep_until(start + pause * index).await;
         }
         output.push(Event::Answer(if index == 0 { word.trim_start() } else { word }));
-        output.wait_for_room().await;
+        output.wait_for_room(0).await?;
     }
     let input_tokens = input.text.split_whitespace().count() as u64;
-    Reply::Streamed(Usage { input_tokens, output_tokens: tokens.into() })
+    Ok(Reply::Streamed(Usage { input_tokens, output_tokens: tokens.into() }))
 }
 
 /// The number of tokens that the text asks for, and the pause between them.

@@ -73,7 +73,7 @@ impl DemoAgent {
             Self::Time => time::reply(&input.text),
             Self::Weather => weather::reply(&input.text),
             Self::Notes(notes) => notes.reply(input),
-            Self::Load => load::reply(input, output).await,
+            Self::Load => load::reply(input, output).await?,
         })
     }
 }
@@ -111,7 +111,7 @@ pub fn start(gateway: SocketAddr) -> anyhow::Result<Config> {
     }
     configs[0].subagents = configs[1..3].iter().map(|config| config.name.clone()).collect();
     let connections = Counter::default();
-    let server = Server { router, overload_router: Router::new(), limits, connections };
+    let server = Server { router, limits, connections };
     tokio::spawn(server.serve(listener, std::future::pending()));
     Ok(Config { agents: configs, ..Config::default() })
 }

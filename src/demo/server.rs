@@ -11,7 +11,7 @@ use url::Url;
 
 use super::{CardText, DemoAgent, Input, Reply};
 use crate::a2a::{self, IncomingMessage, Skill};
-use crate::channels::{RequestError, Task, TaskRunner, serve_a2a};
+use crate::channels::{BodyReader, RequestError, Task, TaskRunner, serve_a2a};
 use crate::config::Config;
 use crate::turn::{
     End, Error, Event, Need, Part, SessionRef, SessionSource, TurnId, TurnWriter, Usage,
@@ -51,9 +51,11 @@ pub fn routes(card: &'static CardText, agent: DemoAgent, url: &Url, config: Arc<
     };
     let card_json = a2a::card(card.name, card.description, &[skill], url.as_str(), false);
     let server = DemoServer { card, agent: Arc::new(agent), tasks: Arc::default() };
-    Router::new()
-        .route("/.well-known/agent-card.json", get(Json(card_json)))
-        .route("/", post(async move |body: Body| serve_a2a(&server, body, &config).await))
+    let call = async move |body: Body| {
+        let reader = BodyReader { limits: config.limits, memory: Default::default(), key: None };
+        serve_a2a(&server, body, reader, &config).await
+    };
+    Router::new().route("/.well-known/agent-card.json", get(Json(card_json))).route("/", post(call))
 }
 
 impl DemoServer {
@@ -62,7 +64,7 @@ impl DemoServer {
     }
 
     fn add_run(&self, task_id: String, context_id: String) -> Arc<TaskRun> {
-        let (id, output) = (context_id.clone(), TurnWriter::new(TurnId::new()));
+        let (id, output) = (context_id.clone(), TurnWriter::new(TurnId::new(), Default::default()));
         output.set_session(SessionRef { id, source: SessionSource::Named, turn: 0, fork: None });
         let run = Arc::new(TaskRun { task_id, context_id, output });
         self.tasks.lock().latest.insert(run.task_id.clone(), run.clone());

@@ -178,7 +178,8 @@ impl Caller {
                 return Ok(());
             }
             let ttl = open.iter().map(Hop::time_left).max().unwrap_or_default();
-            if store.put(key, &open, Retention::coordination(ttl), condition).await?.is_some() {
+            let retention = Retention::coordination(self.tenant, ttl);
+            if store.put(key, &open, retention, condition).await?.is_some() {
                 return Ok(());
             }
         }

@@ -16,6 +16,7 @@ use crate::auth::ApiKeys;
 use crate::broker::Broker;
 use crate::config::Config;
 use crate::session::Sessions;
+use crate::share::Pool;
 use crate::store::Store;
 use crate::telemetry::{Activity, Metrics, Traces};
 use call_graph::CallGraph;
@@ -30,6 +31,8 @@ pub struct Gateway {
     pub broker: Arc<Broker>,
     pub metrics: Metrics,
     pub activity: Activity,
+    /// The bytes that count against `limits.memory`.
+    pub memory: Pool,
     snapshot: RwLock<Arc<ConfigSnapshot>>,
     traces: Traces,
     sessions: Sessions,
@@ -65,6 +68,7 @@ impl Gateway {
             broker,
             store,
             traces,
+            memory: Pool::default(),
             metrics: Metrics::new(),
             activity: Activity::default(),
             call_graph: CallGraph::default(),

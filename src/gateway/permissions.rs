@@ -11,7 +11,8 @@ use crate::auth::ApiKey;
 use crate::config::SLACK_CALLER;
 use crate::digest::Digest;
 use crate::responses::ResponseStore;
-use crate::turn::{Error, ErrorCode, SessionHint, key_address};
+use crate::share::Tenant;
+use crate::turn::{Error, ErrorCode, Reservation, SessionHint, key_address};
 
 /// Who makes a request, with the configuration that was current when it came.
 #[derive(Clone)]
@@ -20,6 +21,9 @@ pub struct Caller {
     pub snapshot: Arc<ConfigSnapshot>,
     /// `None` if no keys are configured, or the caller is a hosted agent or Slack.
     pub key: Option<Arc<ApiKey>>,
+    pub tenant: Tenant,
+    /// The memory of this request: its body, and the stored text that it has read.
+    pub memory: Reservation,
     /// If the caller is an agent, that agent's index in the directory.
     agent: Option<usize>,
     entry_point: EntryPoint,
@@ -40,19 +44,46 @@ impl Gateway {
         let key = snapshot.keys.authenticate(secret)?;
         let agent =
             key.as_ref().and_then(|key| snapshot.directory.position(key.config.acts_as.as_ref()?));
-        Ok(Caller { gateway: self.clone(), key, agent, entry_point: EntryPoint::Chat, snapshot })
+        let tenant = key.as_ref().map_or(Tenant::NONE, |key| snapshot.tenant(&key.config.name));
+        Ok(Caller { key, agent, ..Caller::new(self, snapshot, tenant, EntryPoint::Chat) })
     }
 
     pub fn slack_caller(self: &Arc<Self>) -> Caller {
-        Caller { entry_point: EntryPoint::Slack, ..Caller::of_broker(self) }
+        let snapshot = self.snapshot();
+        Caller::new(self, snapshot.clone(), snapshot.tenant(SLACK_CALLER), EntryPoint::Slack)
+    }
+}
+
+impl ConfigSnapshot {
+    /// A key that is alone shares with nobody, so it may use each limit to the full.
+    fn tenant(&self, owner: &str) -> Tenant {
+        let owners = self.config.keys.len().max(1) + usize::from(self.config.slack.is_some());
+        if owners > 1 { Tenant::named(owner) } else { Tenant::NONE }
     }
 }
 
 impl Caller {
+    fn new(
+        gateway: &Arc<Gateway>,
+        snapshot: Arc<ConfigSnapshot>,
+        tenant: Tenant,
+        entry_point: EntryPoint,
+    ) -> Self {
+        let memory = Reservation::new(&gateway.memory, tenant, snapshot.config.limits.memory);
+        Self {
+            gateway: gateway.clone(),
+            snapshot,
+            key: None,
+            tenant,
+            memory,
+            agent: None,
+            entry_point,
+        }
+    }
+
     /// For turns whose right to reach their agent was checked when they were sent as messages.
-    pub(super) fn of_broker(gateway: &Arc<Gateway>) -> Self {
-        let (gateway, snapshot) = (gateway.clone(), gateway.snapshot());
-        Self { gateway, snapshot, key: None, agent: None, entry_point: EntryPoint::Peers }
+    pub(super) fn of_broker(gateway: &Arc<Gateway>, tenant: Tenant) -> Self {
+        Self::new(gateway, gateway.snapshot(), tenant, EntryPoint::Peers)
     }
 
     /// The same caller on the routes by which agents call agents.
@@ -60,10 +91,13 @@ impl Caller {
         Self { entry_point: EntryPoint::Peers, ..self }
     }
 
-    /// A hosted agent as a caller. Its calls count against no key, as its own turn already does.
+    /// A hosted agent as a caller. Its calls count against no `rate` or `concurrency`.
     pub(super) fn as_agent(&self, entry: &AgentEntry) -> Self {
         let agent = self.snapshot.directory.position(entry.name());
-        Self { key: None, agent, entry_point: EntryPoint::Peers, ..self.clone() }
+        Self {
+            agent,
+            ..Self::new(&self.gateway, self.snapshot.clone(), self.tenant, EntryPoint::Peers)
+        }
     }
 
     /// The key's name, or `slack`. Whatever is stored for a caller is stored under it.
@@ -173,7 +207,7 @@ impl Caller {
         let name =
             self.snapshot.config.background_agent.as_ref().filter(|_| self.agent.is_none())?;
         let allowed = self.key.as_ref().is_none_or(|key| key.may_use(name));
-        self.snapshot.directory.entries.iter().find(|entry| allowed && entry.name() == name)
+        self.snapshot.directory.entry(name).filter(|_| allowed)
     }
 
     /// The agent that is to run the turn.
@@ -205,7 +239,7 @@ impl Caller {
     }
 
     pub fn responses(&self) -> ResponseStore {
-        let owner = self.owner().unwrap_or_default();
-        ResponseStore::new(self.gateway.store.clone(), owner, &self.snapshot.config)
+        let (store, owner) = (self.gateway.store.clone(), self.owner().unwrap_or_default());
+        ResponseStore::new(store, owner, self.tenant, self.memory.clone(), &self.snapshot.config)
     }
 }

@@ -97,12 +97,16 @@ impl OutputItem {
     /// An item that has just been opened has no `text`.
     pub fn item(self, turn_id: TurnId, text: Option<&str>, status: &str) -> Value {
         let (id, parts) = (self.id(turn_id), Vec::from_iter(text.map(|text| self.part(text))));
-        match self {
-            Self::Answer => {
-                json!({"id": id, "type": "message", "role": "assistant", "status": status, "content": parts})
-            }
-            Self::Before | Self::After => json!({"id": id, "type": "reasoning", "summary": parts}),
-        }
+        let (mut item, field) = match self {
+            Self::Answer => (
+                json!({"id": id, "type": "message", "role": "assistant", "status": status}),
+                "content",
+            ),
+            Self::Before | Self::After => (json!({"id": id, "type": "reasoning"}), "summary"),
+        };
+        // `json!` would copy the text.
+        item[field] = parts.into();
+        item
     }
 }
 

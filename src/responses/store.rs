@@ -8,9 +8,10 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use crate::config::Config;
+use crate::share::Tenant;
 use crate::store::{EvictionClass, Key, Retention, Store, WriteIf};
 use crate::stored::{Conversation, StoredResponse};
-use crate::turn::{Error, ErrorCode, unix_now};
+use crate::turn::{Error, ErrorCode, Reservation, unix_now};
 
 type Result<T> = std::result::Result<T, Error>;
 /// A record, and the condition that holds while it is unchanged.
@@ -24,6 +25,9 @@ pub struct ResponseStore {
     store: Store,
     /// The name of the caller's key.
     owner: String,
+    tenant: Tenant,
+    /// What is read counts as memory of the request that reads it.
+    memory: Reservation,
     ttl: Duration,
     max_bytes: usize,
 }
@@ -48,8 +52,20 @@ pub fn not_found(what: &str, id: &str) -> Error {
 }
 
 impl ResponseStore {
-    pub fn new(store: Store, owner: &str, config: &Config) -> Self {
-        Self { owner: owner.into(), store, ttl: config.session_ttl, max_bytes: config.limits.body }
+    pub fn new(
+        store: Store,
+        owner: &str,
+        tenant: Tenant,
+        memory: Reservation,
+        config: &Config,
+    ) -> Self {
+        let (ttl, max_bytes) = (config.session_ttl, config.limits.body);
+        Self { store, owner: owner.into(), tenant, memory, ttl, max_bytes }
+    }
+
+    /// For storing a turn's result. That must not be refused, and its request has been counted.
+    pub fn without_memory_limit(self) -> Self {
+        Self { memory: Reservation::default(), ..self }
     }
 
     fn key(&self, id: &str) -> Key {
@@ -61,11 +77,12 @@ impl ResponseStore {
         if !id.starts_with(prefix) {
             return Ok((None, WriteIf::Absent));
         }
-        self.store.get(self.key(id)).await
+        self.store.get_within(self.key(id), &self.memory).await
     }
 
     async fn put(&self, id: &str, value: &impl Serialize, condition: WriteIf) -> Result<bool> {
-        let retention = Retention { ttl: self.ttl, eviction: EvictionClass::Normal };
+        let retention =
+            Retention { tenant: self.tenant, ttl: self.ttl, eviction: EvictionClass::Normal };
         Ok(self.store.put(self.key(id), value, retention, condition).await?.is_some())
     }
 
@@ -116,7 +133,7 @@ impl ResponseStore {
             || object["previous_response_id"].is_string();
         let id = object["id"].as_str().unwrap_or_default();
         let eviction = if is_long_lived { EvictionClass::Normal } else { EvictionClass::Low };
-        let retention = Retention { ttl: self.ttl, eviction };
+        let retention = Retention { tenant: self.tenant, ttl: self.ttl, eviction };
         let input = self.store.put(self.key(&input_id(id)), &input, retention, WriteIf::Always);
         let response = self.store.put(self.key(id), response, retention, condition);
         tokio::try_join!(input, response).map(drop)
@@ -154,7 +171,8 @@ impl ResponseStore {
         change: impl Fn(&mut Conversation) -> Result<T>,
     ) -> Result<T> {
         loop {
-            let (conversation, condition) = self.find("conv_", id).await?;
+            let attempt = Self { memory: self.memory.another(), ..self.clone() };
+            let (conversation, condition) = attempt.find("conv_", id).await?;
             let mut conversation = conversation.ok_or_else(|| not_found("conversation", id))?;
             let result = change(&mut conversation)?;
             if self.put(id, &conversation, condition).await? {

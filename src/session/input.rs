@@ -78,8 +78,9 @@ fn message_parts(system: Option<&str>, missed: Vec<Message>, new: Vec<Message>) 
     // Leading parts end with a blank line, for agents that join parts with nothing.
     parts.extend(system.map(|text| Part::Text(format!("{SYSTEM_HEADING}\n{text}\n\n"))));
     if !missed.is_empty() {
-        let lines: String = missed.iter().map(history_entry).collect();
-        parts.push(Part::Text(format!("{HISTORY_HEADING}\n{lines}{HISTORY_END}\n\n")));
+        let mut history = format!("{HISTORY_HEADING}\n");
+        missed.iter().for_each(|message| add_history_entry(&mut history, message));
+        parts.push(Part::Text(history + HISTORY_END + "\n\n"));
         let all = missed.into_iter().flat_map(|message| message.parts);
         parts.extend(all.filter(|part| matches!(part, Part::File(_))));
     }
@@ -96,9 +97,11 @@ fn message_parts(system: Option<&str>, missed: Vec<Message>, new: Vec<Message>) 
 }
 
 /// Further lines are indented, so no text can pose as another speaker or end the history.
-fn history_entry(message: &Message) -> String {
-    let text = describe(message).replace("\r\n", "\n").replace(['\n', '\r'], "\n  ");
-    format!("{}: {text}\n", message.role.as_str())
+fn add_history_entry(history: &mut String, message: &Message) {
+    let text = describe(message);
+    let mut lines = text.split("\r\n").flat_map(|line| line.split(['\n', '\r']));
+    history.extend([message.role.as_str(), ": ", lines.next().unwrap_or_default()]);
+    history.extend(lines.flat_map(|line| ["\n  ", line]).chain(["\n"]));
 }
 
 fn describe(message: &Message) -> String {

@@ -9,6 +9,7 @@ use super::request::SessionSearch;
 use super::transcript::{digest, unwrapped_digests};
 use super::{Sessions, retention};
 use crate::digest::Digest;
+use crate::share::Tenant;
 use crate::store::{Key, Lock, WriteIf};
 use crate::stored::{AgentState, Session};
 use crate::turn::{Error, ForkReason, Message, Outcome, Role, SessionHint, SessionSource};
@@ -37,6 +38,7 @@ pub struct Lease<'a> {
     /// The scope in which its transcript is indexed. Calls between agents are not indexed.
     scope: Option<Digest>,
     update: SessionUpdate<'a>,
+    tenant: Tenant,
     ttl: Duration,
 }
 
@@ -56,7 +58,9 @@ impl<'a> Lease<'a> {
     pub(super) fn new(search: SessionSearch<'a>, mut locked: LockedSession) -> (Self, AgentInput) {
         let key = search.key(&locked.id);
         let scope = (!search.is_between_agents()).then_some(search.scope);
-        let SessionSearch { sessions, ttl, agent, replay, hint, transcript, unloaded, .. } = search;
+        let SessionSearch {
+            sessions, tenant, ttl, agent, replay, hint, transcript, unloaded, ..
+        } = search;
         let (record, past_len) = (&mut locked.record, locked.past_len);
         let last = transcript.messages.last();
         let continued_answer = last.filter(|_| transcript.is_continuation());
@@ -97,7 +101,7 @@ impl<'a> Lease<'a> {
             new,
         };
         let throwaway = hint == SessionHint::Throwaway;
-        (Self { sessions, locked, key, throwaway, scope, update, ttl }, input)
+        (Self { sessions, locked, key, throwaway, scope, update, tenant, ttl }, input)
     }
 
     /// Records an answered turn. Call it before the caller learns that the turn has ended.
@@ -122,7 +126,7 @@ impl<'a> Lease<'a> {
     pub async fn undo_claim(self) -> Result<(), Error> {
         if self.locked.claimed {
             let record = Session { unsettled: false, ..self.locked.record };
-            let retention = retention(self.ttl, record.turns);
+            let retention = retention(self.tenant, self.ttl, record.turns);
             // If a caller has named the session meanwhile, the claim no longer matters.
             self.sessions.store.put(self.key, &record, retention, self.locked.condition).await?;
         }
@@ -143,7 +147,7 @@ impl<'a> Lease<'a> {
             store.get::<Session>(Session::key(&context_id))
         )?;
         let free = same_id.is_none() && owner.is_none_or(|owner| owner == self.locked.id);
-        let retention = retention(self.ttl, self.locked.record.turns + 1);
+        let retention = retention(self.tenant, self.ttl, self.locked.record.turns + 1);
         if free && store.put(key, &self.locked.id, retention, condition).await?.is_some() {
             return Ok(Some(context_id));
         }
@@ -153,7 +157,7 @@ impl<'a> Lease<'a> {
     }
 
     async fn record(self, answer: Option<String>, state: AgentState) -> Result<Lock, Error> {
-        let Self { sessions, locked, key, scope, update, ttl, .. } = self;
+        let Self { sessions, locked, key, scope, update, tenant, ttl, .. } = self;
         let LockedSession { id, mut record, mut condition, lock, .. } = locked;
         if self.throwaway {
             return Ok(lock);
@@ -164,7 +168,7 @@ impl<'a> Lease<'a> {
         });
         loop {
             update.add_to(&mut record, answer.as_ref(), state.clone());
-            let retention = retention(ttl, record.turns);
+            let retention = retention(tenant, ttl, record.turns);
             let unnamed = scope.filter(|_| !record.named);
             let whole = unnamed.map(|scope| whole_key(scope, record.system, &record.history));
             let window = scope.and_then(|scope| window_key(scope, &record.history));

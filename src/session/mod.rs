@@ -18,6 +18,7 @@ mod tests;
 
 use std::time::Duration;
 
+use crate::share::Tenant;
 use crate::store::{EvictionClass, Locks, Retention, Store};
 
 pub use input::AgentInput;
@@ -39,6 +40,7 @@ impl Sessions {
 }
 
 /// A full store evicts one-turn sessions first, so a load test evicts no real conversation.
-fn retention(ttl: Duration, turns: u32) -> Retention {
-    Retention { ttl, eviction: if turns > 1 { EvictionClass::Normal } else { EvictionClass::Low } }
+fn retention(tenant: Tenant, ttl: Duration, turns: u32) -> Retention {
+    let eviction = if turns > 1 { EvictionClass::Normal } else { EvictionClass::Low };
+    Retention { tenant, ttl, eviction }
 }

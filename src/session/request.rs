@@ -6,6 +6,7 @@ use super::Sessions;
 use super::record::own_context_id;
 use super::transcript::Transcript;
 use crate::digest::Digest;
+use crate::share::Tenant;
 use crate::store::Key;
 use crate::stored::Session;
 use crate::turn::{Message, SessionHint, UnloadedHistory};
@@ -13,6 +14,7 @@ use crate::turn::{Message, SessionHint, UnloadedHistory};
 pub struct SessionRequest<'a, 'r> {
     /// The name of the caller's API key. Keys never share a session.
     pub owner: Option<&'r str>,
+    pub tenant: Tenant,
     pub ttl: Duration,
     pub agent: &'a str,
     pub timeout: Duration,
@@ -28,6 +30,7 @@ pub struct SessionRequest<'a, 'r> {
 pub struct SessionSearch<'a> {
     pub sessions: &'a Sessions,
     pub prefix: String,
+    pub tenant: Tenant,
     pub ttl: Duration,
     pub agent: &'a str,
     pub timeout: Duration,
@@ -50,12 +53,25 @@ pub fn scope(prefix: &str, end_user: Option<&str>) -> Digest {
 
 impl<'a> SessionSearch<'a> {
     pub fn new(sessions: &'a Sessions, request: SessionRequest<'a, '_>) -> Self {
-        let SessionRequest { owner, ttl, agent, timeout, replay, hint, unloaded, .. } = request;
+        let SessionRequest { owner, tenant, ttl, agent, timeout, replay, hint, unloaded, .. } =
+            request;
         // An inherited id has its prefix already.
         let prefix = prefix(owner.filter(|_| !matches!(hint, SessionHint::Inherited(_))));
         let scope = scope(&prefix, request.end_user);
         let transcript = Transcript::new(request.messages);
-        Self { sessions, prefix, ttl, agent, timeout, replay, hint, scope, transcript, unloaded }
+        Self {
+            sessions,
+            prefix,
+            tenant,
+            ttl,
+            agent,
+            timeout,
+            replay,
+            hint,
+            scope,
+            transcript,
+            unloaded,
+        }
     }
 
     /// Where the turn is recorded. Calls between agents stay out of the session's own record.

@@ -101,7 +101,7 @@ impl SessionSearch<'_> {
                 return Ok(!record.contested);
             }
             let record = Session { named: true, ..record };
-            let retention = retention(self.ttl, record.turns);
+            let retention = retention(self.tenant, self.ttl, record.turns);
             if self.sessions.store.put(key, &record, retention, condition).await?.is_some() {
                 return Ok(true);
             }
@@ -175,7 +175,7 @@ impl SessionSearch<'_> {
         let add_session = |chat: &mut Chat| {
             let (agent, session) = (self.agent.to_owned(), locked.id.clone());
             chat.set_session(ChatSession { agent, session, request_digest }, restarts);
-            retention(self.ttl, locked.record.turns + 1)
+            retention(self.tenant, self.ttl, locked.record.turns + 1)
         };
         let retention = add_session(&mut chat);
         if self.sessions.store.put(key, &chat, retention, condition).await?.is_none() {
@@ -226,7 +226,7 @@ impl SessionSearch<'_> {
             return Ok(Err(ForkReason::Unsettled));
         };
         record.unsettled = true;
-        let retention = retention(self.ttl, record.turns + 1);
+        let retention = retention(self.tenant, self.ttl, record.turns + 1);
         let Some(revision) = store.put(key, &record, retention, condition).await? else {
             return Ok(Err(ForkReason::Unsettled));
         };
@@ -240,7 +240,7 @@ impl SessionSearch<'_> {
         let past_len = if fork.is_some() { self.transcript.before_newest() } else { 0 };
         let history = self.transcript.digests[..past_len].to_vec();
         let window = window_key(self.scope, &history);
-        self.sessions.add_to_index(window, &id, retention(self.ttl, 1)).await?;
+        self.sessions.add_to_index(window, &id, retention(self.tenant, self.ttl, 1)).await?;
         let lock = self.sessions.locks.lock(&[&id, self.agent], self.timeout).await?;
         let source = if fork.is_some() { SessionSource::Fork } else { SessionSource::New };
         let named = self.hint != SessionHint::None;

@@ -91,6 +91,7 @@ impl World {
         };
         let user = self.case.to_string();
         let request = SessionRequest {
+            tenant: Default::default(),
             owner: None,
             ttl: Duration::from_secs(3600),
             agent: AGENTS[chat.agent],

@@ -11,7 +11,9 @@ use fjall::compaction::Leveled;
 use fjall::config::{FilterPolicy, PartitioningPolicy, PinningPolicy};
 use fjall::{Database, Keyspace, KeyspaceCreateOptions};
 
-const FORMAT: &str = "1";
+const FORMAT: &str = "2";
+/// Its records are read as they are, and its queue entries are indexed at the first start.
+const PREVIOUS_FORMAT: &str = "1";
 const DATABASE_DIR: &str = "store";
 #[cfg(target_os = "linux")]
 const NICENESS: i32 = 10;
@@ -38,6 +40,8 @@ pub fn open(dir: &Path) -> Result<(Database, Keyspace, Keyspace)> {
         Err(fjall::Error::Io(error)) => bail!(error),
         opened => opened?,
     };
+    // Only now is it certain that no gateway of an earlier release is using the directory.
+    write_format(dir)?;
     // Filters and indexes stay in memory, so that a lookup reads one block at most.
     let records = db.keyspace("records", || {
         keyspace_options(16 << 20, 32 << 20)
@@ -46,7 +50,7 @@ pub fn open(dir: &Path) -> Result<(Database, Keyspace, Keyspace)> {
             .filter_block_partitioning_policy(PartitioningPolicy::all(false))
             .index_block_partitioning_policy(PartitioningPolicy::all(false))
     })?;
-    // Only scanned, so it needs no filter. Keys grow with time, so small tables move down a level
+    // Mostly scanned, so it needs no filter. Keys grow with time, so small tables move down a level
     // without being rewritten.
     let order = db.keyspace("order", || {
         keyspace_options(8 << 20, 1 << 20).filter_policy(FilterPolicy::disabled())
@@ -79,22 +83,23 @@ fn prepare_directory(dir: &Path) -> Result<()> {
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
     builder.recursive(true).create(dir)?;
-    let file = dir.join("format");
-    match fs::read_to_string(&file) {
-        Ok(format) if format.trim() == FORMAT => {}
+    match fs::read_to_string(dir.join("format")) {
+        Ok(format) if [PREVIOUS_FORMAT, FORMAT].contains(&format.trim()) => Ok(()),
         Ok(format) => bail!(
-            "it has format {:.20}, and this release reads format {FORMAT}; upgrade the gateway",
+            "it has format {:.20}, and this release reads up to format {FORMAT}; upgrade the gateway",
             format.trim()
         ),
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            // A full disk must not leave an empty file under the real name.
-            let new = dir.join("format.new");
-            fs::write(&new, format!("{FORMAT}\n"))?;
-            fs::rename(new, file)?;
-        }
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(write_format(dir)?),
         Err(error) => bail!(error),
     }
-    Ok(())
+}
+
+fn write_format(dir: &Path) -> io::Result<()> {
+    // A full disk must not leave an empty file under the real name.
+    let new = dir.join("format.new");
+    fs::write(&new, format!("{FORMAT}\n"))?;
+    File::open(&new)?.sync_all()?;
+    fs::rename(new, dir.join("format"))
 }
 
 /// fjall syncs its journal under the lock that every write needs. Syncing it here first keeps

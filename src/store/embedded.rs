@@ -12,12 +12,12 @@ use tokio::task::{spawn_blocking, yield_now};
 use uuid::Uuid;
 
 use super::database::sync_journals;
-use super::memory_queues::MemoryQueues;
-use super::queue::PushResult;
+use super::memory_queues::{MemoryQueues, READ_AHEAD};
+use super::queue::{PushResult, QueueDepth};
 use super::tables::Tables;
-use super::{KeyId, Result, unavailable};
+use super::{KeyId, Result, Revision, unavailable};
 use crate::stored::{EmbeddedQueueEntry, QueueEntry};
-use crate::turn::{Error, unix_millis};
+use crate::turn::{Error, Reservation, unix_millis};
 
 /// Callers beyond this wait for room in the channel.
 const MAX_QUEUED_REQUESTS: usize = 4096;
@@ -42,20 +42,16 @@ pub struct Embedded {
 
 impl Embedded {
     pub async fn open(dir: &Path, capacity: u64) -> anyhow::Result<Self> {
-        let path = dir.to_owned();
-        let open = move || {
-            let (tables, mut queues) = (Tables::open(&path, capacity)?, MemoryQueues::default());
-            tables.for_each_entry(|sequence, entry| queues.add(sequence, entry))?;
-            anyhow::Ok((tables, Arc::new(Mutex::new(queues))))
-        };
-        let (tables, queues) = spawn_blocking(open)
+        let queues = Arc::new(Mutex::default());
+        let (path, to_fill) = (dir.to_owned(), queues.clone());
+        let tables = spawn_blocking(move || open_tables(&path, capacity, &to_fill))
             .await?
             .with_context(|| format!("cannot open the data directory {}", dir.display()))?;
         let (requests, receiver) = mpsc::channel(MAX_QUEUED_REQUESTS);
         let store = Self { requests, write_error: WriteError::default(), queues };
-        let write_error = store.write_error.clone();
+        let (write_error, queues) = (store.write_error.clone(), store.queues.clone());
         let mut thread =
-            StoreThread { tables: Ok(tables), dir: dir.to_owned(), capacity, write_error };
+            StoreThread { tables: Ok(tables), dir: dir.to_owned(), capacity, write_error, queues };
         // A thread of its own: the runtime's pool can fill up with stalled name lookups.
         let (batches, waiting) = std_mpsc::channel::<Batch>();
         std::thread::Builder::new().name("store".into()).spawn(move || {
@@ -93,6 +89,17 @@ impl Embedded {
         receiver.await.map_err(unavailable)?
     }
 
+    /// A record that `memory` has no room for is dropped on the store's thread, so that a batch of
+    /// reads cannot pile up.
+    pub async fn get(
+        &self,
+        key: KeyId,
+        memory: Reservation,
+    ) -> Result<Option<(Vec<u8>, Revision)>> {
+        let count = move |found: (Vec<u8>, _)| memory.try_add(found.0.len()).map(|()| found);
+        self.run(move |tables, now| Ok(tables.get(key, now)?.map(count))).await?.transpose()
+    }
+
     /// The in-memory queue changes on the store's thread, so that its count and order are exact.
     pub async fn push(&self, queue: KeyId, item: Uuid, due: u64, limit: u64) -> PushResult {
         let queues = self.queues.clone();
@@ -102,32 +109,81 @@ impl Embedded {
                 let stored = EmbeddedQueueEntry { queue, item, pushed, due };
                 let sequence = tables.push(stored);
                 queues.lock().add(sequence, stored);
-                QueueEntry { item, sequence, ack_subject: None }
+                stored.at(sequence)
             }))
         })
         .await
     }
 
-    pub async fn pull(&self, queue: KeyId, limit: usize, wait: Duration) -> Vec<QueueEntry> {
+    pub async fn pull(
+        &self,
+        queue: KeyId,
+        limit: usize,
+        wait: Duration,
+    ) -> Result<Vec<QueueEntry>> {
         let head_changed = self.queues.lock().head_changed(queue);
         let woken = head_changed.notified();
+        self.load_entries(queue, limit).await?;
         let (entries, until_next) = self.queues.lock().pull(queue, limit);
         if !entries.is_empty() || wait.is_zero() {
-            return entries;
+            return Ok(entries);
         }
         let _ = tokio::time::timeout(wait.min(until_next), woken).await;
-        self.queues.lock().pull(queue, limit).0
+        self.load_entries(queue, limit).await?;
+        Ok(self.queues.lock().pull(queue, limit).0)
+    }
+
+    pub async fn depth(&self, queue: KeyId) -> Result<QueueDepth> {
+        self.load_entries(queue, 0).await?;
+        Ok(self.queues.lock().depth(queue))
+    }
+
+    pub async fn peek(&self, queue: KeyId, after: u64, limit: usize) -> Result<Vec<QueueEntry>> {
+        self.load_entries(queue, 0).await?;
+        let after = after.max(self.queues.lock().empty_until(queue));
+        let entries = self.run(move |tables, _| tables.entries_after(queue, after, limit)).await?;
+        Ok(entries.into_iter().map(|(sequence, entry)| entry.at(sequence)).collect())
     }
 
     pub async fn remove(&self, sequence: u64) -> Result<()> {
         let queues = self.queues.clone();
         self.run(move |tables, _| {
-            tables.remove_entry(sequence);
-            queues.lock().remove(sequence);
+            let loaded = queues.lock().loaded_entry(sequence);
+            if let Some(entry) = loaded.map_or_else(|| tables.entry(sequence), |it| Ok(Some(it)))? {
+                tables.remove_entry(sequence, entry);
+                queues.lock().remove(sequence, entry.queue);
+            }
             Ok(())
         })
         .await
     }
+
+    /// Loads entries from the disk, unless `visible` of them can be pulled already.
+    async fn load_entries(&self, queue: KeyId, visible: usize) -> Result<()> {
+        if self.queues.lock().load_after(queue, visible).is_none() {
+            return Ok(());
+        }
+        let queues = self.queues.clone();
+        self.run(move |tables, _| {
+            let Some(after) = queues.lock().load_after(queue, visible) else { return Ok(()) };
+            for (sequence, entry) in tables.entries_after(queue, after, READ_AHEAD)? {
+                queues.lock().load(sequence, entry);
+            }
+            Ok(())
+        })
+        .await
+    }
+}
+
+/// Opens the tables, and fills `queues` from them.
+fn open_tables(dir: &Path, capacity: u64, queues: &Mutex<MemoryQueues>) -> anyhow::Result<Tables> {
+    let tables = Tables::open(dir, capacity)?;
+    queues.lock().clear();
+    for found in tables.all_entries() {
+        let (sequence, entry) = found?;
+        queues.lock().add(sequence, entry);
+    }
+    Ok(tables)
 }
 
 /// Removes expired records until every other handle of the store is dropped.
@@ -158,6 +214,7 @@ struct StoreThread {
     dir: PathBuf,
     capacity: u64,
     write_error: WriteError,
+    queues: Arc<Mutex<MemoryQueues>>,
 }
 
 impl StoreThread {
@@ -183,7 +240,7 @@ impl StoreThread {
         if last_try.elapsed() < REOPEN_EVERY {
             return;
         }
-        match Tables::open(&self.dir, self.capacity).and_then(Tables::check_writable) {
+        match open_tables(&self.dir, self.capacity, &self.queues).and_then(Tables::check_writable) {
             Ok(tables) => {
                 self.tables = Ok(tables);
                 *self.write_error.write() = None;

@@ -7,6 +7,7 @@ mod locks;
 mod memory_queues;
 mod queue;
 mod tables;
+mod usage;
 
 #[cfg(test)]
 mod tests;
@@ -16,11 +17,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::config::NatsConfig;
 use crate::digest::Digest;
-use crate::turn::{Error, ErrorCode};
+use crate::share::Tenant;
+use crate::turn::{Error, ErrorCode, Reservation};
 use embedded::Embedded;
 
 pub use jetstream::{JetStream, PendingReply};
@@ -47,9 +49,9 @@ pub enum Bucket {
     Results,
     /// About as long as a turn.
     Turns,
-    /// A few weeks at most. Nothing is dropped to make room.
+    /// A few weeks at most.
     Messages,
-    /// Months. Nothing is dropped to make room.
+    /// Months.
     Routes,
 }
 
@@ -77,35 +79,43 @@ pub struct Revision(u64);
 /// The condition under which a write replaces the stored record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WriteIf {
+    /// NATS may apply such a write again after a later one. Where that matters, use `overwrite`.
     Always,
     Absent,
     Revision(Revision),
 }
 
-/// A full embedded store evicts the lowest class first, and within it what expires soonest.
+/// What becomes of a record when the store is full.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EvictionClass {
+    /// Evicted first.
     Low = 0,
     Normal = 1,
-    /// Short-lived claims and indexes that keep work from running twice or out of order.
+    /// Keeps work from running twice, so it is never evicted. New ones are refused instead.
     Coordination = 2,
-    /// Messages and Slack routes. They have a capacity of their own: see [`Store::has_room`].
+    /// Messages and Slack routes. They have a capacity of their own.
     NeverEvicted = 3,
+}
+
+impl EvictionClass {
+    const ALL: [Self; 4] = [Self::Low, Self::Normal, Self::Coordination, Self::NeverEvicted];
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
+    /// Whose part of the store the record uses.
+    pub tenant: Tenant,
     pub ttl: Duration,
     pub eviction: EvictionClass,
 }
 
 impl Retention {
-    pub const fn coordination(ttl: Duration) -> Self {
-        Self { ttl, eviction: EvictionClass::Coordination }
+    pub const fn coordination(tenant: Tenant, ttl: Duration) -> Self {
+        Self { tenant, ttl, eviction: EvictionClass::Coordination }
     }
 
-    pub const fn never_evicted(ttl: Duration) -> Self {
-        Self { ttl, eviction: EvictionClass::NeverEvicted }
+    pub const fn never_evicted(tenant: Tenant, ttl: Duration) -> Self {
+        Self { tenant, ttl, eviction: EvictionClass::NeverEvicted }
     }
 }
 
@@ -145,9 +155,18 @@ impl Store {
 
     /// The record, and the condition that lets a write succeed only if it is still unchanged.
     pub async fn get<T: DeserializeOwned>(&self, key: Key) -> Result<(Option<T>, WriteIf)> {
+        self.get_within(key, &Reservation::default()).await
+    }
+
+    /// The same for a record that can be large. It is loaded only if `memory` has room for it.
+    pub async fn get_within<T: DeserializeOwned>(
+        &self,
+        key: Key,
+        memory: &Reservation,
+    ) -> Result<(Option<T>, WriteIf)> {
         let found = match self {
-            Self::Embedded(store) => store.run(move |db, now| db.get(key.id, now)).await,
-            Self::Shared(store) => Box::pin(store.bucket(key)?.get(key)).await,
+            Self::Embedded(store) => store.get(key.id, memory.clone()).await,
+            Self::Shared(store) => Box::pin(store.bucket(key)?.get_within(key, memory)).await,
         };
         let Some((bytes, revision)) = found? else { return Ok((None, WriteIf::Absent)) };
         let value = rmp_serde::from_slice(&bytes).map_err(unavailable)?;
@@ -170,7 +189,7 @@ impl Store {
                 store.run(move |db, now| db.put(key.id, bytes, retention, condition, now)).await
             }
             Self::Shared(store) => {
-                Box::pin(store.bucket(key)?.put(key, &bytes, retention.ttl, condition)).await
+                Box::pin(store.bucket(key)?.put(key, &bytes, retention, condition)).await
             }
         }
     }
@@ -187,6 +206,39 @@ impl Store {
             if self.put(key, &value, retention, condition).await?.is_some() {
                 return Ok(value);
             }
+        }
+    }
+
+    /// Replaces a record by compare-and-set, so that the write cannot take effect a second time.
+    pub async fn overwrite<T: Serialize>(
+        &self,
+        key: Key,
+        value: &T,
+        retention: Retention,
+    ) -> Result<()> {
+        while self.put(key, value, retention, self.get::<IgnoredAny>(key).await?.1).await?.is_none()
+        {
+        }
+        Ok(())
+    }
+
+    pub async fn has_room_for_message(&self, tenant: Tenant) -> Result<bool> {
+        self.has_room(tenant, EvictionClass::NeverEvicted, Bucket::Messages).await
+    }
+
+    pub async fn check_room_for_idempotency_key(&self, tenant: Tenant) -> Result<()> {
+        if self.has_room(tenant, EvictionClass::Coordination, Bucket::Results).await? {
+            return Ok(());
+        }
+        let message = "Results under idempotency keys have filled your part of the store (limits.store). \
+                       Each is kept for a day. This request was not run.";
+        Err(Error::new(ErrorCode::RateLimitExceeded, message).retry_after(Duration::from_secs(60)))
+    }
+
+    async fn has_room(&self, tenant: Tenant, class: EvictionClass, bucket: Bucket) -> Result<bool> {
+        match self {
+            Self::Embedded(store) => store.run(move |db, _| Ok(db.has_room(tenant, class))).await,
+            Self::Shared(store) => Box::pin(store.has_room(tenant, class, bucket)).await,
         }
     }
 

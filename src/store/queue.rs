@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
+use super::tables::Tables;
 use super::{Key, Result, Store};
 use crate::stored::QueueEntry;
 
@@ -34,7 +35,7 @@ impl Store {
     /// Returns and hides the first visible entries. It may return none before `wait` is over.
     pub async fn pull(&self, queue: Key, limit: usize, wait: Duration) -> Result<Vec<QueueEntry>> {
         match self {
-            Self::Embedded(store) => Ok(store.pull(queue.id, limit, wait).await),
+            Self::Embedded(store) => store.pull(queue.id, limit, wait).await,
             Self::Shared(store) => store.queues()?.pull(queue.id, limit, wait).await,
         }
     }
@@ -58,14 +59,14 @@ impl Store {
     /// The entries after a sequence number, hidden or not.
     pub async fn peek(&self, queue: Key, after: u64, limit: usize) -> Result<Vec<QueueEntry>> {
         match self {
-            Self::Embedded(store) => Ok(store.queues.lock().peek(queue.id, after, limit)),
+            Self::Embedded(store) => store.peek(queue.id, after, limit).await,
             Self::Shared(store) => store.queues()?.peek(queue.id, after, limit).await,
         }
     }
 
     pub async fn depth(&self, queue: Key) -> Result<QueueDepth> {
         match self {
-            Self::Embedded(store) => Ok(store.queues.lock().depth(queue.id)),
+            Self::Embedded(store) => store.depth(queue.id).await,
             Self::Shared(store) => store.queues()?.depth(queue.id).await,
         }
     }
@@ -73,16 +74,8 @@ impl Store {
     /// A batch of entries, of any queue, that are past their `due` time and not yet removed.
     pub async fn overdue(&self) -> Result<Vec<QueueEntry>> {
         match self {
-            Self::Embedded(store) => Ok(store.queues.lock().overdue()),
+            Self::Embedded(store) => store.run(Tables::overdue_entries).await,
             Self::Shared(store) => store.overdue().await,
-        }
-    }
-
-    /// Whether there is room for more records that are never evicted. NATS enforces its own limits.
-    pub async fn has_room(&self) -> Result<bool> {
-        match self {
-            Self::Embedded(store) => store.run(|db, _| Ok(db.has_room())).await,
-            Self::Shared(_) => Ok(true),
         }
     }
 }

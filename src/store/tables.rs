@@ -2,75 +2,38 @@
 //!
 //! | Keyspace | Key | Value |
 //! |---|---|---|
-//! | `records` | key | eviction class (1 byte), deadline (8), revision (8), value |
-//! | `order` | eviction class, deadline, key | empty |
-//! | `order` | `totals` | bytes in each evictable class, the last revision, bytes never evicted; 8 bytes each |
-//! | `order` | `q`, sequence number (8) | a queue's entry, in MessagePack |
+//! | `records` | key | see [`Record`] |
+//! | `order` | `k`, tenant (8 bytes), eviction class (1), deadline (8), key | empty |
+//! | `order` | the same without `k` and the tenant, for a record of no tenant | empty |
+//! | `order` | `u`, tenant | its bytes in each eviction class; 8 bytes each |
+//! | `order` | `totals` | the same for no tenant, with the last revision before the fourth class |
+//! | `order` | `q`, `m` or `d`, and more | queue entries: see [`queues`] |
 
-use std::collections::HashMap;
-use std::ops::Bound;
+mod queues;
+mod record;
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fjall::{Database, Keyspace};
 
-use super::EvictionClass::{self, Coordination, Low, NeverEvicted, Normal};
+use super::EvictionClass::{self, Coordination, Low};
+use super::usage::{Eviction, Usage};
 use super::{Key, KeyId, Retention, Revision, WriteIf, database};
+use crate::share::Tenant;
 use crate::stored::EmbeddedQueueEntry;
+use record::{Position, Record};
 
-/// What a record costs beside its value: its key, header and entry in `order`.
-const OVERHEAD_BYTES: u64 = 64;
 /// Bounds one step of expiry or eviction, so that it never delays turns for long.
 const REMOVALS_PER_STEP: usize = 512;
-/// The share of a full store that is safe from eviction, by class. Without one for `Low`, a new
-/// conversation would be evicted before its second turn.
-const RESERVED_TENTHS: [(EvictionClass, u64); 3] = [(Low, 1), (Normal, 4), (Coordination, 5)];
-const CLASSES: [EvictionClass; 4] = [Low, Normal, Coordination, NeverEvicted];
-const QUEUE_PREFIX: &[u8] = b"q";
+const USAGE_PREFIX: &[u8] = b"u";
 /// Small enough that fjall does not compress it away.
 const TEST_RECORD_BYTES: usize = 4000;
-
-/// A record's position in `order`: eviction class, then deadline. The lowest is removed first.
-type Position = [u8; 9];
-
-#[derive(Clone)]
-struct Record {
-    position: Position,
-    revision: Revision,
-    value: Vec<u8>,
-}
-
-impl Record {
-    fn parse(bytes: &[u8]) -> Option<Self> {
-        let (position, rest) = bytes.split_first_chunk()?;
-        let (revision, value) = rest.split_first_chunk()?;
-        let revision = Revision(u64::from_be_bytes(*revision));
-        Some(Self { position: *position, revision, value: value.to_vec() })
-    }
-
-    fn to_bytes(&self) -> Vec<u8> {
-        [&self.position[..], &self.revision.0.to_be_bytes(), &self.value].concat()
-    }
-
-    fn class(&self) -> usize {
-        usize::from(self.position[0]).min(NeverEvicted as usize)
-    }
-
-    fn is_unexpired(&self, now: u64) -> bool {
-        self.position[1..] > now.to_be_bytes()[..]
-    }
-
-    fn size(&self) -> u64 {
-        self.value.len() as u64 + OVERHEAD_BYTES
-    }
-}
-
-fn position(class: EvictionClass, deadline: u64) -> Position {
-    let mut position = [class as u8; 9];
-    position[1..].copy_from_slice(&deadline.to_be_bytes());
-    position
-}
 
 struct PendingWrite {
     /// The position of the version on disk, if there is one.
@@ -83,45 +46,58 @@ pub struct Tables {
     records: Keyspace,
     order: Keyspace,
     changes: HashMap<KeyId, PendingWrite>,
-    /// Queue entries to write at the next commit, by sequence number. `None` removes one.
-    queue_changes: HashMap<u64, Option<EmbeddedQueueEntry>>,
-    /// For each class, `order` has only tombstones before this position, so scans start here.
-    scan_starts: [Position; 4],
+    /// Queue entries by sequence number, and whether the next commit adds or removes each.
+    queue_changes: HashMap<u64, (EmbeddedQueueEntry, bool)>,
+    /// For a tenant and class, `order` has only tombstones before this deadline, so scans start here.
+    scan_starts: HashMap<(Tenant, usize), u64>,
+    /// The same for the due times of queue entries.
+    due_scan_start: u64,
     capacity: u64,
-    /// Bytes stored, by eviction class.
-    sizes: [u64; 4],
+    usage: Usage,
     revision: u64,
+    /// A write has failed, and with it the changes of requests that are still waiting for a commit.
+    lost_changes: bool,
 }
 
 impl Tables {
     pub fn open(dir: &Path, capacity: u64) -> Result<Self> {
         let (db, records, order) = database::open(dir)?;
+        let number =
+            |bytes: &[u8], at| bytes.as_chunks().0.get(at).copied().map_or(0, u64::from_be_bytes);
         let totals = order.get("totals")?.unwrap_or_default();
-        let total = |at| totals.as_chunks().0.get(at).copied().map_or(0, u64::from_be_bytes);
-        let (sizes, revision) = ([0, 1, 2, 4].map(total), total(3));
-        Ok(Self {
+        let mut usage = Usage::default();
+        usage.0.insert(Tenant::NONE, [0, 1, 2, 4].map(|at| number(&totals, at)));
+        for entry in order.prefix(USAGE_PREFIX) {
+            let (key, sizes) = entry.into_inner()?;
+            let tenant = Tenant(number(&key[USAGE_PREFIX.len()..], 0));
+            usage.0.insert(tenant, [0, 1, 2, 3].map(|at| number(&sizes, at)));
+        }
+        let mut tables = Self {
             records,
             order,
             db,
             changes: HashMap::new(),
             queue_changes: HashMap::new(),
-            scan_starts: CLASSES.map(|class| position(class, 0)),
+            scan_starts: HashMap::new(),
+            due_scan_start: 0,
             capacity,
-            sizes,
-            revision,
-        })
+            usage,
+            revision: number(&totals, 3),
+            lost_changes: false,
+        };
+        tables.index_entries_of_format_1().map(|()| tables)
     }
 
     /// Checks that the disk takes writes, by writing a record that has already expired.
     pub fn check_writable(mut self) -> Result<Self> {
         let key = Key::new("proof", &[]);
-        let retention = Retention { ttl: Duration::ZERO, eviction: Low };
+        let retention = Retention { tenant: Tenant::NONE, ttl: Duration::ZERO, eviction: Low };
         self.put(key.id, vec![0; TEST_RECORD_BYTES], retention, WriteIf::Always, 0)?;
         self.commit().map(|()| self)
     }
 
     pub fn get(&self, key: KeyId, now: u64) -> Result<Option<(Vec<u8>, Revision)>> {
-        let record = self.read(key)?.filter(|record| record.is_unexpired(now));
+        let record = self.read(key)?.filter(|record| record.position.deadline > now);
         Ok(record.map(|record| (record.value, record.revision)))
     }
 
@@ -129,18 +105,19 @@ impl Tables {
         &mut self,
         key: KeyId,
         value: Vec<u8>,
-        retention: Retention,
+        Retention { tenant, ttl, eviction: class }: Retention,
         condition: WriteIf,
         now: u64,
     ) -> Result<Option<Revision>> {
         let old = self.read(key)?;
-        let live = old.as_ref().filter(|old| old.is_unexpired(now));
+        let live = old.as_ref().filter(|old| old.position.deadline > now);
         let found = live.map_or(WriteIf::Absent, |old| WriteIf::Revision(old.revision));
         if condition != WriteIf::Always && condition != found {
             return Ok(None);
         }
-        let ttl = u64::try_from(retention.ttl.as_millis()).unwrap_or(u64::MAX);
-        let position = position(retention.eviction, now.saturating_add(ttl).min(u64::MAX - 1));
+        let ttl = u64::try_from(ttl.as_millis()).unwrap_or(u64::MAX);
+        let position =
+            Position { tenant, class, deadline: now.saturating_add(ttl).min(u64::MAX - 1) };
         self.revision += 1;
         let revision = Revision(self.revision);
         self.stage(key, old, Some(Record { position, revision, value }));
@@ -154,45 +131,32 @@ impl Tables {
         Ok(())
     }
 
-    pub fn has_room(&self) -> bool {
-        self.sizes[NeverEvicted as usize] < self.capacity
-    }
-
-    /// Returns the entry's sequence number.
-    pub fn push(&mut self, entry: EmbeddedQueueEntry) -> u64 {
-        self.revision += 1;
-        self.queue_changes.insert(self.revision, Some(entry));
-        self.revision
-    }
-
-    pub fn remove_entry(&mut self, sequence: u64) {
-        self.queue_changes.insert(sequence, None);
-    }
-
-    pub fn for_each_entry(&self, mut visit: impl FnMut(u64, EmbeddedQueueEntry)) -> Result<()> {
-        for entry in self.order.prefix(QUEUE_PREFIX) {
-            let (key, value) = entry.into_inner()?;
-            let sequence = u64::from_be_bytes(key[QUEUE_PREFIX.len()..].try_into()?);
-            visit(sequence, rmp_serde::from_slice(&value)?);
-        }
-        Ok(())
+    /// `Coordination` may take half of the capacity. `NeverEvicted` has the same capacity again.
+    pub fn has_room(&self, tenant: Tenant, class: EvictionClass) -> bool {
+        let capacity = if class == Coordination { self.capacity / 2 } else { self.capacity };
+        self.usage.has_room(tenant, class, capacity)
     }
 
     /// Removes some expired records, and says whether it found any.
     pub fn sweep(&mut self, now: u64) -> Result<bool> {
         self.write_changes()?;
-        CLASSES.iter().try_fold(false, |any, class| Ok(self.remove_first(*class, now, 0)? || any))
+        for (tenant, sizes) in self.usage.0.clone() {
+            for class in EvictionClass::ALL.into_iter().filter(|class| sizes[*class as usize] > 0) {
+                if self.remove_first(Eviction { tenant, class, bytes: u64::MAX }, now)? {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
     }
 
     /// Writes the changes, then makes room if the store is over its capacity.
     pub fn commit(&mut self) -> Result<()> {
         self.write_changes()?;
-        for (class, tenths) in RESERVED_TENTHS {
-            let others = self.sizes[..RESERVED_TENTHS.len()].iter().sum::<u64>()
-                - self.sizes[class as usize];
-            let room = self.capacity.saturating_sub(others).max(self.capacity / 10 * tenths);
-            while self.sizes[class as usize] > room && self.remove_first(class, u64::MAX, room)? {}
-        }
+        let room = self.capacity - self.usage.total(Coordination).min(self.capacity / 2);
+        while let Some(eviction) = self.usage.next_eviction(room)
+            && self.remove_first(eviction, u64::MAX)?
+        {}
         Ok(())
     }
 
@@ -206,30 +170,33 @@ impl Tables {
 
     fn stage(&mut self, key: KeyId, old: Option<Record>, new: Option<Record>) {
         if let Some(old) = &old {
-            self.sizes[old.class()] = self.sizes[old.class()].saturating_sub(old.size());
+            self.usage.subtract(old.position.tenant, old.position.class, old.size());
         }
         if let Some(new) = &new {
-            self.sizes[new.class()] += new.size();
+            self.usage.add(new.position.tenant, new.position.class, new.size());
         }
         let old_position = old.map(|old| old.position);
         self.changes.entry(key).or_insert(PendingWrite { old_position, record: None }).record = new;
     }
 
-    /// Removes a class's records that expire before `deadline`, until `size` bytes are left.
-    fn remove_first(&mut self, class: EvictionClass, deadline: u64, size: u64) -> Result<bool> {
-        let start = self.scan_starts[class as usize];
-        let due = (Bound::Included(start), Bound::Excluded(position(class, deadline).max(start)));
-        for entry in self.order.range::<Position, _>(due).take(REMOVALS_PER_STEP) {
-            if self.sizes[class as usize] <= size {
+    /// Removes records that expire before `end`, soonest first. Returns whether there were any.
+    fn remove_first(
+        &mut self,
+        Eviction { tenant, class, mut bytes }: Eviction,
+        end: u64,
+    ) -> Result<bool> {
+        let start =
+            self.scan_starts.get(&(tenant, class as usize)).map_or(0, |start| end.min(*start));
+        let bound = |deadline| Position { tenant, class, deadline }.order_key(&[]);
+        for entry in self.order.range(bound(start)..bound(end)).take(REMOVALS_PER_STEP) {
+            let key = *entry.key()?.last_chunk().context("an index entry is cut short")?;
+            let old = self.read(key)?.context("an index entry has no record")?;
+            self.scan_starts.insert((tenant, class as usize), old.position.deadline);
+            bytes = bytes.saturating_sub(old.size());
+            self.stage(key, Some(old), None);
+            if bytes == 0 {
                 break;
             }
-            let entry = entry.key()?;
-            let (position, key) =
-                entry.split_first_chunk().context("an index entry is cut short")?;
-            let key = key.try_into()?;
-            self.scan_starts[class as usize] = *position;
-            let old = self.read(key)?.context("an index entry has no record")?;
-            self.stage(key, Some(old), None);
         }
         let found = !self.changes.is_empty();
         self.write_changes()?;
@@ -237,42 +204,46 @@ impl Tables {
     }
 
     fn write_changes(&mut self) -> Result<()> {
+        ensure!(!self.lost_changes, "a write has failed");
         if self.changes.is_empty() && self.queue_changes.is_empty() {
             return Ok(());
         }
-        let mut batch = self.db.batch();
+        self.lost_changes = true;
+        let (mut batch, mut tenants) = (self.db.batch(), HashSet::new());
         for (key, PendingWrite { old_position, record }) in self.changes.drain() {
-            let order_key = |position: Position| [&position[..], &key].concat();
-            // One batch must not both remove and insert a key.
             let new_position = record.as_ref().map(|record| record.position);
+            let positions = old_position.iter().chain(&new_position);
+            tenants.extend(positions.map(|it| it.tenant).filter(|tenant| !tenant.is_none()));
+            // One batch must not both remove and insert a key.
             if let Some(position) = old_position.filter(|old| Some(*old) != new_position) {
-                batch.remove(&self.order, order_key(position));
+                batch.remove(&self.order, position.order_key(&key));
             }
-            match record {
-                Some(record) => {
-                    let start = &mut self.scan_starts[record.class()];
-                    *start = record.position.min(*start);
-                    batch.insert(&self.order, order_key(record.position), []);
-                    batch.insert(&self.records, key, record.to_bytes());
-                }
-                None => batch.remove(&self.records, key),
-            }
+            let Some(record) = record else {
+                batch.remove(&self.records, key);
+                continue;
+            };
+            let Position { tenant, class, deadline } = record.position;
+            let start = self.scan_starts.entry((tenant, class as usize)).or_default();
+            *start = deadline.min(*start);
+            batch.insert(&self.order, record.position.order_key(&key), []);
+            batch.insert(&self.records, key, record.into_bytes());
         }
-        for (sequence, entry) in self.queue_changes.drain() {
-            let key = [QUEUE_PREFIX, &sequence.to_be_bytes()].concat();
-            match entry {
-                Some(entry) => batch.insert(&self.order, key, rmp_serde::to_vec(&entry)?),
-                None => batch.remove(&self.order, key),
-            }
+        self.write_queue_changes(&mut batch)?;
+        for tenant in tenants {
+            let sizes = self.usage.of(tenant).map(u64::to_be_bytes);
+            batch.insert(
+                &self.order,
+                [USAGE_PREFIX, &tenant.0.to_be_bytes()].concat(),
+                sizes.as_flattened(),
+            );
         }
         // In a keyspace of their own, the totals would never be flushed, and no journal deleted.
-        let [low, normal, coordination, never_evicted] = self.sizes;
+        let [low, normal, coordination, never_evicted] = self.usage.of(Tenant::NONE);
         let totals =
             [low, normal, coordination, self.revision, never_evicted].map(u64::to_be_bytes);
         batch.insert(&self.order, "totals", totals.as_flattened());
-        Ok(batch.commit()?)
+        batch.commit()?;
+        self.lost_changes = false;
+        Ok(())
     }
 }
-
-#[cfg(test)]
-mod tests;

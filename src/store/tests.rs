@@ -9,14 +9,40 @@ use futures_util::future::join_all;
 use super::*;
 use crate::config::parse_store;
 
-const RETENTION: Retention =
-    Retention { ttl: Duration::from_secs(3600), eviction: EvictionClass::Normal };
+const RETENTION: Retention = Retention {
+    tenant: Tenant::NONE,
+    ttl: Duration::from_secs(3600),
+    eviction: EvictionClass::Normal,
+};
 const CAPACITY: u64 = 1 << 30;
 
 #[tokio::test]
 async fn the_embedded_store_keeps_the_contract() {
     let dir = tempfile::tempdir().unwrap();
     check_contract(&Store::open(dir.path(), CAPACITY).await.unwrap()).await;
+}
+
+#[tokio::test]
+async fn an_embedded_queue_keeps_its_order_beyond_what_is_in_memory() {
+    let (dir, queue) = (tempfile::tempdir().unwrap(), Key::new("queue", &[]));
+    let store = Store::open(dir.path(), CAPACITY).await.unwrap();
+    let push = |n: u64| store.push(queue, uuid::Uuid::from_u128(n.into()), n, u64::MAX);
+    let mut entries =
+        Vec::from_iter(join_all((0..1000).map(push)).await.into_iter().flatten().flatten());
+    let Store::Embedded(embedded) = &store else { unreachable!() };
+    assert!(embedded.queues.lock().loaded_entry(entries[700].sequence).is_none());
+    for _ in 0..2 {
+        store.remove(&entries[700]).await.unwrap();
+    }
+    entries.remove(700);
+    assert_eq!(store.peek(queue, entries[599].sequence, 500).await.unwrap(), entries[600..]);
+    for (at, batch) in entries.chunks(100).enumerate() {
+        assert_eq!(store.depth(queue).await.unwrap().entries, 999 - 100 * at as u64);
+        assert_eq!(store.overdue().await.unwrap()[0], batch[0]);
+        assert_eq!(store.pull(queue, 100, Duration::ZERO).await.unwrap(), batch);
+        join_all(batch.iter().map(|entry| store.remove(entry))).await;
+    }
+    assert_eq!(store.depth(queue).await.unwrap().entries, 0);
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::digest::Digest;
+use crate::share::Tenant;
 use crate::turn::ErrorCode;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -42,6 +43,9 @@ pub struct StoredMessage {
     pub digest: Option<Digest>,
     #[serde(rename = "life")]
     pub requeues: u32,
+    /// Whose part of the store it uses. A reply counts against the sender of its request.
+    #[serde(default, skip_serializing_if = "Tenant::is_none")]
+    pub tenant: Tenant,
     /// Changed in memory, and needs writing.
     #[serde(skip)]
     pub dirty: bool,
@@ -138,4 +142,10 @@ pub struct EmbeddedQueueEntry {
     pub pushed: u64,
     /// When the entry becomes overdue.
     pub due: u64,
+}
+
+impl EmbeddedQueueEntry {
+    pub fn at(self, sequence: u64) -> QueueEntry {
+        QueueEntry { item: self.item, sequence, ack_subject: None }
+    }
 }

@@ -1,4 +1,4 @@
-//! The types that are written to the store, in format 1.
+//! The types that are written to the store. They are the same in formats 1 and 2.
 //!
 //! Records are MessagePack with named fields, so each field and variant name here is part of the
 //! format. A field may be added, with a default. A field that is renamed keeps its stored name

@@ -29,6 +29,7 @@ pub struct Gauges {
     pub open_turns: usize,
     pub open_streams: usize,
     pub open_connections: usize,
+    pub memory_reserved: usize,
     /// For each agent, whether each replica is up.
     pub agents: Vec<(String, Vec<bool>)>,
     pub mailboxes: Vec<MailboxGauges>,
@@ -76,6 +77,7 @@ impl Metrics {
             ("open_turns", "Turns that are running or being read", current.open_turns),
             ("open_streams", "Open turns that are streamed", current.open_streams),
             ("open_connections", "Connections of clients", current.open_connections),
+            ("memory_reserved_bytes", "What counts against limits.memory", current.memory_reserved),
         ] {
             registry.register(name, help, ConstGauge::new(count as i64));
         }

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tokio::sync::SetOnce;
 
-use super::{Need, Part, TraceContext, Usage};
+use super::{Need, Part, Reservation, TraceContext, Usage};
 use crate::digest::Digest;
 
 /// The one message that a replica gets for a turn.
@@ -44,15 +44,26 @@ pub struct TaskRef {
 }
 
 /// How far a call has got. It outlives the call, which may be dropped at any point.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Delivery {
     sent: AtomicBool,
     ended: AtomicBool,
     expects_task: AtomicBool,
     pub task: SetOnce<TaskRef>,
+    request_memory: Reservation,
 }
 
 impl Delivery {
+    pub fn new(request_memory: Reservation) -> Self {
+        Self { request_memory, ..Self::default() }
+    }
+
+    /// The agent has the message, so the gateway no longer holds it.
+    pub fn set_task(&self, task: TaskRef) {
+        let _ = self.task.set(task);
+        self.request_memory.release();
+    }
+
     /// Set before the first byte leaves, and cleared only when the agent surely did not start.
     pub fn set_sent(&self, sent: bool) {
         self.sent.store(sent, Relaxed);

@@ -13,7 +13,7 @@ pub struct Log {
     /// The bytes of all events.
     pub size: usize,
     entries: Vec<Entry>,
-    answer: String,
+    pub answer: String,
     progress: String,
 }
 
@@ -57,6 +57,11 @@ impl Log {
         self.entries.push(entry);
         self.size += size;
         self.first_event_at.get_or_insert_with(Instant::now);
+    }
+
+    /// Tokens of a few bytes each take less room than their entries.
+    pub fn memory_bytes(&self) -> usize {
+        self.size + self.entries.len() * size_of::<Entry>()
     }
 
     pub fn unread(&self, cursor: &Cursor) -> usize {

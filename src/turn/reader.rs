@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use tokio::sync::{Notify, watch};
 
 use super::log::{Cursor, Log};
-use super::{AnswerFormat, End, Error, Event, RenderedTurn, SessionRef, TurnId};
+use super::{AnswerFormat, End, Error, Event, RenderedTurn, Reservation, SessionRef, TurnId};
 
 /// The most events that one read returns, which bounds a channel's write buffer.
 const EVENTS_PER_READ: usize = 256;
@@ -18,6 +18,8 @@ pub type Permit = Arc<dyn Send + Sync>;
 #[derive(Default)]
 pub(super) struct Signals {
     pub id: TurnId,
+    /// The log's memory. It counts for as long as the writer or a reader has the log.
+    pub memory: Reservation,
     pub live_readers: AtomicUsize,
     /// By the fastest live reader.
     pub bytes_read: AtomicUsize,
@@ -49,6 +51,10 @@ impl TurnReader {
     /// For a repeated request, this is the id of the first request's turn.
     pub fn turn_id(&self) -> TurnId {
         self.signals.id
+    }
+
+    pub fn memory(&self) -> &Reservation {
+        &self.signals.memory
     }
 
     pub fn session(&self) -> Option<SessionRef> {

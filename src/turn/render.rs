@@ -231,7 +231,8 @@ mod tests {
             for count in 0..=events.len() {
                 let first =
                     render(format, &events[..count], vec![Need::Reply { prompt: prompt.clone() }]);
-                let stored = TurnWriter::replay(TurnId::new(), None, Ok(first.clone()));
+                let stored =
+                    TurnWriter::replay(TurnId::new(), None, Ok(first.clone()), Default::default());
                 assert_eq!(stored.reader(false).render(format).0, first);
             }
         }

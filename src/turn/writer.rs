@@ -8,7 +8,10 @@ use tokio::sync::{Notify, SetOnce, watch};
 
 use super::log::{Cursor, Log};
 use super::reader::{Signals, TurnReader};
-use super::{AnswerFormat, End, Error, Event, Item, Need, Part, RenderedTurn, SessionRef, TurnId};
+use super::{
+    AnswerFormat, End, Error, Event, Item, Need, Part, RenderedTurn, Reservation, SessionRef,
+    TurnId,
+};
 
 /// How many bytes the writer may be ahead of the fastest live reader.
 const READ_AHEAD: usize = 64 * 1024;
@@ -25,8 +28,8 @@ pub struct TurnWriter {
 }
 
 impl TurnWriter {
-    pub fn new(id: TurnId) -> Self {
-        let signals = Arc::new(Signals { id, ..Signals::default() });
+    pub fn new(id: TurnId, memory: Reservation) -> Self {
+        let signals = Arc::new(Signals { id, memory, ..Signals::default() });
         let (log, has_been_live, is_paced, cancel, readers_made) = Default::default();
         Self { log, signals, has_been_live, is_paced, cancel, readers_made }
     }
@@ -36,8 +39,9 @@ impl TurnWriter {
         id: TurnId,
         session: Option<SessionRef>,
         result: Result<RenderedTurn, Error>,
+        memory: Reservation,
     ) -> Self {
-        let writer = Self::new(id);
+        let writer = Self::new(id, memory);
         writer.log.send_modify(|log| log.session = session);
         writer.end(result.map_or_else(End::Failed, |mut turn| {
             let question = turn.asks.then(|| turn.take_question());
@@ -106,14 +110,25 @@ impl TurnWriter {
         }
     }
 
-    /// Waits while the live readers are far behind, so a slow client slows only its own agent.
-    pub async fn wait_for_room(&self) {
+    pub fn memory(&self) -> &Reservation {
+        &self.signals.memory
+    }
+
+    /// Waits until there is memory for the log and for what the agent's side has `buffered`, and
+    /// while the live readers are far behind. So a slow client slows only its own agent.
+    pub async fn wait_for_room(&self, buffered: usize) -> Result<(), Error> {
+        let bytes = self.log.borrow().memory_bytes() + buffered;
+        if self.memory().try_grow_to(bytes).is_err() {
+            self.flush();
+            Box::pin(self.memory().grow_to(bytes)).await?;
+        }
         let unread = || self.size().saturating_sub(self.signals.bytes_read.load(Relaxed));
         while self.is_paced.load(Relaxed) && self.has_live_reader() && unread() > READ_AHEAD {
             self.flush();
             // Boxed, as most streams never wait here.
             Box::pin(self.signals.reader_moved.notified()).await;
         }
+        Ok(())
     }
 
     fn has_live_reader(&self) -> bool {
@@ -161,6 +176,11 @@ impl TurnWriter {
         self.log.borrow().size
     }
 
+    /// Looks at all the answer's text so far. `read` must not add to the log.
+    pub fn with_answer<T>(&self, read: impl FnOnce(&str) -> T) -> T {
+        read(&self.log.borrow().answer)
+    }
+
     pub fn session(&self) -> Option<SessionRef> {
         self.log.borrow().session.clone()
     }
@@ -194,26 +214,26 @@ mod tests {
 
     #[tokio::test]
     async fn only_a_first_live_reader_holds_the_writer_back_until_it_reads_or_leaves() {
-        let writer = TurnWriter::new(TurnId::new());
+        let writer = TurnWriter::new(TurnId::new(), Default::default());
         let (mut live, _waiting) = (writer.reader(true), writer.reader(false));
         let flood = "x".repeat(READ_AHEAD + 1);
         writer.push(Event::Answer(&flood));
-        assert!(writer.wait_for_room().now_or_never().is_none());
+        assert!(writer.wait_for_room(0).now_or_never().is_none());
         live.read(|_| {});
-        assert!(writer.wait_for_room().now_or_never().is_some());
+        assert!(writer.wait_for_room(0).now_or_never().is_some());
         writer.push(Event::Progress(&flood));
         drop(live);
-        assert!(writer.wait_for_room().now_or_never().is_some());
+        assert!(writer.wait_for_room(0).now_or_never().is_some());
 
-        let writer = TurnWriter::new(TurnId::new());
+        let writer = TurnWriter::new(TurnId::new(), Default::default());
         let _readers = (writer.reader(false), writer.reader(true));
         writer.push(Event::Answer(&flood));
-        assert!(writer.wait_for_room().now_or_never().is_some());
+        assert!(writer.wait_for_room(0).now_or_never().is_some());
     }
 
     #[tokio::test]
     async fn a_dropped_writer_is_a_failure() {
-        let writer = TurnWriter::new(TurnId::new());
+        let writer = TurnWriter::new(TurnId::new(), Default::default());
         let mut reader = writer.reader(false);
         writer.push(Event::Answer("half"));
         drop(writer);

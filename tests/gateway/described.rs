@@ -153,6 +153,7 @@ fn full_config() -> Value {
                 "platform": {},
                 "oauth": {"token_url": url, "client_id": "i", "client_secret": "s"},
             },
+            {"name": "on-nats", "url": "nats://agent.invalid", "nats": {}},
         ],
         "channels": [
             {"type": "chat"},
@@ -166,7 +167,8 @@ fn schema_sections() -> Vec<(&'static str, Value)> {
     let pointer = |name: &str| match name {
         "gateway" => "/gateway",
         "limits" => "/gateway/limits",
-        "nats" => "/gateway/nats",
+        "gateway_nats" => "/gateway/nats",
+        "nats" => "/agents/2/nats",
         "key" => "/gateway/keys/0",
         "agent" => "/agents/0",
         "model" => "/agents/0/model",

@@ -7,10 +7,10 @@ fn a_newer_format_is_refused_and_left_alone() {
     let dir = tempfile::tempdir().unwrap();
     let data = dir.path().join("data");
     std::fs::create_dir(&data).unwrap();
-    std::fs::write(data.join("format"), "2\n").unwrap();
+    std::fs::write(data.join("format"), "3\n").unwrap();
     let output = Gateway::command(dir.path()).output().unwrap();
     let said = String::from_utf8(output.stderr).unwrap();
-    assert!(!output.status.success() && said.contains("it has format 2"), "{said}");
+    assert!(!output.status.success() && said.contains("it has format 3"), "{said}");
     assert_eq!(data.read_dir().unwrap().count(), 1);
 }
 

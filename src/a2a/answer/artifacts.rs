@@ -1,5 +1,7 @@
 //! The current content of a task's artifacts, and what the task's earlier turns passed on of it.
 
+use std::ops::Range;
+
 use indexmap::IndexMap;
 
 use crate::digest::Digest;
@@ -12,11 +14,40 @@ const ENTRY_OVERHEAD_BYTES: usize = 128;
 #[derive(Default)]
 pub struct ArtifactState {
     /// Leaves out the text that earlier turns of the task passed on.
-    pub text: String,
+    pub text: ArtifactText,
     /// Buffered until the turn ends, if the caller is not streaming.
     pub attachments: Vec<Part>,
     /// Its last chunk has arrived.
     pub closed: bool,
+}
+
+/// An artifact's text is usually a part of the turn's answer, and then is not held a second time.
+pub enum ArtifactText {
+    InAnswer(Range<usize>),
+    Separate(String),
+}
+
+impl Default for ArtifactText {
+    fn default() -> Self {
+        Self::Separate(String::new())
+    }
+}
+
+impl ArtifactText {
+    pub fn get<'a>(&'a self, answer: &'a str) -> &'a str {
+        match self {
+            Self::InAnswer(range) => &answer[range.clone()],
+            Self::Separate(text) => text,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        matches!(self, Self::Separate(text) if text.is_empty())
+    }
+
+    fn separate_bytes(&self) -> usize {
+        if let Self::Separate(text) = self { text.len() } else { 0 }
+    }
 }
 
 #[derive(Default)]
@@ -38,15 +69,25 @@ impl Artifacts {
         })
     }
 
-    pub fn store_text(&mut self, index: usize, text: &str, append: bool) {
-        let stored = &mut self.list[index].text;
-        if !append {
-            self.bytes -= stored.len();
-            stored.clear();
-        }
-        self.bytes += text.len();
-        stored.push_str(text);
-        self.has_text = true;
+    /// `text` is not empty. `answer` is the turn's answer so far.
+    pub fn store_text(&mut self, index: usize, text: &str, append: bool, answer: &str) {
+        use ArtifactText::{InAnswer, Separate};
+        let old = self.take_text(index);
+        let new = match if append { old } else { ArtifactText::default() } {
+            InAnswer(range) if answer[range.end..] == *text => InAnswer(range.start..answer.len()),
+            InAnswer(range) => Separate([&answer[range], text].concat()),
+            Separate(start) if start.is_empty() && answer.ends_with(text) => {
+                InAnswer(answer.len() - text.len()..answer.len())
+            }
+            Separate(start) => Separate(start + text),
+        };
+        self.bytes += new.separate_bytes();
+        (self.list[index].text, self.has_text) = (new, true);
+    }
+
+    pub fn take_text(&mut self, index: usize) -> ArtifactText {
+        self.bytes -= self.list[index].text.separate_bytes();
+        std::mem::take(&mut self.list[index].text)
     }
 
     pub fn store_attachments(&mut self, index: usize, parts: Vec<Part>, append: bool) {
@@ -76,8 +117,9 @@ impl Paused {
         text
     }
 
-    pub fn record_artifacts(&mut self, artifacts: &Artifacts) {
+    pub fn record_artifacts(&mut self, artifacts: &Artifacts, answer: &str) {
         for (id, ArtifactState { text, .. }) in &artifacts.list {
+            let text = text.get(answer);
             if !text.is_empty() {
                 self.said.entry(id.clone()).or_default().push((text.len(), Digest::of([text])));
             }

@@ -8,9 +8,8 @@ use crate::digest::Digest;
 use crate::turn::{Event, Item, Part, TurnWriter};
 
 pub struct Emitter<'a> {
-    output: &'a TurnWriter,
-    /// All the answer text so far.
-    pub answer: String,
+    pub output: &'a TurnWriter,
+    pub has_answer: bool,
     thoughts: String,
     /// Digests of the attachments and tool events that were passed on.
     pub shown: HashSet<Digest>,
@@ -29,20 +28,20 @@ enum LineKind {
 
 impl<'a> Emitter<'a> {
     pub fn new(output: &'a TurnWriter, shown: HashSet<Digest>) -> Self {
-        let (answer, thoughts) = Default::default();
-        Self { output, answer, thoughts, shown, has_attachment: false, open_line: None }
+        let (has_answer, thoughts, has_attachment, open_line) = Default::default();
+        Self { output, has_answer, thoughts, shown, has_attachment, open_line }
     }
 
     pub fn push_answer(&mut self, text: &str) {
         if !text.is_empty() {
-            self.answer.push_str(text);
+            self.has_answer = true;
             self.output.add(Event::Answer(text));
         }
     }
 
     /// Adds the text to the answer as a new paragraph.
     pub fn push_paragraph(&mut self, text: &str) {
-        if self.answer.is_empty() || text.is_empty() {
+        if !self.has_answer || text.is_empty() {
             return self.push_answer(text);
         }
         self.push_answer(&format!("\n\n{text}"));

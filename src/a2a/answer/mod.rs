@@ -17,7 +17,7 @@ use super::working::{WorkingMessage, new_suffix};
 use crate::digest::Digest;
 use crate::stored::Paused;
 use crate::turn::{Error, Need, Outcome, TurnWriter, Usage, WorkingText};
-use artifacts::Artifacts;
+use artifacts::{ArtifactText, Artifacts};
 use content::Content;
 use emitter::Emitter;
 
@@ -106,13 +106,13 @@ impl<'w> AnswerAssembler<'w> {
         self.task_id.as_deref()
     }
 
-    /// The size of the stored artifacts, which may not have been passed on yet.
+    /// The size of the artifacts that are held apart from the turn's log.
     pub fn buffered_bytes(&self) -> usize {
         self.artifacts.bytes
     }
 
     pub fn has_answer(&self) -> bool {
-        !self.emitter.answer.is_empty()
+        self.emitter.has_answer
     }
 
     /// Whether the stream may close now. Messages outside a task have no final event.
@@ -170,7 +170,9 @@ impl<'w> AnswerAssembler<'w> {
     pub fn finish(mut self) -> Outcome {
         self.release_artifacts();
         let paused = self.task_id.filter(|_| self.need.is_some()).and_then(|task_id| {
-            self.paused.record_artifacts(&self.artifacts);
+            self.emitter
+                .output
+                .with_answer(|answer| self.paused.record_artifacts(&self.artifacts, answer));
             let paused = Paused { task_id, shown: self.emitter.shown, ..self.paused };
             serde_json::to_string(&paused).ok()
         });
@@ -227,13 +229,14 @@ impl<'w> AnswerAssembler<'w> {
         let text = &*content.text;
         let text = if append { text } else { self.paused.strip_earlier_text(id, text) };
         let index = self.artifacts.index_or_insert(id);
-        let known = &self.artifacts.list[index].text;
-        let lags = change == Change::Snapshot && known.starts_with(text);
+        let (known, output) = (&self.artifacts.list[index].text, self.emitter.output);
+        let lags = change == Change::Snapshot
+            && output.with_answer(|answer| known.get(answer).starts_with(text));
         if !text.is_empty() && !lags {
             if self.live {
                 self.push_artifact_text(index, text, append);
             }
-            self.artifacts.store_text(index, text, append);
+            output.with_answer(|answer| self.artifacts.store_text(index, text, append, answer));
         }
         self.artifacts.list[index].closed = closed;
         let attachments = std::mem::take(&mut content.attachments);
@@ -253,10 +256,13 @@ impl<'w> AnswerAssembler<'w> {
                 self.emitter.push_paragraph(text);
             }
             Some(_) if append => self.emitter.push_answer(text),
-            Some(_) => match new_suffix(text, known) {
-                Some(new) => self.emitter.push_answer(new),
-                None => self.emitter.push_paragraph(text),
-            },
+            Some(_) => {
+                match self.emitter.output.with_answer(|answer| new_suffix(text, known.get(answer)))
+                {
+                    Some(new) => self.emitter.push_answer(new),
+                    None => self.emitter.push_paragraph(text),
+                }
+            }
         }
     }
 
@@ -270,22 +276,28 @@ impl<'w> AnswerAssembler<'w> {
             return;
         }
         for index in 0..self.artifacts.list.len() {
-            let text = std::mem::take(&mut self.artifacts.list[index].text);
+            let (text, output) = (self.artifacts.take_text(index), self.emitter.output);
+            let text = match text {
+                ArtifactText::Separate(text) => text,
+                in_answer => output.with_answer(|answer| in_answer.get(answer).to_owned()),
+            };
             if !text.is_empty() {
                 self.push_artifact_text(index, &text, false);
+                output.with_answer(|answer| self.artifacts.store_text(index, &text, false, answer));
             }
-            self.artifacts.list[index].text = text;
             self.emitter.push_attachments(&self.artifacts.list[index].attachments, false);
         }
     }
 
     /// What `text` adds to the answer, or to its last artifact or message. `None` if unrelated.
     fn new_text<'a>(&self, text: &'a str) -> Option<&'a str> {
-        let answer = &self.emitter.answer;
-        let artifact = self.last_artifact.map(|index| &*self.artifacts.list[index].text);
-        let last = artifact.unwrap_or(self.working_message.text());
-        let last = Some(last).filter(|last| !last.is_empty() && answer.ends_with(last));
-        new_suffix(text, answer).or_else(|| new_suffix(text, last?))
+        self.emitter.output.with_answer(|answer| {
+            let artifact =
+                self.last_artifact.map(|index| self.artifacts.list[index].text.get(answer));
+            let last = artifact.unwrap_or(self.working_message.text());
+            let last = Some(last).filter(|last| !last.is_empty() && answer.ends_with(last));
+            new_suffix(text, answer).or_else(|| new_suffix(text, last?))
+        })
     }
 
     /// Adds what is new in `text` to the answer. An unrelated text starts a new paragraph.

@@ -108,7 +108,7 @@ impl AnswerAssembler<'_> {
             if text.is_empty() && !streamed.is_empty() {
                 return answer_lost();
             }
-            if !self.emitter.has_attachment || !self.emitter.answer.is_empty() {
+            if !self.emitter.has_attachment || self.emitter.has_answer {
                 self.push_new_text(&text);
             }
         }
@@ -124,7 +124,7 @@ impl AnswerAssembler<'_> {
             return approval;
         }
         let attachments = self.emitter.mark_shown(&content.attachments, false);
-        let has_answer = !self.emitter.answer.is_empty();
+        let has_answer = self.emitter.has_answer;
         let text = match self.new_text(&content.text) {
             Some(rest) if has_answer => {
                 self.emitter.push_answer(rest);

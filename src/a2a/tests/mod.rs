@@ -45,7 +45,7 @@ const STREAM_LOST: Value = Value::Null;
 
 fn sse_events(chunks: Vec<&[u8]>, limit: usize) -> Vec<Result<String, StreamError<Infallible>>> {
     let chunks = chunks.into_iter().map(|chunk| Ok(Bytes::copy_from_slice(chunk)));
-    let mut stream = sse_data(futures_util::stream::iter(chunks), limit);
+    let mut stream = sse_data(futures_util::stream::iter(chunks), limit, &Default::default());
     let mut events = Vec::new();
     while !matches!(events.last(), Some(Err(_)))
         && let Some(event) = stream.next().now_or_never().unwrap()
@@ -57,7 +57,7 @@ fn sse_events(chunks: Vec<&[u8]>, limit: usize) -> Vec<Result<String, StreamErro
 
 /// Decodes the events and assembles their answer.
 fn replay(events: &[impl ToString], options: Options<'_>) -> Replay {
-    let output = TurnWriter::new(TurnId::new());
+    let output = TurnWriter::new(TurnId::new(), Default::default());
     let mut reader = output.reader(options.live);
     let mut assembler = AnswerAssembler::new(&output, options.working_text, options.paused);
     let mut step = Step::Continue;

@@ -154,12 +154,14 @@ impl Model {
         let invalid = || protocol_error("The model's stream is not valid.");
         let too_large =
             || agent_failed("The model's answer is larger than the gateway's limits allow.");
-        let mut events = sse_data(http_response.bytes_stream(), self.limits.agent_event);
+        let mut events =
+            sse_data(http_response.bytes_stream(), self.limits.agent_event, output.memory());
         let (mut response, mut buffered_bytes) = (ModelResponse::default(), 0);
         while let Some(data) = events.next().await {
             let data = data.map_err(|cause| match cause {
                 StreamError::TooLarge => too_large(),
                 StreamError::NotUtf8 => invalid(),
+                StreamError::NoMemory(error) => error,
                 _ => agent_failed("The model's answer was cut off."),
             })?;
             match data.trim() {
@@ -196,7 +198,7 @@ impl Model {
                 response.text += delta.text;
                 output.push(Event::Answer(delta.text));
             }
-            output.wait_for_room().await;
+            output.wait_for_room(buffered_bytes).await?;
         }
         response.check_finished()
     }

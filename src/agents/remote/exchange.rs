@@ -155,7 +155,8 @@ impl Exchange<'_> {
             self.sent_task_id = task_id.or(v01_task_id).map(str::to_owned);
 
             self.delivery.set_sent(true);
-            let response = transport.send(&self.settings.endpoint, request, trace).await;
+            let response =
+                transport.send(&self.settings.endpoint, request, trace, self.output.memory()).await;
             self.delivery.set_sent(!matches!(response, Err(TransportError::NotDelivered(_))));
             let response = response.map_err(TransportError::into_error)?;
             let (reason, error) = match self.read(response).await? {
@@ -239,7 +240,7 @@ impl Exchange<'_> {
         let mut batch_start: Option<Instant> = None;
         let mut goes_live = pin!(self.output.wait_until_live());
         loop {
-            self.output.wait_for_room().await;
+            self.output.wait_for_room(self.assembler.buffered_bytes()).await?;
             // Flush only when no further event is ready, so that a burst goes out as one batch.
             let event = tokio::select! {
                 biased;
@@ -310,7 +311,7 @@ impl Exchange<'_> {
             && !self.delivery.task.initialized()
             && let Some(id) = self.assembler.task_id().or(self.sent_task_id.as_deref())
         {
-            let _ = self.delivery.task.set(TaskRef { id: id.into(), replica: self.replica.id });
+            self.delivery.set_task(TaskRef { id: id.into(), replica: self.replica.id });
         }
         let limit = self.replica.transport.limits.answer;
         if self.output.size().max(self.assembler.buffered_bytes()) > limit {

@@ -14,6 +14,7 @@ use super::response::{
 };
 use crate::a2a::{Card, Request, StreamError, sse_data};
 use crate::config::{AgentConfig, Credentials, Limits};
+use crate::turn::Reservation;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Below the 5 s after which uvicorn and Node close an idle connection. A message written to a
@@ -88,6 +89,7 @@ impl HttpTransport {
         endpoint: &Url,
         request: Request,
         trace_headers: &[(String, String)],
+        memory: &Reservation,
     ) -> Result<AgentResponse, TransportError> {
         let mut url = endpoint.clone();
         if !request.path.is_empty()
@@ -112,14 +114,19 @@ impl HttpTransport {
         let is_stream = content_type.is_some_and(|kind| kind.starts_with(b"text/event-stream"));
         let limit = self.limits.agent_event;
         if !is_stream || !response.status().is_success() {
-            return Ok(AgentResponse::Whole(response.status(), read_body(response, limit).await?));
+            return Ok(AgentResponse::Whole(
+                response.status(),
+                read_body(response, limit, memory).await?,
+            ));
         }
-        let events = sse_data(response.bytes_stream(), limit).map_err(move |error| match error {
-            StreamError::Transport(error) => classify_http_error(error),
-            StreamError::Truncated => TransportError::Interrupted(connection_lost()),
-            StreamError::NotUtf8 => not_utf8_error(),
-            StreamError::TooLarge => too_large_error(limit),
-        });
+        let events =
+            sse_data(response.bytes_stream(), limit, memory).map_err(move |error| match error {
+                StreamError::Transport(error) => classify_http_error(error),
+                StreamError::Truncated => TransportError::Interrupted(connection_lost()),
+                StreamError::NotUtf8 => not_utf8_error(),
+                StreamError::TooLarge => too_large_error(limit),
+                StreamError::NoMemory(error) => TransportError::InvalidResponse(error),
+            });
         Ok(AgentResponse::Stream(events.boxed()))
     }
 
@@ -128,7 +135,7 @@ impl HttpTransport {
         let request = self.client.get(url).header(ACCEPT, "application/json");
         let response = self.execute(request.header(VERSION_HEADER, "1.0")).await?;
         let is_success = response.status().is_success();
-        let body = read_body(response, MAX_CARD_BYTES).await?;
+        let body = read_body(response, MAX_CARD_BYTES, &Reservation::default()).await?;
         Ok(if is_success { Card::parse(&body) } else { None })
     }
 }

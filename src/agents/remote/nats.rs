@@ -15,7 +15,7 @@ use super::discovery::DiscoveredProtocol;
 use super::response::{AgentResponse, TransportError, unreachable_error};
 use crate::a2a::{Dialect, Request, RequestEncoder, RpcError};
 use crate::config::{Limits, NatsConfig};
-use crate::turn::{Error, ErrorCode};
+use crate::turn::{Error, ErrorCode, Reservation};
 use connection::SharedConnection;
 
 /// The ways to call an agent on NATS, as (dialect, streaming). Those that keep history come first.
@@ -49,7 +49,11 @@ impl NatsTransport {
         self.connection.error()
     }
 
-    pub(super) async fn send(&self, request: Request) -> Result<AgentResponse, TransportError> {
+    pub(super) async fn send(
+        &self,
+        request: Request,
+        memory: &Reservation,
+    ) -> Result<AgentResponse, TransportError> {
         let client = self.connection.client().await.map_err(TransportError::NotDelivered)?;
         let body = request.body.unwrap_or_default();
         if body.len() > client.max_payload() {
@@ -61,7 +65,8 @@ impl NatsTransport {
             let error = Error::new(ErrorCode::RequestTooLarge, message);
             return Err(TransportError::NotDelivered(error));
         }
-        let mut events = inbox::request(client, &self.subject, body, self.max_event_bytes).await?;
+        let mut events =
+            inbox::request(client, &self.subject, body, self.max_event_bytes, memory).await?;
         let first = events.next().await.ok_or_else(inbox::connection_lost)??;
         Ok(match request.streaming {
             true => AgentResponse::Stream(stream::iter([Ok(first)]).chain(events).boxed()),
@@ -79,22 +84,24 @@ impl NatsTransport {
         self.connection.client().await?;
         let probe_timeout =
             if previous.is_some() { LATER_PROBE_TIMEOUT } else { FIRST_PROBE_TIMEOUT };
-        let supports_get_task = match timeout(probe_timeout, self.send(probe_request())).await {
-            Ok(Ok(AgentResponse::Whole(_, body))) => {
-                let error = RpcError::from_body(&String::from_utf8_lossy(&body));
-                error.is_some_and(|error| !error.is_wrong_dialect())
-            }
-            Ok(Err(error)) => {
-                return Err(Error { code: ErrorCode::AgentUnreachable, ..error.into_error() });
-            }
-            // No reply, but it is subscribed. It may be busy, handling one request at a time.
-            _ if previous.is_some() => false,
-            _ => {
-                let reason = "nothing answers on its NATS subject. Check its log, and that the \
+        let supports_get_task =
+            match timeout(probe_timeout, self.send(probe_request(), &Reservation::default())).await
+            {
+                Ok(Ok(AgentResponse::Whole(_, body))) => {
+                    let error = RpcError::from_body(&String::from_utf8_lossy(&body));
+                    error.is_some_and(|error| !error.is_wrong_dialect())
+                }
+                Ok(Err(error)) => {
+                    return Err(Error { code: ErrorCode::AgentUnreachable, ..error.into_error() });
+                }
+                // No reply, but it is subscribed. It may be busy, handling one request at a time.
+                _ if previous.is_some() => false,
+                _ => {
+                    let reason = "nothing answers on its NATS subject. Check its log, and that the \
                               gateway may publish there and subscribe to _INBOX.>";
-                return Err(unreachable_error(reason).with_detail(self.address()));
-            }
-        };
+                    return Err(unreachable_error(reason).with_detail(self.address()));
+                }
+            };
         let (dialect, streaming) = match previous {
             _ if supports_get_task => (Dialect::V03, false),
             Some(previous) => (previous.dialect, previous.streaming),

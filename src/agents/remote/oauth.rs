@@ -103,7 +103,7 @@ impl TokenCache {
         let response =
             response.map_err(|error| format!("{:#}", anyhow::Error::from(error.without_url())))?;
         let status = response.status();
-        let body = read_body(response, MAX_RESPONSE_BYTES).await;
+        let body = read_body(response, MAX_RESPONSE_BYTES, &Default::default()).await;
         let body = body.map_err(|_| "the token endpoint's reply broke off")?;
         Ok((status, serde_json::from_slice(&body).unwrap_or_default()))
     }

@@ -25,7 +25,8 @@ impl Replica {
             settings.dialect = dialect;
             let request = settings.encoder().get_task(&uuid::Uuid::new_v4().to_string());
             let start = Instant::now();
-            let send = self.transport.send(&settings.endpoint, request, &[]);
+            let unlimited = Default::default();
+            let send = self.transport.send(&settings.endpoint, request, &[], &unlimited);
             let no_answer = "The agent took the connection, and did not answer. Check its own log.";
             let timed_out = |_| Error::new(ErrorCode::AgentTimeout, no_answer);
             let result = timeout(PROBE_TIMEOUT, send).await.map_err(timed_out)?;

@@ -116,7 +116,8 @@ impl Replica {
     pub async fn cancel(&self, task_id: &str) {
         let Some(settings) = self.last_settings() else { return };
         let request = settings.encoder().cancel_task(task_id);
-        let cancel = self.transport.send(&settings.endpoint, request, &[]);
+        let unlimited = Default::default();
+        let cancel = self.transport.send(&settings.endpoint, request, &[], &unlimited);
         if !matches!(timeout(CANCEL_TIMEOUT, cancel).await, Ok(Ok(_))) {
             let agent = &self.config.name.short;
             tracing::warn!(agent, task_id, "the agent did not answer a cancel request");

@@ -6,7 +6,7 @@ use futures_util::stream::BoxStream;
 use reqwest::{Response, StatusCode};
 
 use crate::agents::{agent_failed, protocol_error};
-use crate::turn::{Error, ErrorCode};
+use crate::turn::{Error, ErrorCode, Reservation};
 
 /// Tells a request that no agent received from one that an agent may have.
 #[derive(Debug)]
@@ -15,7 +15,7 @@ pub enum TransportError {
     NotDelivered(Error),
     /// The connection broke. The agent may have the request and still be working on it.
     Interrupted(Error),
-    /// The response is too large, or is not text.
+    /// The response is too large, finds no memory, or is not text.
     InvalidResponse(Error),
 }
 
@@ -36,12 +36,17 @@ pub enum AgentResponse {
     Whole(StatusCode, Vec<u8>),
 }
 
-pub async fn read_body(mut response: Response, limit: usize) -> Result<Vec<u8>, TransportError> {
+pub async fn read_body(
+    mut response: Response,
+    limit: usize,
+    memory: &Reservation,
+) -> Result<Vec<u8>, TransportError> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(classify_http_error)? {
         if body.len() + chunk.len() > limit {
             return Err(too_large_error(limit));
         }
+        memory.grow_to(body.len() + chunk.len()).await.map_err(TransportError::InvalidResponse)?;
         body.extend_from_slice(&chunk);
     }
     Ok(body)

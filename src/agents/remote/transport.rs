@@ -10,7 +10,7 @@ use super::response::{AgentResponse, TransportError};
 use super::secrets;
 use crate::a2a::Request;
 use crate::config::{AgentConfig, Limits};
-use crate::turn::Error;
+use crate::turn::{Error, Reservation};
 
 pub struct Transport {
     pub(super) protocol: Protocol,
@@ -51,10 +51,13 @@ impl Transport {
         endpoint: &Url,
         request: Request,
         trace_headers: &[(String, String)],
+        memory: &Reservation,
     ) -> impl Future<Output = Result<AgentResponse, TransportError>> {
         match &self.protocol {
-            Protocol::Http(http) => Either::Left(http.send(endpoint, request, trace_headers)),
-            Protocol::Nats(nats) => Either::Right(Box::pin(nats.send(request))),
+            Protocol::Http(http) => {
+                Either::Left(http.send(endpoint, request, trace_headers, memory))
+            }
+            Protocol::Nats(nats) => Either::Right(Box::pin(nats.send(request, memory))),
         }
     }
 

@@ -16,6 +16,7 @@ use url::Url;
 
 use crate::a2a;
 use crate::agents::AgentEntry;
+use crate::channels::body::BodyReader;
 use crate::gateway::{Caller, Gateway};
 use crate::turn::Error;
 use tasks::AgentTasks;
@@ -35,7 +36,7 @@ async fn call(
     body: Body,
 ) -> Response {
     let tasks = AgentTasks { caller: caller.on_peer_routes(), agent, headers };
-    server::serve(&tasks, body, &tasks.caller.snapshot.config).await
+    server::serve(&tasks, body, BodyReader::of(&tasks.caller), &tasks.caller.snapshot.config).await
 }
 
 async fn card(

@@ -7,11 +7,10 @@ use axum::Json;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::a2a::{IncomingMessage, Method, TaskEncoder, codes};
-use crate::channels::body::{self, Fields};
+use crate::channels::body::{BodyReader, Fields};
 use crate::channels::respond::{self, StreamEncoder};
 use crate::config::Config;
 use crate::turn::{AnswerFormat, End, Error, ErrorCode, RenderedTurn, Text, TurnReader};
@@ -88,11 +87,18 @@ impl From<Error> for RequestError {
     }
 }
 
-pub async fn serve(tasks: &impl TaskRunner, body: Body, config: &Config) -> Response {
-    let request = body::read(body, config.limits).await.and_then(|body| Fields::parse(&body));
-    let request = match request.map_err(|error| RequestError(codes::PARSE_ERROR, error.into())) {
+pub async fn serve(
+    tasks: &impl TaskRunner,
+    body: Body,
+    reader: BodyReader<'_>,
+    config: &Config,
+) -> Response {
+    let request = match reader.fields(body).await {
         Ok(request) => request,
-        Err(error) => return error.into_response(&Value::Null),
+        Err(error) if error.code == ErrorCode::Overloaded => return error.into_response(),
+        Err(error) => {
+            return RequestError(codes::PARSE_ERROR, error.into()).into_response(&Value::Null);
+        }
     };
     let id = request.value("id").unwrap_or_default();
     handle(tasks, request, &id, config).await.unwrap_or_else(|error| error.into_response(&id))
@@ -119,9 +125,8 @@ async fn handle(
     })?;
     let task = match method {
         Method::Send | Method::Stream => {
-            let params: Box<RawValue> = request.require("params")?;
-            let message = IncomingMessage::parse(params.get())?;
-            drop((request, params));
+            let message = IncomingMessage::parse(request.require_json("params")?)?;
+            drop(request);
             let waits = message.blocking && method == Method::Send;
             let mut task = tasks.start(message, method == Method::Stream).await?;
             if waits {

@@ -16,7 +16,7 @@ use axum::{Json, Router};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use super::body::{self, Fields};
+use super::body::BodyReader;
 use super::errors::no_route;
 use super::middleware::is_trusted_host;
 use crate::gateway::{Caller, Gateway};
@@ -66,7 +66,7 @@ async fn activity(caller: Caller, uri: Uri) -> Result<Json<Value>, Error> {
     }
     let activity = &caller.gateway.activity;
     Ok(Json(json!({
-        "open_turns": caller.gateway.turns.open.get(),
+        "open_turns": caller.gateway.turns.open.total(),
         "turns": activity.latest(ACTIVITY_ROWS, uri.query() == Some("errors")),
         "buckets": activity.buckets(),
         "mailboxes": caller.mailbox_gauges().await,
@@ -80,8 +80,8 @@ async fn call_tree(caller: Caller, Path(request_id): Path<String>) -> Json<Value
 }
 
 async fn render_markdown(caller: Caller, request: Request) -> Result<Json<Value>, Error> {
-    let body = body::read(request.into_body(), caller.snapshot.config.limits).await?;
-    let text: String = Fields::parse(&body)?.require("text")?;
+    let text: String =
+        BodyReader::of(&caller).fields(request.into_body()).await?.require("text")?;
     let permit = RENDER_PERMITS.acquire().await;
     let html = tokio::task::spawn_blocking(move || (markdown::to_html(&text), permit).0).await;
     let stopped =

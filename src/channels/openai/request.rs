@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use super::background_tasks::{self, BackgroundTask};
 use super::{identity, messages};
-use crate::channels::body::{self, Fields};
+use crate::channels::body::{BodyReader, Fields};
 use crate::channels::middleware::{request_id, trace_context};
 use crate::gateway::{Caller, TurnRequest};
 use crate::turn::{AnswerFormat, Error, Message, SessionHint, TurnReader};
@@ -39,8 +39,7 @@ pub struct OpenAiRequest {
 impl OpenAiRequest {
     pub async fn read(caller: &Caller, request: Request) -> Result<(Self, Fields), Error> {
         let (head, body) = request.into_parts();
-        let body = body::read(body, caller.snapshot.config.limits).await?;
-        let fields = Fields::parse(&body)?;
+        let fields = BodyReader::of(caller).fields(body).await?;
         if fields.get::<u64>("n")?.is_some_and(|n| n > 1) {
             return Err(Error::invalid("n", "`n` must be 1: an agent's turn is run once."));
         }
@@ -63,7 +62,7 @@ impl OpenAiRequest {
             end_user: identity::end_user(&head.headers, users)?,
             live: fields.flag("stream")?,
             format: if wants_json { AnswerFormat::Json } else { AnswerFormat::Markdown },
-            retry_alias: identity::retry_alias(&head, &body)?,
+            retry_alias: identity::retry_alias(&head, fields.body())?,
             ..TurnRequest::new(agent, Vec::new())
         };
         if parameters.as_object().is_some_and(|given| !given.is_empty()) {

@@ -93,7 +93,8 @@ impl AnswerTask {
         let reached_agent = end.as_ref().err().is_none_or(|error| error.delivered);
         if history_was_read && reached_agent && store.health().is_ok() {
             let ttl = self.caller.snapshot.config.session_ttl;
-            let retention = Retention { ttl, eviction: EvictionClass::Normal };
+            let retention =
+                Retention { tenant: self.caller.tenant, ttl, eviction: EvictionClass::Normal };
             // If this write fails, the history is only sent once more.
             let _ = store.put(history_sent_key, &true, retention, WriteIf::Always).await;
         }

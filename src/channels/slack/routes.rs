@@ -3,14 +3,16 @@
 use std::time::Duration;
 
 use super::Result;
+use crate::share::Tenant;
 use crate::store::{Bucket, Key, Retention, Store, WriteIf};
 use crate::stored::SlackRoute;
 use crate::turn::{TurnId, unix_now};
 
 const DAY_SECONDS: u64 = 24 * 3600;
 /// A route that is read is renewed, at most once a day.
-const ROUTE: Retention = Retention::never_evicted(Duration::from_secs(90 * DAY_SECONDS));
-const CLAIM: Retention = Retention::coordination(Duration::from_secs(DAY_SECONDS));
+const ROUTE: Retention =
+    Retention::never_evicted(Tenant::NONE, Duration::from_secs(90 * DAY_SECONDS));
+const CLAIM: Retention = Retention::coordination(Tenant::NONE, Duration::from_secs(DAY_SECONDS));
 
 #[derive(Clone, Copy)]
 pub enum RouteKey<'a> {

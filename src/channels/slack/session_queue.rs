@@ -7,6 +7,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Result;
 use super::event::SlackMessage;
+use crate::share::Tenant;
 use crate::store::{Bucket, Key, Retention, Store};
 use crate::stored::SlackQueueEntry;
 use crate::turn::{Error, ErrorCode, THIS_GATEWAY, unix_now};
@@ -90,7 +91,8 @@ impl QueuePosition {
         let edit = |queue: &mut Queue| {
             change(queue);
             let last = queue.iter().map(|entry| entry.until).max().unwrap_or_default();
-            Retention::coordination(Duration::from_secs(last.saturating_sub(unix_now()) + 1))
+            let ttl = Duration::from_secs(last.saturating_sub(unix_now()) + 1);
+            Retention::coordination(Tenant::NONE, ttl)
         };
         self.store.update(self.key, edit).await
     }

@@ -90,7 +90,8 @@ impl MailboxClient {
             expires_at: now + request.ttl.map_or(DAY_MS, |ttl| ttl.as_millis() as u64),
             ..Envelope::default()
         };
-        StoredMessage::new(envelope, std::mem::take(&mut request.body), Some(self.mailbox.clone()))
+        let body = std::mem::take(&mut request.body);
+        StoredMessage::new(envelope, body, Some(self.mailbox.clone()), self.caller.tenant)
     }
 
     /// The message named by `parent_id`, else the one leased in the session that `thread_id` names.

@@ -55,10 +55,7 @@ async fn run_worker(gateway: Arc<Gateway>, name: AgentName) {
         max_deliveries: 1,
         ..ReceiveOptions::default()
     };
-    let find_agent = || {
-        let entries = &gateway.snapshot().directory.entries;
-        entries.iter().filter(needs_worker).find(|entry| *entry.name() == name).cloned()
-    };
+    let find_agent = || gateway.snapshot().directory.entry(&name).filter(needs_worker).cloned();
     let permits = Arc::new(Semaphore::new(MAX_TURNS_PER_AGENT));
     while let (Ok(permit), Some(entry)) = (permits.clone().acquire_owned().await, find_agent()) {
         let health = entry.agent.status().health;
@@ -88,7 +85,9 @@ async fn deliver(gateway: &Arc<Gateway>, entry: AgentEntry, message: StoredMessa
     let (broker, is_reply) = (&gateway.broker, message.envelope.is_reply());
     let lease = LeaseRef { id: message.envelope.id, mailbox: None, delivery_count: None };
     let turn = async {
-        let (caller, request) = (Caller::of_broker(gateway), Box::new(turn_request(message)));
+        let caller = Caller::of_broker(gateway, message.tenant);
+        caller.memory.try_add(message.body.len())?;
+        let request = Box::new(turn_request(message));
         let mut reader = gateway.turns.clone().start_at(caller, entry, request).await?;
         reader.collect(AnswerFormat::Markdown).await
     };

@@ -27,11 +27,12 @@ use uuid::Uuid;
 use super::Caller;
 use crate::agents::AgentEntry;
 use crate::counter::Counter;
+use crate::share::Pool;
 use crate::store::Store;
 use crate::stored::StoredEnd;
 use crate::turn::{
-    Error, ErrorCode, Permit, RenderedTurn, SessionRef, SessionSource, THIS_GATEWAY, TurnId,
-    TurnReader, TurnWriter, Usage,
+    Error, ErrorCode, Permit, RenderedTurn, Reservation, SessionRef, SessionSource, THIS_GATEWAY,
+    TurnId, TurnReader, TurnWriter, Usage,
 };
 use other_gateways::Found;
 use running::RunningTurn;
@@ -45,7 +46,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub struct Turns {
     /// The turns that are running or still being read, and those of them that are streamed.
-    pub open: Counter,
+    pub open: Pool,
     pub streamed: Counter,
     /// All that a drain waits for. It is closed once the drain has begun.
     pub(super) work: TaskTracker,
@@ -117,7 +118,7 @@ impl Turns {
             if let Some(TurnAlias::IdempotencyKey { key, request: digest }) = &retry {
                 let keyed =
                     TurnRecordHandle::new_idempotency_key(&caller, key, *digest, request.id);
-                let record = AliasRecord::IdempotencyKey(keyed);
+                let mut record = AliasRecord::IdempotencyKey(keyed);
                 if !record.begin(&caller).await? {
                     continue;
                 }
@@ -156,7 +157,8 @@ impl Turns {
             caller.charge()?;
             record.finish(caller, &end).await?;
         }
-        Ok(TurnWriter::replay(request.id, end.session, end.result).reader(request.live))
+        let output = TurnWriter::replay(request.id, end.session, end.result, caller.memory.clone());
+        Ok(output.reader(request.live))
     }
 
     /// A reader of the turn from its first event, or `None` if the caller has no such turn.
@@ -167,7 +169,7 @@ impl Turns {
         live: bool,
     ) -> Result<Option<TurnReader>, Error> {
         if let TurnAlias::Attempt { number, request } = *alias {
-            return self.take_over(Attempt::new(caller, request, number), live).await;
+            return self.take_over(caller, Attempt::new(caller, request, number), live).await;
         }
         let mut not_running = None;
         loop {
@@ -176,15 +178,19 @@ impl Turns {
                 Some(end) => (end.session, end.result),
                 // A turn stores its end before it stops running, unless its gateway stops first.
                 None if not_running == Some(id) => (None, Err(Error::cut_off())),
-                None => match self.find(id.gateway, Query::Open(id.uuid), live).await? {
-                    Found::Turn(reader) => return Ok(Some(reader)),
-                    Found::Nothing | Found::GatewayGone => {
-                        not_running = Some(id);
-                        continue;
+                None => {
+                    match self.find(id.gateway, Query::Open(id.uuid), live, &caller.memory).await? {
+                        Found::Turn(reader) => return Ok(Some(reader)),
+                        Found::Nothing | Found::GatewayGone => {
+                            not_running = Some(id);
+                            continue;
+                        }
                     }
-                },
+                }
             };
-            return Ok(Some(TurnWriter::replay(id, session, result).reader(live)));
+            // Reading the record has reserved the memory for its text.
+            let output = TurnWriter::replay(id, session, result, caller.memory.clone());
+            return Ok(Some(output.reader(live)));
         }
     }
 
@@ -198,14 +204,20 @@ impl Turns {
     }
 
     pub(super) async fn cancel_running(&self, id: TurnId) -> Result<(), Error> {
-        let found = self.find(id.gateway, Query::Cancel(id.uuid), false).await?;
+        let found =
+            self.find(id.gateway, Query::Cancel(id.uuid), false, &Reservation::default()).await?;
         if let Found::Turn(mut reader) = found {
             reader.wait_for_end().await;
         }
         Ok(())
     }
 
-    async fn take_over(&self, retry: Attempt, live: bool) -> Result<Option<TurnReader>, Error> {
+    async fn take_over(
+        &self,
+        caller: &Caller,
+        retry: Attempt,
+        live: bool,
+    ) -> Result<Option<TurnReader>, Error> {
         if retry.number == 0 {
             return Ok(None);
         }
@@ -215,19 +227,25 @@ impl Turns {
         let Some(gateway) = self.attempts.other_gateway_of(retry.request).await? else {
             return Ok(None);
         };
-        match self.find(gateway, Query::TakeOver(retry), live).await? {
+        match self.find(gateway, Query::TakeOver(retry), live, &caller.memory).await? {
             Found::Turn(reader) => Ok(Some(reader)),
             Found::Nothing => Ok(None),
             Found::GatewayGone => Err(Error::cut_off()),
         }
     }
 
-    async fn find(&self, gateway: Uuid, query: Query, live: bool) -> Result<Found, Error> {
+    async fn find(
+        &self,
+        gateway: Uuid,
+        query: Query,
+        live: bool,
+        memory: &Reservation,
+    ) -> Result<Found, Error> {
         if gateway == *THIS_GATEWAY {
             return Ok(self.find_here(query, live).await.map_or(Found::Nothing, Found::Turn));
         }
         let Some(store) = self.store.shared() else { return Ok(Found::GatewayGone) };
-        Box::pin(other_gateways::follow(store, gateway, &query, live)).await
+        Box::pin(other_gateways::follow(store, gateway, &query, live, memory.another())).await
     }
 
     async fn find_here(&self, query: Query, live: bool) -> Option<TurnReader> {
@@ -255,9 +273,10 @@ impl Turns {
         let work = self.work.token();
         self.readiness()?;
         let max = caller.snapshot.config.limits.open_turns;
-        let open = self.open.try_acquire(max).ok_or_else(|| {
-            let message =
-                format!("The gateway has {max} turns open (limits.open_turns). Try again.");
+        let open = self.open.try_take_one(caller.tenant, max).ok_or_else(|| {
+            let message = format!(
+                "The gateway is at or near its {max} open turns (limits.open_turns). Try again."
+            );
             Error::new(ErrorCode::Overloaded, message).retry_soon()
         })?;
         let of_key = caller.key.as_ref().map(|key| key.admit_turn()).transpose()?;

@@ -14,7 +14,9 @@ use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
 use crate::store::{JetStream, PendingReply};
-use crate::turn::{End, Error, ErrorCode, Event, Item, SessionRef, TurnId, TurnReader, TurnWriter};
+use crate::turn::{
+    End, Error, ErrorCode, Event, Item, Reservation, SessionRef, TurnId, TurnReader, TurnWriter,
+};
 
 /// A batch is sent at least this often, even an empty one, to learn whether the reader has left.
 const HEARTBEAT: Duration = Duration::from_millis(250);
@@ -61,6 +63,7 @@ pub async fn follow(
     gateway: Uuid,
     query: &impl Serialize,
     live: bool,
+    memory: Reservation,
 ) -> Result<Found, Error> {
     let start = Instant::now();
     let (first, mut messages) = loop {
@@ -69,22 +72,23 @@ pub async fn follow(
         let mut messages = store.listen(send_to).await?;
         let first = match store.call(gateway, &Request { query, live, send_to }).await {
             Ok(false) => return Ok(Found::Nothing),
-            Ok(true) => receive_batch(&mut messages, || true).await,
+            Ok(true) => receive_batch(&mut messages, &memory, None).await,
             Err(error) => Err(error),
         };
         match first {
             Ok(first) => break (first, messages),
+            Err(error) if error.code != ErrorCode::StoreUnavailable => return Err(error),
             Err(_) if !store.is_alive(gateway).await? => return Ok(Found::GatewayGone),
             Err(error) if start.elapsed() > RETRY_FOR => return Err(error),
             Err(_) => sleep(RETRY_DELAY).await,
         }
     };
-    let copy = TurnWriter::new(first.turn_id);
+    let copy = TurnWriter::new(first.turn_id, memory.clone());
     let reader = copy.reader(live);
     if first.add_to(&copy).is_continue() {
-        // If a batch is lost, the copy is dropped, which ends it with an error.
+        // If a batch is lost or finds no memory, the copy is dropped, which ends it with an error.
         tokio::spawn(async move {
-            while let Ok(batch) = receive_batch(&mut messages, || !copy.is_abandoned()).await
+            while let Ok(batch) = receive_batch(&mut messages, &memory, Some(&copy)).await
                 && batch.add_to(&copy).is_continue()
             {}
         });
@@ -95,15 +99,19 @@ pub async fn follow(
 /// The answer to each message says whether the turn still has a reader here.
 async fn receive_batch(
     messages: &mut (impl Stream<Item = (String, PendingReply)> + Unpin),
-    has_reader: impl Fn() -> bool,
+    memory: &Reservation,
+    copy: Option<&TurnWriter>,
 ) -> Result<Batch, Error> {
     let lost = || Error::new(ErrorCode::StoreUnavailable, "The turn's gateway does not answer.");
     let mut line = String::new();
     while !line.ends_with('\n') {
         let message = timeout(BATCH_TIMEOUT, messages.next()).await;
         let (part, pending) = message.ok().flatten().ok_or_else(lost)?;
-        let wanted = has_reader();
+        let fits = memory.try_grow_to(copy.map_or(0, TurnWriter::size) + line.len() + part.len());
+        let wanted = fits.is_ok() && copy.is_none_or(|copy| !copy.is_abandoned());
         pending.answer(&wanted).await;
+        // The turn is running, so its request must not be sent anew.
+        fits.map_err(|error| Error { delivered: true, ..error })?;
         line += &wanted.then_some(part).ok_or_else(lost)?;
     }
     serde_json::from_str(&line).map_err(|cause| lost().with_detail(cause))

@@ -55,34 +55,43 @@ impl TurnRecordHandle {
 
     pub async fn read_task(caller: &Caller, agent: &str, id: &str) -> Result<Option<Self>, Error> {
         let key = task_key(caller, agent, id);
-        let (record, condition) = caller.gateway.store.get(key).await?;
+        let (record, condition) = caller.gateway.store.get_within(key, &caller.memory).await?;
         Ok(record.map(|record| Self { record, key, condition }))
     }
 
     /// Returns false if another request has written there first.
-    async fn write(&self, caller: &Caller) -> Result<bool, Error> {
+    async fn write(&mut self, caller: &Caller) -> Result<bool, Error> {
         let eviction = match &self.record {
             TurnRecord { request: Some(_), .. } => EvictionClass::Coordination,
             task if task.ended.is_none() || task.asks() => EvictionClass::Normal,
             _ => EvictionClass::Low,
         };
-        let retention = Retention { ttl: KEPT_FOR, eviction };
+        let retention = Retention { tenant: caller.tenant, ttl: KEPT_FOR, eviction };
         let written = caller.gateway.store.put(self.key, &self.record, retention, self.condition);
-        Ok(written.await?.is_some())
+        let revision = written.await?;
+        self.condition = revision.map_or(WriteIf::Absent, WriteIf::Revision);
+        Ok(revision.is_some())
     }
 
-    async fn overwrite(self, caller: &Caller, record: TurnRecord) -> Result<(), Error> {
-        Self { record, condition: WriteIf::Always, ..self }.write(caller).await.map(drop)
+    /// Replaces the record that this handle has written. If that was evicted, it is created again.
+    async fn overwrite(mut self, caller: &Caller, record: TurnRecord) -> Result<(), Error> {
+        self.record = record;
+        if !self.write(caller).await? {
+            self.write(caller).await?;
+        }
+        Ok(())
     }
 }
 
 impl AliasRecord {
     /// Points the alias at the turn. Returns false if another turn has taken it first.
-    pub(super) async fn begin(&self, caller: &Caller) -> Result<bool, Error> {
+    pub(super) async fn begin(&mut self, caller: &Caller) -> Result<bool, Error> {
         match self {
-            Self::IdempotencyKey(keyed) | Self::Task { task: keyed, .. } => {
+            Self::IdempotencyKey(keyed) => {
+                caller.gateway.store.check_room_for_idempotency_key(caller.tenant).await?;
                 keyed.write(caller).await
             }
+            Self::Task { task, .. } => task.write(caller).await,
             Self::Response(response) => response.begin(&caller.responses()).await.map(|()| true),
         }
     }
@@ -93,7 +102,9 @@ impl AliasRecord {
         let cancelled = end.result.as_ref().is_err_and(|error| error.cancelled);
         let store = &caller.gateway.store;
         match self {
-            Self::Response(response) => response.finish(&caller.responses(), end).await,
+            Self::Response(response) => {
+                response.finish(&caller.responses().without_memory_limit(), end).await
+            }
             Self::IdempotencyKey(keyed) if !end.reached_agent() => store.delete(keyed.key).await,
             Self::Task { task, question: Some(question) } if !end.reached_agent() && !cancelled => {
                 let undelivered = end.result.as_ref().err().map(|error| error.code);
@@ -119,10 +130,13 @@ pub async fn look_up(
     let store = &caller.gateway.store;
     let record: Option<TurnRecord> = match alias {
         TurnAlias::Attempt { .. } => None,
-        TurnAlias::Task { agent, id } => store.get(task_key(caller, agent, id)).await?.0,
+        TurnAlias::Task { agent, id } => {
+            store.get_within(task_key(caller, agent, id), &caller.memory).await?.0
+        }
         TurnAlias::IdempotencyKey { key, request } => {
             store.health()?;
-            let record = store.get::<TurnRecord>(idempotency_key(caller, key)).await?.0;
+            let key = idempotency_key(caller, key);
+            let record = store.get_within::<TurnRecord>(key, &caller.memory).await?.0;
             if record.as_ref().is_some_and(|record| record.request != Some(*request)) {
                 let message = "This Idempotency-Key was used for another request. Use a new key.";
                 return Err(Error::new(ErrorCode::IdempotencyConflict, message));

@@ -73,7 +73,7 @@ impl RunningTurn {
     ) -> Result<(Box<Self>, TurnReader), Error> {
         let turns = &caller.gateway.turns;
         let permit = turns.permit(caller, request.live)?;
-        let output = Arc::new(TurnWriter::new(request.id));
+        let output = Arc::new(TurnWriter::new(request.id, caller.memory.another()));
         let mut reader = output.reader(request.live);
         reader.hold(permit.clone());
         turns.running.lock().insert(request.id.uuid, output.clone());
@@ -115,9 +115,13 @@ impl RunningTurn {
             trace: request.trace.clone(),
             hop: self.hop.clone(),
             sender: caller.acts_as().map_or_else(|| caller.key_mailbox(), AgentEntry::address),
+            tenant: caller.tenant,
             subagents: &subagents,
         });
-        let delivery = Delivery::default();
+        // A response holds its input until it is stored, at the turn's end.
+        let holds_input = self.records.iter().any(|each| matches!(each, AliasRecord::Response(_)));
+        let delivery =
+            if holds_input { Delivery::default() } else { Delivery::new(caller.memory.clone()) };
         let mut calling = entry.agent.run(call, &output, &delivery);
         let error = match self.unless_stopped(&mut calling, true).await {
             Ok(outcome) => {
@@ -156,7 +160,7 @@ impl RunningTurn {
         entry: &'a AgentEntry,
         request: &mut TurnRequest,
     ) -> Result<(Box<Lease<'a>>, Box<AgentInput>), Error> {
-        if let Some(record) = request.alias_record.take() {
+        if let Some(mut record) = request.alias_record.take() {
             if !record.begin(caller).await? {
                 let message = "Another answer to the task's question came first.";
                 return Err(Error::new(ErrorCode::IdempotencyConflict, message));
@@ -174,6 +178,7 @@ impl RunningTurn {
         let opening = pin!(async {
             let session = SessionRequest {
                 owner: caller.owner(),
+                tenant: caller.tenant,
                 agent: &entry.id,
                 timeout: entry.config.timeout,
                 replay: entry.agent.needs_history().await,

@@ -20,6 +20,7 @@ use uuid::Uuid;
 use super::other_gateways::BATCH_TIMEOUT;
 use crate::digest::Digest;
 use crate::gateway::Caller;
+use crate::share::Tenant;
 use crate::store::{Bucket, Key, Retention, Store, WriteIf};
 use crate::turn::{Error, THIS_GATEWAY, TurnId, TurnReader, TurnWriter};
 
@@ -169,7 +170,7 @@ impl Attempts {
         ttl: Duration,
         condition: WriteIf,
     ) -> Result<Option<WriteIf>, Error> {
-        let retention = Retention::coordination(ttl);
+        let retention = Retention::coordination(Tenant::NONE, ttl);
         let revision = self.store.put(note_key(request), &gateway, retention, condition).await?;
         Ok(revision.map(WriteIf::Revision))
     }

@@ -1,9 +1,13 @@
 //! The shared store: JetStream KV, and a heartbeat that tells gateways which of them are alive.
 
+mod bucket_stream;
+mod cleanup;
 mod kv;
+mod label;
 mod overdue_entries;
 mod peers;
 mod queues;
+mod scan;
 mod shared_lock;
 mod streams;
 
@@ -19,11 +23,15 @@ use tokio::sync::SetOnce;
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
-use super::{Bucket, Key, Result, WriteIf};
+use super::{Bucket, EvictionClass, Key, Result, Retention, WriteIf};
 use crate::config::NatsConfig;
+use crate::share::Tenant;
 use crate::turn::{Error, ErrorCode, THIS_GATEWAY};
+use bucket_stream::BucketStream;
+use cleanup::Cleanup;
 use kv::KvBucket;
 use queues::NatsQueues;
+use streams::Streams;
 
 pub use peers::PendingReply;
 pub use shared_lock::SharedLock;
@@ -37,13 +45,16 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a request is tried again. A cluster needs up to about 10 s to elect a leader.
 const RETRY_FOR: Duration = Duration::from_secs(15);
 const RETRY_DELAY: Duration = Duration::from_millis(200);
-/// Each bucket's name, and its tenths of `limits.store`. In the order of [`Bucket`].
-const BUCKETS: [(&str, Option<u64>); 5] = [
-    ("sessions", Some(5)),
-    ("results", Some(4)),
-    ("turns", Some(1)),
-    ("messages", None),
-    ("routes", None),
+const CLEANUP_EVERY: Duration = Duration::from_secs(5);
+const HEARTBEAT: Retention = Retention::coordination(Tenant::NONE, DEAD_AFTER);
+/// Each bucket with its name, its tenths of `limits.store`, and whether NATS enforces that size.
+/// In the order of [`Bucket`].
+const BUCKETS: [(Bucket, &str, u64, bool); 5] = [
+    (Bucket::Sessions, "sessions", 5, true),
+    (Bucket::Results, "results", 4, true),
+    (Bucket::Turns, "turns", 1, true),
+    (Bucket::Messages, "messages", 10, false),
+    (Bucket::Routes, "routes", 1, false),
 ];
 
 pub struct JetStream {
@@ -56,8 +67,23 @@ pub struct JetStream {
 
 struct Connection {
     client: Client,
-    buckets: Vec<KvBucket>,
+    buckets: Vec<(KvBucket, Cleanup)>,
     queues: NatsQueues,
+}
+
+impl Connection {
+    async fn open(config: &NatsConfig, capacity: u64, is_check: bool) -> anyhow::Result<Self> {
+        let client = crate::nats::connect(config).await?;
+        let context = ContextBuilder::new().timeout(REQUEST_TIMEOUT).build(client.clone());
+        let streams = Streams { context, config: config.clone(), capacity, is_check };
+        let mut buckets = Vec::new();
+        for (bucket, name, tenths, is_capped) in BUCKETS {
+            let (name, size) = (format!("{}_{name}", config.store_name()), capacity / 10 * tenths);
+            let stream = BucketStream::open(streams.clone(), name, size, is_capped).await?;
+            buckets.push((KvBucket { stream }, Cleanup::new(bucket)));
+        }
+        Ok(Self { client, buckets, queues: NatsQueues::open(&streams).await? })
+    }
 }
 
 impl JetStream {
@@ -67,7 +93,21 @@ impl JetStream {
         let store = Arc::new(Self { config, capacity, connection: SetOnce::new(), health });
         store.update_health(0).await;
         tokio::spawn(send_heartbeats(Arc::downgrade(&store)));
+        for bucket in [Bucket::Sessions, Bucket::Results, Bucket::Turns, Bucket::Messages] {
+            tokio::spawn(keep_room(Arc::downgrade(&store), bucket));
+        }
         store
+    }
+
+    /// Finds what would keep a gateway from using the store. Missing streams are created for that.
+    pub async fn check(config: &NatsConfig, capacity: u64) -> anyhow::Result<()> {
+        let connection = Connection::open(config, capacity, true).await?;
+        let (key, turns) =
+            (heartbeat_key(*THIS_GATEWAY), &connection.buckets[Bucket::Turns as usize].0);
+        let written = turns.put(key, &[], HEARTBEAT, WriteIf::Always).await;
+        written
+            .map(drop)
+            .map_err(|error| anyhow::anyhow!("cannot write: {}", error.detail.unwrap_or_default()))
     }
 
     pub fn health(&self) -> Result<()> {
@@ -95,38 +135,44 @@ impl JetStream {
     }
 
     pub(super) fn bucket(&self, key: Key) -> Result<&KvBucket> {
-        Ok(&self.connection()?.buckets[key.bucket as usize])
+        Ok(&self.connection()?.buckets[key.bucket as usize].0)
     }
 
-    async fn connect(&self) -> anyhow::Result<Connection> {
-        let client = crate::nats::connect(&self.config).await?;
-        let context = ContextBuilder::new().timeout(REQUEST_TIMEOUT).build(client.clone());
-        let mut buckets = Vec::new();
-        for (name, tenths) in BUCKETS {
-            let name = format!("{}_{name}", self.config.store_name());
-            let max_bytes = tenths.map(|tenths| self.capacity / 10 * tenths);
-            buckets.push(KvBucket::open(context.clone(), &name, max_bytes).await?);
-        }
-        let queues = NatsQueues::open(&context, self.config.store_name()).await?;
-        Ok(Connection { client, buckets, queues })
+    pub(super) async fn has_room(
+        &self,
+        tenant: Tenant,
+        class: EvictionClass,
+        bucket: Bucket,
+    ) -> Result<bool> {
+        let (kv, cleanup) = &self.connection()?.buckets[bucket as usize];
+        Ok(cleanup.has_room(&kv.stream, tenant, class).await)
     }
 
     async fn write_heartbeat(&self, count: u64) -> anyhow::Result<()> {
         let check_streams =
             count.is_multiple_of(HEARTBEATS_PER_STREAM_CHECK) || self.health.read().is_err();
         match self.connection.get() {
-            None => drop(self.connection.set(self.connect().await?)),
+            None => drop(
+                self.connection.set(Connection::open(&self.config, self.capacity, false).await?),
+            ),
             Some(connection) if check_streams => {
-                for bucket in &connection.buckets {
-                    bucket.ensure().await?;
+                for (bucket, _) in &connection.buckets {
+                    bucket.stream.ensure().await?;
                 }
                 connection.queues.ensure().await?;
             }
             Some(_) => {}
         }
         let key = heartbeat_key(*THIS_GATEWAY);
-        let write = self.bucket(key)?.put(key, &[], DEAD_AFTER, WriteIf::Always);
-        timeout(DEAD_AFTER - HEARTBEAT_EVERY * 2, write).await??;
+        // Conditional, or a heartbeat that a stalled server delivers late would replace a newer one.
+        let write = async |bucket: &KvBucket| {
+            let last = bucket.get(key).await?;
+            let condition =
+                last.map_or(WriteIf::Absent, |(_, revision)| WriteIf::Revision(revision));
+            bucket.put(key, &[], HEARTBEAT, condition).await
+        };
+        let written = timeout(DEAD_AFTER - HEARTBEAT_EVERY * 2, write(self.bucket(key)?)).await??;
+        anyhow::ensure!(written.is_some(), "the heartbeat was not written");
         Ok(())
     }
 
@@ -156,6 +202,24 @@ async fn send_heartbeats(store: Weak<JetStream>) {
         sleep(HEARTBEAT_EVERY).await;
         let Some(store) = store.upgrade() else { return };
         store.update_health(count).await;
+    }
+}
+
+async fn keep_room(store: Weak<JetStream>, bucket: Bucket) {
+    while let Some(store) = store.upgrade() {
+        let Ok(Connection { buckets, .. }) = store.connection() else {
+            sleep(HEARTBEAT_EVERY).await;
+            continue;
+        };
+        let ((kv, cleanup), (summaries, _)) =
+            (&buckets[bucket as usize], &buckets[Bucket::Routes as usize]);
+        if let Err(error) = cleanup.check(&kv.stream, summaries).await {
+            if store.health().is_ok() {
+                tracing::warn!(bucket = kv.stream.name, "cannot check for room: {error:#}");
+            }
+            sleep(HEARTBEAT_EVERY).await;
+        }
+        let _ = timeout(CLEANUP_EVERY, kv.stream.check_wanted.notified()).await;
     }
 }
 

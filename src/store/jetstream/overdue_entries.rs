@@ -8,13 +8,15 @@ use futures_util::future::try_join_all;
 
 use super::queues::read_subject;
 use super::{JetStream, with_retries};
+use crate::share::Tenant;
 use crate::store::queue::OVERDUE_BATCH_SIZE;
-use crate::store::{Bucket, Key, Result, WriteIf};
+use crate::store::{Bucket, Key, Result, Retention, WriteIf};
 use crate::stored::QueueEntry;
 use crate::turn::unix_now;
 
 /// Longer than any entry may stay in a queue.
-const CURSOR_TTL: Duration = Duration::from_secs(8 * 24 * 3600);
+const CURSOR: Retention =
+    Retention::never_evicted(Tenant::NONE, Duration::from_secs(8 * 24 * 3600));
 const SECONDS_PER_SAVE: u64 = 10;
 
 impl JetStream {
@@ -27,7 +29,7 @@ impl JetStream {
         while second < unix_now() || save_cursor {
             if save_cursor {
                 let cursor = rmp_serde::to_vec(&(second, after)).unwrap_or_default();
-                self.bucket(key)?.put(key, &cursor, CURSOR_TTL, WriteIf::Always).await?;
+                self.bucket(key)?.put(key, &cursor, CURSOR, WriteIf::Always).await?;
             }
             let subject = queues.due_subject(second);
             let due = read_subject(&queues.due_index, &subject, after, OVERDUE_BATCH_SIZE).await?;

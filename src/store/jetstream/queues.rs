@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use async_nats::jetstream::AckKind;
 use async_nats::jetstream::consumer::{PullConsumer, pull};
 use async_nats::jetstream::message::StreamMessage;
 use async_nats::jetstream::stream::{self, DeleteMessageErrorKind, RawMessageErrorKind, Stream};
-use async_nats::jetstream::{AckKind, Context};
 use async_nats::{HeaderMap, header};
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -14,7 +14,8 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout_at};
 use uuid::Uuid;
 
-use super::{REQUEST_TIMEOUT, RETRY_DELAY, streams, with_retries};
+use super::streams::Streams;
+use super::{REQUEST_TIMEOUT, RETRY_DELAY, with_retries};
 use crate::store::queue::{PushResult, QueueDepth, VISIBILITY_TIMEOUT};
 use crate::store::{KeyId, Result};
 use crate::stored::QueueEntry;
@@ -28,8 +29,7 @@ const MAX_WAITING_PULLS: i64 = 10_000;
 const MIN_DUE_DELAY_MS: u64 = 2000;
 
 pub struct NatsQueues {
-    context: Context,
-    name: String,
+    streams: Streams,
     pub entries: Stream,
     /// Each entry's sequence number, under a subject that names the second in which it is due.
     pub due_index: Stream,
@@ -37,7 +37,8 @@ pub struct NatsQueues {
 }
 
 impl NatsQueues {
-    pub async fn open(context: &Context, name: &str) -> anyhow::Result<Self> {
+    pub async fn open(streams: &Streams) -> anyhow::Result<Self> {
+        let (name, fallback_bytes) = (streams.config.store_name(), streams.capacity / 10);
         let config = |kind: &str, retention| stream::Config {
             name: format!("{name}_{kind}"),
             subjects: vec![format!("{name}.{kind}.*")],
@@ -47,25 +48,24 @@ impl NatsQueues {
         let entries = config("queues", stream::RetentionPolicy::WorkQueue);
         let due_index = config("due", stream::RetentionPolicy::Limits);
         Ok(Self {
-            entries: streams::ensure_stream(context, entries).await?,
-            due_index: streams::ensure_stream(context, due_index).await?,
-            context: context.clone(),
-            name: name.into(),
+            entries: streams.ensure(entries, fallback_bytes).await?,
+            due_index: streams.ensure(due_index, fallback_bytes).await?,
+            streams: streams.clone(),
             consumers: Mutex::default(),
         })
     }
 
     /// Creates the streams again if NATS has lost them.
     pub async fn ensure(&self) -> anyhow::Result<()> {
-        Self::open(&self.context, &self.name).await.map(drop)
+        Self::open(&self.streams).await.map(drop)
     }
 
     fn subject(&self, queue: KeyId) -> String {
-        format!("{}.queues.{}", self.name, hex::encode(queue))
+        format!("{}.queues.{}", self.streams.config.store_name(), hex::encode(queue))
     }
 
     pub fn due_subject(&self, second: u64) -> String {
-        format!("{}.due.{second}", self.name)
+        format!("{}.due.{second}", self.streams.config.store_name())
     }
 
     pub async fn push(&self, queue: KeyId, item: Uuid, due: u64, limit: u64) -> PushResult {
@@ -84,9 +84,17 @@ impl NatsQueues {
         headers.insert(header::NATS_MESSAGE_ID, Uuid::new_v4().simple().to_string());
         let publish = async || {
             let (subject, payload) = (subject.clone(), Bytes::copy_from_slice(payload));
-            self.context.publish_with_headers(subject, headers.clone(), payload).await?.await
+            let context = &self.streams.context;
+            let sequence = context
+                .publish_with_headers(subject, headers.clone(), payload)
+                .await?
+                .await?
+                .sequence;
+            // A cluster answers a retry with no sequence number while the first try is in progress.
+            anyhow::ensure!(sequence > 0, "the message has not been stored yet");
+            Ok(sequence)
         };
-        Ok(with_retries(publish).await?.sequence)
+        with_retries(publish).await
     }
 
     /// A failed pull returns what it got. Entries that were lost become visible again.
@@ -157,7 +165,7 @@ impl NatsQueues {
     }
 
     async fn acknowledge(&self, ack_subject: &str, kind: AckKind) -> Result<()> {
-        let client = self.context.client();
+        let client = self.streams.context.client();
         with_retries(|| client.request(ack_subject.to_owned(), kind.into())).await.map(drop)
     }
 

@@ -7,7 +7,8 @@ use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use super::{HEARTBEAT_EVERY, JetStream};
-use crate::store::{Key, Result, Revision, WriteIf};
+use crate::share::Tenant;
+use crate::store::{Key, Result, Retention, Revision, WriteIf};
 use crate::turn::THIS_GATEWAY;
 
 /// Dropping it releases the lock in the background.
@@ -31,7 +32,9 @@ impl JetStream {
             LockRecord { store: self.clone(), key, ttl, value: value.clone(), revision: None };
         let mut lock = SharedLock(Some(record));
         let bucket = self.bucket(key)?;
-        let put = |condition| bucket.put(key, &value, ttl, condition);
+        let put = |condition| {
+            bucket.put(key, &value, Retention::coordination(Tenant::NONE, ttl), condition)
+        };
         let mut revision = put(WriteIf::Absent).await?;
         if revision.is_none() {
             match bucket.get(key).await? {

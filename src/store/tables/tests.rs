@@ -1,6 +1,9 @@
+use super::record::OVERHEAD_BYTES;
 use super::*;
+use crate::store::EvictionClass::Normal;
 
-const RETENTION: Retention = Retention { ttl: Duration::from_millis(100), eviction: Normal };
+const RETENTION: Retention =
+    Retention { tenant: Tenant::NONE, ttl: Duration::from_millis(100), eviction: Normal };
 
 fn key(n: u64) -> KeyId {
     Key::new("test", &[&n.to_be_bytes()]).id
@@ -30,7 +33,7 @@ fn a_write_checks_its_condition_even_within_one_commit() {
     drop(tables);
     let tables = Tables::open(dir.path(), u64::MAX).unwrap();
     assert_eq!(tables.get(key(0), 0).unwrap().unwrap().0, [3]);
-    assert_eq!(tables.sizes, [0, 1 + OVERHEAD_BYTES, 0, 0]);
+    assert_eq!(tables.usage.of(Tenant::NONE), [0, 1 + OVERHEAD_BYTES, 0, 0]);
 }
 
 #[test]

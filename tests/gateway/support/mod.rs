@@ -10,7 +10,7 @@ use std::time::Duration;
 pub use agent::{Agent, Call, Kind};
 pub use client::{Chat, Reply, a2a_message, assistant, system, user};
 pub use front::Front;
-pub use nats::Nats;
+pub use nats::{CLUSTER_SERVER, Nats, SYSTEM_SERVER};
 pub use process::{Gateway, signal};
 
 /// A scripted A2A 1.0 agent, and a gateway that serves it as `a`, with more settings for it.

@@ -8,8 +8,14 @@ use std::time::Duration;
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
 
+/// The server on the `PATH`, which may be 2.9.
+pub const SYSTEM_SERVER: &str = "nats-server";
+/// Version 2.10, from `tests/interop/install-nats`.
+pub const CLUSTER_SERVER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/interop/nats-server");
+
 pub struct Nats {
     pub url: String,
+    program: &'static str,
     dir: TempDir,
     child: Option<Child>,
     port: Port,
@@ -34,13 +40,18 @@ impl Port {
 impl Nats {
     /// Its name is `n` and its port. `settings` are further lines of its configuration file.
     pub fn start(settings: &str) -> Self {
+        Self::start_program(SYSTEM_SERVER, settings)
+    }
+
+    fn start_program(program: &'static str, settings: &str) -> Self {
         let (dir, port) = (tempfile::tempdir().unwrap(), Port::new());
         let jetstream = "jetstream { store_dir: data, max_file_store: 1T }";
         let (address, name) = (port.address(), port.address().port());
         let config =
             format!("server_name: n{name}\nlisten: \"{address}\"\n{jetstream}\n{settings}\n");
         std::fs::write(dir.path().join("nats.conf"), config).unwrap();
-        let mut nats = Self { url: format!("nats://{}", port.address()), dir, child: None, port };
+        let mut nats =
+            Self { url: format!("nats://{}", port.address()), program, dir, child: None, port };
         nats.up();
         nats
     }
@@ -56,14 +67,14 @@ impl Nats {
         nats
     }
 
-    pub fn cluster() -> [Self; 3] {
-        let ports = [(); 3].map(|()| Port::new());
+    pub fn cluster<const N: usize>(program: &'static str) -> [Self; N] {
+        let ports = [(); N].map(|()| Port::new());
         let routes =
             ports.each_ref().map(|port| format!("\"nats://{}\"", port.address())).join(",");
         ports.each_ref().map(|port| {
             let own = port.address();
             let cluster = format!("cluster {{ name: c, listen: \"{own}\", routes: [{routes}] }}");
-            let nats = Self::start(&cluster);
+            let nats = Self::start_program(program, &cluster);
             wait_for(port);
             nats
         })
@@ -71,7 +82,7 @@ impl Nats {
 
     /// Starts it again, on the same port and data.
     pub fn up(&mut self) {
-        let mut command = Command::new("nats-server");
+        let mut command = Command::new(self.program);
         command.args(["-c", "nats.conf"]).current_dir(self.dir.path()).stderr(Stdio::null());
         self.child = Some(command.spawn().unwrap());
         wait_for(&self.port);

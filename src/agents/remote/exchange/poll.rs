@@ -40,7 +40,12 @@ impl Exchange<'_> {
             sleep(pause).await;
             pause = MAX_PAUSE.min(pause * 3 / 2);
             let request = self.settings.encoder().get_task(&task.id);
-            let send = self.replica.transport.send(&self.settings.endpoint, request, &[]);
+            let send = self.replica.transport.send(
+                &self.settings.endpoint,
+                request,
+                &[],
+                self.output.memory(),
+            );
             let (status, body) = match timeout(STALL_TIMEOUT, send).await {
                 Ok(Ok(AgentResponse::Whole(status, body)))
                     if !status.is_server_error() && status != StatusCode::TOO_MANY_REQUESTS =>
@@ -75,7 +80,7 @@ impl Exchange<'_> {
                     return Err(give_up("The agent cannot say what became of the task.", detail));
                 }
                 ReadEnd::NoRoute(_) => return Err(give_up("The agent cannot be polled.", None)),
-                _ => self.output.wait_for_room().await,
+                _ => self.output.wait_for_room(self.assembler.buffered_bytes()).await?,
             }
         }
     }

@@ -20,6 +20,7 @@ use crate::agents::agent_failed;
 use crate::agents::remote::response::{
     EventStream, TransportError, not_utf8_error, too_large_error, unreachable_error,
 };
+use crate::turn::Reservation;
 
 /// How often the connection is checked while no reply arrives.
 const CHECK_EVERY: Duration = Duration::from_millis(250);
@@ -30,8 +31,8 @@ const ENQUEUE_TIMEOUT: Duration = Duration::from_secs(5);
 /// A buffered reply counts as at least this large, so that empty ones cannot pile up.
 const MIN_REPLY_BYTES: usize = 64;
 
-/// A reply not yet read, with the permit that counts its bytes against the buffer's limit.
-type BufferedReply = Result<(String, OwnedSemaphorePermit), TransportError>;
+/// A reply not yet read, with what counts its bytes against the buffer's limit and the gateway's.
+type BufferedReply = Result<(String, OwnedSemaphorePermit, Reservation), TransportError>;
 
 struct Inbox {
     client: Client,
@@ -41,6 +42,7 @@ struct Inbox {
     /// How many times the client had connected before the request.
     connect_count: u64,
     max_bytes: usize,
+    memory: Reservation,
 }
 
 /// Publishes the request once. At most `max_bytes` of replies are buffered.
@@ -49,10 +51,17 @@ pub async fn request(
     subject: &str,
     body: Vec<u8>,
     max_bytes: usize,
+    memory: &Reservation,
 ) -> Result<EventStream, TransportError> {
     let (prefix, connect_count) = (client.new_inbox(), connect_count(client));
-    let inbox =
-        Inbox { client: client.clone(), subject: subject.into(), prefix, connect_count, max_bytes };
+    let inbox = Inbox {
+        client: client.clone(),
+        subject: subject.into(),
+        prefix,
+        connect_count,
+        max_bytes,
+        memory: memory.clone(),
+    };
     let enqueue = async {
         let replies = client.subscribe(format!("{}.*", inbox.prefix)).await.ok()?;
         inbox.publish("reply", body).await.then_some(replies)
@@ -126,10 +135,14 @@ impl Inbox {
                     "The agent's answer came faster than it was read (limits.agent_event).",
                 );
             };
+            let memory = self.memory.another();
+            if let Err(error) = memory.try_add(message.payload.len()) {
+                return TransportError::InvalidResponse(error);
+            }
             let Ok(text) = String::from_utf8(message.payload.to_vec()) else {
                 return not_utf8_error();
             };
-            let _ = sender.send(Ok((text, permit)));
+            let _ = sender.send(Ok((text, permit, memory)));
         }
         connection_lost()
     }

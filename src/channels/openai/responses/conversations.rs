@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::items::{self, Page};
 use super::{JsonResult, Path};
-use crate::channels::body::{self, Fields};
+use crate::channels::body::{BodyReader, Fields};
 use crate::channels::params::Query;
 use crate::gateway::Caller;
 use crate::responses::{not_found, uuid_in};
@@ -21,8 +21,7 @@ fn object(id: &str, conversation: &Conversation) -> Json<Value> {
 
 async fn fields(caller: &Caller, body: Body) -> Result<Fields, Error> {
     caller.charge()?;
-    let body = body::read(body, caller.snapshot.config.limits).await?;
-    if body.is_empty() { Ok(Fields::default()) } else { Fields::parse(&body) }
+    BodyReader::of(caller).optional_fields(body).await
 }
 
 fn metadata(fields: &Fields) -> Result<Value, Error> {

@@ -8,7 +8,10 @@ use crate::channels::errors::error_json;
 use crate::channels::respond::StreamEncoder;
 use crate::json;
 use crate::responses::object::{self, COMPLETED, IN_PROGRESS, OutputItem};
-use crate::turn::{AnswerFormat, End, Text, TurnId, TurnReader};
+use crate::turn::{AnswerFormat, End, RenderedTurn, Text, TurnId, TurnReader};
+
+/// An item is closed by an event for its text, one for its part and one for itself.
+const CLOSING_STEPS: usize = 3;
 
 pub struct ResponseEncoder {
     object: Value,
@@ -19,6 +22,8 @@ pub struct ResponseEncoder {
     items: Vec<(OutputItem, String)>,
     /// The text of the reasoning item before the answer, until that item is closed.
     reasoning: String,
+    /// The turn once it has ended well, and how many closing events have been sent.
+    closing: Option<(Box<RenderedTurn>, usize)>,
 }
 
 /// What events call an item's part, the part's text and the part's index.
@@ -33,7 +38,8 @@ fn wire_names(kind: OutputItem) -> [&'static str; 3] {
 
 impl ResponseEncoder {
     pub fn new(object: Value, turn_id: TurnId, format: AnswerFormat) -> Self {
-        Self { object, turn_id, format, sequence: 0, items: Vec::new(), reasoning: String::new() }
+        let (sequence, items, reasoning, closing) = Default::default();
+        Self { object, turn_id, format, sequence, items, reasoning, closing }
     }
 
     fn send(&mut self, out: &mut Vec<u8>, kind: &str, mut event: Value) {
@@ -59,14 +65,17 @@ impl ResponseEncoder {
     /// An event for the one part of the item at index `at`, with `field` set to `value`.
     fn part_event(&self, kind: OutputItem, at: usize, field: &str, value: Value) -> Value {
         let (id, [.., part_index]) = (kind.id(self.turn_id), wire_names(kind));
-        json!({"item_id": id, "output_index": at, part_index: 0, field: value})
+        let mut event = json!({"item_id": id, "output_index": at, part_index: 0});
+        event[field] = value;
+        event
     }
 
     fn open_item(&mut self, out: &mut Vec<u8>, kind: OutputItem) -> usize {
         self.begin(out);
         let reasoning = std::mem::take(&mut self.reasoning);
         if !reasoning.is_empty() {
-            self.close_item(out, OutputItem::Before, &reasoning);
+            (0..CLOSING_STEPS)
+                .for_each(|step| self.close_item(out, OutputItem::Before, &reasoning, step));
         }
         let (at, id) = (self.items.len(), kind.id(self.turn_id));
         let [part, _, index] = wire_names(kind);
@@ -80,18 +89,28 @@ impl ResponseEncoder {
         at
     }
 
-    fn close_item(&mut self, out: &mut Vec<u8>, kind: OutputItem, text: &str) {
+    /// Sends one of the `CLOSING_STEPS` events that close an item. Each has the item's whole text.
+    fn close_item(&mut self, out: &mut Vec<u8>, kind: OutputItem, text: &str, step: usize) {
         let Some(at) = self.index(kind) else { return };
         let [part, text_name, _] = wire_names(kind);
-        let mut text_done = self.part_event(kind, at, "text", text.into());
-        if kind == OutputItem::Answer {
-            text_done["logprobs"] = json!([]);
+        let (name, mut event) = match step {
+            0 => (text_name, self.part_event(kind, at, "text", text.into())),
+            1 => (part, self.part_event(kind, at, "part", kind.part(text))),
+            _ => {
+                let mut event = json!({ "output_index": at });
+                event["item"] = kind.item(self.turn_id, Some(text), COMPLETED);
+                ("output_item", event)
+            }
+        };
+        if step == 0 && kind == OutputItem::Answer {
+            event["logprobs"] = json!([]);
         }
-        self.send(out, &format!("response.{text_name}.done"), text_done);
-        let part_done = self.part_event(kind, at, "part", kind.part(text));
-        self.send(out, &format!("response.{part}.done"), part_done);
-        let item = kind.item(self.turn_id, Some(text), COMPLETED);
-        self.send(out, "response.output_item.done", json!({"output_index": at, "item": item}));
+        self.send(out, &format!("response.{name}.done"), event);
+    }
+
+    fn send_object(&mut self, out: &mut Vec<u8>, kind: &str) {
+        let event = Value::from_iter([("response", self.object.take())]);
+        self.send(out, kind, event);
     }
 }
 
@@ -128,29 +147,34 @@ impl StreamEncoder for ResponseEncoder {
 
     fn end(&mut self, out: &mut Vec<u8>, end: End, reader: &TurnReader) {
         self.begin(out);
-        let kind = match end.usage() {
-            Ok(_) => {
-                let (turn, _) = reader.render(self.format);
-                if self.index(OutputItem::Answer).is_none() {
-                    self.open_item(out, OutputItem::Answer);
-                }
-                self.close_item(out, OutputItem::Answer, &turn.answer);
-                self.close_item(out, OutputItem::After, &turn.progress_after);
-                object::complete(&mut self.object, self.turn_id, &turn);
-                "response.completed"
+        let Err(error) = end.usage() else {
+            if self.index(OutputItem::Answer).is_none() {
+                self.open_item(out, OutputItem::Answer);
             }
-            Err(error) => {
-                // Some clients read these fields flat, and others under `error`.
-                let mut event = error_json(error);
-                for field in ["code", "message", "param"] {
-                    event[field] = event["error"][field].clone();
-                }
-                self.send(out, "error", event);
-                object::fail(&mut self.object, error);
-                "response.failed"
-            }
+            self.closing = Some((Box::new(reader.render(self.format).0), 0));
+            return;
         };
-        let response = self.object.take();
-        self.send(out, kind, json!({ "response": response }));
+        // Some clients read these fields flat, and others under `error`.
+        let mut event = error_json(error);
+        for field in ["code", "message", "param"] {
+            event[field] = event["error"][field].clone();
+        }
+        self.send(out, "error", event);
+        object::fail(&mut self.object, error);
+        self.send_object(out, "response.failed");
+    }
+
+    fn next_closing_event(&mut self, out: &mut Vec<u8>) -> bool {
+        let Some((turn, sent)) = self.closing.take() else { return false };
+        let items = [(OutputItem::Answer, &turn.answer), (OutputItem::After, &turn.progress_after)];
+        if let Some((kind, text)) = items.get(sent / CLOSING_STEPS) {
+            self.close_item(out, *kind, text, sent % CLOSING_STEPS);
+            self.closing = Some((turn, sent + 1));
+        } else {
+            object::complete(&mut self.object, self.turn_id, &turn);
+            drop(turn);
+            self.send_object(out, "response.completed");
+        }
+        true
     }
 }
