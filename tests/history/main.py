@@ -103,7 +103,7 @@ async def main(args: argparse.Namespace) -> bool:
     def on_exception(_: object, context: dict[str, object]) -> None:
         # The agent and some checks run in callbacks, whose failures must fail the run too.
         loop.default_exception_handler(context)
-        problems.append(f"an error in the checker: {context.get('exception')!r}")
+        problems.append(f"an error in the checker: {context['message']}")
 
     loop.set_exception_handler(on_exception)
     running = asyncio.create_task(exercise(args, tally, home))

@@ -52,6 +52,8 @@ class Exchange:
 class Client:
     def __init__(self) -> None:
         self.idle = defaultdict[int, list[tuple[asyncio.StreamReader, asyncio.StreamWriter]]](list)
+        # The event loop keeps no task alive by itself.
+        self.lingering: set[asyncio.Task[Message | None]] = set()
 
     async def request(
         self, port: int, line: str, headers: dict[str, str], body: object, patience: float
@@ -67,6 +69,8 @@ class Client:
             # To the server this is a close, but what it has already written can still be read.
             with suppress(OSError):
                 writer.write_eof()
+            self.lingering.add(reading)
+            reading.add_done_callback(self.lingering.discard)
             reading.add_done_callback(lambda _: writer.close())
             return Exchange(sent=True, late=reading)
         if reply := reading.result():
