@@ -21,11 +21,11 @@ WEIGHT_WHEN_DOWN = 0.03
 @dataclass(eq=False)
 class Server:
     name: str
-    port: int = field(repr=False)
-    health_path: str = field(repr=False)
-    argv: list[str] = field(repr=False)
-    process: subprocess.Popen[bytes] = field(init=False, repr=False)
-    down: bool = field(default=False, repr=False)
+    port: int
+    health_path: str
+    argv: list[str]
+    process: subprocess.Popen[bytes] = field(init=False)
+    down: bool = False
 
     def kill(self) -> None:
         self.process.kill()

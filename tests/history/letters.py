@@ -11,8 +11,8 @@ from tally import EXAMPLES, Case, Check
 
 PATIENCE = 4
 SEND_TRIES = 10
-# With no keys, this makes a caller the agent. Without it, a caller reads the replies.
-AS_BOX = "agent=box"
+# With no keys, the query says whose mailbox a caller reads. The senders' own has the replies.
+AS_BOX, AS_SENDER = "agent=box", ""
 
 
 class Correspondent:
@@ -71,9 +71,9 @@ class Correspondent:
         await asyncio.gather(*rivals)
         return bool(envelopes)
 
-    async def receive_forever(self, who: str) -> None:
+    async def receive_forever(self, mailbox: str) -> None:
         while True:
-            await self.receive(f"{who}&wait=1&limit={self.rng.randint(1, 5)}")
+            await self.receive(f"{mailbox}&wait=1&limit={self.rng.randint(1, 5)}")
 
     async def receive(self, query: str, gateway: Server | None = None) -> None:
         got = await self.call("GET", f"?lease_seconds={LEASE_MS / 1000}&{query}", None, gateway)
@@ -84,8 +84,10 @@ class Correspondent:
         is_request, number = envelope["kind"] == "request", envelope["delivery_count"]
         actions = ["ack", "reply" if is_request else "ack", "nack", "let the lease run out"]
         action = self.rng.choices(actions, [20, 10, 3, 1])[0]
-        path = f"/{envelope['id']}/{action}?{AS_BOX if is_request else ''}"
+        path = f"/{envelope['id']}/{action}?{AS_BOX if is_request else AS_SENDER}"
         body = {"delivery_count": number, "body": f"re {letter.name}"}
+        # Meanwhile the next message of its thread is sent, and must wait.
+        await asyncio.sleep(self.rng.uniform(0, 0.15))
         if action == "nack":
             letter.nacked.add(number)
             await self.call("POST", path, body)

@@ -19,12 +19,13 @@ from chats import Chatter
 from cluster import Cluster
 from faults import Faults
 from letter_checks import LetterChecks
-from letters import AS_BOX, Correspondent
-from tally import MIN_OF_EACH_CASE, Check, Tally, say
+from letters import AS_BOX, AS_SENDER, Correspondent
+from tally import Case, Check, Tally, say
 from turn_checks import VERDICT_DELAY, TurnChecks
 from wire import HOST
 
-SENDERS, RECEIVERS, REPLY_READERS = 6, 6, 2
+CHATS_PER_SENDER = 4
+MIN_OF_EACH_CASE = 10
 
 
 def arguments() -> argparse.Namespace:
@@ -32,8 +33,8 @@ def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("run", description=__doc__, formatter_class=formatter)
     add = parser.add_argument
     add("--seed", type=int, default=1, help="fixes the faults and the clients' choices")
-    add("--turns", type=int, default=2000, help="the least number of answered turns")
-    add("--faults", type=int, default=4, help="half are of gateways, and half of NATS nodes")
+    add("--turns", type=int, default=4000, help="the least number of answered turns")
+    add("--faults", type=int, default=8, help="half are of gateways, and half of NATS nodes")
     add("--seconds", type=int, default=300, help="fail if all that takes longer")
     add("--drain", type=int, default=150, help="seconds after which a waiting message is lost")
     add("--chats", type=int, default=48, help="how many run at once")
@@ -52,9 +53,9 @@ async def exercise(args: argparse.Namespace, tally: Tally, home: Path) -> list[s
     stop = asyncio.Event()
 
     def missing() -> list[str]:
-        short = [f"fewer than {MIN_OF_EACH_CASE} {case}" for case in tally.rare_cases()]
-        short += [f"fewer than {args.turns} turns"] * (tally.turns < args.turns)
-        return short + [f"fewer than {args.faults} faults"] * (faults.done.total() < args.faults)
+        needs = [("turns", tally.turns, args.turns), ("faults", faults.done.total(), args.faults)]
+        needs += [(case, tally.cases[case], MIN_OF_EACH_CASE) for case in Case]
+        return [f"only {had} of {least} {what}" for what, had, least in needs if had < least]
 
     async def wait_while(condition: Callable[[], object], seconds: float) -> None:
         deadline = monotonic() + seconds
@@ -73,11 +74,11 @@ async def exercise(args: argparse.Namespace, tally: Tally, home: Path) -> list[s
                 Chatter(f"c{n}", args.seed, cluster, turn_checks) for n in range(args.chats)
             ]
             clients = [group.create_task(chatter.run(stop)) for chatter in chatters]
-            for n in range(SENDERS):
-                clients.append(group.create_task(correspondent(f"s{n}").send_threads(stop)))
             others = [group.create_task(faults.run(args.seed, args.faults, args.turns))]
-            for n, who in enumerate([AS_BOX] * RECEIVERS + [""] * REPLY_READERS):
-                others.append(group.create_task(correspondent(f"r{n}").receive_forever(who)))
+            for n in range(max(2, args.chats // CHATS_PER_SENDER)):
+                clients.append(group.create_task(correspondent(f"s{n}").send_threads(stop)))
+                mailbox = AS_BOX if n % 4 else AS_SENDER
+                others.append(group.create_task(correspondent(f"r{n}").receive_forever(mailbox)))
             await wait_while(missing, args.seconds)
             stop.set()
             await asyncio.wait(clients)
@@ -89,7 +90,7 @@ async def exercise(args: argparse.Namespace, tally: Tally, home: Path) -> list[s
             await correspondent("auditor").report_lost()
         await asyncio.sleep(VERDICT_DELAY)
         say("faults: " + (", ".join(f"{n} {kind}" for kind, n in faults.done.items()) or "none"))
-        return missing()
+        return [] if tally.violations[args.stop_at] else missing()
     finally:
         cluster.stop()
 

@@ -1,8 +1,9 @@
 """The checks by name, and what a run has counted."""
 
 from collections import Counter
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
+from time import monotonic
 
 
 class Check(StrEnum):
@@ -48,13 +49,18 @@ class Case(StrEnum):
     REDELIVERED = "deliveries after the first"
 
 
-MIN_OF_EACH_CASE = 10
 EXAMPLES = 10
 
 
+def clock(moment: float | None) -> str:
+    """A time of `monotonic`, as the gateways would log it."""
+    if moment is None:
+        return "now"
+    return f"{datetime.now(UTC) - timedelta(seconds=monotonic() - moment):%H:%M:%S.%f}"[:-3]
+
+
 def say(text: str) -> None:
-    """With the time as the gateways log it."""
-    print(f"{datetime.now(UTC):%H:%M:%S.%f}"[:-3], text, flush=True)
+    print(clock(monotonic()), text, flush=True)
 
 
 class Tally:
@@ -72,9 +78,6 @@ class Tally:
             self.violations[check] += 1
             if self.violations[check] <= EXAMPLES:
                 say(f"VIOLATION {check}: " + "\n    ".join(map(str, evidence)))
-
-    def rare_cases(self) -> list[Case]:
-        return [case for case in Case if self.cases[case] < MIN_OF_EACH_CASE]
 
     def show(self) -> None:
         print(f"\n{'violations':>10} {'checked':>8}")

@@ -34,16 +34,16 @@ class TurnChecks:
             self.sessions[run.session] = Session()
             self.tally.cases[Case.FORKED] += len(told) > 1
         session = self.sessions[run.session]
+        turn.runs.append(run)
         session.held += told
         self.check_memory(turn, run, session.held)
         session.held.append(run.answer)
         self.check_overlap(turn, run, session)
-        if turn.runs:
+        if len(turn.runs) > 1:
             loop = asyncio.get_running_loop()
-            loop.call_later(VERDICT_DELAY, self.check_repeat, turn, turn.runs[-1], run)
+            loop.call_later(VERDICT_DELAY, self.check_repeat, turn, turn.runs[-2], run)
         else:
             self.tally.checked[Check.RUN_TWICE] += 1
-        turn.runs.append(run)
 
     def check_memory(self, turn: Turn, run: Run, held: list[str]) -> None:
         if turn.named:
@@ -54,12 +54,12 @@ class TurnChecks:
         else:
             mixed = held != turn.said and bool(Counter(held) - Counter(turn.said))
             lost = held != turn.said and not mixed
-        self.tally.check(Check.MIXED, not mixed, held, turn, run)
-        self.tally.check(Check.LOST_HISTORY, not lost, held, turn, run)
+        self.tally.check(Check.MIXED, not mixed, turn, held)
+        self.tally.check(Check.LOST_HISTORY, not lost, turn, held)
         # An attempt that has failed may have left its claim behind, and the next one then forks.
         failed = any(attempt.ended for attempt in turn.attempts if attempt is not run.attempt)
         if turn.session and (turn.named or not failed):
-            self.tally.check(Check.LOST_SESSION, run.session == turn.session, turn, run)
+            self.tally.check(Check.LOST_SESSION, run.session == turn.session, turn)
             self.tally.cases[Case.CONTINUED] += not turn.named
 
     def check_overlap(self, turn: Turn, run: Run, session: Session) -> None:
@@ -69,7 +69,7 @@ class TurnChecks:
         if others and any(self.faults.may_have_silenced(a.gateway, a.sent) for a in attempts):
             self.tally.exempt[Exemption.TAKEN_FOR_DEAD] += 1
         else:
-            self.tally.check(Check.OVERLAPPING_TURNS, not others, turn, run, others)
+            self.tally.check(Check.OVERLAPPING_TURNS, not others, turn, *others)
 
     def check_repeat(self, turn: Turn, first: Run, second: Run) -> None:
         readers = turn.attempts[first.attempt.number : second.attempt.number]

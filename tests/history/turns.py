@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from cluster import Server
+from tally import clock
 from wire import Exchange, Message
 
 # Chats that open with this get the same answer, and so reach the same transcript.
@@ -59,6 +60,11 @@ class Attempt:
     # The whole answer arrived after the client had hung up.
     crossed: bool = False
 
+    def __str__(self) -> str:
+        span = f"{clock(self.sent)} to {clock(self.ended)}"
+        got = self.result and (self.result.error or (self.result.answer, self.result.session))
+        return f"attempt {self.number} at {self.gateway.name}, {span}: {got}"
+
 
 @dataclass(slots=True)
 class Run:
@@ -70,6 +76,11 @@ class Run:
     cut_off: bool
     started: float
     ended: float | None = None
+
+    def __str__(self) -> str:
+        span = f"{clock(self.started)} to {clock(self.ended)}"
+        answer = "cut off" if self.cut_off else repr(self.answer)
+        return f"run for attempt {self.attempt.number} in {self.session}, {span}: {answer}"
 
 
 @dataclass(slots=True)
@@ -85,3 +96,7 @@ class Turn:
     session: str | None
     attempts: list[Attempt] = field(default_factory=list)
     runs: list[Run] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        head = f"turn {self.id}, retried {self.retry.value}, due in {self.session}: {self.said}"
+        return "\n    ".join(map(str, [head, *self.attempts, *self.runs]))
