@@ -1,6 +1,9 @@
 //! Decides which session a turn belongs to, and claims it.
 
 use std::collections::HashSet;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
 
 use super::index::window_key;
 use super::input::AgentInput;
@@ -12,6 +15,11 @@ use crate::digest::Digest;
 use crate::store::WriteIf;
 use crate::stored::{Chat, ChatSession, Session};
 use crate::turn::{Error, ForkReason, SessionHint, SessionRef, SessionSource};
+
+/// How long a turn waits for the lock of a session that is idle. A rival that has lost may still
+/// hold it, or the last turn while the store is slow, or a gateway that will soon count as dead.
+const IDLE_LOCK_WAIT: Duration = Duration::from_secs(10);
+const IDLE_LOCK_POLL: Duration = Duration::from_millis(50);
 
 /// The claimed session, or why the turn must fork instead.
 type Claim = Result<LockedSession, ForkReason>;
@@ -210,20 +218,25 @@ impl SessionSearch<'_> {
         id: String,
         source: SessionSource,
         past_len: usize,
-        matches: impl FnOnce(&mut Session) -> bool,
+        matches: impl Fn(&mut Session) -> bool,
     ) -> Result<Claim, Error> {
         let (Sessions { store, locks }, key) = (self.sessions, Session::key(&id));
-        let (Some(mut record), condition) = store.get::<Session>(key).await? else {
-            return Ok(Err(ForkReason::Unknown));
-        };
-        if record.unsettled {
-            return Ok(Err(ForkReason::Unsettled));
-        }
-        if !matches(&mut record) {
-            return Ok(Err(ForkReason::Diverged));
-        }
-        let Some(lock) = locks.try_lock(&[&id, self.agent], self.timeout).await? else {
-            return Ok(Err(ForkReason::Unsettled));
+        let deadline = Instant::now() + IDLE_LOCK_WAIT;
+        let (mut record, condition, lock) = loop {
+            let (Some(mut record), condition) = store.get::<Session>(key).await? else {
+                return Ok(Err(ForkReason::Unknown));
+            };
+            if record.unsettled {
+                return Ok(Err(ForkReason::Unsettled));
+            }
+            if !matches(&mut record) {
+                return Ok(Err(ForkReason::Diverged));
+            }
+            match locks.try_lock(&[&id, self.agent], self.timeout).await? {
+                Some(lock) => break (record, condition, lock),
+                None if Instant::now() < deadline => Box::pin(sleep(IDLE_LOCK_POLL)).await,
+                None => return Ok(Err(ForkReason::Unsettled)),
+            }
         };
         record.unsettled = true;
         let retention = retention(self.tenant, self.ttl, record.turns + 1);

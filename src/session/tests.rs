@@ -55,6 +55,21 @@ fn secrets_in<'a>(parts: impl Iterator<Item = &'a Part>) -> HashSet<String> {
     words.filter(|word| word.starts_with("secret")).map(str::to_owned).collect()
 }
 
+fn request<'a>(messages: Vec<Message>) -> SessionRequest<'a, 'a> {
+    SessionRequest {
+        tenant: Default::default(),
+        owner: None,
+        ttl: Duration::from_secs(3600),
+        agent: AGENTS[0],
+        timeout: Duration::from_secs(60),
+        replay: false,
+        hint: SessionHint::None,
+        end_user: None,
+        messages,
+        unloaded: None,
+    }
+}
+
 impl World {
     async fn act(&mut self, who: usize, style: Style, chat: &mut Conversation, action: &Action) {
         let names = matches!(style, Style::NamesLater) && chat.turns >= 2;
@@ -91,16 +106,10 @@ impl World {
         };
         let user = self.case.to_string();
         let request = SessionRequest {
-            tenant: Default::default(),
-            owner: None,
-            ttl: Duration::from_secs(3600),
             agent: AGENTS[chat.agent],
-            timeout: Duration::from_secs(60),
-            replay: false,
             hint: hint.clone(),
             end_user: Some(&user),
-            messages,
-            unloaded: None,
+            ..request(messages)
         };
         let found = std::cell::RefCell::new(None);
         let lease = self.sessions.open(request, |session| drop(found.replace(Some(session))));
@@ -174,4 +183,22 @@ fn no_session_holds_what_its_conversation_did_not_say() {
             runtime.block_on(world.act(who, styles[who], &mut chats[who], &action));
         }
     });
+}
+
+#[tokio::test]
+async fn an_idle_session_is_continued_once_a_rival_has_given_its_lock_back() {
+    let dir = tempfile::tempdir().unwrap();
+    let sessions = Sessions::new(Store::open(dir.path(), u64::MAX).await.unwrap());
+    let chat = [(Role::User, "hi"), (Role::Assistant, "ok"), (Role::User, "go on")];
+    let chat = chat.map(|(role, text)| Message::text(role, text));
+    let (lease, first) = sessions.open(request(chat[..1].to_vec()), drop).await.unwrap();
+    lease.record_answer("ok".into(), Outcome::default()).await.unwrap();
+
+    let lock = sessions.locks.lock(&[&first.session_id, AGENTS[0]], Duration::ZERO).await;
+    let rival = async {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        drop(lock);
+    };
+    let (second, ()) = tokio::join!(sessions.open(request(chat.to_vec()), drop), rival);
+    assert_eq!(second.unwrap().1.session_id, first.session_id);
 }

@@ -26,9 +26,11 @@ async fn the_embedded_store_keeps_the_contract() {
 async fn an_embedded_queue_keeps_its_order_beyond_what_is_in_memory() {
     let (dir, queue) = (tempfile::tempdir().unwrap(), Key::new("queue", &[]));
     let store = Store::open(dir.path(), CAPACITY).await.unwrap();
-    let push = |n: u64| store.push(queue, uuid::Uuid::from_u128(n.into()), n, u64::MAX);
-    let mut entries =
-        Vec::from_iter(join_all((0..1000).map(push)).await.into_iter().flatten().flatten());
+    let mut entries = Vec::new();
+    for n in 0..1000_u64 {
+        let id = uuid::Uuid::from_u128(n.into());
+        entries.extend(store.push(queue, id, n, u64::MAX).await.unwrap());
+    }
     let Store::Embedded(embedded) = &store else { unreachable!() };
     assert!(embedded.queues.lock().loaded_entry(entries[700].sequence).is_none());
     for _ in 0..2 {

@@ -53,6 +53,7 @@ impl TurnReport<'_> {
             agent = self.agent,
             session = self.session.map(|session| &*session.id),
             source = self.session.map(|session| session.source.as_str()),
+            fork = self.session.and_then(|session| session.fork).map(<&str>::from),
             outcome = self.outcome,
             first_token_ms = self.first_token.map(millis),
             duration_ms = millis(self.duration),

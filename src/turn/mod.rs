@@ -136,8 +136,9 @@ pub struct SessionRef {
 }
 
 /// Why a conversation could not go on in its session.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum ForkReason {
     /// No session has had these earlier messages.
     Unknown,

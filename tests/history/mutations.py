@@ -90,7 +90,7 @@ MUTANTS = [
     Mutant(
         "retry-asks-no-other-gateway",
         Check.RUN_TWICE,
-        [after(TURNS, "other_gateway_of(retry.request).await?", ".filter(|_| !BROKEN)")],
+        [after(TURNS, "other_gateway_of(retry).await?", ".filter(|_| !BROKEN)")],
     ),
     Mutant(
         "retry-reruns-a-lost-turn",

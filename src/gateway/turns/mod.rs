@@ -135,7 +135,7 @@ impl Turns {
         tokio::spawn(async move {
             // A turn that panics has ended its log by being dropped, and is kept like any other.
             let _ = AssertUnwindSafe(Box::pin(turn.run(request))).catch_unwind().await;
-            Box::pin(self.attempts.keep_for_retry(attempt.request, id)).await;
+            Box::pin(self.attempts.keep_for_retry(attempt, id)).await;
         });
         Ok(reader)
     }
@@ -224,7 +224,7 @@ impl Turns {
         if let Some(reader) = self.attempts.take_over(retry, live).await {
             return Ok(Some(reader));
         }
-        let Some(gateway) = self.attempts.other_gateway_of(retry.request).await? else {
+        let Some(gateway) = self.attempts.other_gateway_of(retry).await? else {
             return Ok(None);
         };
         match self.find(gateway, Query::TakeOver(retry), live, &caller.memory).await? {

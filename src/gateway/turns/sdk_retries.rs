@@ -2,7 +2,8 @@
 //!
 //! Equal requests may come from different people, so a turn that someone is reading, or whose
 //! answer has gone out, is never taken over. Attempts are in memory. The store has only a note of
-//! the gateway that last started a turn for each request.
+//! the gateway that last started a turn for each request and attempt number. With one note for all
+//! numbers, a stalled first attempt could replace the note of its own retry.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::try_join_all;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -31,6 +33,8 @@ const WAIT_FOR_CLOSE: Duration = Duration::from_millis(500);
 /// Memory for the ended turns that wait, and what one costs beside its events.
 const MAX_BYTES: usize = 128 << 20;
 const TURN_BYTES: usize = 8 << 10;
+/// Attempts from this number on share a note, so that a retry reads a bounded number of notes.
+const LAST_NOTE: u32 = 9;
 
 /// One attempt at a request.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -47,6 +51,10 @@ impl Attempt {
         let owner = caller.owner().unwrap_or_default().as_bytes();
         Self { request: Digest::of([owner, &request.bytes()]), number, id: TurnId::new() }
     }
+
+    fn note_number(self) -> u32 {
+        self.number.min(LAST_NOTE)
+    }
 }
 
 pub struct Attempts {
@@ -58,8 +66,8 @@ pub struct Attempts {
 #[derive(Default)]
 struct EqualRequests {
     turns: HashMap<Uuid, Arc<AttemptedTurn>>,
-    /// The revision of the note that this gateway last wrote for them.
-    note: Option<WriteIf>,
+    /// The revisions of the notes that this gateway last wrote for them, by attempt number.
+    notes: HashMap<u32, WriteIf>,
 }
 
 struct AttemptedTurn {
@@ -101,10 +109,12 @@ impl Attempts {
         let turn = AttemptedTurn { output, started: Instant::now(), latest: Mutex::new(attempt) };
         // Added before the note is written, so that a retry which reads the note finds the turn.
         self.by_request.lock().entry(request).or_default().turns.insert(id, Arc::new(turn));
-        let ttl = timeout + RETRY_WINDOW;
-        let note = self.write_note(request, *THIS_GATEWAY, ttl, WriteIf::Always).await;
-        let note = note.inspect_err(|_| _ = self.remove(request, id))?;
-        self.by_request.lock().entry(request).or_default().note = note;
+        let (number, ttl) = (attempt.note_number(), timeout + RETRY_WINDOW);
+        let key = note_key(request, number);
+        let written = self.write_note(key, *THIS_GATEWAY, ttl, WriteIf::Always).await;
+        let revision = written.inspect_err(|_| _ = self.remove(request, id))?;
+        let note = revision.map(|revision| (number, revision));
+        self.by_request.lock().entry(request).or_default().notes.extend(note);
         Ok(())
     }
 
@@ -128,14 +138,19 @@ impl Attempts {
         FuturesUnordered::from_iter(once_abandoned).filter_map(std::future::ready).next().await
     }
 
-    /// The gateway that last started a turn for the request, unless it is this one.
-    pub async fn other_gateway_of(&self, request: Digest) -> Result<Option<Uuid>, Error> {
+    /// The other gateway that started a turn for the latest of the attempts before `retry`.
+    pub async fn other_gateway_of(&self, retry: Attempt) -> Result<Option<Uuid>, Error> {
         self.store.health()?;
-        Ok(self.store.get(note_key(request)).await?.0.filter(|gateway| *gateway != *THIS_GATEWAY))
+        let earlier = (0..retry.number.min(LAST_NOTE + 1)).rev();
+        let notes = earlier.map(|number| self.store.get(note_key(retry.request, number)));
+        let mut gateways =
+            try_join_all(notes).await?.into_iter().filter_map(|(gateway, _)| gateway);
+        Ok(gateways.find(|gateway| *gateway != *THIS_GATEWAY))
     }
 
-    /// Keeps an ended turn for as long as a retry may want it.
-    pub async fn keep_for_retry(&self, request: Digest, id: Uuid) {
+    /// Keeps the ended turn that `attempt` started for as long as a retry may want it.
+    pub async fn keep_for_retry(&self, attempt: Attempt, id: Uuid) {
+        let request = attempt.request;
         let turn =
             self.by_request.lock().get(&request).and_then(|equal| equal.turns.get(&id).cloned());
         let Some(turn) = turn else { return };
@@ -146,36 +161,59 @@ impl Attempts {
                 sleep(RETRY_WINDOW).await;
             } else {
                 // No gateway has the nil id, so a retry is told that the turn was lost.
-                let _ = self.write_note(request, Uuid::nil(), RETRY_WINDOW, WriteIf::Always).await;
+                let key = note_key(request, attempt.note_number());
+                let _ = self.write_note(key, Uuid::nil(), RETRY_WINDOW, WriteIf::Always).await;
             }
         }
-        // The note is expired only if it is still ours. One that stays behind expires later.
-        if let Some(ours) = self.remove(request, id) {
-            let _ = self.write_note(request, *THIS_GATEWAY, Duration::ZERO, ours).await;
+        // A note is expired only if it is still ours. One that stays behind expires later.
+        for (number, ours) in self.remove(request, id).unwrap_or_default() {
+            let key = note_key(request, number);
+            let _ = self.write_note(key, *THIS_GATEWAY, Duration::ZERO, ours).await;
         }
     }
 
-    /// Returns the note's revision if that was the request's last turn.
-    fn remove(&self, request: Digest, id: Uuid) -> Option<WriteIf> {
+    /// Returns the request's notes if that was its last turn.
+    fn remove(&self, request: Digest, id: Uuid) -> Option<HashMap<u32, WriteIf>> {
         let mut by_request = self.by_request.lock();
         let turns = &mut by_request.get_mut(&request)?.turns;
         turns.remove(&id);
-        if turns.is_empty() { by_request.remove(&request)?.note } else { None }
+        if turns.is_empty() { Some(by_request.remove(&request)?.notes) } else { None }
     }
 
     async fn write_note(
         &self,
-        request: Digest,
+        key: Key,
         gateway: Uuid,
         ttl: Duration,
         condition: WriteIf,
     ) -> Result<Option<WriteIf>, Error> {
         let retention = Retention::coordination(Tenant::NONE, ttl);
-        let revision = self.store.put(note_key(request), &gateway, retention, condition).await?;
+        let revision = self.store.put(key, &gateway, retention, condition).await?;
         Ok(revision.map(WriteIf::Revision))
     }
 }
 
-fn note_key(request: Digest) -> Key {
-    Key::new("attempt", &[&request.bytes()]).in_bucket(Bucket::Turns)
+fn note_key(request: Digest, number: u32) -> Key {
+    Key::new("attempt", &[&request.bytes(), &number.to_be_bytes()]).in_bucket(Bucket::Turns)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_late_first_attempt_does_not_hide_the_gateway_of_its_retry() {
+        let dir = tempfile::tempdir().unwrap();
+        let attempts = Attempts::new(Store::open(dir.path(), u64::MAX).await.unwrap());
+        let (request, other) = (Digest::default(), Uuid::new_v4());
+        let attempt = |number| Attempt { request, number, id: TurnId::new() };
+        let written =
+            attempts.write_note(note_key(request, 1), other, RETRY_WINDOW, WriteIf::Always);
+        written.await.unwrap();
+        let output = Arc::new(TurnWriter::new(TurnId::new(), Default::default()));
+        attempts.add(attempt(0), output, RETRY_WINDOW).await.unwrap();
+        for number in [2, u32::MAX] {
+            assert_eq!(attempts.other_gateway_of(attempt(number)).await.unwrap(), Some(other));
+        }
+    }
 }
