@@ -131,3 +131,14 @@ async def memory_with_streams(target: Target, count: int) -> float:
     for _, writer in streams:
         writer.close()
     return memory
+
+
+def status_of_slow_read(target: Target, body: bytes) -> int:
+    """Sends the body, and reads the reply only after a few seconds."""
+    connection = connect(target)
+    connection.request("POST", target.path, body)
+    time.sleep(5)
+    response = connection.getresponse()
+    while response.read(1 << 20):
+        pass
+    return response.status

@@ -8,7 +8,9 @@ import resource
 import statistics
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import clients
@@ -22,6 +24,7 @@ STREAMS = 8000
 SESSIONS = 1_000_000
 SOAK_MINUTES = 10
 LONG_BACKLOG, MAIL_ROUNDS = 1_000_000, 30
+LARGE_CLIENTS = 40
 FIELDS = ("cpu_us", "per_second", "p50_ms", "p99_ms")
 
 
@@ -79,6 +82,30 @@ def streams(agent: Target, dir: Path) -> None:
             before = target.memory_mib()
             after = asyncio.run(clients.memory_with_streams(target, STREAMS))
             print(f"{start.__name__}: {(after - before) * 1024 / STREAMS:.1f} KiB a stream")
+
+
+def memory(agent: Target, dir: Path) -> None:
+    """Large requests and answers, all at once. A small turn must be answered meanwhile."""
+    (dir / "gateway.json").write_text(json.dumps({"gateway": {"limits": {"memory": "256MiB"}}}))
+    cases: dict[str, tuple[str, dict[str, object]]] = {
+        "bodies of 30 MiB": ("x" * (30 << 20), {}),
+        "bodies of 490,000 small objects": ("hi", {"metadata": {"m": [{"a": 0}] * 490_000}}),
+        "answers of 30 MiB": ("hugely", {}),
+        "streams of 30 MiB": ("hugely", {"stream": True}),
+    }
+    for title, (text, fields) in cases.items():
+        request = {"model": "a", "messages": [{"role": "user", "content": text}], **fields}
+        bodies = [json.dumps(request).encode()] * LARGE_CLIENTS
+        with (
+            targets.gateway(agent, dir, "--config", str(dir / "gateway.json")) as gateway,
+            ThreadPoolExecutor(LARGE_CLIENTS) as pool,
+        ):
+            replies = [pool.submit(clients.status_of_slow_read, gateway, body) for body in bodies]
+            while not all(reply.done() for reply in replies):
+                clients.check_answer(gateway, stream=False)
+                time.sleep(0.1)
+            statuses = dict(Counter(reply.result() for reply in replies))
+            print(f"{title}: peak {gateway.memory_mib('VmHWM'):.0f} MiB, statuses {statuses}")
 
 
 def history(agent: Target, dir: Path) -> None:
@@ -198,7 +225,7 @@ def soak(agent: Target, dir: Path) -> None:
 def main() -> None:
     parts = {
         part.__name__: part
-        for part in (throughput, streams, history, sessions, shared, messages, soak)
+        for part in (throughput, streams, memory, history, sessions, shared, messages, soak)
     }
     parser = argparse.ArgumentParser(prog="benches/run", description=__doc__)
     parser.add_argument("parts", nargs="*", choices=[[], *parts], help="default: all")
