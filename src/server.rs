@@ -42,23 +42,32 @@ pub struct Server<S> {
 
 /// A client's connection. Each request has it among its extensions.
 pub struct Connection {
-    is_spare: bool,
     limit: usize,
     by_tenant: Pool,
-    share: Mutex<Option<Share>>,
+    /// Set for a spare connection.
+    spares_by_tenant: Option<Pool>,
+    shares: Mutex<Option<(Share, Option<Share>)>>,
 }
 
 impl Connection {
     /// Counts the connection against the tenant until it closes, or serves another tenant.
     pub fn admit(&self, tenant: Tenant) -> bool {
         if tenant.is_none() {
-            return !self.is_spare;
+            return self.spares_by_tenant.is_none();
         }
-        let mut share = self.share.lock();
-        if share.as_ref().is_none_or(|share| share.tenant != tenant) {
-            *share = self.by_tenant.try_take_one(tenant, self.limit);
+        let mut shares = self.shares.lock();
+        if shares.as_ref().is_none_or(|(share, _)| share.tenant != tenant) {
+            *shares = self.take_shares(tenant);
         }
-        share.is_some()
+        shares.is_some()
+    }
+
+    fn take_shares(&self, tenant: Tenant) -> Option<(Share, Option<Share>)> {
+        let spare = match &self.spares_by_tenant {
+            Some(spares) => Some(spares.try_take_one(tenant, MAX_SPARE_CONNECTIONS)?),
+            None => None,
+        };
+        Some((self.by_tenant.try_take_one(tenant, self.limit)?, spare))
     }
 }
 
@@ -88,8 +97,8 @@ where
 
     async fn accept(self, listener: TcpListener, graceful: &GracefulShutdown) {
         let router = NormalizePath::trim_trailing_slash(self.router);
-        let (limit, spares, by_tenant) =
-            (self.limits.connections, Counter::default(), Pool::default());
+        let (limit, spares) = (self.limits.connections, Counter::default());
+        let (by_tenant, spares_by_tenant) = (Pool::default(), Pool::default());
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(self.limits.header_time);
         let mut spare_http = http.clone();
@@ -110,8 +119,9 @@ where
             let Some(guard) = guard.or_else(|| spares.try_acquire(MAX_SPARE_CONNECTIONS)) else {
                 continue;
             };
+            let spares_by_tenant = is_spare.then(|| spares_by_tenant.clone());
             let connection =
-                Arc::new(Connection { is_spare, limit, by_tenant, share: None.into() });
+                Arc::new(Connection { limit, by_tenant, spares_by_tenant, shares: None.into() });
             let service = router.clone().map_request(move |mut request: Request<Incoming>| {
                 request.extensions_mut().insert(connection.clone());
                 request

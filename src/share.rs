@@ -73,6 +73,11 @@ impl Share {
         self.amount.load(Relaxed)
     }
 
+    /// What its tenant holds in all.
+    pub fn tenant_total(&self) -> usize {
+        self.pool.0.lock().by_tenant.get(&self.tenant).copied().unwrap_or_default()
+    }
+
     pub fn pool(&self) -> &Pool {
         &self.pool
     }

@@ -11,11 +11,9 @@ use eventsource_stream::{EventStreamError, Eventsource};
 use futures_util::stream::{Fuse, try_unfold};
 use futures_util::{Stream, StreamExt};
 
-use crate::turn::{Error, Reservation};
+use crate::turn::{Error, Reservation, UNCOUNTED_BYTES};
 
 const BYTE_ORDER_MARK: char = '\u{feff}';
-/// A smaller event counts as one of its connection's buffers.
-const UNCOUNTED_EVENT_BYTES: usize = 64 << 10;
 
 #[derive(Debug, PartialEq)]
 pub enum StreamError<E> {
@@ -82,7 +80,7 @@ impl<S: Stream<Item = Result<Bytes, E>> + Unpin, E> LineReader<S> {
             } else if self.chunks.is_done() {
                 return Ok(None);
             }
-            if self.event_bytes > UNCOUNTED_EVENT_BYTES {
+            if self.event_bytes > UNCOUNTED_BYTES {
                 Box::pin(self.memory.grow_to(self.event_bytes))
                     .await
                     .map_err(StreamError::NoMemory)?;

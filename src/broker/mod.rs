@@ -21,7 +21,7 @@ use uuid::Uuid;
 
 use crate::store::{Bucket, Key, Locks, QueueDepth, Store, WriteIf};
 use crate::stored::QueueEntry;
-use crate::turn::{Error, ErrorCode};
+use crate::turn::{Error, ErrorCode, Reservation};
 
 pub use crate::stored::{Envelope, MessageKind, MessageState, SendReceipt, StoredMessage};
 pub use envelope::new_id;
@@ -97,11 +97,12 @@ impl Broker {
     async fn compare_and_set<T>(
         &self,
         id: Uuid,
+        memory: &Reservation,
         mut change: impl FnMut(&mut StoredMessage) -> T,
     ) -> Result<Option<(StoredMessage, T)>> {
         let key = message_key(id);
         loop {
-            let (message, condition) = self.store.get::<StoredMessage>(key).await?;
+            let (message, condition) = self.store.get_within::<StoredMessage>(key, memory).await?;
             let Some(mut message) = message else { return Ok(None) };
             let result = change(&mut message);
             let write = || self.store.put(key, &message, message.retention(), condition);
@@ -115,6 +116,16 @@ impl Broker {
     async fn update<T>(
         &self,
         id: Uuid,
+        change: impl FnMut(&mut StoredMessage) -> T,
+    ) -> Result<Option<(StoredMessage, T)>> {
+        self.update_within(id, &Reservation::default(), change).await
+    }
+
+    /// The same, if `memory` has room for the message.
+    async fn update_within<T>(
+        &self,
+        id: Uuid,
+        memory: &Reservation,
         mut change: impl FnMut(&mut StoredMessage) -> T,
     ) -> Result<Option<(StoredMessage, T)>> {
         let with_timeouts = |message: &mut StoredMessage| {
@@ -122,7 +133,7 @@ impl Broker {
             message.apply_timeouts();
             (was_pending, change(message))
         };
-        let updated = self.compare_and_set(id, with_timeouts).await?;
+        let updated = self.compare_and_set(id, memory, with_timeouts).await?;
         let Some((message, (was_pending, result))) = updated else { return Ok(None) };
         if was_pending && !message.is_pending() {
             self.clean_up_ended(&message).await?;
@@ -174,7 +185,7 @@ impl Broker {
             current.dirty = current.state == MessageState::Dead && current.dead_entry.is_none();
             current.dead_entry = Some(entry.clone());
         };
-        match self.compare_and_set(id, set_entry).await? {
+        match self.compare_and_set(id, &Reservation::default(), set_entry).await? {
             Some((current, ())) if current.dirty => Ok(()),
             _ => self.store.remove(&entry).await,
         }

@@ -8,9 +8,10 @@ use uuid::Uuid;
 
 use super::correlation::POLL_EVERY;
 use super::{Broker, Result, StoredMessage, queue_name, store_key};
+use crate::share::Tenant;
 use crate::stored::MessageState::{Leased, Queued};
 use crate::stored::QueueEntry;
-use crate::turn::unix_millis;
+use crate::turn::{ErrorCode, Reservation, unix_millis};
 
 /// A message that is blocked by its thread is checked again after this, in case nothing woke it.
 const BLOCKED_RECHECK_MS: u64 = 60_000;
@@ -31,6 +32,10 @@ pub struct ReceiveOptions {
     pub max_deliveries: u32,
     /// The receiver may call agents, so [`Broker::leased_message`] must find the message.
     pub calls_agents: bool,
+    /// Whose part of the store a topic's copies use.
+    pub tenant: Tenant,
+    /// A receive leases only what this has room for.
+    pub memory: Reservation,
 }
 
 impl Broker {
@@ -46,10 +51,12 @@ impl Broker {
             // The store can wait on a queue, but not on the correlation index or a topic.
             let must_poll = options.correlation_id.is_some() || options.consumer.is_some();
             let (room, mut has_more) = (options.limit - leased.len(), copied);
+            let mut failure = None;
             if let Some(correlation) = &options.correlation_id {
                 for entry in self.indexed_entries(&queue, correlation).await? {
-                    if leased.len() < options.limit {
-                        leased.extend(self.try_lease(&entry, options).await?);
+                    if leased.len() < options.limit && failure.is_none() {
+                        let result = self.try_lease(&entry, options).await;
+                        failure = result.map(|message| leased.extend(message)).err();
                     }
                 }
             } else {
@@ -57,9 +64,18 @@ impl Broker {
                 let entries = self.store.pull(store_key("queue", &[&queue]), room, wait).await?;
                 has_more |= !entries.is_empty();
                 let attempts = entries.iter().map(|entry| self.try_lease(entry, options));
-                for result in join_all(attempts).await {
-                    leased.extend(result?);
+                for (entry, result) in entries.iter().zip(join_all(attempts).await) {
+                    if let Err(error) = result.map(|message| leased.extend(message)) {
+                        // It was refused for its size. After a fault of the store, it comes back later.
+                        if error.code != ErrorCode::StoreUnavailable {
+                            self.store.hide(entry, 0).await?;
+                        }
+                        failure = Some(error);
+                    }
                 }
+            }
+            if let Some(error) = failure {
+                return if leased.is_empty() { Err(error) } else { Ok(leased) };
             }
             let timed_out =
                 if has_more { deadline.elapsed() > MAX_SEARCH_TIME } else { wait.is_zero() };
@@ -92,7 +108,7 @@ impl Broker {
                 }
                 (is_due, can_lease)
             };
-            let updated = self.update(entry.item, lease).await?;
+            let updated = self.update_within(entry.item, &options.memory, lease).await?;
             let Some((message, (is_due, leased))) = updated.filter(|it| it.0.is_pending()) else {
                 return self.remove_stale_entry(entry).await.map(|()| None);
             };

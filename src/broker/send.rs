@@ -143,7 +143,7 @@ impl Broker {
                 message.entry.get_or_insert(entry.clone());
                 message.dirty = true;
             };
-            self.compare_and_set(id, set_entry).await?;
+            self.compare_and_set(id, &Default::default(), set_entry).await?;
         }
         self.update_index(message, |entries| entries.push(entry.clone())).await?;
         self.notifier(&message.envelope.correlation_id).notify_waiters();

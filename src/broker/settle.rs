@@ -157,7 +157,7 @@ impl Broker {
             message.end(Done, Some(by));
             Some(entry)
         };
-        let updated = self.compare_and_set(id, mark_done).await?;
+        let updated = self.compare_and_set(id, &Default::default(), mark_done).await?;
         let Some((message, Some(entry))) = updated else { return Ok(None) };
         self.store.remove(&entry).await.map(|()| Some(message))
     }

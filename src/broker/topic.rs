@@ -27,7 +27,10 @@ impl Broker {
             let after = cursors.get(consumer).map_or(0, |(sequence, _)| *sequence);
             Ok((self.store.peek(queue, after, limit).await?, cursors, condition))
         };
-        if read_uncopied(1).await?.0.is_empty() {
+        // A consumer that has no room for more copies still gets those that it has.
+        if read_uncopied(1).await?.0.is_empty()
+            || !self.store.has_room_for_message(options.tenant).await?
+        {
             return Ok(false);
         }
         let lock = self.locks.lock(&["topic", topic], LOCK_TIMEOUT).await?;
@@ -57,7 +60,7 @@ impl Broker {
                         envelope,
                         original.body,
                         original.sender_mailbox,
-                        original.tenant,
+                        options.tenant,
                     )
                 };
                 self.enqueue(copy, u64::MAX).await?;

@@ -22,7 +22,7 @@ use crate::config::Config;
 use crate::gateway::{Caller, Gateway};
 use crate::server::Connection;
 use crate::share::Tenant;
-use crate::turn::{Error, ErrorCode, LARGE_REPLY_BYTES, TraceContext};
+use crate::turn::{Error, ErrorCode, TraceContext, UNCOUNTED_BYTES};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const MAX_REQUEST_ID_BYTES: usize = 128;
@@ -69,7 +69,7 @@ async fn handle(state: Arc<MiddlewareState>, mut request: Request<Incoming>) -> 
         (Ok(true), _) => Box::pin(state.routes_with_cors.clone().call(request)).await,
     };
     if let Ok(caller) = &caller
-        && response.body().size_hint().lower() > LARGE_REPLY_BYTES as u64
+        && response.body().size_hint().lower() > UNCOUNTED_BYTES as u64
         && let Ok(reply) = to_bytes(take(response.body_mut()), usize::MAX).await
     {
         *response.body_mut() = caller.memory.count_reply(reply).into();
@@ -98,7 +98,7 @@ fn admit(request: &Request<Incoming>, caller: Option<&Caller>) -> Result<(), Err
         let message = "The gateway has too many connections (limits.connections). Try again.";
         return Err(Error::new(ErrorCode::Overloaded, message).retry_soon());
     }
-    caller.map_or(Ok(()), |caller| caller.memory.try_add(0))
+    caller.map_or(Ok(()), |caller| caller.memory.check_room())
 }
 
 fn new_request_id() -> HeaderValue {

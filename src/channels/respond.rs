@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use futures_util::stream::unfold;
 use tokio::time::timeout;
 
-use crate::turn::{AnswerFormat, End, LARGE_REPLY_BYTES, RenderedTurn, Renderer, Text, TurnReader};
+use crate::turn::{AnswerFormat, End, RenderedTurn, Renderer, Text, TurnReader, UNCOUNTED_BYTES};
 
 /// About the size of the server-sent event for one token.
 const EVENT_BYTES: usize = 256;
@@ -87,7 +87,7 @@ pub async fn stream(
         if stage != Stage::Closing {
             stage = write_events(reader, renderer, encoder, &mut out);
         }
-        while stage == Stage::Closing && out.len() <= LARGE_REPLY_BYTES {
+        while stage == Stage::Closing && out.len() <= UNCOUNTED_BYTES {
             if !encoder.next_closing_event(&mut out) {
                 reader.mark_collected();
                 stage = Stage::Done;

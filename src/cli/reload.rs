@@ -33,6 +33,9 @@ pub async fn watch(
             continue;
         }
         let Ok(loaded) = spawn_blocking(move || args.load_with_files()).await else { continue };
+        if !got_hangup && !loaded.1.agrees_with(&last_poll) {
+            continue;
+        }
         files = loaded.1;
         let config = loaded.0.map_err(|error| format!("{error:#}"));
         if replace(&mut last_tried, config.clone()) != config || got_hangup {

@@ -47,6 +47,12 @@ impl SourceFiles {
         content
     }
 
+    /// Whether each file that both have read had the same content.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let agrees = |own: &(PathBuf, _)| other.0.iter().all(|file| file.0 != own.0 || file == own);
+        self.0.iter().all(agrees)
+    }
+
     /// The same files as they are now. Unlike events from the system, this also notices a swapped
     /// symbolic link, and a change on a network or container mount.
     pub fn read_again(&self) -> Self {

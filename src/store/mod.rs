@@ -86,7 +86,7 @@ pub enum WriteIf {
 }
 
 /// What becomes of a record when the store is full.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum EvictionClass {
     /// Evicted first.
     Low = 0,

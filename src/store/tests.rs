@@ -86,6 +86,7 @@ async fn writes_check_their_condition(store: &Store, key: Key, value: impl Fn(u8
     assert_eq!(put(4, first).await, None);
     assert!(read(store, key).await == Some(value(3)));
 
+    store.put(key, &"short", RETENTION, third).await.unwrap().unwrap();
     store.delete(key).await.unwrap();
     assert_eq!((read(store, key).await, put(5, third).await), (None, None));
     assert!(put(6, WriteIf::Absent).await.is_some() && put(7, WriteIf::Always).await.is_some());

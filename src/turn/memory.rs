@@ -14,8 +14,8 @@ use crate::share::{Pool, Share, Tenant, is_fair};
 const COPIES: usize = 3;
 /// Reservations grow in steps, so that most tokens of a stream take no lock.
 const STEP_BYTES: usize = 4096;
-/// A smaller reply counts as one of its connection's buffers.
-pub const LARGE_REPLY_BYTES: usize = 64 << 10;
+/// A smaller reply or event counts as one of its connection's buffers.
+pub const UNCOUNTED_BYTES: usize = 64 << 10;
 const WAIT_STEP: Duration = Duration::from_millis(50);
 /// A turn waits for 5 to 10 s in all. Turns that wait for each other must not all give up at once.
 const MIN_WAIT_STEPS: u32 = 100;
@@ -42,6 +42,11 @@ impl Reservation {
         Self::new(own.share.pool(), own.share.tenant, own.limit)
     }
 
+    /// Fails if the tenant holds its part already.
+    pub fn check_room(&self) -> Result<(), Error> {
+        self.try_add(0)
+    }
+
     /// Reserves room for `bytes` more of text.
     pub fn try_add(&self, bytes: usize) -> Result<(), Error> {
         self.0.as_ref().map_or(Ok(()), |own| own.try_add(bytes * COPIES))
@@ -60,7 +65,9 @@ impl Reservation {
     pub async fn grow_to(&self, bytes: usize) -> Result<(), Error> {
         loop {
             let (Err(error), Some(own)) = (self.try_grow_to(bytes), &self.0) else { return Ok(()) };
-            if error.code != ErrorCode::Overloaded || !own.may_wait_again() {
+            if error.code == ErrorCode::RequestTooLarge {
+                return Err(Error { code: ErrorCode::AgentProtocolError, ..error });
+            } else if !own.may_wait_again() {
                 return Err(error);
             }
             // Boxed, as most streams never wait here.
@@ -74,7 +81,7 @@ impl Reservation {
 
     /// Counts a large reply until the client has read it. It exists already, so it is not refused.
     pub fn count_reply(&self, reply: Bytes) -> Bytes {
-        let Some(own) = self.0.as_ref().filter(|_| reply.len() > LARGE_REPLY_BYTES) else {
+        let Some(own) = self.0.as_ref().filter(|_| reply.len() > UNCOUNTED_BYTES) else {
             return reply;
         };
         let share = own.share.pool().empty_share(own.share.tenant);
@@ -85,7 +92,12 @@ impl Reservation {
 
 impl Counted {
     fn try_add(&self, more: usize) -> Result<(), Error> {
-        if self.share.try_add(more, self.limit) {
+        // Another key's unread replies can take the pool a little past its limit.
+        let holds_little =
+            || !self.share.tenant.is_none() && self.share.tenant_total() + more < self.limit / 100;
+        if self.share.try_add(more, self.limit)
+            || holds_little() && self.share.try_add(more, self.limit.saturating_add(self.limit / 4))
+        {
             return Ok(());
         }
         let (needed, limit) = ((self.share.amount() + more) as u64, self.limit as u64);
@@ -134,7 +146,7 @@ mod tests {
         let first = Reservation::new(&pool, Tenant::NONE, 12 * MIB);
         let (second, third) = (first.another(), first.another());
         first.try_add(3 * MIB).unwrap();
-        assert_eq!(second.grow_to(4 * MIB).await.unwrap_err().code, ErrorCode::RequestTooLarge);
+        assert_eq!(second.grow_to(4 * MIB).await.unwrap_err().code, ErrorCode::AgentProtocolError);
         assert_eq!(second.grow_to(2 * MIB).await.unwrap_err().code, ErrorCode::Overloaded);
         let release = async {
             tokio::time::sleep(Duration::from_secs(4)).await;
@@ -146,5 +158,14 @@ mod tests {
         assert_eq!(pool.total(), MIB);
         drop(reply);
         assert_eq!(pool.total(), 0);
+    }
+
+    #[test]
+    fn unread_replies_past_the_limit_stop_only_their_own_key() {
+        let pool = Pool::default();
+        let [noisy, quiet] =
+            ["a", "b"].map(|key| Reservation::new(&pool, Tenant::named(key), 10 * MIB));
+        let _unread = noisy.count_reply(vec![0; 11 * MIB].into());
+        assert!(noisy.check_room().is_err() && quiet.try_add(1000).is_ok());
     }
 }

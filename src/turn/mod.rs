@@ -19,7 +19,7 @@ pub use clock::stop_auto_advance;
 pub use clock::{unix_millis, unix_now};
 pub use error::{Error, ErrorCode};
 pub use event::{End, Event, Item, Need, ToolKind, ToolUse};
-pub use memory::{LARGE_REPLY_BYTES, Reservation};
+pub use memory::{Reservation, UNCOUNTED_BYTES};
 pub use message::{File, FileSource, Message, Part, Role};
 pub use name::{AgentName, DEFAULT_NAMESPACE, key_address};
 pub use reader::{Permit, TurnReader};

@@ -105,3 +105,21 @@ async fn a_key_sends_no_more_large_bodies_at_once_than_its_concurrency() {
     drop(first);
     until_reserved(&gateway, 30.0..=30.1).await;
 }
+
+#[tokio::test]
+async fn a_receive_leases_no_more_than_fits_and_leaves_the_rest() {
+    let gateway =
+        Gateway::serve("gateway: {limits: {memory: 8MiB}}\nagents: [{name: box, mailbox: queue}]");
+    for _ in 0..12 {
+        let message = json!({"to": "agent:box", "body": "x".repeat(MIB / 2)});
+        assert_eq!(Reply::of(gateway.post("/v1/messages", &message)).await.status, 202);
+    }
+    let mut left = 12;
+    while left > 0 {
+        until_reserved(&gateway, 0.0..=0.0).await;
+        let reply = Reply::of(gateway.get("/v1/messages?agent=box&limit=100&wait=2")).await;
+        let count = reply.json()["data"].as_array().unwrap().len();
+        assert!((1..=5).contains(&count), "{count}");
+        left -= count;
+    }
+}

@@ -1,6 +1,7 @@
 //! Under pressure, the key that holds the most pays. `noisy` causes the pressure, and `quiet` must
 //! not notice it.
 
+use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use crate::limits::{connect, rest};
@@ -85,6 +86,44 @@ async fn idempotency_keys_are_refused_to_their_owner_and_never_dropped() {
     ask("noisy", 0, &large_text()).await.text();
     assert_eq!(agent.calls().len(), accepted + 1);
     ask("quiet", 1, "pay again").await.text();
+}
+
+#[tokio::test]
+async fn results_that_arrive_together_do_not_fill_the_store_for_another_key() {
+    let (agent, gateway) = small_store().await;
+    let ask = async |key: &str, name: usize, text: &str| {
+        let mut chat = chat_of(key);
+        chat.headers.push(("idempotency-key", name.to_string()));
+        chat.say(&gateway, text).await
+    };
+    let held = format!("echo-later {}", large_text().repeat(3));
+    let release = async {
+        agent.wait_for_calls(30).await;
+        (0..30).for_each(|_| agent.release());
+    };
+    let (replies, ()) =
+        tokio::join!(join_all((0..30).map(|name| ask("noisy", name, &held))), release);
+    assert!(replies.iter().all(|reply| reply.status == 200));
+    let repeats = join_all((0..30).map(|name| ask("noisy", name, &held))).await;
+    let dropped = Vec::from_iter(repeats.iter().filter(|reply| reply.status != 200));
+    assert!((10..30).contains(&dropped.len()) && agent.calls().len() == 30, "{}", dropped.len());
+    dropped[0].assert_error(409, "idempotency_conflict", "was run");
+    ask("quiet", 0, "pay").await.text();
+}
+
+#[tokio::test]
+async fn a_topics_copies_count_against_their_reader() {
+    let keys = KEYS.replace("key: noisy", "key: noisy, acts_as: news");
+    let gateway = Gateway::serve(&format!(
+        "gateway: {{{keys}, limits: {{store: 8MiB}}}}\nagents: [{{name: news, mailbox: topic}}]"
+    ));
+    let message = json!({"to": "agent:news", "body": large_text().repeat(2)});
+    assert_eq!(post(&gateway, "quiet", "/v1/messages", message.clone()).await.status, 202);
+    for consumer in 0..60 {
+        let receive = gateway.get(&format!("/v1/messages?consumer={consumer}"));
+        assert_eq!(Reply::of(receive.bearer_auth("noisy")).await.status, 200);
+    }
+    assert_eq!(post(&gateway, "quiet", "/v1/messages", message).await.status, 202);
 }
 
 #[tokio::test]

@@ -69,7 +69,7 @@ MUTANTS = [
     Mutant(
         "result-is-not-stored",
         Check.LOST_RESULT,
-        [after("gateway/turns/records.rs", "ended: Some(end.clone())", ".filter(|_| !BROKEN)")],
+        [after("gateway/turns/records.rs", "ended: Some(end)", ".filter(|_| !BROKEN)")],
     ),
     Mutant(
         "message-is-not-queued",

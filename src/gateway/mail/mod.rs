@@ -98,6 +98,7 @@ impl MailboxClient {
         }
         let max_deliveries = self.caller.snapshot.config.limits.deliveries;
         options.mailbox.clone_from(&self.mailbox);
+        (options.tenant, options.memory) = (self.caller.tenant, self.caller.memory.clone());
         options.consumer.take_if(|_| !is_topic);
         options.max_deliveries = u32::try_from(max_deliveries).unwrap_or(u32::MAX);
         options.calls_agents = config.is_some_and(|config| !config.subagents.is_empty());

@@ -54,6 +54,7 @@ pub struct Turns {
     running: Mutex<HashMap<Uuid, Arc<TurnWriter>>>,
     attempts: Attempts,
     stop: CancellationToken,
+    storing_large_result: tokio::sync::Mutex<()>,
 }
 
 /// What is asked of the gateway that runs a turn. The answer is a reader of that turn.
@@ -66,9 +67,18 @@ enum Query {
 
 impl Turns {
     pub fn new(store: Store) -> Arc<Self> {
-        let (open, streamed, work, running, stop) = Default::default();
+        let (open, streamed, work, running, stop, storing_large_result) = Default::default();
         let attempts = Attempts::new(store.clone());
-        let turns = Arc::new(Self { open, streamed, work, store, running, attempts, stop });
+        let turns = Arc::new(Self {
+            open,
+            streamed,
+            work,
+            store,
+            running,
+            attempts,
+            stop,
+            storing_large_result,
+        });
         if let Some(store) = turns.store.shared() {
             let turns = turns.clone();
             tokio::spawn(other_gateways::serve(

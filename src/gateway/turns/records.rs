@@ -13,6 +13,8 @@ use crate::store::{Bucket, EvictionClass, Key, Retention, WriteIf};
 use crate::stored::{StoredEnd, TurnRecord};
 use crate::turn::{Error, ErrorCode, TurnId};
 
+/// A larger result under an idempotency key is kept only if its owner still has room for it.
+const LARGE_RESULT_BYTES: usize = 64 << 10;
 const KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
 
 /// A record that is written when its turn starts, and again when it ends.
@@ -73,6 +75,11 @@ impl TurnRecordHandle {
         Ok(revision.is_some())
     }
 
+    async fn store_end(self, caller: &Caller, end: StoredEnd) -> Result<(), Error> {
+        let record = TurnRecord { ended: Some(end), ..self.record.clone() };
+        self.overwrite(caller, record).await
+    }
+
     /// Replaces the record that this handle has written. If that was evicted, it is created again.
     async fn overwrite(mut self, caller: &Caller, record: TurnRecord) -> Result<(), Error> {
         self.record = record;
@@ -114,12 +121,31 @@ impl AliasRecord {
             Self::Task { task, question: None } if end.session.is_none() => {
                 store.delete(task.key).await
             }
+            Self::IdempotencyKey(keyed) if is_large(end) => {
+                // One at a time, or turns that end together would all find the same room.
+                let _guard = caller.gateway.turns.storing_large_result.lock().await;
+                if store.check_room_for_idempotency_key(caller.tenant).await.is_ok() {
+                    return keyed.store_end(caller, end.clone()).await;
+                }
+                let message =
+                    "This request was run, and its result was too large to keep (limits.store).";
+                let error = Error::new(ErrorCode::IdempotencyConflict, message);
+                let (session, result) =
+                    (end.session.clone(), Err(Error { delivered: true, ..error }));
+                keyed.store_end(caller, StoredEnd { session, result, paused: None }).await
+            }
             Self::IdempotencyKey(keyed) | Self::Task { task: keyed, .. } => {
-                let record = TurnRecord { ended: Some(end.clone()), ..keyed.record.clone() };
-                keyed.overwrite(caller, record).await
+                keyed.store_end(caller, end.clone()).await
             }
         }
     }
+}
+
+fn is_large(end: &StoredEnd) -> bool {
+    let Ok(turn) = &end.result else { return false };
+    let texts = [&turn.progress_before, &turn.answer, &turn.progress_after].map(String::len);
+    let attachments = turn.attachments.iter().map(|part| part.content().len());
+    texts.into_iter().chain(attachments).sum::<usize>() > LARGE_RESULT_BYTES
 }
 
 /// The turn of a stored alias, and its end if that is stored too.

@@ -194,7 +194,9 @@ impl Attempts {
 }
 
 fn note_key(request: Digest, number: u32) -> Key {
-    Key::new("attempt", &[&request.bytes(), &number.to_be_bytes()]).in_bucket(Bucket::Turns)
+    let names = [&request.bytes()[..], &number.to_be_bytes()];
+    // A first attempt's key has no number, as in earlier releases, which may share the store.
+    Key::new("attempt", if number == 0 { &names[..1] } else { &names }).in_bucket(Bucket::Turns)
 }
 
 #[cfg(test)]

@@ -47,8 +47,8 @@ pub struct BucketStream {
 }
 
 pub struct Written {
-    /// `None` if the key did not have the expected revision.
-    pub revision: Option<u64>,
+    /// `None` if the key did not have the expected sequence number.
+    pub sequence: Option<u64>,
     pub was_retried: bool,
 }
 
@@ -107,8 +107,10 @@ impl BucketStream {
         Ok(())
     }
 
+    /// A message must also fit into the room that is left when eviction begins.
     pub fn max_message_bytes(&self) -> usize {
-        MAX_MESSAGE_BYTES.min(self.streams.context.client().max_payload() / 2).max(1)
+        let of_size = usize::try_from(self.size / 20).unwrap_or(usize::MAX);
+        MAX_MESSAGE_BYTES.min(self.streams.context.client().max_payload() / 2).min(of_size).max(1)
     }
 
     pub fn is_check_due(&self) -> bool {
@@ -129,7 +131,7 @@ impl BucketStream {
         with_retries(read).await
     }
 
-    /// `expected` is the key's revision, or 0 for a key that has none.
+    /// `expected` is the sequence number of the key's message, or 0 for a key that has none.
     pub async fn write(
         &self,
         key: &str,
@@ -153,15 +155,15 @@ impl BucketStream {
         value: Bytes,
         expected: Option<u64>,
     ) -> Result<Written> {
-        if let Some(revision) = expected {
-            headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, revision.to_string());
+        if let Some(sequence) = expected {
+            headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, sequence.to_string());
         }
         self.unchecked_bytes.fetch_add(value.len() as u64, Relaxed);
         if self.is_check_due() {
             self.check_wanted.notify_one();
         }
         let (context, mut tries) = (&self.streams.context, 0);
-        let revision = with_retries(|| {
+        let sequence = with_retries(|| {
             tries += 1;
             let sending =
                 context.publish_with_headers(self.subject(key), headers.clone(), value.clone());
@@ -177,7 +179,7 @@ impl BucketStream {
                 }
             }
         });
-        Ok(Written { revision: revision.await?, was_retried: tries > 1 })
+        Ok(Written { sequence: sequence.await?, was_retried: tries > 1 })
     }
 
     /// Removes messages without leaving a marker. Those that are gone already are skipped.

@@ -8,32 +8,33 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Result;
+use async_nats::jetstream::stream::State;
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use tokio::time::timeout;
+use uuid::Uuid;
 
+use super::JetStream;
 use super::bucket_stream::BucketStream;
-use super::kv::KvBucket;
 use super::scan::{Scan, ScannedMessage};
 use crate::share::Tenant;
 use crate::store::EvictionClass::{self, Coordination, NeverEvicted, Normal};
 use crate::store::usage::{Eviction, Usage};
 use crate::store::{Bucket, Key, Retention, WriteIf};
-use crate::turn::unix_millis;
+use crate::turn::{THIS_GATEWAY, unix_millis};
 
-/// How full a bucket is, in percent, when its tenants' usage is counted, when records are evicted,
-/// and after that.
-const COUNT_AT: u64 = 50;
-const EVICT_AT: u64 = 90;
-const EVICT_TO: u64 = 80;
-/// How much of a bucket the records that are never evicted may take, in percent.
-const PROTECTED: u64 = 75;
-/// A bucket is scanned again once its size has changed by this many percent, or after `SUMMARY`.
-const RESCAN_AFTER: u64 = 5;
-const SUMMARY: Retention = Retention::never_evicted(Tenant::NONE, Duration::from_secs(300));
-/// After this long, another gateway may take over a scan.
-const CLAIM_MS: u64 = 60_000;
+/// How full a bucket is when its tenants' usage is counted, when records are evicted, and after that.
+const COUNT_AT_PERCENT: u64 = 50;
+const EVICT_AT_PERCENT: u64 = 90;
+const EVICT_TO_PERCENT: u64 = 80;
+/// How much of a bucket the records that are never evicted may take.
+const PROTECTED_PERCENT: u64 = 75;
+/// A bucket is scanned again once its size has changed by this much, or its summary has expired.
+const RESCAN_AFTER_PERCENT: u64 = 5;
+const SUMMARY_RETENTION: Retention =
+    Retention::never_evicted(Tenant::NONE, Duration::from_secs(300));
 /// The longest that a request waits for fresh figures.
 const MAX_WAIT: Duration = Duration::from_secs(1);
 /// How far the clocks of two gateways may differ.
@@ -51,11 +52,11 @@ struct Summary {
     usage: Usage,
     /// The size of the bucket after the scan.
     bytes: u64,
-    claimed_until: u64,
+    scanning_gateway: Option<Uuid>,
 }
 
 /// The bytes to remove, by tenant and class. `None` stands for deleted and expired records.
-type Removals = HashMap<Option<(Tenant, usize)>, u64>;
+type Removals = HashMap<Option<(Tenant, EvictionClass)>, u64>;
 
 impl Cleanup {
     pub fn new(bucket: Bucket) -> Self {
@@ -73,54 +74,62 @@ impl Cleanup {
             let _ = timeout(MAX_WAIT, checked).await;
         }
         let (usage, capacity) = &*self.latest.lock();
-        usage.has_room(tenant, class, capacity / 100 * PROTECTED)
+        usage.has_room(tenant, class, capacity / 100 * PROTECTED_PERCENT)
     }
 
-    /// `summaries` is a bucket that is never full.
-    pub async fn check(&self, stream: &BucketStream, summaries: &KvBucket) -> Result<()> {
+    pub async fn check(&self, stream: &BucketStream, store: &JetStream) -> Result<()> {
         let unchecked = stream.unchecked_bytes.load(Relaxed);
         let info = stream.handle.get_info().await?;
-        let (bytes, refuses_tenants) =
-            (info.state.bytes, matches!(self.bucket, Bucket::Results | Bucket::Messages));
         // If an operator has lifted a stream's limit, only messages keep theirs.
         let unlimited =
             if matches!(self.bucket, Bucket::Messages) { stream.size } else { u64::MAX };
         let capacity = u64::try_from(info.config.max_bytes).unwrap_or(unlimited);
-        let mut summary = Summary::default();
-        if bytes > capacity / 100 * if refuses_tenants { COUNT_AT } else { EVICT_AT } {
-            let key = Key::new("usage", &[stream.name.as_bytes()]);
-            let mut condition = WriteIf::Absent;
-            if let Some((stored, revision)) = summaries.get(key).await? {
-                (summary, condition) =
-                    (rmp_serde::from_slice(&stored)?, WriteIf::Revision(revision));
-            }
-            let save = async |summary: &Summary, condition| {
-                anyhow::Ok(
-                    summaries
-                        .put(key, &rmp_serde::to_vec_named(summary)?, SUMMARY, condition)
-                        .await?,
-                )
-            };
-            if summary.bytes.abs_diff(bytes) > capacity / 100 * RESCAN_AFTER
-                && summary.claimed_until < unix_millis()
-            {
-                summary.claimed_until = unix_millis() + CLAIM_MS;
-                if let Some(claim) = save(&summary, condition).await? {
-                    let scanned = self
-                        .scan_and_evict(stream, info.state.last_sequence, bytes, capacity)
-                        .await;
-                    // A scan that failed leaves the old figures, and gives up its claim.
-                    summary.claimed_until = 0;
-                    let result = scanned.map(|new| summary = new);
-                    save(&summary, WriteIf::Revision(claim)).await?;
-                    result?;
-                }
-            }
+        let refuses_tenants = matches!(self.bucket, Bucket::Results | Bucket::Messages);
+        let scan_at = if refuses_tenants { COUNT_AT_PERCENT } else { EVICT_AT_PERCENT };
+        let mut usage = Usage::default();
+        if info.state.bytes > capacity / 100 * scan_at {
+            usage = self.update_summary(stream, &info.state, capacity, store).await?.usage;
         }
-        *self.latest.lock() = (summary.usage, capacity);
+        *self.latest.lock() = (usage, capacity);
         stream.unchecked_bytes.fetch_sub(unchecked, Relaxed);
         self.checked.notify_waiters();
         Ok(())
+    }
+
+    /// Scans the bucket, unless the stored summary is still good or another gateway is at it.
+    async fn update_summary(
+        &self,
+        stream: &BucketStream,
+        state: &State,
+        capacity: u64,
+        store: &JetStream,
+    ) -> Result<Summary> {
+        // That bucket is never full.
+        let key = Key::new("usage", &[stream.name.as_bytes()]).in_bucket(Bucket::Routes);
+        let (mut summary, condition) = match store.bucket(key)?.get(key).await? {
+            Some((bytes, revision)) => {
+                (rmp_serde::from_slice(&bytes)?, WriteIf::Revision(revision))
+            }
+            None => (Summary::default(), WriteIf::Absent),
+        };
+        let save = async |summary: &Summary, condition| {
+            let bytes = rmp_serde::to_vec_named(summary)?;
+            anyhow::Ok(store.bucket(key)?.put(key, &bytes, SUMMARY_RETENTION, condition).await?)
+        };
+        let is_fresh = summary.bytes.abs_diff(state.bytes) <= capacity / 100 * RESCAN_AFTER_PERCENT;
+        let other = summary.scanning_gateway.replace(*THIS_GATEWAY);
+        let other = other.filter(|gateway| *gateway != *THIS_GATEWAY);
+        if is_fresh
+            || OptionFuture::from(other.map(|id| store.is_alive(id))).await == Some(Ok(true))
+        {
+            return Ok(summary);
+        }
+        let Some(claim) = save(&summary, condition).await? else { return Ok(summary) };
+        let scanned = self.scan_and_evict(stream, state.last_sequence, state.bytes, capacity).await;
+        // A scan that failed leaves the old figures, and gives up its claim.
+        summary.scanning_gateway = None;
+        save(scanned.as_ref().unwrap_or(&summary), WriteIf::Revision(claim)).await?;
+        scanned
     }
 
     async fn scan_and_evict(
@@ -142,18 +151,19 @@ impl Cleanup {
                 }
             }
         }
-        if bytes <= capacity / 100 * EVICT_AT {
-            return Ok(Summary { usage, bytes, claimed_until: 0 });
+        if bytes <= capacity / 100 * EVICT_AT_PERCENT {
+            return Ok(Summary { usage, bytes, scanning_gateway: None });
         }
         let protected = usage.total(Coordination) + usage.total(NeverEvicted);
-        let room = capacity / 100 * EVICT_TO - protected.min(capacity / 100 * PROTECTED);
+        let room =
+            capacity / 100 * EVICT_TO_PERCENT - protected.min(capacity / 100 * PROTECTED_PERCENT);
         let mut removals = Removals::from([(None, dead_bytes)]);
         while let Some(Eviction { tenant, class, bytes }) = usage.next_eviction(room) {
             usage.subtract(tenant, class, bytes);
-            *removals.entry(Some((tenant, class as usize))).or_default() += bytes;
+            *removals.entry(Some((tenant, class))).or_default() += bytes;
         }
         let freed = self.remove(stream, last_sequence, removals).await?;
-        Ok(Summary { usage, bytes: bytes.saturating_sub(freed), claimed_until: 0 })
+        Ok(Summary { usage, bytes: bytes.saturating_sub(freed), scanning_gateway: None })
     }
 
     /// Removes the oldest messages of each kind, and returns their bytes.
@@ -171,7 +181,7 @@ impl Cleanup {
             // All messages before the first that stays can go in one request.
             let (mut purge_before, mut sequences) = (0, Vec::new());
             for message in batch {
-                let owner = self.owner_of(&message).map(|(tenant, class)| (tenant, class as usize));
+                let owner = self.owner_of(&message);
                 let Some(left) = removals.get_mut(&owner).filter(|left| **left > 0) else {
                     has_kept_any = true;
                     continue;

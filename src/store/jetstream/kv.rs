@@ -15,6 +15,9 @@ use crate::store::{EvictionClass, Key, Result, Retention, Revision, WriteIf};
 use crate::turn::{Reservation, unix_millis};
 
 const HEADER_BYTES: usize = 28;
+/// A revision is the message's sequence number, with this bit if the record has chunks. A write
+/// that replaces such a record must free them.
+const HAS_CHUNKS: u64 = 1 << 63;
 
 pub struct KvBucket {
     pub stream: BucketStream,
@@ -27,10 +30,10 @@ struct Header {
     chunks: u32,
 }
 
-/// What a KV key holds. A deleted record has a revision and no header.
+/// What a KV key holds. A deleted record has a sequence number and no header.
 #[derive(Default)]
 struct RawRecord {
-    revision: u64,
+    sequence: u64,
     header: Option<Header>,
     value: Bytes,
     is_evictable: bool,
@@ -46,6 +49,10 @@ struct NewRecord<'a> {
 }
 
 impl Header {
+    fn revision(self, sequence: u64) -> Revision {
+        Revision(if self.chunks > 0 { sequence | HAS_CHUNKS } else { sequence })
+    }
+
     fn chunk_names(self) -> impl Iterator<Item = String> {
         (0..self.chunks).map(move |at| format!("{}.{at}", self.write_id.simple()))
     }
@@ -89,8 +96,8 @@ impl KvBucket {
                 let Some(chunk) = chunk.filter(|chunk| !chunk.is_empty()) else {
                     // The record was just replaced, or the chunk was evicted.
                     if record.is_evictable {
-                        self.delete_revision(key, Revision(record.revision)).await?;
-                    } else if self.read(name).await?.revision == record.revision {
+                        self.delete_revision(key, header.revision(record.sequence)).await?;
+                    } else if self.read(name).await?.sequence == record.sequence {
                         return Err(nats_error("a part of a record is missing"));
                     }
                     continue 'retry;
@@ -98,7 +105,7 @@ impl KvBucket {
                 memory.try_add(chunk.len())?;
                 value.extend(chunk);
             }
-            return Ok(Some((value, Revision(record.revision))));
+            return Ok(Some((value, header.revision(record.sequence))));
         }
     }
 
@@ -127,6 +134,9 @@ impl KvBucket {
         // A value without chunks can usually be written without reading first.
         match condition {
             WriteIf::Always => self.write(&new, None).await,
+            WriteIf::Revision(old) if old.0 & HAS_CHUNKS != 0 => {
+                self.replace(&new, condition).await
+            }
             WriteIf::Revision(old) => self.write(&new, Some(old.0)).await,
             WriteIf::Absent => match self.write(&new, Some(0)).await? {
                 None => self.replace(&new, condition).await,
@@ -137,10 +147,10 @@ impl KvBucket {
 
     pub async fn delete(&self, key: Key) -> Result<()> {
         let name = &hex::encode(key.id);
-        while let RawRecord { revision, header: Some(header), .. } = self.read(name).await? {
-            let deletion = self.stream.delete(name, Some(revision)).await?;
+        while let RawRecord { sequence, header: Some(header), .. } = self.read(name).await? {
+            let deletion = self.stream.delete(name, Some(sequence)).await?;
             // After a try that got no reply, a newer record may follow our deletion. It must stay.
-            if deletion.revision.is_some() || deletion.was_retried {
+            if deletion.sequence.is_some() || deletion.was_retried {
                 return self.delete_chunks(header).await;
             }
         }
@@ -149,12 +159,12 @@ impl KvBucket {
 
     /// Deletes a record unless it has changed.
     pub async fn delete_revision(&self, key: Key, Revision(revision): Revision) -> Result<()> {
-        self.stream.delete(&hex::encode(key.id), Some(revision)).await.map(drop)
+        self.stream.delete(&hex::encode(key.id), Some(revision & !HAS_CHUNKS)).await.map(drop)
     }
 
     async fn read(&self, name: &str) -> Result<RawRecord> {
         let Some(message) = self.stream.read(name).await? else { return Ok(RawRecord::default()) };
-        let (revision, mut value) = (message.sequence, message.payload);
+        let (sequence, mut value) = (message.sequence, message.payload);
         let header = (value.len() >= HEADER_BYTES).then(|| Header {
             deadline: value.get_u64(),
             write_id: Uuid::from_u128(value.get_u128()),
@@ -162,19 +172,19 @@ impl KvBucket {
         });
         let class = Label::read(&message.headers).map(|label| label.class);
         let is_evictable = matches!(class, None | Some(EvictionClass::Low | EvictionClass::Normal));
-        Ok(RawRecord { revision, header, value, is_evictable })
+        Ok(RawRecord { sequence, header, value, is_evictable })
     }
 
     /// Writes after reading, to treat a deleted or expired record as absent and to free old chunks.
     async fn replace(&self, new: &NewRecord<'_>, condition: WriteIf) -> Result<Option<Revision>> {
         loop {
             let old = self.read(&new.name).await?;
-            let unchanged = WriteIf::Revision(Revision(old.revision));
-            let found = old.live_header().map_or(WriteIf::Absent, |_| unchanged);
+            let revision = old.live_header().map(|header| header.revision(old.sequence));
+            let found = revision.map_or(WriteIf::Absent, WriteIf::Revision);
             if condition != WriteIf::Always && condition != found {
                 return self.delete_chunks(new.header).await.map(|()| None);
             }
-            if let Some(revision) = self.write(new, Some(old.revision)).await? {
+            if let Some(revision) = self.write(new, Some(old.sequence)).await? {
                 if let Some(old) = old.header {
                     self.delete_chunks(old).await?;
                 }
@@ -186,12 +196,12 @@ impl KvBucket {
     /// A try that got no reply may have been applied; the write id in the header shows that.
     async fn write(&self, new: &NewRecord<'_>, expected: Option<u64>) -> Result<Option<Revision>> {
         let written = self.stream.write(&new.name, new.label, new.encode(), expected).await?;
-        if written.revision.is_some() || !written.was_retried {
-            return Ok(written.revision.map(Revision));
+        if written.sequence.is_some() || !written.was_retried {
+            return Ok(written.sequence.map(|sequence| new.header.revision(sequence)));
         }
         let current = self.read(&new.name).await?;
         let applied = current.header.is_some_and(|found| found.write_id == new.header.write_id);
-        Ok(applied.then_some(Revision(current.revision)))
+        Ok(applied.then_some(new.header.revision(current.sequence)))
     }
 
     /// If the bucket has no room for all of them, those that were written are removed again.
@@ -199,7 +209,7 @@ impl KvBucket {
         let mut sequences = Vec::new();
         for (name, chunk) in new.header.chunk_names().zip(new.value.chunks(size)) {
             match self.stream.write(&name, new.label, Bytes::copy_from_slice(chunk), None).await {
-                Ok(written) => sequences.extend(written.revision),
+                Ok(written) => sequences.extend(written.sequence),
                 Err(error) => return self.stream.remove_messages(sequences).await.and(Err(error)),
             }
         }

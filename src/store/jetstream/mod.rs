@@ -211,9 +211,8 @@ async fn keep_room(store: Weak<JetStream>, bucket: Bucket) {
             sleep(HEARTBEAT_EVERY).await;
             continue;
         };
-        let ((kv, cleanup), (summaries, _)) =
-            (&buckets[bucket as usize], &buckets[Bucket::Routes as usize]);
-        if let Err(error) = cleanup.check(&kv.stream, summaries).await {
+        let (kv, cleanup) = &buckets[bucket as usize];
+        if let Err(error) = cleanup.check(&kv.stream, &store).await {
             if store.health().is_ok() {
                 tracing::warn!(bucket = kv.stream.name, "cannot check for room: {error:#}");
             }

@@ -326,6 +326,10 @@ impl Task {
                 self.wait().await;
                 self.chunk("done").await;
             }
+            "echo-later" => {
+                self.wait().await;
+                self.chunk(&text).await;
+            }
             "ask" => return self.state("input-required").await,
             "draft" => {
                 self.chunk("Here is a draft.").await;
