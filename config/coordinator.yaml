@@ -4,7 +4,7 @@ providers:
   anthropic: {type: anthropic}
 
 models:
-  sonnet: {provider: anthropic, model_name: claude-sonnet-4-20250514}
+  sonnet: {provider: anthropic, model_name: claude-sonnet-4-6}
 
 agents:
   - name: assistant-agent

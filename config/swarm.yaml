@@ -2,7 +2,7 @@
 providers:
   anthropic: {type: anthropic, api_key: "${ANTHROPIC_API_KEY}"}
 models:
-  sonnet: {provider: anthropic, model_name: claude-sonnet-4-20250514}
+  sonnet: {provider: anthropic, model_name: claude-sonnet-4-6}
 
 agents:
   - name: review

@@ -8,7 +8,7 @@ platforms:
   local: {type: docker, provider: docker, namespace: default}
 
 models:
-  sonnet: {provider: anthropic, model_name: claude-sonnet-4-20250514}
+  sonnet: {provider: anthropic, model_name: claude-sonnet-4-6}
 
 agents:
   - name: weather-agent

@@ -54,7 +54,7 @@ impl TaskEncoder {
             None => ("working", None),
             Some(End::Suspended(..)) if question.is_empty() => ("input-required", None),
             Some(End::Suspended(..)) => ("input-required", Some(question)),
-            Some(End::Completed(_)) => ("completed", None),
+            Some(End::Completed(_) | End::Truncated(_)) => ("completed", None),
             Some(End::Failed(error)) if error.cancelled => ("canceled", None),
             Some(End::Failed(error)) => ("failed", Some(&*error.message)),
         };

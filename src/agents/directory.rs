@@ -70,7 +70,7 @@ pub struct Directory {
 }
 
 impl Directory {
-    /// Waits only for MCP servers; cards are fetched in the background. An agent of `old` whose
+    /// Waits only for tool servers; cards are fetched in the background. An agent of `old` whose
     /// settings are unchanged is kept, with its card, its token, its servers and its health.
     pub async fn new(
         config: &Config,
@@ -91,7 +91,11 @@ impl Directory {
             let settings = Arc::new(settings.clone());
             let agent = match reusable(&settings) {
                 Some(agent) => agent,
-                None => start(&settings, config.limits, &http, broker).await?,
+                None => {
+                    let previous = old.and_then(|old| old.entry(&settings.name));
+                    previous.inspect(|previous| log_restart(&previous.config, &settings));
+                    start(&settings, config.limits, &http, broker).await?
+                }
             };
             let (label, offered) = (config.label(&settings), config.offers(&settings));
             let id = settings.name.to_string();
@@ -114,6 +118,16 @@ impl Directory {
     pub fn stop(&self) {
         self.entries.iter().for_each(|entry| entry.agent.stop());
     }
+}
+
+fn log_restart(old: &AgentConfig, new: &AgentConfig) {
+    let (Some(old), Some(hosted)) = (&old.hosted, &new.hosted) else { return };
+    let changed = match hosted.fingerprint.changed_parts(&old.fingerprint)[..] {
+        [] => "a secret, a variable or a setting outside its hash".into(),
+        ref parts => parts.join(", "),
+    };
+    let hash = hosted.fingerprint.hash();
+    tracing::info!(agent = new.name.short, changed, hash, "restarting an agent");
 }
 
 async fn start(

@@ -58,6 +58,8 @@ pub struct Call<'a> {
     pub input: AgentInput,
     pub resume: ResumeTarget,
     pub metadata: Map<String, Value>,
+    /// The caller's protocol can say that an answer stops at a token limit. A2A cannot.
+    pub may_truncate: bool,
     pub trace: TraceContext,
     pub hop: Hop,
     /// The caller's mailbox address.
@@ -72,7 +74,12 @@ pub trait Subagents: Sync {
     fn list(&self) -> Vec<AgentEntry>;
 
     /// Runs a turn at `subagent` in the same session, and returns its answer.
-    async fn ask(&self, subagent: &AgentEntry, question: String) -> Result<String, Error>;
+    async fn ask(
+        &self,
+        subagent: &AgentEntry,
+        question: String,
+        metadata: Map<String, Value>,
+    ) -> Result<String, Error>;
 }
 
 /// What is known of an agent without asking it.

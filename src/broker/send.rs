@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use uuid::Uuid;
+
+use super::envelope::time_in_id;
 use super::{Broker, DAY_MS, LOCK_TIMEOUT, Result, WEEK_MS, message_key, store_key};
 use crate::store::{Bucket, Retention, WriteIf};
 use crate::stored::{CopyReceipt, Envelope, MessageKind, SendReceipt, StoredMessage};
@@ -99,33 +102,49 @@ impl Broker {
     pub(super) async fn enqueue(&self, mut message: StoredMessage, limit: u64) -> Result<()> {
         let queue = message.queue();
         let thread = message.envelope.thread_id.clone().filter(|_| !message.envelope.is_reply());
-        let Some(thread) = thread else { return self.store_and_push(&message, limit).await };
+        let Some(thread) = thread else {
+            return self.store_and_push(&message, limit).await.map(drop);
+        };
         let (last_key, id) = (store_key("thread", &[&queue, &thread]), message.envelope.id);
         let lock = self.locks.lock(&["thread", &queue, &thread], LOCK_TIMEOUT).await?;
-        message.predecessor = self.store.get(last_key).await?.0.filter(|last_id| *last_id != id);
-        self.store_and_push(&message, limit).await?;
-        // The id of a thread's last message is kept for as long as that message can be pending.
-        self.store.overwrite(last_key, &id, message.keep_for(WEEK_MS)).await?;
+        let (last, unchanged) = self.store.get::<Uuid>(last_key).await?;
+        message.predecessor = last.filter(|last| *last != id);
+        // A stalled gateway may get here long after its sender has retried elsewhere and sent more.
+        // It must not make its message the thread's last again.
+        let is_last = self.store_and_push(&message, limit).await?.is_none_or(|stored| {
+            last.is_none_or(|last| {
+                stored.predecessor == Some(last) || time_in_id(last) < time_in_id(id)
+            })
+        });
+        if is_last {
+            // The id is kept for as long as its message can be pending.
+            self.store.put(last_key, &id, message.keep_for(WEEK_MS), unchanged).await?;
+        }
         lock.release().await;
         Ok(())
     }
 
-    /// A message that is already stored is not overwritten, but gets an entry if it may lack one.
-    async fn store_and_push(&self, message: &StoredMessage, limit: u64) -> Result<()> {
+    /// A message that is already stored is not overwritten, but gets an entry if it may lack one,
+    /// and is returned.
+    async fn store_and_push(
+        &self,
+        message: &StoredMessage,
+        limit: u64,
+    ) -> Result<Option<StoredMessage>> {
         let Envelope { id, to, correlation_id, .. } = &message.envelope;
         let key = message_key(*id);
         if self.store.put(key, message, message.retention(), WriteIf::Absent).await?.is_none() {
             let stored = self.store.get::<StoredMessage>(key).await?.0;
             let indexed = self.indexed_entries(&message.queue(), correlation_id).await?;
             let is_indexed = indexed.iter().any(|entry| entry.item == *id);
-            let may_lack_entry = |old: &StoredMessage| old.is_pending() && old.entry.is_none();
-            return match stored.filter(|stored| may_lack_entry(stored) && !is_indexed) {
-                Some(stored) => self.push_entry(&stored, u64::MAX).await.map(drop),
-                None => Ok(()),
-            };
+            let may_lack_entry = |old: &&StoredMessage| old.is_pending() && old.entry.is_none();
+            if let Some(stored) = stored.as_ref().filter(may_lack_entry).filter(|_| !is_indexed) {
+                self.push_entry(stored, u64::MAX).await?;
+            }
+            return Ok(stored);
         }
         if self.push_entry(message, limit).await? {
-            return Ok(());
+            return Ok(None);
         }
         self.store.delete(key).await?;
         Err(mailbox_full(&format!("{to} holds {limit} messages (limits.mailbox)")))

@@ -69,3 +69,21 @@ async fn the_last_expired_lease_makes_a_dead_letter_and_a_failure_reply() {
     assert_eq!((reply.envelope.kind, reply.envelope.parent_id), (MessageKind::Failure, Some(id)));
     assert!(reply.body.contains("delivered 2 times"), "{}", reply.body);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_late_repeat_of_a_send_does_not_become_the_last_of_its_thread() {
+    let (broker, _, _guard) = broker_with_request().await;
+    let mut sent = Vec::new();
+    for _ in 0..3 {
+        advance(Duration::from_secs(1)).await;
+        let (to, thread_id) = ("other".into(), Some("thread".into()));
+        let expires_at = unix_millis() + DAY_MS;
+        let envelope = Envelope { id: new_id(), to, thread_id, expires_at, ..Envelope::default() };
+        sent.push(StoredMessage::new(envelope, "1".into(), None, Default::default()));
+    }
+    for at in [0, 1, 0, 2] {
+        broker.enqueue(sent[at].clone(), 10).await.unwrap();
+    }
+    let last = broker.message(sent[2].envelope.id).await.unwrap().unwrap();
+    assert_eq!(last.predecessor, Some(sent[1].envelope.id));
+}

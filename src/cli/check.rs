@@ -11,9 +11,10 @@ use super::{ConfigArgs, printable};
 use crate::a2a::{Card, Dialect, Skill};
 use crate::agents::{Agent, AgentStatus, HostedAgent, RemoteAgent, Replica, http_client};
 use crate::channels::Slack;
-use crate::config::Config;
+use crate::config::{AddressSource, AgentConfig, Config};
 use crate::nats;
 use crate::store::JetStream;
+use crate::telemetry::Logger;
 use crate::turn::Error;
 
 const HEADINGS: [&str; 6] = ["AGENT", "ADDRESS", "DIALECT", "STREAMING", "ROUND TRIP", "SKILLS"];
@@ -31,6 +32,10 @@ pub async fn check(args: ConfigArgs, offline: bool) -> Result<()> {
         let usable = JetStream::check(store, config.limits.store as u64).await;
         usable.with_context(|| format!("cannot use {label}"))?;
     }
+    let hosted = || config.agents.iter().filter_map(|agent| Some((agent, agent.hosted.as_ref()?)));
+    // The log shows the progress of an installation.
+    let has_python = hosted().any(|(_, hosted)| hosted.python.is_some());
+    let logger = has_python.then(|| Logger::start(args.server_args.log_format));
     let http = http_client()?;
     let (mut rows, mut probes) = (Vec::new(), Vec::new());
     for agent in &config.agents {
@@ -47,6 +52,7 @@ pub async fn check(args: ConfigArgs, offline: bool) -> Result<()> {
     }
     let address_count = rows.len() + usize::from(config.slack_credentials().is_some());
     let results = if offline { Vec::new() } else { join_all(probes).await };
+    drop(logger);
     let mut errors = Vec::new();
     for (row, result) in rows.iter_mut().zip(results) {
         match result {
@@ -60,11 +66,22 @@ pub async fn check(args: ConfigArgs, offline: bool) -> Result<()> {
     let headings = if offline { &HEADINGS[..2] } else { &HEADINGS };
     rows.insert(0, headings.iter().map(ToString::to_string).collect());
     print_table(&rows);
+    let hashes =
+        hosted().map(|(agent, hosted)| vec![config.label(agent), hosted.fingerprint.hash()]);
+    if hosted().next().is_some() {
+        println!();
+        print_table(&[vec![vec!["HOSTED AGENT".into(), "HASH".into()]], hashes.collect()].concat());
+    }
     if let Err(error) = check_slack(&config, offline).await {
         errors.push(format!("Slack: {error:#}"));
     }
     for error in &errors {
         println!("\n{}", printable(error));
+    }
+    let is_on_platform =
+        |agent: &AgentConfig| agent.address_source == AddressSource::VystakPlatform;
+    if !errors.is_empty() && config.agents.iter().any(is_on_platform) {
+        println!("\nIf you mean to run this project with `up`, check it with `check --up`.");
     }
     ensure!(errors.is_empty(), "{} of {address_count} addresses cannot be used", errors.len());
     let agents_answer = if offline { "" } else { ", and every agent answers" };

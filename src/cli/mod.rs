@@ -2,12 +2,13 @@
 
 mod chat;
 mod check;
+mod init;
 mod reload;
 mod serve;
 mod signals;
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
@@ -16,6 +17,7 @@ use clap::{Args, Parser, Subcommand};
 use tokio::runtime::Builder;
 
 use crate::config::{Config, Env, Flags, NatsConfig, SourceFiles, parse_listen, parse_store};
+use crate::digest::Digest;
 use crate::telemetry::LogFormat;
 
 /// A gateway between OpenAI clients and A2A agents. With no command, it runs the demo.
@@ -34,6 +36,13 @@ enum Command {
     Demo(ServerArgs),
     /// Serve your own agents
     Serve(ConfigArgs),
+    /// Write a small project: a coordinator, two specialists and their Python tools
+    Init {
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+    },
+    /// Run a Vystak project on this machine: every agent with no `url` runs in the gateway
+    Up(ConfigArgs),
     /// Check the configuration and contact each agent, without running a turn
     Check {
         #[command(flatten)]
@@ -41,6 +50,9 @@ enum Command {
         /// Contact nothing
         #[arg(long, env = "VYSTAK_GATEWAY_OFFLINE", value_parser = FalseyValueParser::new())]
         offline: bool,
+        /// Check the project as `up` would run it, and not as `serve` would
+        #[arg(long, env = "VYSTAK_GATEWAY_UP", value_parser = FalseyValueParser::new())]
+        up: bool,
     },
     /// Chat in the terminal, through a running gateway
     Chat {
@@ -67,6 +79,8 @@ struct ConfigArgs {
     agent: Vec<String>,
     #[command(flatten)]
     server_args: ServerArgs,
+    #[arg(skip)]
+    host_all: bool,
 }
 
 #[derive(Args, Clone)]
@@ -94,7 +108,13 @@ pub fn run() -> ExitCode {
     let result = match cli.command.unwrap_or(Command::Demo(cli.demo)) {
         Command::Demo(args) => serve::run(args, None),
         Command::Serve(args) => serve::run(args.server_args.clone(), Some(args)),
-        Command::Check { args, offline } => block_on(check::check(args, offline)),
+        Command::Init { dir } => init::init(&dir),
+        Command::Up(args) => {
+            serve::run(args.server_args.clone(), Some(ConfigArgs { host_all: true, ..args }))
+        }
+        Command::Check { args, offline, up } => {
+            block_on(check::check(ConfigArgs { host_all: up, ..args }, offline))
+        }
         Command::Chat { model, url, key } => block_on(chat::chat(model, url, key)),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
@@ -126,12 +146,24 @@ impl ConfigArgs {
         (self.load_from(&env), env.into_files())
     }
 
+    /// Each project has its own sessions, since projects often give their agents the same names.
+    fn data_subdir(&self) -> Result<PathBuf> {
+        if !self.host_all {
+            return Ok("serve".into());
+        }
+        let file = std::path::absolute(self.config.as_deref().unwrap_or("vystak.yaml".as_ref()))?;
+        let project = file.with_file_name(".").canonicalize()?;
+        let digest = Digest::of([project.as_os_str().as_encoded_bytes()]);
+        Ok(Path::new("up").join(hex::encode(digest.bytes())))
+    }
+
     fn load_from(&self, env: &Env<'_>) -> Result<Config> {
         let parse = |flag: &String| flag.parse().map_err(|why| anyhow!("--agent: {why}"));
         let flags = Flags {
             file: self.config.clone(),
             agents: self.agent.iter().map(parse).collect::<Result<_>>()?,
             listen: self.server_args.listen,
+            host_all: self.host_all,
         };
         self.server_args.apply_to(Config::load(&flags, env)?)
     }

@@ -29,11 +29,9 @@ pub fn run(args: ServerArgs, config_args: Option<ConfigArgs>) -> Result<()> {
 
 async fn serve(args: ServerArgs, config_args: Option<ConfigArgs>, traces: Traces) -> Result<()> {
     let (mut stop, mut hangup) = (Signals::stop()?, Signals::reload()?);
-    let ((config, files), data_subdir, sample_question) = match &config_args {
-        Some(config_args) => (config_args.load_with_files(), "serve", "Hello"),
-        None => {
-            ((args.apply_to(Config::default()), Default::default()), "demo", demo::FIRST_QUESTION)
-        }
+    let ((config, files), sample_question) = match &config_args {
+        Some(config_args) => (config_args.load_with_files(), "Hello"),
+        None => ((args.apply_to(Config::default()), Default::default()), demo::FIRST_QUESTION),
     };
     let mut config = config?;
     config.check_exposure()?;
@@ -50,6 +48,7 @@ async fn serve(args: ServerArgs, config_args: Option<ConfigArgs>, traces: Traces
     if config_args.is_none() {
         config = args.apply_to(demo::start(local_address(listener.local_addr()?))?)?;
     }
+    let data_subdir = config_args.as_ref().map_or(Ok("demo".into()), ConfigArgs::data_subdir)?;
     let default_dir = || Some(dirs::data_local_dir()?.join("vystak-gateway").join(data_subdir));
     let (limits, connections) = (config.limits, Counter::default());
     let store = match (config.store.clone(), args.data_dir.or_else(default_dir)) {
@@ -57,7 +56,11 @@ async fn serve(args: ServerArgs, config_args: Option<ConfigArgs>, traces: Traces
         (None, Some(dir)) => Store::open(&dir, limits.store as u64).await?,
         (None, None) => bail!("this user has no data directory; pass --data-dir"),
     };
-    let gateway = Gateway::new(config, store, traces).await?;
+    // Installing an agent's tools can take minutes.
+    let gateway = tokio::select! {
+        gateway = Gateway::new(config, store, traces) => gateway?,
+        () = stop.next() => return Ok(()),
+    };
     let slack = channels::Slack::start(&gateway)?;
     let banner = banner(&gateway.snapshot(), listener.local_addr()?, sample_question);
     // A closed standard output is no reason to stop serving.

@@ -9,14 +9,15 @@ use url::Url;
 use super::nats::{is_nats_url, parse_subject};
 use super::reader::{Section, SectionKeys, Value};
 use super::vystak::{self, Platform, Transport};
-use super::{Credentials, HostedConfig, NatsAuth, NatsConfig};
+use super::{Credentials, Flags, HostedConfig, NatsAuth, NatsConfig};
 use crate::turn::{AgentName, DEFAULT_NAMESPACE, WorkingText};
 
 pub(super) const KEYS: SectionKeys = SectionKeys {
     known: "name url subject nats platform port headers oauth ca_file history working_text stream \
             on_disconnect timeout subagents mailbox capabilities accept_from model default_model \
-            instructions description skills mcp_servers max_steps max_history",
-    vystak: "models framework sessions memory services resources secrets workspace guardrails \
+            instructions description skills mcp_servers max_steps max_history tool_timeout \
+            secrets",
+    vystak: "models framework sessions memory services resources workspace guardrails \
              compaction heartbeat schedules",
     strict: false,
 };
@@ -147,12 +148,12 @@ impl AgentConfig {
         self.nats_target().map(drop).map_err(|why| section.value.error(why))
     }
 
-    pub(super) fn read(section: &Section, top: &Section, flags: &[AgentFlag]) -> Result<Self> {
+    pub(super) fn read(section: &Section, top: &Section, flags: &Flags) -> Result<Self> {
         let platform = Platform::of(section, top)?;
         let namespace = platform.as_ref().map_or(DEFAULT_NAMESPACE, |platform| &platform.namespace);
         let name = section.require("name")?.parse(|short| AgentName::new(short, namespace))?;
         let transport = platform.as_ref().map(|platform| &platform.transport);
-        let mut agent = Self::new(name.clone(), AgentFlag::urls(flags, &name));
+        let mut agent = Self::new(name.clone(), AgentFlag::urls(&flags.agents, &name));
         match (section.get("mailbox"), section.get("url"), transport) {
             // `--agent` overrides the file.
             _ if !agent.urls.is_empty() => {}
@@ -164,11 +165,11 @@ impl AgentConfig {
                 agent.mailbox = Some(mailbox.one_of(&kinds)?);
             }
             (None, Some(urls), _) => agent.urls = read_urls(urls)?,
-            (None, None, Some(transport)) => {
+            (None, None, Some(transport)) if !flags.host_all => {
                 agent.urls = transport.agent_urls(section, &name)?;
                 agent.address_source = AddressSource::VystakPlatform;
             }
-            (None, None, None) => {
+            (None, None, _) => {
                 let Some(model) = section.get("model").or(section.get("default_model")) else {
                     let short = &name.short;
                     return Err(section.value.error(format_args!(
@@ -176,7 +177,7 @@ impl AgentConfig {
                          --config, or give it a `model` or a `mailbox`"
                     )));
                 };
-                agent.hosted = Some(HostedConfig::read(section, model, top)?);
+                agent.hosted = Some(HostedConfig::read(section, model, top, flags)?);
             }
         }
         agent.credentials = Credentials::read(section)?;

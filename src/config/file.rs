@@ -4,12 +4,12 @@ use std::collections::HashSet;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::reader::{ConfigReader, Section, SectionKeys, Value};
 use super::yaml::Node;
 use super::{
-    AgentConfig, AgentFlag, Config, Env, Limits, NatsAuth, NatsConfig, SLACK_CALLER, agent, keys,
+    AgentConfig, Config, Env, Flags, Limits, NatsAuth, NatsConfig, SLACK_CALLER, agent, keys,
     vystak,
 };
 use crate::turn::{AgentName, key_address};
@@ -24,13 +24,23 @@ const GATEWAY: SectionKeys = SectionKeys::strict(
             background_agent limits",
 );
 
-pub fn read(path: &Path, flags: &[AgentFlag], env: &Env<'_>) -> Result<Config> {
+pub const PYTHON_PROJECT: &str = "a project that is written in Python cannot be read; describe its \
+    agents in a vystak.yaml (`vystak-gateway init` writes an example, and its tools/ can stay), or \
+    deploy it with Vystak and point ROUTES_PATH at its channel's routes.json";
+
+pub fn read(path: &Path, flags: &Flags, env: &Env<'_>) -> Result<Config> {
+    ensure!(path.extension().is_none_or(|extension| extension != "py"), PYTHON_PROJECT);
+    if flags.host_all {
+        env.load_dotenv(&path.with_file_name(".env"))?;
+    }
     let root = vystak::merge_base_files(Node::load(path, env)?, path, env)?;
     let reader = ConfigReader::new(env);
     let root = reader.root(&root);
     // Vystak lets a file describe one agent at its top level.
-    let is_single_agent =
-        root.get("name").is_some() && root.get("agents").or(root.get("channels")).is_none();
+    let is_single_agent = root.get("name").is_some()
+        && root.get("agents").is_none()
+        && (root.get("channels").is_none()
+            || root.get("model").or(root.get("default_model")).is_some());
     let top =
         root.section(if is_single_agent { &[&TOP_LEVEL, &agent::KEYS] } else { &[&TOP_LEVEL] })?;
     let mut config = Config::default();
@@ -45,7 +55,7 @@ pub fn read(path: &Path, flags: &[AgentFlag], env: &Env<'_>) -> Result<Config> {
         config.agents.push(agent);
     }
     let agents_in_file = config.agents.len();
-    config = config.with_flag_agents(flags)?;
+    config = config.with_flag_agents(&flags.agents)?;
     vystak::read_channels(&top, &mut config)?;
     if let Some(offered) = &mut config.offered {
         offered.extend(config.agents[agents_in_file..].iter().map(|agent| agent.name.clone()));
@@ -65,7 +75,7 @@ pub fn read(path: &Path, flags: &[AgentFlag], env: &Env<'_>) -> Result<Config> {
     for agent in config.agents.iter_mut().filter(|agent| agent.nats_cluster().is_some()) {
         agent.nats.get_or_insert_with(|| config.nats.clone());
     }
-    config.warnings = reader.warnings.take();
+    config.warnings = reader.take_warnings();
     Ok(config)
 }
 

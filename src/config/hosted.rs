@@ -6,19 +6,21 @@ use anyhow::Result;
 use reqwest::header::HeaderMap;
 use url::Url;
 
-use super::ModelConfig;
 use super::agent::parse_url;
 use super::credentials::read_headers;
 use super::reader::{Section, SectionKeys, Value};
+use super::{Fingerprint, Flags, ModelConfig, PythonConfig, SkillConfig};
 
-const SKILL: SectionKeys = SectionKeys {
-    known: "name description prompt tools",
-    vystak: "version requires dependencies",
-    strict: false,
-};
-const MCP_SERVER: SectionKeys = SectionKeys::strict("name command args env url headers transport");
-const IGNORED_AGENT_KEYS: &str = "headers oauth ca_file history working_text port models memory \
-                                  workspace guardrails compaction heartbeat schedules";
+const MCP_SERVER: SectionKeys =
+    SectionKeys::strict("name command args env url headers transport tools");
+const REMOTE_AGENT_KEYS: [&str; 5] = ["headers", "oauth", "ca_file", "history", "working_text"];
+const UNSUPPORTED_KEYS: &str = "vault volumes services resources workspace memory guardrails \
+                                compaction heartbeat schedules port";
+/// Vystak gives an agent with a `workspace` the tools whose names start like this.
+const WORKSPACE_TOOLS: [&str; 3] = ["fs.", "exec.", "git."];
+/// The settings that make up an agent's hash, beside its model and its files.
+const HASHED_KEYS: &str = "instructions description skills mcp_servers subagents secrets \
+                           max_steps max_history timeout tool_timeout on_disconnect";
 
 #[derive(Clone, PartialEq)]
 pub struct HostedConfig {
@@ -26,24 +28,20 @@ pub struct HostedConfig {
     pub instructions: String,
     pub skills: Vec<SkillConfig>,
     pub mcp_servers: Vec<McpConfig>,
+    pub python: Option<PythonConfig>,
     /// How many times one turn may call the model.
     pub max_steps: usize,
     /// How many bytes of earlier turns go to the model.
     pub max_history: usize,
-}
-
-#[derive(Clone, PartialEq)]
-pub struct SkillConfig {
-    pub name: String,
-    pub description: String,
-    pub prompt: String,
-    pub tools: Vec<String>,
+    pub fingerprint: Fingerprint,
 }
 
 #[derive(Clone, PartialEq)]
 pub struct McpConfig {
     pub name: String,
     pub transport: McpTransport,
+    /// The only tools that the model gets; `None` for all.
+    pub tools: Option<Vec<String>>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -53,40 +51,53 @@ pub enum McpTransport {
 }
 
 impl HostedConfig {
-    pub(super) fn read(agent: &Section<'_>, model: Value<'_>, top: &Section<'_>) -> Result<Self> {
-        for value in IGNORED_AGENT_KEYS.split_whitespace().filter_map(|key| agent.get(key)) {
-            // In a single-agent file, a `models` map is the top-level one, which is used.
-            if !(value.key == "models" && value.is_map()) {
-                value.warn("not used by a hosted agent");
-            }
+    pub(super) fn read(
+        agent: &Section<'_>,
+        model: Value<'_>,
+        top: &Section<'_>,
+        flags: &Flags,
+    ) -> Result<Self> {
+        warn_of_unused_keys(agent, top);
+        let (model, mut fingerprint) =
+            (ModelConfig::read(model, top, flags)?, Fingerprint::default());
+        fingerprint.add("`model`", model.digest());
+        for value in HASHED_KEYS.split_whitespace().filter_map(|key| agent.get(key)) {
+            fingerprint.add(format!("`{}`", value.key), value.digest());
+        }
+        let mut skills =
+            agent.list("skills", |skill| SkillConfig::read(skill, &mut fingerprint))?;
+        if let Some(workspace) = agent.get("workspace") {
+            skills.iter_mut().for_each(|skill| remove_workspace_tools(skill, workspace));
         }
         Ok(Self {
-            model: ModelConfig::read(model, top)?,
-            instructions: agent.get_or("instructions", String::new(), read_prompt)?,
-            skills: agent.list("skills", read_skill)?,
+            model,
+            instructions: agent.get_or("instructions", String::new(), Value::prompt)?,
+            python: PythonConfig::read(agent, &skills, &mut fingerprint)?,
+            skills,
             mcp_servers: agent.list("mcp_servers", read_mcp_server)?,
             max_steps: agent.get_or("max_steps", 10, Value::count)?,
             max_history: agent.get_or("max_history", 256 << 10, Value::size)?,
+            fingerprint,
         })
     }
 }
 
-/// `${VAR}` is not expanded, so that no secret from the environment reaches the model.
-fn read_prompt(value: Value<'_>) -> Result<String> {
-    Ok(value.literal()?.trim().into())
+fn warn_of_unused_keys(agent: &Section<'_>, top: &Section<'_>) {
+    for value in REMOTE_AGENT_KEYS.iter().filter_map(|key| agent.get(key)) {
+        value.warn("not used by a hosted agent");
+    }
+    let unsupported = UNSUPPORTED_KEYS.split_whitespace();
+    let unsupported = unsupported.filter_map(|key| agent.get(key).or_else(|| top.get(key)));
+    // In a single-agent file, a `models` map is the top-level one, which is used.
+    let further_models = agent.get("models").filter(|models| !models.is_map());
+    unsupported.chain(further_models).for_each(|value| value.note_unsupported(value.key));
 }
 
-fn read_skill(value: Value<'_>) -> Result<SkillConfig> {
-    if !value.is_map() || value.get("path").is_some() {
-        return Err(value.error("skill folders are not read; write {name, prompt, tools}"));
-    }
-    let skill = value.section(&[&SKILL])?;
-    Ok(SkillConfig {
-        name: skill.require("name")?.text()?,
-        description: skill.get_or("description", String::new(), Value::text)?,
-        prompt: skill.get_or("prompt", String::new(), read_prompt)?,
-        tools: skill.list("tools", Value::text)?,
-    })
+fn remove_workspace_tools(skill: &mut SkillConfig, workspace: Value<'_>) {
+    skill.tools.retain(|tool| {
+        let prefix = WORKSPACE_TOOLS.iter().find(|prefix| tool.starts_with(*prefix));
+        prefix.inspect(|prefix| workspace.note_unsupported(&format!("{prefix}*"))).is_none()
+    });
 }
 
 fn read_mcp_server(value: Value<'_>) -> Result<McpConfig> {
@@ -114,5 +125,7 @@ fn read_mcp_server(value: Value<'_>) -> Result<McpConfig> {
         return Err(value.error(format_args!("not used over {kind}")));
     }
     server.get("transport").map(|named| named.one_of(&[(kind, ())])).transpose()?;
-    Ok(McpConfig { name: server.require("name")?.text()?, transport })
+    server.reject_null("tools")?;
+    let tools = server.get("tools").map(|_| server.list("tools", Value::text)).transpose()?;
+    Ok(McpConfig { name: server.require("name")?.text()?, transport, tools })
 }

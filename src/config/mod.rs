@@ -3,15 +3,19 @@
 
 mod agent;
 mod credentials;
+mod dotenv;
 mod env;
 mod file;
+mod fingerprint;
 mod hosted;
 mod keys;
 mod limits;
 mod model;
 mod nats;
+mod python;
 mod reader;
 mod route_table;
+mod skill;
 mod slack;
 mod vystak;
 mod yaml;
@@ -31,15 +35,20 @@ pub use agent::{AddressSource, AgentConfig, AgentFlag, HistoryMode, MailboxKind,
 pub use credentials::{Credentials, OAuth};
 pub use env::{Env, SourceFiles};
 pub use file::{parse_listen, parse_store};
-pub use hosted::{HostedConfig, McpConfig, McpTransport, SkillConfig};
+pub use fingerprint::Fingerprint;
+pub use hosted::{HostedConfig, McpConfig, McpTransport};
 pub use keys::{KeyConfig, RateLimit};
 pub use limits::Limits;
 pub use model::{ModelApi, ModelConfig};
 pub use nats::{NatsAuth, NatsConfig};
+pub use python::{PythonConfig, REQUIREMENTS_FILE};
+pub use skill::{SKILL_FILE, SkillConfig};
 pub use slack::{SlackConfig, SlackCredentials, SlackPolicy};
 
 /// Files that `serve` looks for when it is given no flags.
 const DEFAULT_FILES: [&str; 2] = ["vystak.yaml", "vystak.yml"];
+/// Vystak also looks for this one, which only Vystak can read.
+const PYTHON_PROJECT_FILE: &str = "vystak.py";
 
 /// The caller name of Slack turns. No API key may have it, or it could reach Slack's sessions.
 pub const SLACK_CALLER: &str = "slack";
@@ -106,19 +115,38 @@ pub struct Flags {
     pub file: Option<PathBuf>,
     pub agents: Vec<AgentFlag>,
     pub listen: Option<SocketAddr>,
+    /// For `up`: agents on a platform are hosted too, and the project's `.env` is read.
+    pub host_all: bool,
+}
+
+impl Flags {
+    /// `--config`, or else the project in the current folder.
+    pub fn project_file(&self, env: &Env<'_>) -> Option<PathBuf> {
+        let default = || DEFAULT_FILES.iter().map(PathBuf::from).find(|path| env.exists(path));
+        self.file.clone().or_else(default)
+    }
 }
 
 impl Config {
     pub fn load(flags: &Flags, env: &Env<'_>) -> Result<Self> {
-        let default_file = DEFAULT_FILES.iter().map(Path::new).find(|path| env.exists(path));
-        let config = match (flags.file.as_deref(), default_file) {
-            (Some(path), _) => file::read(path, &flags.agents, env)?,
-            _ if !flags.agents.is_empty() => Self::default().with_flag_agents(&flags.agents)?,
-            (None, Some(path)) if !route_table::is_set_in(env) => file::read(path, &[], env)?,
-            _ => route_table::read(env, flags.listen)?,
+        let uses_file = flags.file.is_some()
+            || flags.host_all
+            || flags.agents.is_empty() && !route_table::is_set_in(env);
+        let config = match flags.project_file(env).filter(|_| uses_file) {
+            Some(path) => file::read(&path, flags, env)?,
+            None if flags.host_all => Self::default(),
+            None if flags.agents.is_empty() => route_table::read(env, flags.listen)?,
+            None => Self::default().with_flag_agents(&flags.agents)?,
         };
         let slack_has_agents = config.slack.as_ref().is_some_and(|slack| !slack.agents.is_empty());
         if !slack_has_agents && !config.agents.iter().any(|agent| config.offers(agent)) {
+            let python_only =
+                flags.project_file(env).is_none() && env.exists(Path::new(PYTHON_PROJECT_FILE));
+            ensure!(!python_only, "{PYTHON_PROJECT_FILE}: {}", file::PYTHON_PROJECT);
+            ensure!(
+                !flags.host_all || flags.project_file(env).is_some(),
+                "there is no vystak.yaml here; pass --config FILE, or write one with `vystak-gateway init`"
+            );
             let warnings: String = config.warnings.iter().map(|line| format!("\n{line}")).collect();
             bail!(
                 "no agents to serve: pass --agent NAME=URL, or --config FILE with an `agents` \

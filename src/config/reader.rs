@@ -7,10 +7,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
+use indexmap::IndexSet;
 use serde_json::Value as Json;
 
 use super::Env;
 use super::yaml::{Content, MapEntry, Node};
+use crate::digest::Digest;
 
 /// Timers cannot be set arbitrarily far ahead.
 const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
@@ -20,12 +22,22 @@ type ReadFn<'a, T> = fn(Value<'a>) -> Result<T>;
 /// What all values of one configuration share: the environment, and the warnings so far.
 pub struct ConfigReader<'a> {
     env: &'a Env<'a>,
-    pub warnings: RefCell<Vec<String>>,
+    warnings: RefCell<Vec<String>>,
+    unsupported: RefCell<IndexSet<String>>,
 }
 
 impl<'a> ConfigReader<'a> {
     pub fn new(env: &'a Env<'a>) -> Self {
-        Self { env, warnings: RefCell::default() }
+        Self { env, warnings: RefCell::default(), unsupported: RefCell::default() }
+    }
+
+    pub fn take_warnings(&self) -> Vec<String> {
+        let (mut warnings, unsupported) = (self.warnings.take(), self.unsupported.take());
+        if !unsupported.is_empty() {
+            let list = Vec::from_iter(unsupported).join(", ");
+            warnings.push(format!("hosted agents run without these parts of the project: {list}"));
+        }
+        warnings
     }
 
     pub fn root(&'a self, node: &'a Node) -> Value<'a> {
@@ -48,6 +60,22 @@ impl<'a> Value<'a> {
 
     pub fn warn(self, message: impl Display) {
         self.reader.warnings.borrow_mut().push(self.error(message).to_string());
+    }
+
+    /// Warns unless the same has been said of another value.
+    pub fn warn_once(self, message: &str) {
+        if !self.reader.warnings.borrow().iter().any(|warning| warning.ends_with(message)) {
+            self.warn(message);
+        }
+    }
+
+    /// Adds a feature of Vystak to the one warning that lists those which the gateway lacks.
+    pub fn note_unsupported(self, feature: &str) {
+        self.reader.unsupported.borrow_mut().insert(format!("`{feature}`"));
+    }
+
+    pub fn digest(self) -> Digest {
+        self.node.digest()
     }
 
     pub fn env(self) -> &'a Env<'a> {
@@ -77,7 +105,7 @@ impl<'a> Value<'a> {
         expand_variables(self.literal()?, self.reader.env).map_err(|why| self.error(why))
     }
 
-    /// Converts to JSON. Text that parses as a number or a boolean becomes one.
+    /// Converts to JSON.
     pub fn json(self) -> Result<Json> {
         match &self.node.content {
             Content::Null => Ok(Json::Null),
@@ -85,23 +113,28 @@ impl<'a> Value<'a> {
             Content::Map(_) => {
                 self.entries()?.into_iter().map(|entry| Ok((entry.key, entry.json()?))).collect()
             }
-            _ => self.text().map(|text| match text.parse() {
-                Ok(scalar @ (Json::Number(_) | Json::Bool(_))) => scalar,
-                _ => text.into(),
-            }),
+            Content::NumberOrFlag(text) | Content::LossyNumber(text) => Ok(json_scalar(text)),
+            // A variable has no type of its own, and must be quoted inside `{…}`.
+            Content::Text(text) if text.contains("${") => Ok(json_scalar(&self.text()?)),
+            Content::Text(text) => Ok(text.as_str().into()),
         }
     }
 
     /// The text as written, with `${VAR}` not expanded.
     pub fn literal(self) -> Result<&'a str> {
         match &self.node.content {
-            Content::Scalar(text) => Ok(text),
-            Content::LossyNumber => {
+            Content::Text(text) | Content::NumberOrFlag(text) => Ok(text),
+            Content::LossyNumber(_) => {
                 Err(self.error("YAML reads this as a number and changes it; put it in quotes"))
             }
             Content::Null => Err(self.error("has no value")),
             _ => Err(self.error("expected one value, not a list or a map")),
         }
+    }
+
+    /// Text for a model. `${VAR}` is not expanded, so that no secret reaches it.
+    pub fn prompt(self) -> Result<String> {
+        Ok(self.literal()?.trim().into())
     }
 
     pub fn parse<T, E: Display>(self, parse: impl FnOnce(&str) -> Result<T, E>) -> Result<T> {
@@ -163,9 +196,14 @@ impl<'a> Value<'a> {
 
     /// The entries of a map whose keys the user chooses. Entries with no value are skipped.
     pub fn entries(self) -> Result<Vec<Self>> {
-        let has_value = |entry: &&MapEntry| !matches!(entry.value.content, Content::Null);
-        let filled = self.map_entries()?.iter().filter(has_value);
-        Ok(filled.map(|entry| Self { key: &entry.key, node: &entry.value, ..self }).collect())
+        let mut entries = self.entries_with_nulls()?;
+        entries.retain(|entry| !matches!(entry.node.content, Content::Null));
+        Ok(entries)
+    }
+
+    pub fn entries_with_nulls(self) -> Result<Vec<Self>> {
+        let entries = self.map_entries()?.iter();
+        Ok(entries.map(|entry| Self { key: &entry.key, node: &entry.value, ..self }).collect())
     }
 
     /// A map with a fixed set of keys. A likely typo of one of them is always an error.
@@ -190,8 +228,12 @@ impl<'a> Value<'a> {
     }
 
     fn map_entries(self) -> Result<&'a [MapEntry]> {
+        // YAML reads `{a:b}` as a key with no value. With a value, `qwen3:8b` is a proper key.
+        let lacks_space = |entry: &&MapEntry| {
+            entry.key.contains(':') && matches!(entry.value.content, Content::Null)
+        };
         match &self.node.content {
-            Content::Map(entries) => match entries.iter().find(|entry| entry.key.contains(':')) {
+            Content::Map(entries) => match entries.iter().find(lacks_space) {
                 Some(entry) => bail!("{}: a space is missing after the colon", entry.position),
                 None => Ok(entries),
             },
@@ -256,6 +298,14 @@ impl<'a> Section<'a> {
             *field = read(value)?;
         }
         Ok(())
+    }
+}
+
+/// The number or boolean that the text spells, or else the text.
+pub fn json_scalar(text: &str) -> Json {
+    match text.parse() {
+        Ok(scalar @ (Json::Number(_) | Json::Bool(_))) => scalar,
+        _ => text.into(),
     }
 }
 

@@ -57,7 +57,7 @@ pub fn read(env: &Env<'_>, listen: Option<SocketAddr>) -> Result<Config> {
     if let Some(name) = setting("default_agent") {
         config.default_agent = Some(name.parse(|name| config.resolve(name, None))?);
     }
-    config.warnings = reader.warnings.take();
+    config.warnings = reader.take_warnings();
     Ok(config)
 }
 

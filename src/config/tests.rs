@@ -12,7 +12,7 @@ fn load(bytes: impl AsRef<[u8]>, agents: &[&str]) -> Result<Config, String> {
     std::fs::write(&file, bytes).unwrap();
     let agents = agents.iter().map(|flag| flag.parse().unwrap()).collect();
     let hide_dir = |text: &str| text.replace(&format!("{}/", dir.path().display()), "");
-    let flags = Flags { file: Some(file), agents, listen: None };
+    let flags = Flags { file: Some(file), agents, ..Flags::default() };
     let mut config =
         Config::load(&flags, &Env::new(&env)).map_err(|error| hide_dir(&format!("{error:#}")))?;
     config.warnings = config.warnings.iter().map(|warning| hide_dir(warning)).collect();
@@ -315,4 +315,42 @@ fn no_file_causes_a_panic() {
             prop_assert!(error.starts_with("g.yaml:") || error.starts_with("no agents"), "{}", error);
         }
     });
+}
+
+fn load_project(files: &[(&str, &str)], host_all: bool) -> Result<Config> {
+    let dir = tempfile::tempdir().unwrap();
+    files.iter().for_each(|(name, text)| std::fs::write(dir.path().join(name), text).unwrap());
+    let flags = Flags { file: Some(dir.path().join(files[0].0)), host_all, ..Flags::default() };
+    Config::load(&flags, &Env::new(&|name| (name == "ANTHROPIC_API_KEY").then(|| "real".into())))
+}
+
+#[test]
+fn a_single_agent_with_channels_is_hosted_by_up_and_called_by_serve() {
+    let file = "name: solo\nplatform: {type: docker}\nchannels: [{name: api, type: api}]\n\
+                model: {provider: {type: anthropic}, model_name: m}\nvault: {name: v}\n\
+                workspace: {name: w}\nskills: [{name: s, tools: [fs.edit, fs.readFile]}]";
+    let dotenv = "ANTHROPIC_API_KEY=other\nANTHROPIC_API_URL=http://proxy/";
+    let files = [("vystak.yaml", file), (".env", dotenv)];
+    assert_eq!(
+        load_project(&files, false).unwrap().agents[0].urls[0].host_str(),
+        Some("vystak-solo")
+    );
+
+    let config = load_project(&files, true).unwrap();
+    let model = &config.agents[0].hosted.as_ref().unwrap().model;
+    assert_eq!(
+        (model.base_url.as_str(), model.api_key.as_deref()),
+        ("http://proxy/", Some("real"))
+    );
+    assert!(
+        config.warnings[1].ends_with(": `vault`, `workspace`, `fs.*`"),
+        "{:?}",
+        config.warnings
+    );
+}
+
+#[test]
+fn a_project_in_python_gets_advice() {
+    let error = load_project(&[("vystak.py", "import vystak")], true).err().unwrap();
+    assert!(error.to_string().contains("describe its agents in a vystak.yaml"), "{error}");
 }

@@ -11,6 +11,7 @@ use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{Location, Spanned};
 
 use super::Env;
+use crate::digest::Digest;
 
 pub struct Node {
     pub position: Position,
@@ -19,9 +20,10 @@ pub struct Node {
 
 pub enum Content {
     Null,
-    Scalar(String),
+    Text(String),
+    NumberOrFlag(String),
     /// A number whose original text the parser loses, such as `0x1F` or `1.10`.
-    LossyNumber,
+    LossyNumber(String),
     List(Vec<Node>),
     Map(Vec<MapEntry>),
 }
@@ -82,15 +84,30 @@ impl Node {
         let content = match node.value {
             Parsed::Null => Content::Null,
             Parsed::Number(text) if text.len() as u64 != node.defined.span().len() => {
-                Content::LossyNumber
+                Content::LossyNumber(text)
             }
-            Parsed::Scalar(text) | Parsed::Number(text) => Content::Scalar(text),
+            Parsed::Number(text) | Parsed::Flag(text) => Content::NumberOrFlag(text),
+            Parsed::Text(text) => Content::Text(text),
             Parsed::List(nodes) => {
                 Content::List(nodes.into_iter().map(|node| Self::from_parsed(node, file)).collect())
             }
             Parsed::Map(entries) => Content::Map(entries.into_iter().map(entry).collect()),
         };
         Self { position: Position(file.clone(), node.referenced), content }
+    }
+
+    /// A digest of the content, in which layout and comments do not count.
+    pub fn digest(&self) -> Digest {
+        match &self.content {
+            Content::Null => Digest::default(),
+            Content::Text(text) | Content::NumberOrFlag(text) | Content::LossyNumber(text) => {
+                Digest::of([text])
+            }
+            Content::List(nodes) => Digest::of(nodes.iter().map(|node| node.digest().bytes())),
+            Content::Map(entries) => Digest::of(entries.iter().map(|entry| {
+                Digest::of([entry.key.as_bytes(), &entry.value.digest().bytes()]).bytes()
+            })),
+        }
     }
 
     /// Fills in from `base` what this node lacks. Maps merge deeply; otherwise this node wins.
@@ -113,7 +130,8 @@ impl Node {
 /// The tree as the parser gives it.
 enum Parsed {
     Null,
-    Scalar(String),
+    Text(String),
+    Flag(String),
     Number(String),
     List(Vec<Spanned<Parsed>>),
     Map(Vec<(Spanned<String>, Spanned<Parsed>)>),
@@ -142,7 +160,8 @@ impl<'de> Visitor<'de> for ParsedVisitor {
         f.write_str("a YAML value")
     }
 
-    visit_scalars!(Scalar; visit_str: &str, visit_bool: bool);
+    visit_scalars!(Text; visit_str: &str);
+    visit_scalars!(Flag; visit_bool: bool);
     visit_scalars!(Number; visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128);
 
     fn visit_f64<E>(self, value: f64) -> Result<Parsed, E> {

@@ -8,6 +8,12 @@ use crate::turn::{Error, ErrorCode, RenderedTurn, TurnId, Usage};
 
 pub const IN_PROGRESS: &str = "in_progress";
 pub const COMPLETED: &str = "completed";
+const INCOMPLETE: &str = "incomplete";
+
+/// The status of a response whose turn did not fail, and of its message.
+pub fn final_status(turn: &RenderedTurn) -> &'static str {
+    if turn.truncated { INCOMPLETE } else { COMPLETED }
+}
 
 pub fn set_id(object: &mut Value, turn_id: TurnId) {
     object["id"] = format!("resp_{}", turn_id.uuid.simple()).into();
@@ -16,8 +22,11 @@ pub fn set_id(object: &mut Value, turn_id: TurnId) {
 
 pub fn complete(object: &mut Value, turn_id: TurnId, completed: &RenderedTurn) {
     let Usage { input_tokens, output_tokens } = completed.usage;
-    object["status"] = COMPLETED.into();
-    object["output"] = output(turn_id, completed, COMPLETED).into();
+    object["status"] = final_status(completed).into();
+    object["output"] = output(turn_id, completed, final_status(completed)).into();
+    if completed.truncated {
+        object["incomplete_details"] = json!({"reason": "max_output_tokens"});
+    }
     object["usage"] = json!({
         "input_tokens": input_tokens,
         "input_tokens_details": {"cached_tokens": 0},
@@ -51,7 +60,8 @@ pub fn stored_end(response: StoredResponse) -> Option<StoredEnd> {
     let result = match object["status"].as_str() {
         Some(IN_PROGRESS) => return None,
         Some("cancelled") => Err(Error::cancelled()),
-        Some(COMPLETED) => Ok(RenderedTurn {
+        Some(status @ (COMPLETED | INCOMPLETE)) => Ok(RenderedTurn {
+            truncated: status == INCOMPLETE,
             progress_before: text(OutputItem::Before).unwrap_or_default(),
             answer: text(OutputItem::Answer).unwrap_or_default(),
             progress_after: text(OutputItem::After).unwrap_or_default(),
@@ -117,7 +127,7 @@ pub fn output(turn_id: TurnId, turn: &RenderedTurn, status: &str) -> Vec<Value> 
         (OutputItem::After, &turn.progress_after),
     ];
     let present = items.into_iter().filter(|(kind, text)| {
-        !text.is_empty() || *kind == OutputItem::Answer && status == COMPLETED
+        !text.is_empty() || *kind == OutputItem::Answer && status != IN_PROGRESS
     });
     present.map(|(kind, text)| kind.item(turn_id, Some(text), status)).collect()
 }

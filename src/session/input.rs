@@ -35,6 +35,11 @@ impl AgentInput {
         self.state.as_ref().map(|state| state.replica)
     }
 
+    /// The [`Outcome::tool_history`](crate::turn::Outcome) of the agent's last answer.
+    pub fn take_tool_history(&mut self) -> Option<String> {
+        self.state.as_mut()?.tool_history.take()
+    }
+
     /// The whole conversation, for a hosted agent.
     pub fn into_transcript(self) -> Vec<Message> {
         let system = (!self.system.is_empty()).then(|| Message::text(Role::System, self.system));

@@ -106,12 +106,13 @@ impl<'a> Lease<'a> {
 
     /// Records an answered turn. Call it before the caller learns that the turn has ended.
     pub async fn record_answer(self, answer: String, outcome: Outcome) -> Result<(), Error> {
-        let Outcome { context_id, paused, replica, .. } = outcome;
+        let Outcome { context_id, paused, replica, tool_history, .. } = outcome;
         let previous = self.locked.record.agent_state(self.update.agent);
         let previous = previous.filter(|previous| previous.replica == replica);
         let known = previous.and_then(|previous| previous.context_id.clone());
         let context_id = self.reserve_context(context_id.or(known.clone())).await?.or(known);
-        let state = AgentState { replica, context_id, paused, ..AgentState::default() };
+        let state =
+            AgentState { replica, context_id, paused, tool_history, ..AgentState::default() };
         self.record(Some(answer), state).await?.release().await;
         Ok(())
     }

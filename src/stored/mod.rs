@@ -14,7 +14,7 @@ pub use message::{
     AuditEvent, CopyReceipt, EmbeddedQueueEntry, Envelope, MessageKind, MessageState, QueueEntry,
     SendReceipt, StoredMessage,
 };
-pub use session::{AgentState, Chat, ChatSession, IndexEntry, Session};
+pub use session::{AgentState, Chat, ChatSession, IndexEntry, Session, ToolTurn};
 pub use slack::{SlackQueueEntry, SlackRoute};
 pub use turn::{ChainSummary, Conversation, Hop, Paused, StoredEnd, StoredResponse, TurnRecord};
 

@@ -44,6 +44,20 @@ pub struct AgentState {
     pub context_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub paused: Option<String>,
+    /// For a hosted agent: a list of [`ToolTurn`], as JSON.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool_history: Option<String>,
+}
+
+/// One answer of a hosted agent, with the tool calls that led to it.
+#[derive(Serialize, Deserialize)]
+pub struct ToolTurn {
+    pub answer: Digest,
+    /// The model that wrote the messages. Another might refuse them.
+    pub model: Digest,
+    /// The calls, their results and the last message, in the provider's format. Empty if the turn
+    /// called no tool.
+    pub messages: Vec<serde_json::Value>,
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -81,6 +81,8 @@ struct RenderedTurnV1 {
     #[serde(rename = "after")]
     progress_after: String,
     usage: Usage,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    truncated: bool,
     #[serde(default)]
     asks: bool,
     #[serde(default, skip_serializing_if = "is_zero")]

@@ -31,7 +31,11 @@ pub struct Outcome {
     pub paused: Option<String>,
     /// If there are any, the turn is suspended.
     pub needs: Vec<Need>,
+    /// The answer stops at the token limit that the caller has set.
+    pub truncated: bool,
     pub usage: Option<Usage>,
+    /// What the session is to keep of a hosted agent's tool calls. Only that agent's code reads it.
+    pub tool_history: Option<String>,
     /// Which replica now holds the session.
     pub replica: Digest,
 }

@@ -83,6 +83,8 @@ impl Item {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum End {
     Completed(Usage),
+    /// The answer stops at the token limit that the caller has set.
+    Truncated(Usage),
     /// The agent waits for the user, whose reply is the next turn.
     Suspended(Usage, Vec<Need>),
     Failed(Error),
@@ -91,7 +93,9 @@ pub enum End {
 impl End {
     pub fn usage(&self) -> Result<Usage, &Error> {
         match self {
-            Self::Completed(usage) | Self::Suspended(usage, _) => Ok(*usage),
+            Self::Completed(usage) | Self::Truncated(usage) | Self::Suspended(usage, _) => {
+                Ok(*usage)
+            }
             Self::Failed(error) => Err(error),
         }
     }

@@ -77,7 +77,7 @@ impl Renderer {
         };
         match end {
             End::Failed(_) => return closing,
-            End::Completed(_) => {}
+            End::Completed(_) | End::Truncated(_) => {}
             End::Suspended(_, needs) => needs.iter().for_each(|need| self.need(need, out)),
         }
         if let Some(data) = self.take_waiting_data() {
@@ -158,6 +158,8 @@ pub struct RenderedTurn {
     pub answer: String,
     pub progress_after: String,
     pub usage: Usage,
+    /// See [`End::Truncated`].
+    pub truncated: bool,
     /// The turn is suspended, and its answer ends with a question.
     pub asks: bool,
     /// Where that question starts in the answer.
@@ -183,6 +185,7 @@ impl RenderedTurn {
             (turn.asks, turn.question_start) =
                 (matches!(end, End::Suspended(..)), turn.answer.len());
             turn.answer += &renderer.finish(end);
+            turn.truncated = matches!(end, End::Truncated(_));
             turn.usage = end.usage().unwrap_or_default();
         }
         if format == AnswerFormat::Parts {

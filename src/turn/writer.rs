@@ -50,6 +50,9 @@ impl TurnWriter {
             writer.add(Event::Progress(&turn.progress_after));
             let attachments = turn.attachments.into_iter().filter_map(Item::of_attachment);
             attachments.for_each(|item| writer.add(Event::Item(&item)));
+            if turn.truncated {
+                return End::Truncated(turn.usage);
+            }
             let need = question.map(|text| Need::Reply { prompt: vec![Part::Text(text)] });
             End::new(turn.usage, Vec::from_iter(need))
         }));

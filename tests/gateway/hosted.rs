@@ -2,16 +2,16 @@
 
 use serde_json::{Value, json};
 
-use crate::support::model::Step::{Call, Cut, Fail, Long, Say, Status};
+use crate::support::model::Step::{Busy, Call, Cut, Fail, Long, Say, Status};
 use crate::support::model::{APIS, MODEL_KEY, Model, Step};
 use crate::support::{Agent, Chat, Gateway, Kind, Reply, eventually, serve, system};
 
-fn ask(question: &str) -> Step {
+pub fn ask(question: &str) -> Step {
     Call(vec![("ask_b_1", json!({"question": question}))])
 }
 
 /// `a`, with the subagent `b-1`.
-async fn team(model: &Model, settings: &str) -> (Agent, Gateway) {
+pub async fn team(model: &Model, settings: &str) -> (Agent, Gateway) {
     let peer = Agent::start(Kind::default()).await;
     let config = model.config(&format!("subagents: [b-1], {settings}"));
     let gateway = Gateway::serve(&format!("{config}- {{name: b-1, url: '{}'}}", peer.url));
@@ -107,7 +107,7 @@ async fn an_unfinished_answer_is_an_error_and_is_not_asked_for_again() {
 
 #[tokio::test]
 async fn a_refusal_may_be_retried_only_if_no_tool_has_run() {
-    let steps = [Status(429), Status(401), Status(400), ask("hi"), Status(500)];
+    let steps = [Busy(429, 3600), Status(401), Status(400), ask("hi"), Status(500)];
     let model = Model::start("openai", steps).await;
     let (_peer, gateway) = team(&model, "").await;
     for (status, code, words, delivered) in [
@@ -123,6 +123,65 @@ async fn a_refusal_may_be_retried_only_if_no_tool_has_run() {
     }
     gateway.logs("no: [hidden]").await;
     assert!(!gateway.log().contains(MODEL_KEY));
+}
+
+#[tokio::test]
+async fn earlier_tool_calls_stay_with_their_answers_while_they_fit() {
+    for api in APIS {
+        let large = ask(&"y".repeat(2000));
+        let steps = [
+            ask("first"),
+            Say("Done."),
+            Say("On it.\n\nDone."),
+            large,
+            Say("Big."),
+            Say("4"),
+            Say("5"),
+        ];
+        let model = Model::start(api, steps).await;
+        let (_peer, mut gateway) = team(&model, "max_history: 2000B").await;
+        let mut chat = Chat::default();
+        for text in ["one", "two", "three"] {
+            chat.say(&gateway, text).await.text();
+        }
+        gateway.crash_and_restart();
+        chat.say(&gateway, "four").await.text();
+        let sent = model.requests()[5]["messages"].to_string();
+        let places =
+            ["one", "echo: first", "\"two", "three", "Big.", "four"].map(|it| sent.find(it));
+        assert!(places.is_sorted() && places[0].is_some() && !sent.contains("yyy"), "{sent}");
+
+        // An edit starts another session, which has made no calls.
+        chat.messages.truncate(2);
+        chat.say(&gateway, "other").await.text();
+        assert!(!model.requests()[6].to_string().contains("echo: first"));
+    }
+}
+
+#[tokio::test]
+async fn a_skill_folder_is_read_when_the_model_asks_for_it() {
+    let load = |file: &str| ("load_skill", json!({"name": "tax", "file": file}));
+    let model = Model::start(
+        "openai",
+        [Call(["", "rates/eu.md", "../../secret"].map(load).into()), Say("Done.")],
+    )
+    .await;
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::create_dir_all(dir.path().join("rates")).unwrap();
+    let skill = "\u{feff}---\r\nname: tax\r\ndescription: Works out VAT\r\n---\r\nRound down.";
+    std::fs::write(dir.path().join("SKILL.md"), skill).unwrap();
+    std::fs::write(dir.path().join("rates/eu.md"), "19%").unwrap();
+    let skills = format!("skills: [{{name: tax, path: '{}'}}]", dir.path().display());
+    let gateway = Gateway::serve(&model.config(&skills));
+    gateway.ask("a", "go", false).await.text();
+    let messages = &model.requests()[1]["messages"];
+    let has = |at: usize, text| messages[at]["content"].as_str().unwrap().contains(text);
+    assert!(has(0, "tax: Works out VAT") && !has(0, "Round down."), "{messages}");
+    assert!(has(3, "Round down.") && has(3, "rates/eu.md") && has(4, "19%"), "{messages}");
+    assert!(has(5, "no such file"), "{messages}");
+
+    std::fs::write(dir.path().join("new.md"), "").unwrap();
+    gateway.logs("new.md").await;
 }
 
 #[tokio::test]

@@ -26,6 +26,7 @@ mod messages;
 mod nats_setups;
 mod odd_input;
 mod parameters;
+mod providers;
 mod repeats;
 mod replicas;
 mod responses;

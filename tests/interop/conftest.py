@@ -6,11 +6,13 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
 import openai
 import pytest
+from peers.model import Model
 
 HERE = Path(__file__).parent
 SDK1 = [sys.executable, HERE / "peers/sdk1.py"]
@@ -55,6 +57,28 @@ def wait_for_port(port, process):
             return
         time.sleep(0.1)
     pytest.fail(f"{process.args} never listened")
+
+
+def wait_for_end(pid):
+    """An orphan may stay a zombie in a container."""
+    for _ in range(600):
+        try:
+            os.kill(pid, 0)
+        except ProcessLookupError:
+            return
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/stat") as stat:
+            if stat.read().rpartition(")")[2].split()[0] == "Z":
+                return
+        time.sleep(0.1)
+    pytest.fail("a child process has not ended")
+
+
+@pytest.fixture
+def llm():
+    with Model() as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
 
 
 @pytest.fixture(scope="session")

@@ -3,27 +3,17 @@
 import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
-import threading
-import time
 
 import openai
 import pytest
-from conftest import HERE, free_ports, gateway, running, wait_for_port
-from peers.model import Model
+from conftest import HERE, free_ports, gateway, running, wait_for_end, wait_for_port
 
 TOOLS = [sys.executable, str(HERE / "peers/tools.py")]
 STDIO = {"name": "tools", "command": TOOLS[0], "args": TOOLS[1:]}
 APIS = ["openai", "anthropic"]
-
-
-@pytest.fixture
-def llm():
-    with Model() as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 def config(llm, api="openai", peers=(), **settings):
@@ -100,20 +90,6 @@ def test_tools_over_stdio(api, llm, tmp_path, monkeypatch):
     wait_for_end(child["pid"])
 
 
-def wait_for_end(pid):
-    """An orphan may stay a zombie in a container."""
-    for _ in range(600):
-        try:
-            os.kill(pid, 0)
-        except ProcessLookupError:
-            return
-        with contextlib.suppress(OSError), open(f"/proc/{pid}/stat") as stat:
-            if stat.read().rpartition(")")[2].split()[0] == "Z":
-                return
-        time.sleep(0.1)
-    pytest.fail("the MCP server outlived the gateway")
-
-
 def test_a_server_that_dies_is_started_again_and_its_call_is_not(llm, tmp_path):
     trace = tmp_path / "trace"
     with gateway(tmp_path, config(llm, mcp_servers=[STDIO])) as url:
@@ -149,3 +125,34 @@ def test_a_tool_named_like_a_subagents_stops_the_start(llm, tmp_path):
     result = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert result.returncode == 1
     assert "`ask_b` comes from both" in result.stderr
+
+
+def unusual(mode):
+    return {"name": "m", "command": sys.executable, "args": [str(HERE / "peers/mcp_raw.py"), mode]}
+
+
+@pytest.mark.parametrize("mode", ["initialize", "discover"])
+def test_a_server_with_cached_lists_summaries_and_alternatives(mode, llm, tmp_path):
+    server = {**unusual(mode), "tools": ["find"]}
+    with gateway(tmp_path, config(llm, mcp_servers=[server])) as url:
+        pids = []
+        for _ in range(2):
+            [found] = Chat(url, llm).say("Go", ("find", {}))
+            summary, data = found["result"].split("\n")
+            assert summary == "Found one row."
+            pids.append(json.loads(data)["pid"])
+            os.kill(pids[-1], signal.SIGKILL)
+            wait_for_end(pids[-1])
+    assert pids[0] != pids[1]
+    [tool] = llm.requests[0]["tools"]
+    properties = {"id": {"type": "integer"}, "name": {"type": "string"}}
+    assert tool["function"]["parameters"] == {"type": "object", "properties": properties}
+
+
+def test_a_busy_server_behind_a_launcher_ends_when_the_gateway_is_killed(llm, tmp_path):
+    command = unusual("initialize")
+    server = {"name": "m", "command": "sh", "args": ["-c", '"$@"; true', "-"]}
+    server["args"] += [command["command"], *command["args"]]
+    with gateway(tmp_path, config(llm, mcp_servers=[server])) as url:
+        [found] = Chat(url, llm).say("Go", ("hang_after_answer", {}))
+    wait_for_end(json.loads(found["result"].split("\n")[1])["pid"])

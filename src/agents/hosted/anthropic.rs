@@ -5,11 +5,12 @@ use reqwest::header::HeaderValue;
 use serde_json::{Value, json};
 
 use super::api_format::*;
-use super::prompt::Prompt;
 use crate::turn::{FileSource, Message, Part};
 
 /// The API requires `max_tokens` and has no default.
 const DEFAULT_MAX_TOKENS: u64 = 8192;
+/// The field in which the input of a call is streamed, also for the provider's own tools.
+const PARTIAL_INPUT: &str = "partial_json";
 
 pub struct Anthropic;
 
@@ -33,8 +34,8 @@ impl ApiFormat for Anthropic {
         request.header("x-api-key", key)
     }
 
-    fn request(&self, prompt: Prompt, tools: Vec<Tool>, parameters: &Value) -> ModelRequest {
-        // Newer models refuse `temperature` together with `top_p`.
+    fn request(&self, system: String, tools: Vec<Tool>, parameters: &Value) -> ModelRequest {
+        // Claude refuses `temperature` together with `top_p`.
         let sampling = if parameters["temperature"].is_null() { "top_p" } else { "temperature" };
         let mut fields = pick_parameters(parameters, sampling);
         let names = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
@@ -44,8 +45,8 @@ impl ApiFormat for Anthropic {
             let stops = if stop.is_array() { stop.clone() } else { json!([stop]) };
             fields.insert("stop_sequences".into(), stops);
         }
-        if !prompt.system.is_empty() {
-            fields.insert("system".into(), prompt.system.into());
+        if !system.is_empty() {
+            fields.insert("system".into(), system.into());
         }
         if !tools.is_empty() {
             let tools = tools.into_iter().map(|Tool { name, description, schema }| {
@@ -53,69 +54,90 @@ impl ApiFormat for Anthropic {
             });
             fields.insert("tools".into(), tools.collect());
         }
-        ModelRequest { fields, messages: prompt.messages.iter().map(encode_message).collect() }
+        ModelRequest { fields, messages: Vec::new() }
     }
 
     fn apply_event<'a>(&self, event: &'a Value, response: &mut ModelResponse) -> TextDelta<'a> {
         let (block, delta) = (&event["content_block"], &event["delta"]);
-        let index = event["index"].as_u64();
-        match (str_or_empty(&event["type"]), str_or_empty(&block["type"])) {
-            ("message_start", _) => record_usage(&event["message"]["usage"], response),
-            ("message_delta", _) => {
+        let index = event["index"].as_u64().unwrap_or_default();
+        match str_or_empty(&event["type"]) {
+            "message_start" => record_usage(&event["message"]["usage"], response),
+            "message_delta" => {
                 record_usage(&event["usage"], response);
                 if let Some(reason) = delta["stop_reason"].as_str() {
                     response.stop_reason = Some(reason.into());
                 }
             }
-            ("content_block_start", "tool_use") => {
-                let [id, name] = ["id", "name"].map(|key| str_or_empty(&block[key]).into());
-                response.tool_calls.push(ToolCall { index, id, name, arguments: String::new() });
-            }
-            ("content_block_start", "thinking" | "redacted_thinking") => {
-                response.thinking_blocks.push(block.clone());
-            }
-            ("content_block_start", "text") => {
-                return TextDelta { reasoning: "", text: str_or_empty(&block["text"]) };
-            }
-            ("content_block_delta", _) => {
-                let ModelResponse { tool_calls, thinking_blocks, .. } = response;
-                if let Some(call) = tool_calls.iter_mut().find(|call| call.index == index) {
-                    call.arguments += str_or_empty(&delta["partial_json"]);
+            "content_block_start" if block.is_object() => {
+                response.blocks.insert(index, block.clone());
+                if block["type"] == "tool_use" {
+                    let [id, name] = ["id", "name"].map(|key| str_or_empty(&block[key]).into());
+                    response.tool_calls.push(ToolCall {
+                        index: Some(index),
+                        id,
+                        name,
+                        ..ToolCall::default()
+                    });
                 }
-                for key in ["thinking", "signature"] {
-                    if let Some((block, addition)) = thinking_blocks.last_mut().zip(delta.get(key))
-                    {
-                        match &mut block[key] {
-                            Value::String(existing) => *existing += str_or_empty(addition),
-                            unset => *unset = addition.clone(),
-                        }
-                    }
+                return text_of(block);
+            }
+            "content_block_delta" => {
+                let block = response.blocks.entry(index).or_insert_with(|| json!({"type": "text"}));
+                match response.tool_calls.iter_mut().rfind(|call| call.index == Some(index)) {
+                    Some(call) => call.arguments += str_or_empty(&delta["partial_json"]),
+                    None => add_to_block(block, delta),
                 }
-                let [reasoning, text] = [&delta["thinking"], &delta["text"]].map(str_or_empty);
-                return TextDelta { reasoning, text };
+                return text_of(delta);
             }
             _ => {}
         }
         TextDelta::default()
     }
 
-    fn tool_messages(&self, response: ModelResponse, results: Vec<ToolResult>) -> Vec<Value> {
-        let mut assistant_blocks = response.thinking_blocks;
-        if !response.text.trim().is_empty() {
-            assistant_blocks.push(json!({"type": "text", "text": response.text}));
+    fn messages_after(&self, response: ModelResponse, results: Vec<ToolResult>) -> Vec<Value> {
+        let ModelResponse { mut blocks, tool_calls, .. } = response;
+        for (index, block) in &mut blocks {
+            let streamed =
+                block.as_object_mut().and_then(|block| block.shift_remove(PARTIAL_INPUT));
+            if let Some(call) = tool_calls.iter().find(|call| call.index == Some(*index)) {
+                block["input"] = call.input().unwrap_or_default().into();
+            } else if let Some(input) = streamed.and_then(|json| json.as_str()?.parse().ok()) {
+                block["input"] = input;
+            }
         }
-        assistant_blocks.extend(response.tool_calls.iter().map(|call| {
-            let input = call.input().unwrap_or_default();
-            json!({"type": "tool_use", "id": call.id, "name": call.name, "input": input})
-        }));
-        let results = response.tool_calls.iter().zip(results).map(|(call, result)| {
+        // The API sends blank text blocks, but refuses to take them back.
+        blocks.retain(|_, block| {
+            block["type"] != "text" || !str_or_empty(&block["text"]).trim().is_empty()
+        });
+        let results = tool_calls.iter().zip(results).map(|(call, result)| {
             let (id, ToolResult { text, failed }) = (&call.id, result);
             json!({"type": "tool_result", "tool_use_id": id, "content": text, "is_error": failed})
         });
-        vec![
-            json!({"role": "assistant", "content": assistant_blocks}),
-            json!({"role": "user", "content": results.collect::<Value>()}),
-        ]
+        let messages: [(_, Vec<_>); 2] =
+            [("assistant", blocks.into_values().collect()), ("user", results.collect())];
+        let messages = messages.into_iter().filter(|(_, content)| !content.is_empty());
+        messages.map(|(role, content)| json!({"role": role, "content": content})).collect()
+    }
+
+    fn encode_message(&self, message: &Message) -> Value {
+        let parts = message.parts.iter().map(encode_part);
+        json!({"role": message.role.as_str(), "content": parts.collect::<Value>()})
+    }
+}
+
+fn text_of(value: &Value) -> TextDelta<'_> {
+    let [reasoning, text] = ["thinking", "text"].map(|key| str_or_empty(&value[key]).into());
+    TextDelta { reasoning, text }
+}
+
+fn add_to_block(block: &mut Value, delta: &Value) {
+    for key in ["text", "thinking", "signature", PARTIAL_INPUT] {
+        if let Some(piece) = delta.get(key) {
+            append(&mut block[key], piece);
+        }
+    }
+    if let Some(citation) = delta.get("citation") {
+        append(&mut block["citations"], &json!([citation]));
     }
 }
 
@@ -130,18 +152,13 @@ fn record_usage(counts: &Value, response: &mut ModelResponse) {
     }
 }
 
-fn encode_message(message: &Message) -> Value {
-    let parts = message.parts.iter().map(|part| match part {
-        Part::File(file) => {
-            let source = match &file.source {
-                FileSource::Base64(bytes) => {
-                    json!({"type": "base64", "media_type": file.media_type, "data": bytes})
-                }
-                FileSource::Url(url) => json!({"type": "url", "url": url}),
-            };
-            json!({"type": "image", "source": source})
+fn encode_part(part: &Part) -> Value {
+    let Part::File(file) = part else { return json!({"type": "text", "text": part.content()}) };
+    let source = match &file.source {
+        FileSource::Base64(bytes) => {
+            json!({"type": "base64", "media_type": file.media_type, "data": bytes})
         }
-        other => json!({"type": "text", "text": other.content()}),
-    });
-    json!({"role": message.role.as_str(), "content": parts.collect::<Value>()})
+        FileSource::Url(url) => json!({"type": "url", "url": url}),
+    };
+    json!({"type": "image", "source": source})
 }

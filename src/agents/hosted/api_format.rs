@@ -1,13 +1,15 @@
 //! The trait for a model provider's API, and the request and response types that all share.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
 use reqwest::RequestBuilder;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::prompt::Prompt;
 use super::truncate;
 use crate::agents::agent_failed;
-use crate::turn::{Error, ErrorCode, Usage};
+use crate::turn::{Error, ErrorCode, Message, Usage};
 
 const MAX_TOOL_CALLS: usize = 32;
 
@@ -17,12 +19,14 @@ pub trait ApiFormat: Sync {
     /// The paths to append to the base URL's path: one to call the model, one to list models.
     fn paths(&self, base: &str) -> [&'static str; 2];
     fn authorize(&self, request: RequestBuilder, key: Option<&str>) -> RequestBuilder;
-    /// `parameters` are those that the caller sent, such as `temperature`.
-    fn request(&self, prompt: Prompt, tools: Vec<Tool>, parameters: &Value) -> ModelRequest;
+    /// A request without the conversation. `parameters` are the caller's, such as `temperature`.
+    fn request(&self, system: String, tools: Vec<Tool>, parameters: &Value) -> ModelRequest;
     /// Records one stream event in `response`, and returns the text to pass on to the caller.
     fn apply_event<'a>(&self, event: &'a Value, response: &mut ModelResponse) -> TextDelta<'a>;
-    /// The messages to append for the next request: the model's tool calls, and their results.
-    fn tool_messages(&self, response: ModelResponse, results: Vec<ToolResult>) -> Vec<Value>;
+    /// The messages to append for the next request: the model's own as it came, and the `results`
+    /// of its tool calls.
+    fn messages_after(&self, response: ModelResponse, results: Vec<ToolResult>) -> Vec<Value>;
+    fn encode_message(&self, message: &Message) -> Value;
 }
 
 #[derive(Serialize)]
@@ -32,18 +36,22 @@ pub struct ModelRequest {
     pub messages: Vec<Value>,
 }
 
+#[derive(Clone)]
 pub struct Tool {
     pub name: String,
     pub description: String,
     pub schema: Value,
 }
 
+#[derive(Default)]
 pub struct ToolCall {
     /// The index by which later stream events refer to this call.
     pub index: Option<u64>,
     pub id: String,
     pub name: String,
     pub arguments: String,
+    /// Gemini's signature, which must go back with the call.
+    pub extra_content: Option<Value>,
 }
 
 impl ToolCall {
@@ -65,8 +73,8 @@ pub struct ToolResult {
 /// The reasoning and answer text that one stream event adds.
 #[derive(Default)]
 pub struct TextDelta<'a> {
-    pub reasoning: &'a str,
-    pub text: &'a str,
+    pub reasoning: Cow<'a, str>,
+    pub text: Cow<'a, str>,
 }
 
 /// The result of one call of the model, built up from its stream.
@@ -74,8 +82,10 @@ pub struct TextDelta<'a> {
 pub struct ModelResponse {
     pub text: String,
     pub tool_calls: Vec<ToolCall>,
-    /// Anthropic's thinking blocks, which must be sent back with the tool results.
-    pub thinking_blocks: Vec<Value>,
+    /// Anthropic's content blocks, by their index.
+    pub blocks: BTreeMap<u64, Value>,
+    /// The fields of an OpenAI message that hold its reasoning, by the names that they came with.
+    pub reasoning_fields: Map<String, Value>,
     pub stop_reason: Option<String>,
     pub usage: Option<Usage>,
 }
@@ -89,20 +99,17 @@ impl ModelResponse {
         Ok(())
     }
 
-    /// Succeeds only if the model reported a normal stop, and gave text or tool calls.
-    pub fn check_finished(self) -> Result<Self, Error> {
-        let (has_calls, has_text) = (!self.tool_calls.is_empty(), !self.text.trim().is_empty());
+    pub fn ending(&self) -> Result<Ending, Error> {
         let message = match self.stop_reason.as_deref() {
-            Some("tool_calls" | "tool_use") if has_calls => return Ok(self),
-            Some("stop" | "end_turn" | "stop_sequence" | "eos") => {
-                if has_calls || has_text {
-                    return Ok(self);
-                }
-                "The model gave no answer."
+            Some("tool_calls" | "tool_use" | "stop" | "end_turn" | "stop_sequence" | "eos")
+                if !self.tool_calls.is_empty() =>
+            {
+                return Ok(Ending::NextStep);
             }
-            Some("length" | "max_tokens" | "model_context_window_exceeded") => {
-                "The model's answer hit its length limit. Raise `max_tokens`, or ask for less."
-            }
+            Some("pause_turn") => return Ok(Ending::NextStep),
+            Some("stop" | "end_turn" | "stop_sequence" | "eos") => return Ok(Ending::Done),
+            Some("length" | "max_tokens") => return Ok(Ending::TokenLimit),
+            Some("model_context_window_exceeded") => return Err(too_long()),
             Some("content_filter" | "refusal") => {
                 let message = "The model's provider refused to answer.";
                 return Err(Error::new(ErrorCode::AgentRejected, message));
@@ -111,6 +118,28 @@ impl ModelResponse {
             None => "The model's answer was cut off.",
         };
         Err(agent_failed(message))
+    }
+}
+
+/// Why a model has stopped, if it has not failed.
+pub enum Ending {
+    Done,
+    /// It is to be called again, with the results of its tool calls if it has made any.
+    NextStep,
+    TokenLimit,
+}
+
+pub fn too_long() -> Error {
+    agent_failed("The model's answer hit its length limit. Raise `max_tokens`, or ask for less.")
+}
+
+/// Adds a streamed piece to a field: text to text, and items to a list. Anything else replaces it.
+pub fn append(field: &mut Value, piece: &Value) {
+    match (field, piece) {
+        (_, Value::Null) => {}
+        (Value::String(text), Value::String(more)) => *text += more,
+        (Value::Array(items), Value::Array(more)) => items.extend(more.clone()),
+        (field, piece) => *field = piece.clone(),
     }
 }
 

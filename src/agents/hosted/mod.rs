@@ -2,12 +2,19 @@
 
 mod anthropic;
 mod api_format;
+mod ask_agent;
+mod child;
 mod mcp;
 mod model;
 mod openai;
 mod prompt;
+mod python;
+mod python_env;
+mod skills;
+mod tool_history;
 mod tools;
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -17,16 +24,23 @@ use serde_json::Value;
 
 use super::{Agent, AgentStatus, Call, Health, agent_failed};
 use crate::a2a::Skill;
-use crate::config::{AgentConfig, HostedConfig, Limits};
+use crate::config::{AgentConfig, HostedConfig, Limits, McpConfig};
 use crate::turn::{AgentName, Delivery, Error, ErrorCode, Outcome, TurnWriter, Usage};
-use model::Model;
-use tools::Toolbox;
+use api_format::{Ending, too_long};
+use model::{Model, Step};
+use python::PythonTools;
+use tool_history::ToolHistory;
+use tools::{OwnTool, Source, Toolbox};
 
 pub struct HostedAgent {
+    name: String,
     config: HostedConfig,
     subagents: Vec<AgentName>,
     model: Model,
     servers: Vec<mcp::Server>,
+    /// Set by `start`, if the agent has such tools.
+    python: OnceLock<PythonTools>,
+    http: reqwest::Client,
     up: AtomicBool,
 }
 
@@ -39,12 +53,19 @@ impl HostedAgent {
         http: &reqwest::Client,
     ) -> Result<Self, Error> {
         let skills = if config.mcp_servers.is_empty() { &config.skills[..] } else { &[] };
-        tools::check(&agent.subagents, &[], skills)?;
+        let python = Vec::from_iter(config.python.iter().flat_map(|python| python.tools.clone()));
+        tools::check(&agent.subagents, &[], &python, skills)?;
+        let server = |config: &McpConfig| {
+            mcp::Server::new(config.clone(), format!("MCP server '{}'", config.name), http)
+        };
         Ok(Self {
+            name: agent.name.short.clone(),
             config: config.clone(),
             subagents: agent.subagents.clone(),
             model: Model::new(&config.model, limits, http),
-            servers: config.mcp_servers.iter().map(|each| mcp::Server::new(each, http)).collect(),
+            servers: config.mcp_servers.iter().map(server).collect(),
+            python: OnceLock::new(),
+            http: http.clone(),
             up: AtomicBool::new(true),
         })
     }
@@ -52,7 +73,8 @@ impl HostedAgent {
     /// Tries the tools and the provider without running a turn, and returns the round-trip time.
     pub async fn probe(&self) -> Result<Duration, Error> {
         self.start().await?;
-        self.model.probe().await
+        let tools = self.own_tools().await?.into_iter().map(|tool| tool.definition);
+        self.model.probe(tools.collect()).await
     }
 
     pub fn address(&self) -> String {
@@ -65,44 +87,75 @@ impl HostedAgent {
         call: Box<Call<'_>>,
         output: &TurnWriter,
         delivery: &Delivery,
-    ) -> Result<Option<Usage>, Error> {
-        let Call { input, metadata, subagents, .. } = *call;
-        let prompt = prompt::build(&self.config, input.into_transcript())?;
-        let (entries, servers) = (subagents.list(), self.list_mcp_tools().await?);
-        let toolbox = Toolbox { subagents: entries, subagent_calls: subagents, servers };
+    ) -> Result<Outcome, Error> {
+        let Call { mut input, metadata, subagents, hop, may_truncate, .. } = *call;
+        let own = self.checked_tools().await?;
+        let toolbox =
+            Toolbox { subagents: subagents.list(), subagent_calls: subagents, own, output };
+        let (tools, format) = (toolbox.definitions(), self.model.format);
+        // Providers refuse earlier calls in a request without tools.
+        let stored = input.take_tool_history().filter(|_| !tools.is_empty());
+        let history = ToolHistory::new(stored, self.model.identity());
+        let prompt = prompt::build(&self.config, input.into_transcript(), !tools.is_empty())?;
         let parameters = metadata.get("openai").unwrap_or(&Value::Null);
-        let mut request = self.model.request(prompt, toolbox.definitions(), parameters);
-        let (mut usage, mut has_answer) = (Some(Usage::default()), false);
-        for step in 1..=self.config.max_steps {
-            delivery.set_sent(true);
-            // If the first request fails, no tool has run, so the turn is safe to repeat.
-            let sent = self.model.send(&request).await;
-            let stream = sent.inspect_err(|_| delivery.set_sent(step > 1))?;
-            let response = self.model.read_stream(stream, output, has_answer).await?;
-            has_answer |= !response.text.is_empty();
+        let mut request = self.model.request(prompt.system, tools, parameters);
+        request.messages.extend(history.encode(&{ prompt.messages }, format, prompt.spare_bytes));
+        let (turn_start, mut usage) = (request.messages.len(), Some(Usage::default()));
+        for number in 1..=self.config.max_steps {
+            let (is_first, has_answer) = (number == 1, output.with_answer(|text| !text.is_empty()));
+            let step = Step { output, delivery, hop: &hop, is_first, has_answer };
+            let response = self.model.call(&mut request, step).await?;
             usage = usage.zip(response.usage).map(|(sum, more)| Usage {
                 input_tokens: sum.input_tokens.saturating_add(more.input_tokens),
                 output_tokens: sum.output_tokens.saturating_add(more.output_tokens),
             });
-            if response.tool_calls.is_empty() {
-                return Ok(usage);
+            let truncated = match response.ending()? {
+                // No tool runs whose result the model would never see.
+                Ending::NextStep if number == self.config.max_steps => break,
+                Ending::NextStep => {
+                    let results =
+                        join_all(response.tool_calls.iter().map(|call| toolbox.run(call))).await;
+                    request.messages.extend(format.messages_after(response, results));
+                    continue;
+                }
+                Ending::TokenLimit if may_truncate && self.model.uses_limit_of(parameters) => true,
+                Ending::TokenLimit => return Err(too_long()),
+                Ending::Done if output.with_answer(|text| text.trim().is_empty()) => {
+                    return Err(agent_failed("The model gave no answer."));
+                }
+                Ending::Done => false,
+            };
+            let mut messages = request.messages.split_off(turn_start);
+            if truncated {
+                messages.clear();
+            } else if !is_first {
+                messages.extend(format.messages_after(response, Vec::new()));
             }
-            // No tool runs whose result the model would never see.
-            if step < self.config.max_steps {
-                let calls = response.tool_calls.iter().map(|call| toolbox.run(call, output));
-                let results = join_all(calls).await;
-                request.messages.extend(self.model.format.tool_messages(response, results));
-            }
+            let max_bytes = self.config.max_history;
+            let tool_history =
+                output.with_answer(|answer| history.add(answer, messages, max_bytes));
+            return Ok(Outcome { usage, truncated, tool_history, ..Outcome::default() });
         }
         let steps = self.config.max_steps;
         Err(agent_failed(format!("The agent had no answer after {steps} steps (`max_steps`).")))
     }
 
-    /// Called for each turn, since a server may have been restarted with other tools.
-    async fn list_mcp_tools(&self) -> Result<Vec<mcp::ServerTools<'_>>, Error> {
-        let servers = try_join_all(self.servers.iter().map(mcp::Server::list_tools)).await?;
-        tools::check(&self.subagents, &servers, &self.config.skills)?;
-        Ok(servers)
+    /// MCP servers are asked for each turn, since one may have been restarted with other tools.
+    async fn own_tools(&self) -> Result<Vec<OwnTool<'_>>, Error> {
+        let listed = try_join_all(self.servers.iter().map(mcp::Server::list_tools)).await?;
+        let mcp =
+            self.servers.iter().zip(&listed).map(|(server, tools)| (Source::Mcp(server), tools));
+        let python = self.python.get().map(|python| (Source::Python(python), &python.tools));
+        let mut own = Vec::from_iter(OwnTool::for_skill_folders(&self.config.skills));
+        for (source, tools) in mcp.chain(python) {
+            own.extend(tools.iter().map(|tool| OwnTool::listed(tool, source)));
+        }
+        Ok(own)
+    }
+
+    async fn checked_tools(&self) -> Result<Vec<OwnTool<'_>>, Error> {
+        let own = self.own_tools().await?;
+        tools::check(&self.subagents, &own, &[], &self.config.skills).map(|()| own)
     }
 }
 
@@ -118,7 +171,7 @@ impl Agent for HostedAgent {
         let result = self.run_tool_loop(call, output, delivery).await;
         let is_down = result.as_ref().is_err_and(|error| error.code == ErrorCode::AgentUnreachable);
         self.up.store(!is_down, Relaxed);
-        result.map(|usage| Outcome { usage, ..Outcome::default() })
+        result
     }
 
     async fn needs_history(&self) -> bool {
@@ -140,13 +193,25 @@ impl Agent for HostedAgent {
         }
     }
 
-    /// Connects to the MCP servers and checks their tools.
+    /// Starts the tools and checks them. An MCP server's tool wins over a Python file of its name.
     async fn start(&self) -> Result<(), Error> {
-        self.list_mcp_tools().await.map(drop)
+        if let Some(config) = &self.config.python {
+            let others = self.own_tools().await?;
+            let is_needed =
+                |name: &&String| others.iter().all(|tool| tool.definition.name != **name);
+            let names: Vec<_> = config.tools.iter().filter(is_needed).cloned().collect();
+            if !names.is_empty() {
+                let _ = self
+                    .python
+                    .set(PythonTools::start(&self.name, config, names, &self.http).await?);
+            }
+        }
+        self.checked_tools().await.map(drop)
     }
 
     fn stop(&self) {
-        self.servers.iter().for_each(mcp::Server::stop);
+        let python = self.python.get().map(|python| &python.server);
+        self.servers.iter().chain(python).for_each(mcp::Server::stop);
     }
 }
 

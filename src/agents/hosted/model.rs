@@ -1,31 +1,38 @@
-//! Calls a model over HTTP, without retries, and streams its output into the turn.
+//! Calls a model over HTTP, and tries again where the provider has surely done nothing.
 //!
 //! No provider crate is used: genai buffers events and error bodies without a limit.
 
-use std::time::{Duration, Instant};
+mod probe;
+mod stream;
 
-use futures_util::StreamExt;
+use std::time::Duration;
+
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use reqwest::{Client, RequestBuilder, Response};
 use serde_json::Value;
+use tokio::time::sleep;
 use url::Url;
 
 use super::anthropic::Anthropic;
 use super::api_format::{ApiFormat, ModelRequest, ModelResponse, Tool};
 use super::openai::OpenAi;
-use super::prompt::Prompt;
 use super::truncate;
-use crate::a2a::{StreamError, sse_data};
 use crate::agents::remote::secrets;
-use crate::agents::{agent_failed, protocol_error};
 use crate::config::{Limits, ModelApi, ModelConfig};
+use crate::digest::Digest;
 use crate::json;
-use crate::turn::{Error, ErrorCode, Event, TurnWriter};
+use crate::stored::Hop;
+use crate::turn::{Delivery, Error, ErrorCode, TurnWriter};
 
 /// How much of a provider's error text is logged.
 const MAX_DETAIL_BYTES: usize = 1024;
-const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_TOKENS_PARAMETERS: [&str; 2] = ["max_tokens", "max_completion_tokens"];
+const MAX_TOKENS_PARAMETERS: [&str; 3] =
+    ["max_tokens", "max_completion_tokens", "max_output_tokens"];
+const SAMPLING_PARAMETERS: [&str; 2] = ["temperature", "top_p"];
+/// The waits before each retry at a busy provider, unless it names a time.
+const RETRY_WAITS_MS: [u64; 4] = [500, 1000, 2000, 4000];
+/// A longer wait is left to the caller.
+const MAX_RETRY_WAIT: Duration = Duration::from_secs(60);
 
 pub struct Model {
     pub format: &'static dyn ApiFormat,
@@ -35,6 +42,36 @@ pub struct Model {
     secrets: Vec<String>,
     limits: Limits,
     http: Client,
+}
+
+/// One call of the model within a turn.
+pub struct Step<'a> {
+    pub output: &'a TurnWriter,
+    pub delivery: &'a Delivery,
+    pub hop: &'a Hop,
+    /// No tool has run yet, so the turn is safe to repeat if the provider refuses.
+    pub is_first: bool,
+    /// The turn has answer text already, so this step's text starts a new paragraph.
+    pub has_answer: bool,
+}
+
+/// Why a call of the model has failed.
+enum Failure {
+    /// The provider is overloaded or limits our rate, and may have said for how long.
+    Busy(Error, Option<Duration>),
+    /// The provider has not taken the request, or got none.
+    Refused(Error),
+    /// The model had started.
+    Broken(Error),
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Busy(error, wait) => error.retry_after(wait.unwrap_or_default()),
+            Failure::Refused(error) | Failure::Broken(error) => error,
+        }
+    }
 }
 
 impl Model {
@@ -60,42 +97,92 @@ impl Model {
         self.chat_url.origin().ascii_serialization() + self.chat_url.path()
     }
 
+    /// Equal for models that accept each other's messages.
+    pub fn identity(&self) -> Digest {
+        Digest::of([self.address(), self.config.name.clone()])
+    }
+
+    /// Whether the token limit of a request with these parameters is the caller's own.
+    pub fn uses_limit_of(&self, parameters: &Value) -> bool {
+        !self.has_token_limit()
+            && MAX_TOKENS_PARAMETERS.iter().any(|name| parameters[name].is_u64())
+    }
+
+    fn has_token_limit(&self) -> bool {
+        MAX_TOKENS_PARAMETERS
+            .iter()
+            .any(|name| self.config.parameters.get(*name).is_some_and(|it| !it.is_null()))
+    }
+
     /// Configured parameters override the caller's, so that a caller cannot lift a cap on cost.
-    pub fn request(&self, mut prompt: Prompt, tools: Vec<Tool>, params: &Value) -> ModelRequest {
-        if !tools.is_empty() {
-            prompt.add_tool_result_warning();
-        }
-        let mut request = self.format.request(prompt, tools, params);
+    pub fn request(&self, system: String, tools: Vec<Tool>, parameters: &Value) -> ModelRequest {
+        let mut request = self.format.request(system, tools, parameters);
         let (fields, configured) = (&mut request.fields, &self.config.parameters);
-        if MAX_TOKENS_PARAMETERS.iter().any(|name| configured.contains_key(*name)) {
+        if self.has_token_limit() {
             fields.retain(|name, _| !MAX_TOKENS_PARAMETERS.contains(&name.as_str()));
         }
+        // Claude refuses `temperature` together with `top_p`.
+        let has_sampling = SAMPLING_PARAMETERS.iter().any(|name| configured.contains_key(*name));
+        if has_sampling && self.config.api == ModelApi::Anthropic {
+            fields.retain(|name, _| !SAMPLING_PARAMETERS.contains(&name.as_str()));
+        }
         fields.extend(configured.clone());
+        fields.retain(|_, value| !value.is_null());
         fields.insert("model".into(), self.config.name.clone().into());
         fields.insert("stream".into(), true.into());
         request
     }
 
-    /// Times a request for the list of models. Not every server has that list, so only a refused
-    /// key or a server error fails the probe.
-    pub async fn probe(&self) -> Result<Duration, Error> {
-        let start = Instant::now();
-        let response = self.execute(self.http.get(self.models_url.clone()).timeout(PROBE_TIMEOUT));
-        let response = response.await?;
-        match response.status().as_u16() {
-            401 | 500 | 502.. => Err(self.status_error(response).await),
-            _ => Ok(start.elapsed()),
+    /// Streams the model's response into the turn.
+    pub async fn call(
+        &self,
+        request: &mut ModelRequest,
+        step: Step<'_>,
+    ) -> Result<ModelResponse, Error> {
+        let mut waits = RETRY_WAITS_MS.map(Duration::from_millis).into_iter();
+        loop {
+            step.delivery.set_sent(true);
+            let failure =
+                match async { self.read_stream(self.send(request).await?, &step).await }.await {
+                    Ok(response) => return Ok(response),
+                    Err(Failure::Broken(error)) => return Err(error),
+                    Err(failure) => failure,
+                };
+            step.delivery.set_sent(!step.is_first);
+            match &failure {
+                Failure::Busy(error, named) => {
+                    let wait = waits.next().map(|wait| named.unwrap_or(wait));
+                    let wait =
+                        wait.filter(|wait| *wait <= MAX_RETRY_WAIT && *wait < step.hop.time_left());
+                    let Some(wait) = wait else { return Err(failure.into()) };
+                    tracing::warn!(detail = error.detail, ?wait, "a model is busy; trying again");
+                    sleep(wait).await;
+                }
+                Failure::Refused(error) if self.remove_refused_sampling(request, error) => {}
+                _ => return Err(failure.into()),
+            }
         }
     }
 
-    pub async fn send(&self, request: &ModelRequest) -> Result<Response, Error> {
+    /// Many clients send a `temperature` unasked, and newer models refuse any. Returns whether the
+    /// error names such a parameter of the caller, which is then removed.
+    fn remove_refused_sampling(&self, request: &mut ModelRequest, error: &Error) -> bool {
+        let detail = error.detail.as_deref().filter(|_| error.code == ErrorCode::AgentRejected);
+        SAMPLING_PARAMETERS.iter().any(|name| {
+            detail.is_some_and(|detail| detail.contains(name))
+                && !self.config.parameters.contains_key(*name)
+                && request.fields.shift_remove(*name).is_some()
+        })
+    }
+
+    async fn send(&self, request: &ModelRequest) -> Result<Response, Failure> {
         let mut body = Vec::new();
         json::write(&mut body, request);
         let request = self.http.post(self.chat_url.clone()).body(body);
-        let response = self.execute(request.header(CONTENT_TYPE, "application/json")).await?;
-        match response.status().is_success() {
-            true => Ok(response),
-            false => Err(self.status_error(response).await),
+        let response = self.execute(request.header(CONTENT_TYPE, "application/json")).await;
+        match response.map_err(Failure::Refused)? {
+            response if response.status().is_success() => Ok(response),
+            response => Err(self.status_failure(response).await),
         }
     }
 
@@ -109,31 +196,43 @@ impl Model {
         })
     }
 
-    async fn status_error(&self, mut response: Response) -> Error {
+    async fn status_failure(&self, mut response: Response) -> Failure {
         let status = response.status().as_u16();
-        let summary = format!("The model's provider answered HTTP {status}");
+        let error = |code, advice: &str| {
+            Error::new(code, format!("The model's provider answered HTTP {status}. {advice}"))
+        };
         let error = match status {
             // The body is not logged: it may quote any part of the key.
-            401 => return agent_failed(format!("{summary}. Check the gateway's API key for it.")),
-            429 => {
-                let wait = response.headers().get(RETRY_AFTER);
-                let wait = wait.and_then(|wait| wait.to_str().ok()?.parse().ok()).unwrap_or(1);
-                Error::new(ErrorCode::RateLimitExceeded, format!("{summary}. Try again later."))
-                    .retry_after(Duration::from_secs(wait))
+            401 => {
+                let advice = "Check the gateway's API key for it.";
+                return Failure::Refused(error(ErrorCode::AgentFailed, advice));
             }
-            400 | 413 | 422 => {
-                let advice = "The chat may be too long, or a parameter or an image unwelcome.";
-                Error::new(ErrorCode::AgentRejected, format!("{summary}. {advice}"))
-            }
-            _ => agent_failed(format!("{summary}. The gateway's log has its words.")),
+            404 => error(
+                ErrorCode::AgentFailed,
+                "The model may be retired. Check `model_name` and `base_url`.",
+            ),
+            429 => error(ErrorCode::RateLimitExceeded, "Try again later."),
+            529 => error(ErrorCode::AgentFailed, "Try again later."),
+            400 | 413 | 422 => error(
+                ErrorCode::AgentRejected,
+                "The chat may be too long, or a parameter or an image unwelcome.",
+            ),
+            _ => error(ErrorCode::AgentFailed, "The gateway's log has its words."),
         };
+        let wait = response.headers().get(RETRY_AFTER);
+        let wait = wait.and_then(|wait| wait.to_str().ok()?.parse().ok()).map(Duration::from_secs);
         let mut body = Vec::new();
         while body.len() < MAX_DETAIL_BYTES
             && let Ok(Some(chunk)) = response.chunk().await
         {
             body.extend_from_slice(&chunk);
         }
-        self.with_provider_detail(error, &String::from_utf8_lossy(&body))
+        let error = self.with_provider_detail(error, &String::from_utf8_lossy(&body));
+        if matches!(status, 429 | 529) {
+            Failure::Busy(error, wait)
+        } else {
+            Failure::Refused(error)
+        }
     }
 
     /// Attaches the provider's text for the log only, since it may quote the agent's instructions.
@@ -141,65 +240,5 @@ impl Model {
         let redacted = secrets::redact(provider_text, &self.secrets);
         let start = truncate(&redacted, MAX_DETAIL_BYTES);
         error.with_detail(format_args!("{}: {start}", self.address()))
-    }
-
-    /// Streams the response into `output`. If the turn has answer text already, as `has_answer`
-    /// says, this response's text starts a new paragraph.
-    pub async fn read_stream(
-        &self,
-        http_response: Response,
-        output: &TurnWriter,
-        has_answer: bool,
-    ) -> Result<ModelResponse, Error> {
-        let invalid = || protocol_error("The model's stream is not valid.");
-        let too_large =
-            || agent_failed("The model's answer is larger than the gateway's limits allow.");
-        let mut events =
-            sse_data(http_response.bytes_stream(), self.limits.agent_event, output.memory());
-        let (mut response, mut buffered_bytes) = (ModelResponse::default(), 0);
-        while let Some(data) = events.next().await {
-            let data = data.map_err(|cause| match cause {
-                StreamError::TooLarge => too_large(),
-                StreamError::NotUtf8 => invalid(),
-                StreamError::NoMemory(error) => error,
-                _ => agent_failed("The model's answer was cut off."),
-            })?;
-            match data.trim() {
-                "" => continue,
-                "[DONE]" => break,
-                data if json::has_too_many_values(data) => return Err(too_large()),
-                _ => {}
-            }
-            let event: Value = serde_json::from_str(&data).map_err(|_| invalid())?;
-            if !event["error"].is_null() {
-                let error = agent_failed("The model failed in mid-answer.");
-                return Err(self.with_provider_detail(error, &data));
-            } else if event["type"] == "message_stop" {
-                break;
-            }
-            let delta = self.format.apply_event(&event, &mut response);
-            response.check_tool_call_count()?;
-            // Tool arguments and the like never reach `output`, so their events are counted apart.
-            let bytes = delta.reasoning.len() + delta.text.len();
-            buffered_bytes +=
-                if bytes == 0 || !response.tool_calls.is_empty() { data.len() } else { 0 };
-            if output.size() + bytes > self.limits.answer
-                || buffered_bytes > self.limits.agent_event
-            {
-                return Err(too_large());
-            }
-            if !delta.reasoning.is_empty() {
-                output.push(Event::Progress(delta.reasoning));
-            }
-            if !delta.text.is_empty() {
-                if has_answer && response.text.is_empty() {
-                    output.add(Event::Answer("\n\n"));
-                }
-                response.text += delta.text;
-                output.push(Event::Answer(delta.text));
-            }
-            output.wait_for_room(buffered_bytes).await?;
-        }
-        response.check_finished()
     }
 }

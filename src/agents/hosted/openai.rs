@@ -1,15 +1,19 @@
 //! OpenAI's Chat Completions API, which many other providers also serve.
 
+use std::borrow::Cow;
+
 use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::api_format::*;
-use super::prompt::Prompt;
 use crate::turn::{FileSource, Message, Part, Usage};
 
 const FORWARDED_PARAMETERS: &str = "temperature top_p max_tokens max_completion_tokens stop seed \
     frequency_penalty presence_penalty reasoning_effort response_format";
+/// Servers differ in where they put reasoning, and some refuse a tool's result without it.
+const REASONING_FIELDS: [&str; 4] =
+    ["reasoning_content", "reasoning", "reasoning_details", "extra_content"];
 
 pub struct OpenAi;
 
@@ -26,10 +30,13 @@ impl ApiFormat for OpenAi {
         key.into_iter().fold(request, RequestBuilder::bearer_auth)
     }
 
-    fn request(&self, prompt: Prompt, tools: Vec<Tool>, parameters: &Value) -> ModelRequest {
+    fn request(&self, system: String, tools: Vec<Tool>, parameters: &Value) -> ModelRequest {
         let mut fields = pick_parameters(parameters, FORWARDED_PARAMETERS);
         if let Some(max_tokens) = parameters.get("max_output_tokens") {
             fields.insert("max_completion_tokens".into(), max_tokens.clone());
+        }
+        if let Some(effort) = parameters["reasoning"]["effort"].as_str() {
+            fields.insert("reasoning_effort".into(), effort.into());
         }
         fields.insert("stream_options".into(), json!({"include_usage": true}));
         if !tools.is_empty() {
@@ -39,10 +46,8 @@ impl ApiFormat for OpenAi {
             });
             fields.insert("tools".into(), tools.collect());
         }
-        let system = Some(prompt.system).filter(|system| !system.is_empty());
-        let system = system.map(|system| json!({"role": "system", "content": system}));
-        let messages = system.into_iter().chain(prompt.messages.iter().map(encode_message));
-        ModelRequest { fields, messages: messages.collect() }
+        let system = (!system.is_empty()).then(|| json!({"role": "system", "content": system}));
+        ModelRequest { fields, messages: Vec::from_iter(system) }
     }
 
     fn apply_event<'a>(&self, event: &'a Value, response: &mut ModelResponse) -> TextDelta<'a> {
@@ -60,67 +65,100 @@ impl ApiFormat for OpenAi {
                 break;
             }
         }
+        for name in REASONING_FIELDS.into_iter().filter(|name| !delta[name].is_null()) {
+            append(response.reasoning_fields.entry(name).or_insert(Value::Null), &delta[name]);
+        }
+        // Mistral sends a list of parts while it thinks, and the last list starts the answer.
+        if let Some(parts) = delta["content"].as_array() {
+            let thoughts = parts.iter().filter_map(|part| part["thinking"].as_array()).flatten();
+            return TextDelta { reasoning: joined_text(thoughts), text: joined_text(parts) };
+        }
         let first_non_empty = |first: &str, other: &str| match str_or_empty(&delta[first]) {
-            "" => str_or_empty(&delta[other]),
-            found => found,
+            "" => str_or_empty(&delta[other]).into(),
+            found => found.into(),
         };
         let reasoning = first_non_empty("reasoning_content", "reasoning");
         TextDelta { reasoning, text: first_non_empty("content", "refusal") }
     }
 
-    fn tool_messages(&self, response: ModelResponse, results: Vec<ToolResult>) -> Vec<Value> {
-        let tool_calls = response.tool_calls.iter().map(|call| {
-            // Some servers refuse a history with arguments that do not parse.
-            let arguments = Value::Object(call.input().unwrap_or_default()).to_string();
-            let function = json!({"name": call.name, "arguments": arguments});
-            json!({"id": call.id, "type": "function", "function": function})
-        });
-        let tool_calls: Value = tool_calls.collect();
-        let assistant_message =
-            json!({"role": "assistant", "content": response.text, "tool_calls": tool_calls});
+    fn messages_after(&self, response: ModelResponse, results: Vec<ToolResult>) -> Vec<Value> {
+        let mut message = Value::Object(response.reasoning_fields);
+        (message["role"], message["content"]) = ("assistant".into(), response.text.into());
+        if !response.tool_calls.is_empty() {
+            message["tool_calls"] = response.tool_calls.iter().map(encode_tool_call).collect();
+        }
         let results = response.tool_calls.iter().zip(results).map(|(call, result)| {
             json!({"role": "tool", "tool_call_id": call.id, "content": result.text})
         });
-        [assistant_message].into_iter().chain(results).collect()
+        [message].into_iter().chain(results).collect()
     }
+
+    fn encode_message(&self, message: &Message) -> Value {
+        // Not every server accepts a list of parts, so a message without files is sent as a string.
+        let content = match message.parts.iter().any(|part| matches!(part, Part::File(_))) {
+            true => message.parts.iter().map(encode_part).collect(),
+            false => json!(message.parts.iter().map(Part::content).collect::<Vec<_>>().join("\n")),
+        };
+        json!({"role": message.role.as_str(), "content": content})
+    }
+}
+
+fn joined_text<'a>(parts: impl IntoIterator<Item = &'a Value>) -> Cow<'a, str> {
+    parts.into_iter().filter_map(|part| part["text"].as_str()).collect()
 }
 
 /// Merges a streamed piece into its call. Some servers send one index for all, no index, or no id.
 fn merge_tool_call(piece: &Value, tool_calls: &mut Vec<ToolCall>) {
     let (index, id, function) =
         (piece["index"].as_u64(), str_or_empty(&piece["id"]), &piece["function"]);
-    let is_same = |call: &&mut ToolCall| call.index == index && (id.is_empty() || id == call.id);
     let (name, arguments) = (str_or_empty(&function["name"]), str_or_empty(&function["arguments"]));
-    match tool_calls.iter_mut().rfind(is_same) {
-        Some(call) => {
-            call.arguments += arguments;
-            if call.name.is_empty() {
-                call.name = name.into();
-            }
-        }
-        None => {
+    let has_same_id = |call: &ToolCall| call.index == index && (id.is_empty() || id == call.id);
+    // Without ids, a call ends where another name or another JSON object follows its arguments.
+    let has_ended = |call: &ToolCall| {
+        let starts_call =
+            arguments.trim_start().starts_with('{') || !name.is_empty() && name != call.name;
+        id.is_empty()
+            && starts_call
+            && call.arguments.trim_end().ends_with('}')
+            && call.input().is_some()
+    };
+    let at = match tool_calls.iter().rposition(has_same_id) {
+        Some(at) if !has_ended(&tool_calls[at]) => at,
+        ended => {
             let id = if id.is_empty() { Uuid::new_v4().simple().to_string() } else { id.into() };
-            tool_calls.push(ToolCall { index, id, name: name.into(), arguments: arguments.into() });
+            let name =
+                ended.filter(|_| name.is_empty()).map_or(name, |at| &tool_calls[at].name).into();
+            tool_calls.push(ToolCall { index, id, name, ..ToolCall::default() });
+            tool_calls.len() - 1
         }
+    };
+    let call = &mut tool_calls[at];
+    call.arguments += arguments;
+    if call.name.is_empty() {
+        call.name = name.into();
+    }
+    if !piece["extra_content"].is_null() {
+        call.extra_content = Some(piece["extra_content"].clone());
     }
 }
 
-fn encode_message(message: &Message) -> Value {
-    let part = |part: &Part| match part {
-        Part::File(file) => {
-            let media_type = file.media_type.as_deref().unwrap_or_default();
-            let url = match &file.source {
-                FileSource::Base64(bytes) => format!("data:{media_type};base64,{bytes}"),
-                FileSource::Url(url) => url.clone(),
-            };
-            json!({"type": "image_url", "image_url": {"url": url}})
-        }
-        other => json!({"type": "text", "text": other.content()}),
+fn encode_tool_call(call: &ToolCall) -> Value {
+    // Some servers refuse a history with arguments that do not parse.
+    let arguments = Value::Object(call.input().unwrap_or_default()).to_string();
+    let function = json!({"name": call.name, "arguments": arguments});
+    let mut encoded = json!({"id": call.id, "type": "function", "function": function});
+    if let Some(extra_content) = &call.extra_content {
+        encoded["extra_content"] = extra_content.clone();
+    }
+    encoded
+}
+
+fn encode_part(part: &Part) -> Value {
+    let Part::File(file) = part else { return json!({"type": "text", "text": part.content()}) };
+    let media_type = file.media_type.as_deref().unwrap_or_default();
+    let url = match &file.source {
+        FileSource::Base64(bytes) => format!("data:{media_type};base64,{bytes}"),
+        FileSource::Url(url) => url.clone(),
     };
-    // Not every server accepts a list of parts, so a message without files is sent as a string.
-    let content = match message.parts.iter().any(|part| matches!(part, Part::File(_))) {
-        true => message.parts.iter().map(part).collect(),
-        false => json!(message.parts.iter().map(Part::content).collect::<Vec<_>>().join("\n")),
-    };
-    json!({"role": message.role.as_str(), "content": content})
+    json!({"type": "image_url", "image_url": {"url": url}})
 }

@@ -1,5 +1,6 @@
 //! Builds a model's prompt: the system text, and as much of the conversation as fits.
 
+use super::skills;
 use crate::config::HostedConfig;
 use crate::turn::{Error, File, FileSource, Message, Part, Role};
 
@@ -10,17 +11,18 @@ pub struct Prompt {
     pub system: String,
     /// Only user and assistant messages, starting with a user message.
     pub messages: Vec<Message>,
+    /// What the messages have left of `max_history`.
+    pub spare_bytes: usize,
 }
 
-impl Prompt {
-    pub fn add_tool_result_warning(&mut self) {
-        self.system = format!("{}\n\n{TOOL_RESULT_WARNING}", self.system).trim_start().into();
-    }
-}
-
-pub fn build(config: &HostedConfig, conversation: Vec<Message>) -> Result<Prompt, Error> {
+pub fn build(
+    config: &HostedConfig,
+    conversation: Vec<Message>,
+    has_tools: bool,
+) -> Result<Prompt, Error> {
     let mut system = vec![config.instructions.clone()];
     system.extend(config.skills.iter().map(|skill| skill.prompt.clone()));
+    system.extend(skills::overview(&config.skills));
     let mut messages = Vec::new();
     for mut message in conversation.into_iter().filter(|message| !message.is_blank()) {
         message.parts.retain(|part| !part.is_blank());
@@ -36,7 +38,8 @@ pub fn build(config: &HostedConfig, conversation: Vec<Message>) -> Result<Prompt
             Role::User | Role::Assistant => messages.push(message),
         }
     }
-    messages.drain(..count_to_drop(&messages, config.max_history));
+    let mut spare_bytes = config.max_history;
+    messages.drain(..count_to_drop(&messages, &mut spare_bytes));
     // Anthropic requires a user message first, but a chat may open with the assistant's greeting.
     if messages.first().is_some_and(|first| first.role != Role::User) {
         messages.insert(0, Message::text(Role::User, "[The conversation so far]"));
@@ -46,18 +49,19 @@ pub fn build(config: &HostedConfig, conversation: Vec<Message>) -> Result<Prompt
         let message = "This agent reads text and images, and no other files. Send it as text.";
         return Err(Error::invalid("messages", message));
     }
+    system.extend(has_tools.then(|| TOOL_RESULT_WARNING.into()));
     system.retain(|text| !text.is_empty());
-    Ok(Prompt { system: system.join("\n\n"), messages })
+    Ok(Prompt { system: system.join("\n\n"), messages, spare_bytes })
 }
 
 /// How many of the oldest messages to drop so that the history fits in `bytes_left`. Messages after
 /// the assistant's last one are new, and always kept.
-fn count_to_drop(messages: &[Message], mut bytes_left: usize) -> usize {
+fn count_to_drop(messages: &[Message], bytes_left: &mut usize) -> usize {
     let last_answer = messages.iter().rposition(|message| message.role == Role::Assistant);
     let history_len = last_answer.map_or(0, |index| index + 1);
     let fitting = messages[..history_len].iter().rev().map_while(|message| {
         let texts = message.parts.iter().filter(|part| !matches!(part, Part::File(_)));
-        bytes_left = bytes_left.checked_sub(texts.map(|part| part.content().len()).sum())?;
+        *bytes_left = bytes_left.checked_sub(texts.map(|part| part.content().len()).sum())?;
         Some(())
     });
     history_len - fitting.count()

@@ -92,9 +92,14 @@ fn completion(api: Api, turn_id: TurnId, model: &str, turn: RenderedTurn) -> Res
         out.extend(br#"{"index":0,"text":"#);
         json::write(&mut out, &turn.answer);
     }
-    out.extend(br#","logprobs":null,"finish_reason":"stop"}"#);
+    let _ =
+        write!(out, r#","logprobs":null,"finish_reason":"{}"}}"#, finish_reason(turn.truncated));
     write_usage(&mut out, turn.usage);
     ([(CONTENT_TYPE, HeaderValue::from_static("application/json"))], out).into_response()
+}
+
+fn finish_reason(truncated: bool) -> &'static str {
+    if truncated { "length" } else { "stop" }
 }
 
 /// Ends the list of choices, writes the usage and ends the object.
@@ -137,15 +142,17 @@ impl ChunkEncoder {
         out.extend(b"}]}\n\n");
     }
 
-    fn stop_chunk(&mut self, out: &mut Vec<u8>) {
+    fn last_choice(&mut self, out: &mut Vec<u8>, finish_reason: &str) {
         if self.api == Api::Completions {
-            return self.text_chunk(out, "", Some("stop"));
+            return self.text_chunk(out, "", Some(finish_reason));
         }
         if !self.role_sent {
             self.text(out, Text::Answer(""));
         }
         out.extend(&self.prefix);
-        out.extend(b"{\"index\":0,\"delta\":{},\"finish_reason\":\"stop\"}]}\n\n");
+        out.extend(br#"{"index":0,"delta":{},"finish_reason":"#);
+        json::write(out, finish_reason);
+        out.extend(b"}]}\n\n");
     }
 }
 
@@ -168,7 +175,7 @@ impl StreamEncoder for ChunkEncoder {
     fn end(&mut self, out: &mut Vec<u8>, end: End, _: &TurnReader) {
         match end.usage() {
             Ok(usage) => {
-                self.stop_chunk(out);
+                self.last_choice(out, finish_reason(matches!(end, End::Truncated(_))));
                 if self.include_usage {
                     out.extend(&self.prefix);
                     write_usage(out, usage);

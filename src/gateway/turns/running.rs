@@ -112,6 +112,7 @@ impl RunningTurn {
             input: *input,
             resume: request.resume.clone(),
             metadata,
+            may_truncate: request.origin == CallOrigin::Client,
             trace: request.trace.clone(),
             hop: self.hop.clone(),
             sender: caller.acts_as().map_or_else(|| caller.key_mailbox(), AgentEntry::address),
@@ -253,6 +254,7 @@ impl RunningTurn {
         let (needs, paused) = (take(&mut outcome.needs), outcome.paused.clone());
         let mut turn =
             self.output.render(request.format, &End::new(Usage::default(), needs.clone()));
+        turn.truncated = outcome.truncated;
         turn.usage = outcome.usage.unwrap_or(Usage::estimate(input_bytes, turn.answer.len()));
         match lease.record_answer(turn.answer.clone(), outcome).await {
             Ok(()) => self.end(Ok(turn), paused, needs).await,
@@ -278,6 +280,7 @@ impl RunningTurn {
                 end.result = end.result.and(Err(Error { delivered: true, ..error }));
             }
         }
+        let truncated = end.result.as_ref().is_ok_and(|turn| turn.truncated);
         let result = end.result.map(|turn| turn.usage);
         let first_event = self.output.first_event_at().map(|at| at - self.started.into_std());
         let duration = self.started.elapsed();
@@ -312,6 +315,7 @@ impl RunningTurn {
         // A caller who has had its answer must find its turn no longer counted.
         self.permit = None;
         self.output.end(match result {
+            Ok(usage) if truncated => End::Truncated(usage),
             Ok(usage) => End::new(usage, needs),
             Err(error) => End::Failed(Error { reported: true, ..error }),
         });

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
+use serde_json::{Map, Value};
 
 use super::request::TurnRequest;
 use crate::agents::{AgentEntry, Subagents};
@@ -38,7 +39,12 @@ impl Subagents for SubagentCalls<'_> {
         self.caller.as_agent(self.entry).visible().cloned().collect()
     }
 
-    async fn ask(&self, subagent: &AgentEntry, question: String) -> Result<String, Error> {
+    async fn ask(
+        &self,
+        subagent: &AgentEntry,
+        question: String,
+        metadata: Map<String, Value>,
+    ) -> Result<String, Error> {
         // A call that is made beside another cannot be the answer to that one's question.
         let alone = self.open.lock().entry(subagent.id.clone()).or_default().try_acquire(1);
         let request = TurnRequest {
@@ -47,6 +53,7 @@ impl Subagents for SubagentCalls<'_> {
             session: SessionHint::Named(self.session_id.clone()),
             origin: CallOrigin::Peer { last_hop: None },
             resume: if alone.is_some() { ResumeTarget::Latest } else { ResumeTarget::Only(None) },
+            metadata,
             ..TurnRequest::new(subagent.id.clone(), vec![Message::text(Role::User, question)])
         };
         let caller = self.caller.as_agent(self.entry);

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
-use axum::routing::post;
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde_json::{Value, json};
 
@@ -28,6 +28,10 @@ pub enum Step {
     Fail,
     /// Answers with this status, and quotes the key and the request.
     Status(u16),
+    /// The same, with these seconds in `Retry-After`.
+    Busy(u16, u32),
+    /// Sends exactly these events.
+    Events(Vec<Value>),
 }
 
 #[derive(Default)]
@@ -46,7 +50,9 @@ impl Model {
     pub async fn start(api: &'static str, steps: impl Into<VecDeque<Step>>) -> Self {
         let script = Arc::new(Mutex::new(Script { steps: steps.into(), requests: Vec::new() }));
         let path = if api == "openai" { "/chat/completions" } else { "/v1/messages" };
-        let url = super::serve(Router::new().route(path, post(play)).with_state(script.clone()));
+        let list = get(async || Json(json!({"data": [{"id": "tiny"}]})));
+        let router = Router::new().route(path, post(play)).route("/models", list);
+        let url = super::serve(router.with_state(script.clone()));
         Self { api, url: url.await, script }
     }
 
@@ -83,6 +89,11 @@ async fn play(
             let status = StatusCode::from_u16(*status).unwrap();
             return (status, format!("no: {MODEL_KEY} {body}")).into_response();
         }
+        Step::Busy(status, seconds) => {
+            let status = StatusCode::from_u16(*status).unwrap();
+            return (status, [("retry-after", seconds.to_string())]).into_response();
+        }
+        Step::Events(events) => return stream(events),
         Step::Say(text) => (*text, &[][..]),
         Step::Call(calls) => ("On it.", &calls[..]),
         _ => ("half", &[][..]),
@@ -94,6 +105,10 @@ async fn play(
         Step::Fail => events.push(json!({"type": "error", "error": {"message": MODEL_KEY}})),
         _ => events.extend(ending),
     }
+    stream(&events)
+}
+
+fn stream(events: &[Value]) -> Response {
     let frame = |event: &Value| {
         format!("data: {}\n\n", event.as_str().map_or(event.to_string(), Into::into))
     };

@@ -1,13 +1,17 @@
 """A model server in OpenAI's and Anthropic's formats.
 
-It calls the tools in `Model.calls`, then answers with a JSON list of their results.
+It makes those of `Model.calls` whose tools it is offered, or the calls that the user's message
+lists as JSON. Then it answers with a JSON list of their results.
 """
 
 import json
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import takewhile
 
 
 class Model(ThreadingHTTPServer):
+    request_queue_size = 128
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.calls = []
@@ -22,8 +26,18 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("content-type", "text/event-stream")
         self.end_headers()
-        for event in events(request["messages"], self.server.calls):
+        for event in events(request["messages"], self.calls_for(request)):
             self.wfile.write(f"data: {json.dumps(event)}\n\n".encode())
+
+    def calls_for(self, request):
+        text = request["messages"][-1]["content"]
+        if isinstance(text, str) and text.startswith("[["):
+            return json.loads(text)
+        offered = [tool.get("function", tool)["name"] for tool in request.get("tools", [])]
+        return [call for call in self.server.calls if call[0] in offered]
+
+    def log_message(self, *_):
+        pass
 
 
 def report(results):
@@ -31,8 +45,8 @@ def report(results):
 
 
 def openai(messages, calls):
-    if results := [message for message in messages if message["role"] == "tool"]:
-        yield {"choices": [{"delta": {"content": report(results)}, "finish_reason": "stop"}]}
+    if results := list(takewhile(lambda message: message["role"] == "tool", messages[::-1])):
+        yield {"choices": [{"delta": {"content": report(results[::-1])}, "finish_reason": "stop"}]}
         return
     for index, (name, arguments) in enumerate(calls):
         function = {"name": name, "arguments": json.dumps(arguments)}

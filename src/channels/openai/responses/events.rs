@@ -74,8 +74,9 @@ impl ResponseEncoder {
         self.begin(out);
         let reasoning = std::mem::take(&mut self.reasoning);
         if !reasoning.is_empty() {
-            (0..CLOSING_STEPS)
-                .for_each(|step| self.close_item(out, OutputItem::Before, &reasoning, step));
+            (0..CLOSING_STEPS).for_each(|step| {
+                self.close_item(out, OutputItem::Before, &reasoning, COMPLETED, step)
+            });
         }
         let (at, id) = (self.items.len(), kind.id(self.turn_id));
         let [part, _, index] = wire_names(kind);
@@ -90,7 +91,14 @@ impl ResponseEncoder {
     }
 
     /// Sends one of the `CLOSING_STEPS` events that close an item. Each has the item's whole text.
-    fn close_item(&mut self, out: &mut Vec<u8>, kind: OutputItem, text: &str, step: usize) {
+    fn close_item(
+        &mut self,
+        out: &mut Vec<u8>,
+        kind: OutputItem,
+        text: &str,
+        status: &str,
+        step: usize,
+    ) {
         let Some(at) = self.index(kind) else { return };
         let [part, text_name, _] = wire_names(kind);
         let (name, mut event) = match step {
@@ -98,7 +106,7 @@ impl ResponseEncoder {
             1 => (part, self.part_event(kind, at, "part", kind.part(text))),
             _ => {
                 let mut event = json!({ "output_index": at });
-                event["item"] = kind.item(self.turn_id, Some(text), COMPLETED);
+                event["item"] = kind.item(self.turn_id, Some(text), status);
                 ("output_item", event)
             }
         };
@@ -167,13 +175,14 @@ impl StreamEncoder for ResponseEncoder {
     fn next_closing_event(&mut self, out: &mut Vec<u8>) -> bool {
         let Some((turn, sent)) = self.closing.take() else { return false };
         let items = [(OutputItem::Answer, &turn.answer), (OutputItem::After, &turn.progress_after)];
+        let status = object::final_status(&turn);
         if let Some((kind, text)) = items.get(sent / CLOSING_STEPS) {
-            self.close_item(out, *kind, text, sent % CLOSING_STEPS);
+            self.close_item(out, *kind, text, status, sent % CLOSING_STEPS);
             self.closing = Some((turn, sent + 1));
         } else {
             object::complete(&mut self.object, self.turn_id, &turn);
             drop(turn);
-            self.send_object(out, "response.completed");
+            self.send_object(out, &format!("response.{status}"));
         }
         true
     }
