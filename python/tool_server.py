@@ -151,7 +151,8 @@ class ToolServer(MCPServer):
             params = {"call": call_id, **question}
             request: Any = Request[dict[str, Any], str](method="vystak/ask_agent", params=params)
             try:
-                return (await session.send_request(request, Answer)).answer
+                reply: Answer = await session.send_request(request, Answer)
+                return reply.answer
             except MCPError as error:
                 raise AgentError(str(error)) from None
 

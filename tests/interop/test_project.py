@@ -248,7 +248,7 @@ def test_ask_agent_fans_out_in_the_session_and_follows_the_route_table(project, 
         [denied] = project.call("c", relay(["b"], ("pid", {})))
         assert "'b' is not one of this agent's `subagents`" in denied["error"]
         [circle] = project.call("hub", relay(["b"], relay(["hub"], ("pid", {}))))
-        assert "AgentError" in circle["result"] and "loop" in circle["result"]
+        assert "AgentError: This call would go in a circle: hub -> b -> hub" in circle["result"]
 
 
 def test_a_tool_named_like_a_subagents_stops_the_start(project):
