@@ -1,4 +1,7 @@
-"""An MCP server for one agent's tools. It runs in the project, with their names as arguments."""
+"""An MCP server for one agent's tools. It runs in the project's folder.
+
+Its arguments are the agent's `tool_timeout` in seconds, and the names of the tools.
+"""
 
 import asyncio
 import functools
@@ -10,7 +13,7 @@ import threading
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -25,6 +28,7 @@ from vystak.transport import AgentError, send_question
 
 PROJECT = Path.cwd()
 TOOLS = PROJECT / "tools"
+TOOL_TIMEOUT = float(sys.argv[1])
 # Further calls wait. Hung calls cannot use these up for good: a timeout replaces the process.
 MAX_THREADS = 256
 # An event loop that starts no call for this long is blocked by a tool.
@@ -45,16 +49,22 @@ class ToolLoop:
     @staticmethod
     def start() -> asyncio.AbstractEventLoop:
         loop = asyncio.new_event_loop()
-        threading.Thread(target=loop.run_forever, daemon=True).start()
+
+        def run_despite_exits() -> None:
+            while True:
+                with suppress(SystemExit, KeyboardInterrupt):
+                    loop.run_forever()
+
+        threading.Thread(target=run_despite_exits, daemon=True).start()
         return loop
 
-    async def run(self, work: Awaitable[Any]) -> Any:
+    async def run(self, work: Awaitable[Any], running: set[object]) -> Any:
         loop = self.loop
         started: Future[None] = Future()
 
         async def run_unless_moved() -> Any:
             if started.set_running_or_notify_cancel():
-                with failure_as_tool_error():
+                with tool_code(running):
                     return await work
 
         result = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(run_unless_moved(), loop))
@@ -67,38 +77,88 @@ class ToolLoop:
             result.cancel()
         if self.loop is loop:
             self.loop = self.start()
-        return await self.run(work)
+        return await self.run(work, running)
 
 
 @contextmanager
-def failure_as_tool_error() -> Iterator[None]:
-    """Gives the model the error, and the log its traceback. `sys.exit` is an error too."""
+def tool_code(running: set[object]) -> Iterator[None]:
+    """Keeps `running` filled meanwhile. Anything that is raised becomes an error for the model."""
+    running.add(marker := object())
     try:
         yield
-    except (Exception, SystemExit) as error:
-        traceback.print_exc()
-        raise ToolError(f"{type(error).__name__}: {error}") from None
+    except BaseException as error:
+        if not isinstance(error, asyncio.CancelledError):
+            traceback.print_exc()
+        raise ToolError(as_text(f"{type(error).__name__}: {error}")) from None
+    finally:
+        running.remove(marker)
 
 
-def isolated(function: Callable[..., Any], loop: ToolLoop) -> Callable[..., Awaitable[str]]:
-    """The function with the same signature, run where it cannot hold up the server."""
+def as_text(value: Any) -> str:
+    text = value if isinstance(value, str) else to_json(value, fallback=str).decode()
+    # A file name may hold surrogates, which no JSON message can.
+    return text[:MAX_RESULT_CHARACTERS].encode(errors="replace").decode()
 
-    def call(arguments: dict[str, Any]) -> Any:
-        with failure_as_tool_error():
-            return function(**arguments)
+
+class Calls:
+    """Runs the tools where they cannot hold up the server."""
+
+    def __init__(self) -> None:
+        self.tool_loop = ToolLoop()
+        self.open = 0
+        self.started = 0
+
+    async def run(self, function: Callable[..., Any], arguments: dict[str, Any]) -> str:
+        running: set[object] = set()
+
+        def guarded(work: Callable[[], Any]) -> Any:
+            with tool_code(running):
+                return work()
+
+        self.open += 1
+        self.started += 1
+        try:
+            result = await asyncio.to_thread(guarded, lambda: function(**arguments))
+            if inspect.isawaitable(result):
+                result = await self.tool_loop.run(result, running)
+            return str(await asyncio.to_thread(guarded, lambda: as_text(result)))
+        finally:
+            self.open -= 1
+            if running:
+                asyncio.get_running_loop().call_later(TOOL_TIMEOUT, self.exit_if_hung, running)
+
+    def exit_if_hung(self, running: set[object], started_when_idle: int | None = None) -> None:
+        """Ends the process after an idle second, if a call that was cancelled is still running."""
+        if running and started_when_idle == self.started:
+            print("A cancelled call has outlasted `tool_timeout`; exiting.", file=sys.stderr)
+            os._exit(1)
+        elif running:
+            idle = None if self.open else self.started
+            asyncio.get_running_loop().call_later(1, self.exit_if_hung, running, idle)
+
+
+def as_tool(function: Callable[..., Any], calls: Calls) -> Callable[..., Awaitable[str]]:
+    """A parameter without a type gets that of its default. `*args` and `**kwargs` are left out."""
 
     @functools.wraps(function)
     async def tool(**arguments: Any) -> str:
-        result = await asyncio.to_thread(call, arguments)
-        if inspect.isawaitable(result):
-            result = await loop.run(result)
-        text = result if isinstance(result, str) else to_json(result, fallback=str).decode()
-        return text[:MAX_RESULT_CHARACTERS]
+        return await calls.run(function, arguments)
 
+    def typed(each: inspect.Parameter) -> inspect.Parameter:
+        if each.annotation is not each.empty:
+            return each
+        has_type = isinstance(each.default, bool | int | float | list | dict)
+        return each.replace(annotation=type(each.default) if has_type else str)
+
+    parameters = inspect.signature(function, eval_str=True).parameters.values()
+    named = [
+        each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+    ]
+    tool.__dict__["__signature__"] = inspect.Signature([typed(each) for each in named])
     return tool
 
 
-def add_tool(server: MCPServer, name: str, loop: ToolLoop) -> None:
+def add_tool(server: MCPServer, name: str, calls: Calls) -> None:
     """Ends the process if the tool cannot be loaded. The gateway reports the line it prints."""
     place = f"tools/{name}.py"
     try:
@@ -107,7 +167,7 @@ def add_tool(server: MCPServer, name: str, loop: ToolLoop) -> None:
             raise TypeError(f"the file must define a function `{name}`")
         place += f":{inspect.unwrap(function).__code__.co_firstlineno}"
         description = inspect.getdoc(function)
-        server.add_tool(isolated(function, loop), name, None, description, structured_output=False)
+        server.add_tool(as_tool(function, calls), name, None, description, structured_output=False)
     except BaseException as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [(frame.filename, frame.lineno) for frame in frames]
@@ -126,11 +186,14 @@ async def load_tools(server: MCPServer) -> AsyncIterator[None]:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(MAX_THREADS))
     # The project comes last in the path, so that a file such as tools/json.py hides no library.
     sys.path += [str(TOOLS), str(PROJECT)]
-    sys.modules["tools"] = package = ModuleType("tools")
-    package.__path__ = [str(TOOLS)]
-    loop = ToolLoop()
-    for name in sys.argv[1:]:
-        add_tool(server, name, loop)
+    # Without this, an installed package of that name would win over a folder without __init__.py.
+    if not (TOOLS / "__init__.py").exists():
+        sys.modules["tools"] = package = ModuleType("tools")
+        package.__path__ = [str(TOOLS)]
+    calls = Calls()
+    for name in sys.argv[2:]:
+        # Outside the event loop, since a module may run one of its own.
+        await asyncio.to_thread(add_tool, server, name, calls)
     yield
 
 

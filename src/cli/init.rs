@@ -48,7 +48,7 @@ fn choose_model() -> (&'static str, &'static str, &'static str) {
             r#"{type: openai, base_url: "${OPENAI_BASE_URL:-http://127.0.0.1:8080/v1}"}"#,
             "local",
             "Neither ANTHROPIC_API_KEY nor OPENAI_API_KEY is set, so they use a local server, such as \
-             llama.cpp's,\nat http://127.0.0.1:8080/v1. For another, edit `models` in vystak.yaml.",
+             llama.cpp's,\nat OPENAI_BASE_URL or else http://127.0.0.1:8080/v1. For another, edit `models` in vystak.yaml.",
         )
     }
 }

@@ -11,8 +11,11 @@ use super::credentials::read_headers;
 use super::reader::{Section, SectionKeys, Value};
 use super::{Fingerprint, Flags, ModelConfig, PythonConfig, SkillConfig};
 
-const MCP_SERVER: SectionKeys =
-    SectionKeys::strict("name command args env url headers transport tools");
+const MCP_SERVER: SectionKeys = SectionKeys {
+    known: "name command args env url headers transport tools",
+    vystak: "install",
+    strict: true,
+};
 const REMOTE_AGENT_KEYS: [&str; 5] = ["headers", "oauth", "ca_file", "history", "working_text"];
 const UNSUPPORTED_KEYS: &str = "vault volumes services resources workspace memory guardrails \
                                 compaction heartbeat schedules port";
@@ -106,9 +109,15 @@ fn read_mcp_server(value: Value<'_>) -> Result<McpConfig> {
         (Some(command), None) => {
             let env = server.get_or("env", Vec::new(), Value::entries)?;
             let env = env.into_iter().map(|entry| Ok((entry.key.into(), entry.text()?)));
+            let (mut program, mut args) = (command.text()?, server.list("args", Value::text)?);
+            // Vystak's projects write the arguments into `command`.
+            if args.is_empty() && !command.path()?.exists() {
+                args = program.split_whitespace().map(str::to_owned).collect();
+                program = if args.is_empty() { program } else { args.remove(0) };
+            }
             let stdio = McpTransport::Stdio {
-                command: command.text()?,
-                args: server.list("args", Value::text)?,
+                command: program,
+                args,
                 env: env.collect::<Result<_>>()?,
                 working_dir: command.directory(),
             };
@@ -125,6 +134,7 @@ fn read_mcp_server(value: Value<'_>) -> Result<McpConfig> {
         return Err(value.error(format_args!("not used over {kind}")));
     }
     server.get("transport").map(|named| named.one_of(&[(kind, ())])).transpose()?;
+    server.get("install").inspect(|value| value.note_unsupported("install"));
     server.reject_null("tools")?;
     let tools = server.get("tools").map(|_| server.list("tools", Value::text)).transpose()?;
     Ok(McpConfig { name: server.require("name")?.text()?, transport, tools })

@@ -11,7 +11,7 @@ use super::reader::{Section, SectionKeys, Value, json_scalar};
 use crate::digest::Digest;
 
 const MODEL: SectionKeys =
-    SectionKeys { known: "provider model_name parameters", vystak: "name", strict: true };
+    SectionKeys { known: "provider model_name parameters", vystak: "name api_keys", strict: true };
 const PROVIDER: SectionKeys =
     SectionKeys { known: "type base_url api_key config", vystak: "name", strict: true };
 /// Vystak projects put the provider's address among the parameters.
@@ -56,6 +56,8 @@ impl ModelConfig {
                     custom_url = if value.is_null() { custom_url } else { Some(entry) };
                     continue;
                 }
+                // Anthropic requires this field.
+                Json::Null if entry.key == "max_tokens" && api == ModelApi::Anthropic => continue,
                 Json::String(text) if !TEXT_PARAMETERS.contains(&entry.key) => json_scalar(&text),
                 value => value,
             };

@@ -47,7 +47,8 @@ impl PythonConfig {
         if tools.is_empty() {
             return Ok(None);
         }
-        add_modules(fingerprint, tools.clone(), &project, env)?;
+        let modules = tools.iter().cloned().chain(["__init__".into()]).collect();
+        add_modules(fingerprint, modules, &project, env)?;
         let file = project.join(REQUIREMENTS_FILE);
         let requirements = env.exists(&file).then(|| env.read_text(&file)).transpose()?;
         fingerprint.add(REQUIREMENTS_FILE, Digest::of(&requirements));
@@ -64,8 +65,8 @@ fn read_secret(entry: Value<'_>) -> Result<Option<(String, String)>> {
     Ok(value.map(|value| (name, value)))
 }
 
-/// Adds these modules of `tools/` to the fingerprint, and those there that they import. Any word
-/// of an import statement is taken for a module's name.
+/// Adds these modules to the fingerprint, and those of the project that they import. Any word of an
+/// import statement is taken for a module's name.
 fn add_modules(
     fingerprint: &mut Fingerprint,
     mut pending: BTreeSet<String>,
@@ -76,7 +77,8 @@ fn add_modules(
         let package = project.join("tools").join(&module);
         let mut files = if package.is_dir() { env.files_in(&package)? } else { Vec::new() };
         files.retain(|file| file.extension().is_some_and(|extension| extension == "py"));
-        files.extend(Some(package.with_extension("py")).filter(|file| file.is_file()));
+        let single = [package, project.join(&module)].map(|path| path.with_extension("py"));
+        files.extend(single.into_iter().filter(|file| module != "vystak" && env.exists(file)));
         for file in files {
             let source = env.read(&file)?;
             if fingerprint.add(file.strip_prefix(project)?.to_string_lossy(), Digest::of([&source]))

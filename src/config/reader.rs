@@ -116,6 +116,8 @@ impl<'a> Value<'a> {
             Content::NumberOrFlag(text) | Content::LossyNumber(text) => Ok(json_scalar(text)),
             // A variable has no type of its own, and must be quoted inside `{…}`.
             Content::Text(text) if text.contains("${") => Ok(json_scalar(&self.text()?)),
+            // A count is a number even in quotes.
+            Content::Text(text) if self.key.ends_with("_tokens") => Ok(json_scalar(text)),
             Content::Text(text) => Ok(text.as_str().into()),
         }
     }

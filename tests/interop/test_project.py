@@ -128,7 +128,7 @@ def test_a_tool_is_described_by_its_signature_and_sees_only_its_secrets(project,
             from typing import Literal
             print("at import")
 
-            async def book(city: str, nights: int = 2, room: Literal["a", "b"] = "a") -> dict:
+            async def book(city: str, nights=2, room: Literal["a", "b"] = "a", **more) -> dict:
                 """Books a room."""
                 print("in a call")
                 mine = vystak.secrets.get("MINE")
@@ -156,16 +156,20 @@ def test_a_faulty_tool_is_an_error_for_the_model_and_harms_no_other_call(project
         "fine": "async def fine():\n    return 'fine'",
         "fail": "def fail():\n    raise ValueError('no such city')",
         "leave": "async def leave():\n    raise SystemExit(3)",
+        "cancel": "import asyncio\nasync def cancel():\n    raise asyncio.CancelledError",
+        "odd": "import os\ndef odd():\n    return os.fsdecode(b'caf\\xe9')",
         "hang": "import time\ndef hang():\n    time.sleep(600)",
         "block": "import time\nasync def block():\n    time.sleep(600)",
         "die": "import os\ndef die():\n    os._exit(1)",
     }
     project.write_tools(**tools)
-    project.write_agents(a={"tools": list(tools), "tool_timeout": "5s"})
+    project.write_agents(a={"tools": list(tools), "tool_timeout": "6s"})
     with project.up():
         first = project.pid("a")
         failed, left = project.call("a", ("fail", {}), ("leave", {}))
         assert "ValueError: no such city" in failed["error"] and "SystemExit" in left["error"]
+        cancelled, odd = project.call("a", ("cancel", {}), ("odd", {}))
+        assert "CancelledError" in cancelled["error"] and odd == {"result": "caf?"}
         assert project.pid("a") == first
 
         hung, blocked, *others = project.call("a", ("hang", {}), ("block", {}), *[("fine", {})] * 3)
@@ -173,9 +177,25 @@ def test_a_faulty_tool_is_an_error_for_the_model_and_harms_no_other_call(project
         assert others == [{"result": "fine"}] * 3
         wait_for_end(first)
 
+        second = project.pid("a")
+        with pytest.raises(openai.APITimeoutError):
+            project.call("a", ("hang", {}), timeout=1)
+        wait_for_end(second)
+
         assert "may have run" in project.call("a", ("die", {}))[0]["error"]
         last = project.pid("a")
     wait_for_end(last)
+
+
+def test_a_secret_of_several_lines_stays_out_of_errors_and_the_log(project):
+    (project.folder / ".env").write_text('PEM="first-line\nsecond-line\nlast-line"')
+    leak = "from tools import os\ndef leak():\n    raise ValueError(os.environ['PEM'])"
+    project.write_tools(leak=leak, __init__="import asyncio, os\nasyncio.run(asyncio.sleep(0))")
+    project.write_agents(a={"tools": ["leak"], "secrets": ["PEM"]})
+    with project.up():
+        [leaked] = project.call("a", ("leak", {}))
+        wait_until(lambda: project.log().count("[hidden]") == 3)
+    assert "-line" not in leaked["error"] + project.log()
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,10 @@ pub struct Connection {
 impl Server {
     pub fn new(config: McpConfig, label: String, http: &reqwest::Client) -> Self {
         let secrets = match &config.transport {
-            McpTransport::Stdio { env, .. } => env.iter().map(|(_, value)| value.clone()).collect(),
+            // Each line apart, since a private key has several and the log is written by lines.
+            McpTransport::Stdio { env, .. } => {
+                env.iter().flat_map(|(_, value)| value.lines()).map(str::to_owned).collect()
+            }
             McpTransport::Http { url, headers } => {
                 [secrets::in_url(url), secrets::in_headers(headers)].concat()
             }

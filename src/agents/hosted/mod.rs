@@ -99,7 +99,7 @@ impl HostedAgent {
         let prompt = prompt::build(&self.config, input.into_transcript(), !tools.is_empty())?;
         let parameters = metadata.get("openai").unwrap_or(&Value::Null);
         let mut request = self.model.request(prompt.system, tools, parameters);
-        request.messages.extend(history.encode(&{ prompt.messages }, format, prompt.spare_bytes));
+        request.messages.extend(history.encode(prompt.messages, format, prompt.spare_bytes));
         let (turn_start, mut usage) = (request.messages.len(), Some(Usage::default()));
         for number in 1..=self.config.max_steps {
             let (is_first, has_answer) = (number == 1, output.with_answer(|text| !text.is_empty()));

@@ -41,7 +41,11 @@ impl PythonTools {
         let script = environment.tool_server().display().to_string();
         let transport = McpTransport::Stdio {
             command: environment.interpreter().display().to_string(),
-            args: options.into_iter().chain([script]).chain(names).collect(),
+            args: options
+                .into_iter()
+                .chain([script, config.timeout.as_secs_f64().to_string()])
+                .chain(names)
+                .collect(),
             env: config.secrets.clone(),
             working_dir: config.project.clone(),
         };

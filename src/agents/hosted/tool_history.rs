@@ -28,7 +28,7 @@ impl ToolHistory {
     /// messages of their turn, as far as those fit in `spare_bytes`.
     pub fn encode(
         &self,
-        messages: &[Message],
+        messages: Vec<Message>,
         format: &dyn ApiFormat,
         mut spare_bytes: usize,
     ) -> Vec<Value> {
