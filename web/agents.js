@@ -11,14 +11,15 @@ import { facts, health, tags } from "./widgets.js";
  * @param {Agent["replicas"][number]} replica
  * @param {number} at
  */
-function replicaRow({ address, fault }, at) {
+function replicaRow({ address, fault, since }, at) {
   const name = address ? el("code", {}, address) : `Replica ${at + 1}`;
+  const time = new Date((since ?? 0) * 1000).toLocaleString();
   return el(
     "div",
     { class: "replica" },
     health(!fault),
     name,
-    fault && el("p", { class: "fault" }, fault),
+    fault && el("p", { class: "fault" }, `Down since ${time}. ${fault}`),
   );
 }
 

@@ -11,7 +11,7 @@ import { ApiError, ask } from "./api.js";
  * @property {boolean} up
  * @property {{name: string, description: string, examples: string[]}[]} skills
  * @property {string[]} subagents
- * @property {{address: string | null, fault: string | null}[]} replicas
+ * @property {{address: string | null, fault: string | null, since: number | null}[]} replicas
  * @property {unknown} card
  */
 

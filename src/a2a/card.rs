@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Dialect;
+use super::{Dialect, vystak};
 
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -82,7 +82,7 @@ impl Card {
 
     /// The interfaces that the gateway can use, in the card's order of preference.
     pub fn usable_interfaces(&self) -> Vec<UsableInterface> {
-        if self.is_early_vystak() {
+        if vystak::is_first_generation(&self.json) {
             let url = "/a2a".into();
             return vec![UsableInterface { dialect: Dialect::V01, url, tenant: None }];
         }
@@ -95,7 +95,10 @@ impl Card {
         });
         let all = self.supported_interfaces.iter().flatten().chain(&top_level);
         let all = all.chain(self.additional_interfaces.iter().flatten());
-        all.filter_map(|declared| self.to_usable(declared)).collect()
+        let mut usable: Vec<_> = all.filter_map(|declared| self.to_usable(declared)).collect();
+        // Servers differ in how this binding carries files, so it comes last.
+        usable.sort_by_key(|interface| interface.dialect == Dialect::V03Rest);
+        usable
     }
 
     fn to_usable(&self, declared: &DeclaredInterface) -> Option<UsableInterface> {
@@ -107,6 +110,7 @@ impl Card {
         let dialect = match (binding.as_str(), numbers.next()?, numbers.next()) {
             ("JSONRPC", "1", _) => Dialect::V1,
             ("HTTP+JSON", "1", _) => Dialect::V1Rest,
+            ("HTTP+JSON", "0", _) => Dialect::V03Rest,
             ("JSONRPC", "0", Some("1")) => Dialect::V01,
             ("JSONRPC", "0", _) => Dialect::V03,
             _ => return None,
@@ -120,22 +124,7 @@ impl Card {
     pub fn declares_version(&self) -> bool {
         self.protocol_version.is_some()
             || self.supported_interfaces.is_some()
-            || self.is_early_vystak()
-    }
-
-    /// Later Vystak agents serve a card of the 1.x SDK at `agent.json`, a path that SDK never uses.
-    pub fn is_vystak(&self, found_at_agent_json: bool) -> bool {
-        let is_later_vystak = self.supported_interfaces.is_some()
-            && self.protocol_version.as_deref() == Some("0.3.0")
-            && self.json["version"] == "1.0.0"
-            && self.url.as_ref().is_some_and(|url| url.ends_with("/a2a"));
-        self.is_early_vystak() || is_later_vystak && found_at_agent_json
-    }
-
-    /// Vystak's agents on A2A 0.1 list `models`, a field that is not in A2A.
-    fn is_early_vystak(&self) -> bool {
-        let model = self.json["models"][0].as_str();
-        self.protocol_version.is_none() && model.is_some_and(|model| model.starts_with("vystak/"))
+            || vystak::is_first_generation(&self.json)
     }
 }
 

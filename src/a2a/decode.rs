@@ -6,8 +6,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::RpcError;
-use super::hints::tool_item;
 use super::parts::{CowStr, WirePart, non_empty};
+use super::profiles::PROFILES;
 use super::update::{Artifact, Body, Message, Status, Update};
 
 /// Every field that an event can have. Wrappers such as `result` and `task` are flattened into it.
@@ -111,7 +111,7 @@ pub fn decode(json: &str) -> Result<Update<'_>, serde_json::Error> {
     }
 }
 
-/// Like [`decode`], but also reads what Vystak sends only over NATS: `token`, `status` and `final`
+/// Like [`decode`], but also reads what agents send only over NATS: `token`, `status` and `final`
 /// events that are not A2A, and an unstreamed response without a state, which means completed.
 pub fn decode_from_nats(json: &str, is_unstreamed: bool) -> Result<Update<'_>, serde_json::Error> {
     let mut fields = EventFields::default();
@@ -190,9 +190,8 @@ impl<'a> EventFields<'a> {
                 metadata: self.metadata,
             }),
             (None, None) => {
-                let tool = self.data.as_ref().and_then(|data| data["tool_name"].as_str());
-                let item =
-                    non_empty(&self.r#type).and_then(|kind| tool_item(kind, tool, &Value::Null));
+                let (kind, data) = (non_empty(&self.r#type), self.data.unwrap_or_default());
+                let item = PROFILES.iter().find_map(|profile| (profile.read_event)(kind?, &data));
                 item.map_or(Body::Unknown, |item| Body::Tool(Box::new(item)))
             }
         };

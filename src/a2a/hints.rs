@@ -1,4 +1,4 @@
-//! Framework-specific `metadata`, which marks thoughts, tool activity, partial text and usage.
+//! What an event's `metadata` says of it: thoughts, tool activity, partial text, errors and usage.
 
 use std::collections::BTreeMap;
 
@@ -6,70 +6,99 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::profiles::PROFILES;
 use crate::turn::{Item, ToolKind, ToolUse, Usage};
 
-/// A tool event, by the `kind` that Vystak, ADK or kagent gives it. `data` is its data part.
-pub fn tool_item(kind: &str, name: Option<&str>, data: &Value) -> Option<Item> {
-    let id = data["id"].as_str().map(Into::into);
-    let tool = ToolUse { id, name: name.unwrap_or("a tool").into(), kind: ToolKind::Remote };
-    let json = |field| data.get(field).map(Value::to_string).unwrap_or_default();
+#[derive(Default)]
+pub struct Hints {
+    /// Its working text is the answer.
+    pub is_answer: bool,
+    pub is_delta: bool,
+    pub is_thought: bool,
+    /// A piece of a data part that will come again whole.
+    pub is_partial: bool,
+    /// Its text describes an error.
+    pub is_error: bool,
+    /// A failure's reason, where the metadata has it.
+    pub error: Option<String>,
+    /// The id that the deltas of one model message share with its final, complete copy.
+    pub model_message_id: Option<String>,
+    /// What a data part reports, such as `function_call`.
+    pub tool_kind: Option<String>,
+    pub tool: Option<Item>,
+    pub usage: Option<Usage>,
+}
+
+impl Hints {
+    /// If several objects have a key, the last one counts.
+    pub fn of<const N: usize>(objects: [Option<&RawValue>; N]) -> Self {
+        let (mut hints, mut metadata) = (Self::default(), Metadata(BTreeMap::new()));
+        for object in objects.into_iter().flatten() {
+            metadata.0.append(&mut serde_json::from_str(object.get()).unwrap_or_default());
+        }
+        if !metadata.0.is_empty() {
+            let set = || metadata.0.iter().filter(|(_, value)| value.get() != "null");
+            hints.is_error = set().any(|(key, _)| key.ends_with("_error_code"));
+            let mut errors =
+                set().filter(|(key, _)| key.to_lowercase().contains("error") || **key == "reason");
+            hints.error = errors.find_map(|(key, _)| {
+                error_text(&metadata.get(key)?).filter(|_| !key.ends_with("_code"))
+            });
+            hints.usage = metadata.usage("usage");
+            PROFILES.iter().for_each(|profile| (profile.read_metadata)(&metadata, &mut hints));
+        }
+        hints
+    }
+}
+
+/// The text of an error that is a string, or an object with a message.
+pub fn error_text(error: &Value) -> Option<String> {
+    [error, &error["message"], &error["error"], &error["error"]["message"]]
+        .into_iter()
+        .find_map(Value::as_str)
+        .map(str::to_owned)
+}
+
+/// A tool call or result, by the `kind` that its framework gives it.
+pub fn tool_item(
+    kind: &str,
+    name: Option<&str>,
+    id: Option<&str>,
+    payload: &Value,
+) -> Option<Item> {
+    let (id, name) = (id.map(Into::into), name.unwrap_or("a tool").into());
+    let tool = ToolUse { id, name, kind: ToolKind::Remote };
+    let json = if payload.is_null() { String::new() } else { payload.to_string() };
     match kind {
-        "tool_call" | "function_call" => Some(tool.call(&json("args"))),
-        "tool_result" | "function_response" => Some(tool.result(&json("response"), false)),
+        "tool_call" | "function_call" => Some(tool.call(&json)),
+        "tool_result" | "function_response" => Some(tool.result(&json, false)),
         _ => None,
     }
 }
 
 /// A `metadata` object. Agents may put anything there, so values of the wrong type are ignored.
-#[derive(Default)]
-pub struct Hints<'a>(BTreeMap<&'a str, &'a RawValue>);
+pub struct Metadata<'a>(BTreeMap<&'a str, &'a RawValue>);
 
-impl<'a> Hints<'a> {
-    pub fn new(metadata: Option<&'a RawValue>) -> Self {
-        Self(metadata.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default())
+impl<'a> Metadata<'a> {
+    pub fn get<T: Deserialize<'a>>(&self, key: &str) -> Option<T> {
+        serde_json::from_str(self.0.get(key)?.get()).ok()
     }
 
-    pub fn merge(&mut self, other: Self) {
-        self.0.extend(other.0);
+    pub fn has(&self, key: &str) -> bool {
+        self.0.contains_key(key)
     }
 
-    fn get<T: Deserialize<'a>>(&self, keys: &[&str]) -> Option<T> {
-        keys.iter().find_map(|key| serde_json::from_str(self.0.get(key)?.get()).ok())
+    pub fn is_true(&self, key: &str) -> bool {
+        self.get(key) == Some(true)
     }
 
-    pub fn is_thought(&self) -> bool {
-        self.get(&["adk_thought", "kagent_thought"]) == Some(true)
+    /// Sets `field` if the key has a text.
+    pub fn copy(&self, key: &str, field: &mut Option<String>) {
+        *field = self.get(key).or(field.take());
     }
 
-    pub fn tool_kind(&self) -> Option<String> {
-        self.get(&["adk_type", "kagent_type"])
-    }
-
-    pub fn vystak_tool(&self) -> Option<Item> {
-        let kind: String = self.get(&["vystak_event"])?;
-        tool_item(&kind, self.get::<String>(&["tool_name"]).as_deref(), &Value::Null)
-    }
-
-    pub fn is_error(&self) -> bool {
-        self.0.iter().any(|(key, value)| key.ends_with("_error_code") && value.get() != "null")
-    }
-
-    /// Whether the framework streams its answer in the messages of `working` status updates.
-    pub fn answers_in_working_text(&self) -> bool {
-        self.0.contains_key("adk_author") || self.0.contains_key("kagent_adk_partial")
-    }
-
-    pub fn is_delta(&self) -> bool {
-        self.get(&["kagent_adk_partial"]) == Some(true)
-    }
-
-    /// The id that the deltas of one model message share with its final, complete copy.
-    pub fn model_message_id(&self) -> Option<String> {
-        self.get(&["adk_event_id"])
-    }
-
-    pub fn usage(&self) -> Option<Usage> {
-        let usage: Value = self.get(&["adk_usage_metadata", "kagent_usage_metadata", "usage"])?;
+    pub fn usage(&self, key: &str) -> Option<Usage> {
+        let usage: Value = self.get(key)?;
         // Counts arrive as floats from servers built on protobuf.
         let count = |keys: [&str; 3]| keys.iter().find_map(|key| usage[key].as_f64());
         let input = count(["promptTokenCount", "input_tokens", "prompt_tokens"]);

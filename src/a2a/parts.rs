@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::Dialect;
+use super::{Dialect, rest_03};
 use crate::turn::{File, FileSource, Part};
 
 /// A string that is borrowed unless it has escapes. A bare `Cow` in an `Option` never borrows.
@@ -65,11 +65,18 @@ impl<'a> WirePart<'a> {
 }
 
 /// Serializes parts in a dialect.
-pub struct OutgoingParts<'a>(pub Dialect, pub &'a [Part]);
+pub struct OutgoingParts<'a> {
+    pub parts: &'a [Part],
+    pub dialect: Dialect,
+    pub file_dialect: Dialect,
+}
 
 impl Serialize for OutgoingParts<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.1.iter().map(|part| OutgoingPart(self.0, part)))
+        serializer.collect_seq(self.parts.iter().map(|part| match part {
+            Part::File(_) => OutgoingPart(self.file_dialect, part),
+            _ => OutgoingPart(self.dialect, part),
+        }))
     }
 }
 
@@ -78,6 +85,9 @@ struct OutgoingPart<'a>(Dialect, &'a Part);
 impl Serialize for OutgoingPart<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let Self(dialect, part) = *self;
+        if dialect == Dialect::V03Rest {
+            return rest_03::encode_part(part).serialize(serializer);
+        }
         let mut map = serializer.serialize_map(None)?;
         let kind = match part {
             Part::Text(_) => "text",
@@ -85,7 +95,7 @@ impl Serialize for OutgoingPart<'_> {
             Part::Data(_) => "data",
         };
         match dialect {
-            Dialect::V1 | Dialect::V1Rest => {}
+            Dialect::V1 | Dialect::V1Rest | Dialect::V03Rest => {}
             Dialect::V03 => map.serialize_entry("kind", kind)?,
             Dialect::V01 => map.serialize_entry("type", kind)?,
         }

@@ -16,6 +16,8 @@ pub enum Dialect {
     /// Also 0.2, which has the same methods.
     #[strum(to_string = "A2A 0.3")]
     V03,
+    #[strum(to_string = "A2A 0.3 REST")]
+    V03Rest,
     #[strum(to_string = "A2A 0.1")]
     V01,
 }
@@ -23,7 +25,7 @@ pub enum Dialect {
 impl Dialect {
     /// The dialects to try, in order, when an agent refuses this one.
     pub fn fallbacks(self) -> impl Iterator<Item = Self> {
-        let all = [Self::V1, Self::V03, Self::V01, Self::V1Rest];
+        let all = [Self::V1, Self::V03, Self::V01, Self::V1Rest, Self::V03Rest];
         all.into_iter().filter(move |other| *other != self)
     }
 
@@ -68,6 +70,8 @@ pub struct Request {
 pub struct RequestEncoder<'a> {
     pub dialect: Dialect,
     pub tenant: Option<&'a str>,
+    /// See [`Profile::needs_legacy_files`](super::Profile).
+    pub legacy_files: bool,
 }
 
 #[derive(Serialize)]
@@ -97,7 +101,11 @@ struct WireMessage<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     task_id: Option<&'a str>,
     role: &'a str,
-    parts: OutgoingParts<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parts: Option<OutgoingParts<'a>>,
+    /// What the REST binding of 0.3 calls the parts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    content: Option<OutgoingParts<'a>>,
     metadata: &'a Value,
 }
 
@@ -119,12 +127,17 @@ impl RequestEncoder<'_> {
             (Dialect::V03, SendMode::Poll | SendMode::Wait) => {
                 Some(json!({"blocking": true, "acceptedOutputModes": []}))
             }
+            (Dialect::V03Rest, SendMode::Poll | SendMode::Wait) => Some(json!({"blocking": true})),
             // Not 0, which servers read as "no limit".
             (Dialect::V03, SendMode::WaitShortHistory) => {
                 Some(json!({"blocking": true, "acceptedOutputModes": [], "historyLength": 1}))
             }
             _ => None,
         };
+        let is_rest_03 = dialect == Dialect::V03Rest;
+        let file_dialect =
+            if self.legacy_files && dialect.is_v1() { Dialect::V03 } else { dialect };
+        let parts = || OutgoingParts { parts: message.parts, dialect, file_dialect };
         let params = SendParams {
             tenant: self.tenant.filter(|_| dialect == Dialect::V1),
             id: is_v01.then_some(message.task_id.unwrap_or(message.message_id)),
@@ -134,8 +147,9 @@ impl RequestEncoder<'_> {
                 message_id: (!is_v01).then_some(message.message_id),
                 context_id: message.context_id.filter(|_| !is_v01),
                 task_id: message.task_id.filter(|_| !is_v01),
-                role: if dialect.is_v1() { "ROLE_USER" } else { "user" },
-                parts: OutgoingParts(dialect, message.parts),
+                role: if dialect.is_v1() || is_rest_03 { "ROLE_USER" } else { "user" },
+                parts: (!is_rest_03).then(parts),
+                content: is_rest_03.then(parts),
                 metadata: message.metadata,
             },
             configuration,
@@ -143,8 +157,12 @@ impl RequestEncoder<'_> {
         };
         let streaming = mode == SendMode::Stream;
         let request = match (dialect, streaming) {
-            (Dialect::V1Rest, true) => self.rest(&["message:stream"], Some(to_json(params))),
-            (Dialect::V1Rest, false) => self.rest(&["message:send"], Some(to_json(params))),
+            (Dialect::V1Rest | Dialect::V03Rest, true) => {
+                self.rest(&["message:stream"], Some(to_json(params)))
+            }
+            (Dialect::V1Rest | Dialect::V03Rest, false) => {
+                self.rest(&["message:send"], Some(to_json(params)))
+            }
             (Dialect::V1, true) => self.rpc("SendStreamingMessage", params),
             (Dialect::V1, false) => self.rpc("SendMessage", params),
             (Dialect::V03, true) => self.rpc("message/stream", params),
@@ -157,7 +175,7 @@ impl RequestEncoder<'_> {
 
     pub fn get_task(self, id: &str) -> Request {
         match self.dialect {
-            Dialect::V1Rest => self.rest(&["tasks", id], None),
+            Dialect::V1Rest | Dialect::V03Rest => self.rest(&["tasks", id], None),
             Dialect::V1 => self.rpc("GetTask", self.task_params(id)),
             Dialect::V03 | Dialect::V01 => self.rpc("tasks/get", json!({ "id": id })),
         }
@@ -165,7 +183,9 @@ impl RequestEncoder<'_> {
 
     pub fn cancel_task(self, id: &str) -> Request {
         match self.dialect {
-            Dialect::V1Rest => self.rest(&["tasks", &format!("{id}:cancel")], Some(b"{}".into())),
+            Dialect::V1Rest | Dialect::V03Rest => {
+                self.rest(&["tasks", &format!("{id}:cancel")], Some(b"{}".into()))
+            }
             Dialect::V1 => self.rpc("CancelTask", self.task_params(id)),
             Dialect::V03 | Dialect::V01 => self.rpc("tasks/cancel", json!({ "id": id })),
         }
@@ -184,7 +204,8 @@ impl RequestEncoder<'_> {
     }
 
     fn rest(self, path: &[&str], body: Option<Vec<u8>>) -> Request {
-        let path = self.tenant.iter().chain(path).map(|&segment| segment.to_owned()).collect();
+        let prefix = if self.dialect == Dialect::V03Rest { Some("v1") } else { self.tenant };
+        let path = prefix.iter().chain(path).map(|&segment| segment.to_owned()).collect();
         Request { dialect: self.dialect, path, body, streaming: false }
     }
 }

@@ -67,6 +67,15 @@ impl RpcError {
         matches!(self.code, Some(METHOD_NOT_FOUND | VERSION_NOT_SUPPORTED))
     }
 
+    /// Whether it refuses a well-formed question about a task, and not because of that task.
+    pub fn refuses_address(&self) -> bool {
+        self.code == Some(INVALID_PARAMS) && !self.message.to_lowercase().contains("task")
+    }
+
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
     /// Only meaningful if no event came before this error. `resuming`: the message named a task.
     pub fn resend_reason(&self, resuming: bool) -> Option<ResendReason> {
         let mentions = |words: &str| self.message.to_lowercase().contains(words);

@@ -31,16 +31,26 @@ pub fn sse_data<S: Stream<Item = Result<Bytes, E>> + Unpin, E>(
     max_event_bytes: usize,
     memory: &Reservation,
 ) -> impl Stream<Item = Result<String, StreamError<E>>> + Unpin + use<S, E> {
-    let (chunk, after_cr, event_bytes) = Default::default();
-    let (chunks, memory) = (chunks.fuse(), memory.another());
-    let reader = LineReader { chunks, chunk, after_cr, event_bytes, max_event_bytes, memory };
-    let lines = try_unfold(reader, |mut reader| async move {
-        Ok(reader.next_line().await?.map(|line| (line, reader)))
-    });
+    let lines =
+        try_unfold(LineReader::new(chunks, max_event_bytes, memory), |mut reader| async move {
+            Ok(reader.next_line().await?.map(|line| (line, reader)))
+        });
     Box::pin(lines).eventsource().map(|event| match event {
         Ok(event) => Ok(event.data),
         Err(EventStreamError::Transport(error)) => Err(error),
         Err(EventStreamError::Utf8(_) | EventStreamError::Parser(_)) => Err(StreamError::NotUtf8),
+    })
+}
+
+/// Each line as an event, which is how some proxies pass a stream on.
+pub fn json_lines<S: Stream<Item = Result<Bytes, E>> + Unpin, E>(
+    chunks: S,
+    max_event_bytes: usize,
+    memory: &Reservation,
+) -> impl Stream<Item = Result<String, StreamError<E>>> + use<S, E> {
+    try_unfold(LineReader::new(chunks, max_event_bytes, memory), |mut reader| async move {
+        reader.event_bytes = 0;
+        Ok(reader.next_line().await?.map(|line| (line, reader)))
     })
 }
 
@@ -58,6 +68,12 @@ struct LineReader<S> {
 }
 
 impl<S: Stream<Item = Result<Bytes, E>> + Unpin, E> LineReader<S> {
+    fn new(chunks: S, max_event_bytes: usize, memory: &Reservation) -> Self {
+        let (chunk, after_cr, event_bytes) = Default::default();
+        let (chunks, memory) = (chunks.fuse(), memory.another());
+        Self { chunks, chunk, after_cr, event_bytes, max_event_bytes, memory }
+    }
+
     /// The next line, always ended by LF.
     async fn next_line(&mut self) -> Result<Option<String>, StreamError<E>> {
         if self.event_bytes == 0 {

@@ -89,7 +89,7 @@ impl TaskEncoder {
     }
 
     fn parts(&self, parts: &[Part]) -> Value {
-        json!(OutgoingParts(self.dialect, parts))
+        json!(OutgoingParts { parts, dialect: self.dialect, file_dialect: self.dialect })
     }
 
     fn artifact_event(&self, event: Value) -> Value {

@@ -95,6 +95,11 @@ pub struct Message<'a> {
     pub metadata: Option<&'a RawValue>,
 }
 
+/// The messages in a task's `history`; none if it has the wrong shape.
+pub fn parse_history(history: Option<&RawValue>) -> Vec<Message<'_>> {
+    history.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
+}
+
 impl Message<'_> {
     pub fn is_from_user(&self) -> bool {
         matches!(non_empty(&self.role), Some("user" | "ROLE_USER"))
@@ -106,6 +111,7 @@ impl Message<'_> {
 pub struct Artifact<'a> {
     #[serde(borrow)]
     pub artifact_id: Option<CowStr<'a>>,
+    pub name: Option<&'a RawValue>,
     pub index: Option<u64>,
     pub append: Option<bool>,
     pub last_chunk: Option<bool>,

@@ -48,7 +48,7 @@ impl AgentEntry {
     }
 
     pub fn is_up(&self) -> bool {
-        self.agent.status().health == Health::Up
+        self.agent.status().health() == Health::Up
     }
 
     pub fn description(&self) -> Option<String> {

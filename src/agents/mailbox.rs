@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
-use super::{Agent, AgentStatus, Call, Health};
+use super::{Agent, AgentStatus, Call, Fault, Health, ReplicaStatus};
 use crate::broker::{Broker, Envelope, MessageKind, SendReceipt, StoredMessage};
 use crate::config::{AgentConfig, HistoryMode, Limits, MailboxKind};
 use crate::digest::Digest;
@@ -22,14 +22,14 @@ pub struct MailboxAgent {
     config: Arc<AgentConfig>,
     broker: Arc<Broker>,
     max_messages: u64,
-    /// When it last asked this gateway for messages, in Unix seconds.
-    last_receive: AtomicU64,
+    /// In Unix seconds.
+    up_until: AtomicU64,
 }
 
 impl MailboxAgent {
     pub fn new(config: &Arc<AgentConfig>, limits: Limits, broker: &Arc<Broker>) -> Self {
         let (config, broker) = (config.clone(), broker.clone());
-        Self { config, broker, max_messages: limits.mailbox as u64, last_receive: 0.into() }
+        Self { config, broker, max_messages: limits.mailbox as u64, up_until: unix_now().into() }
     }
 }
 
@@ -64,7 +64,7 @@ impl Agent for MailboxAgent {
         delivery.expect_task();
         delivery.set_sent(true);
         let sent = self.broker.send(SendReceipt::new(message, None), None, self.max_messages).await;
-        delivery.set_task(TaskRef { id: id.to_string(), replica: Digest::default() });
+        delivery.set_task(TaskRef { id: id.to_string(), ..TaskRef::default() });
         let mut sent =
             sent.inspect_err(|error| delivery.set_sent(error.code != ErrorCode::MailboxFull))?;
         sent.message.body = String::new();
@@ -96,13 +96,23 @@ impl Agent for MailboxAgent {
     }
 
     fn status(&self) -> AgentStatus {
-        let is_up = self.last_receive.load(Relaxed) + UP_FOR_SECONDS > unix_now();
-        let health = if is_up { Health::Up } else { Health::Down };
-        AgentStatus { health, dialect: Some("Mailbox".into()), ..AgentStatus::default() }
+        let since = self.up_until.load(Relaxed);
+        let fault = (since <= unix_now()).then(|| {
+            let reason = format!(
+                "The agent has not asked this gateway for messages in the last {UP_FOR_SECONDS} s."
+            );
+            Fault {
+                health: Health::Down,
+                error: Error::new(ErrorCode::AgentUnreachable, reason),
+                since,
+            }
+        });
+        let replicas = vec![ReplicaStatus { address: self.config.name.address(), fault }];
+        AgentStatus { dialect: Some("Mailbox".into()), replicas, ..AgentStatus::default() }
     }
 
     fn note_receive(&self) {
-        self.last_receive.store(unix_now(), Relaxed);
+        self.up_until.store(unix_now() + UP_FOR_SECONDS, Relaxed);
     }
 }
 

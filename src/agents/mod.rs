@@ -1,7 +1,10 @@
 //! The three kinds of agent, behind one trait, and the directory that lists them.
 
+mod child;
 mod directory;
+mod health;
 mod hosted;
+mod http_client;
 mod mailbox;
 mod remote;
 
@@ -19,8 +22,10 @@ use crate::turn::{
 };
 
 pub use directory::{AgentEntry, CAPABILITY_PREFIX, Directory, capability_in, find};
+pub use health::{Fault, Health};
 pub use hosted::HostedAgent;
-pub use remote::{RemoteAgent, Replica, http_client};
+pub use http_client::http_client;
+pub use remote::{RemoteAgent, Replica};
 
 #[async_trait]
 pub trait Agent: Send + Sync {
@@ -61,6 +66,8 @@ pub struct Call<'a> {
     /// The caller's protocol can say that an answer stops at a token limit. A2A cannot.
     pub may_truncate: bool,
     pub trace: TraceContext,
+    /// The headers of the client's request that some agent's `forward_headers` names.
+    pub client_headers: &'a [(String, String)],
     pub hop: Hop,
     /// The caller's mailbox address.
     pub sender: String,
@@ -85,29 +92,29 @@ pub trait Subagents: Sync {
 /// What is known of an agent without asking it.
 #[derive(Default)]
 pub struct AgentStatus {
-    pub health: Health,
     /// The protocol that it is called with, for display.
     pub dialect: Option<String>,
     /// The description in its card, if that may be shown to any caller.
     pub description: Option<String>,
     pub skills: Vec<Skill>,
     pub card: Option<Arc<Card>>,
+    /// A hosted or mailbox agent has one.
     pub replicas: Vec<ReplicaStatus>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Health {
-    Up,
-    #[default]
-    Down,
-    /// Its last turn found it down, and only another turn can show that it is back.
-    DownUntilNextTurn,
+impl AgentStatus {
+    /// That of its best replica.
+    pub fn health(&self) -> Health {
+        let health = |replica: &ReplicaStatus| {
+            replica.fault.as_ref().map_or(Health::Up, |fault| fault.health)
+        };
+        self.replicas.iter().map(health).min().unwrap_or(Health::Down)
+    }
 }
 
 pub struct ReplicaStatus {
     pub address: String,
-    /// Why it is down, if it is.
-    pub error: Option<Error>,
+    pub fault: Option<Fault>,
 }
 
 fn agent_failed(message: impl Into<String>) -> Error {

@@ -116,6 +116,13 @@ pub fn trace_context(headers: &HeaderMap) -> TraceContext {
     ["traceparent", "tracestate"].into_iter().filter_map(header).collect()
 }
 
+pub fn forwarded_headers(headers: &HeaderMap, config: &Config) -> Vec<(String, String)> {
+    let named = config.forwarded_headers.iter();
+    let all = named.flat_map(|name| headers.get_all(name).iter().map(move |value| (name, value)));
+    all.map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()))
+        .collect()
+}
+
 /// Returns whether the request came from a web page, and refuses pages that are not allowed.
 /// CORS alone would only hide the reply: a page can send a simple POST with no preflight.
 fn check_origin(headers: &HeaderMap, gateway: &Gateway) -> Result<bool, Error> {

@@ -50,7 +50,7 @@ async fn metrics(caller: &Caller, connections: &Counter) -> Response {
     let gateway = &caller.gateway;
     let replicas_up = |entry: &AgentEntry| {
         let replicas = entry.agent.status().replicas;
-        (entry.label.clone(), replicas.iter().map(|replica| replica.error.is_none()).collect())
+        (entry.label.clone(), replicas.iter().map(|replica| replica.fault.is_none()).collect())
     };
     let gauges = Gauges {
         mailboxes: caller.mailbox_gauges().await,

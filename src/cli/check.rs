@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use futures_util::FutureExt;
 use futures_util::future::join_all;
+use futures_util::{FutureExt, TryFutureExt};
 
 use super::{ConfigArgs, printable};
-use crate::a2a::{Card, Dialect, Skill};
+use crate::a2a::{Card, Dialect, NO_PROFILE, Skill, vystak};
 use crate::agents::{Agent, AgentStatus, HostedAgent, RemoteAgent, Replica, http_client};
 use crate::channels::Slack;
 use crate::config::{AddressSource, AgentConfig, Config};
@@ -19,7 +19,7 @@ use crate::turn::Error;
 
 const HEADINGS: [&str; 6] = ["AGENT", "ADDRESS", "DIALECT", "STREAMING", "ROUND TRIP", "SKILLS"];
 
-pub async fn check(args: ConfigArgs, offline: bool) -> Result<()> {
+pub async fn check(args: ConfigArgs, offline: bool, run_turns: bool) -> Result<()> {
     let config = args.load()?;
     config.check_exposure()?;
     for warning in &config.warnings {
@@ -43,20 +43,25 @@ pub async fn check(args: ConfigArgs, offline: bool) -> Result<()> {
             let hosted = HostedAgent::new(agent, hosted, config.limits, &http)
                 .context(agent.name.short.clone())?;
             rows.push(vec![config.label(agent), hosted.address()]);
-            probes.push(probe_hosted(hosted).boxed());
+            probes.push(probe_hosted(hosted).map_ok(|cells| (cells, None)).boxed());
         }
         for replica in RemoteAgent::new(agent, config.limits, &http)?.replicas {
             rows.push(vec![config.label(agent), replica.address()]);
-            probes.push(probe_replica(replica).boxed());
+            probes.push(probe_replica(replica, run_turns).boxed());
         }
     }
     let address_count = rows.len() + usize::from(config.slack_credentials().is_some());
     let results = if offline { Vec::new() } else { join_all(probes).await };
     drop(logger);
-    let mut errors = Vec::new();
+    let (mut errors, mut trials) = (Vec::new(), Vec::new());
     for (row, result) in rows.iter_mut().zip(results) {
         match result {
-            Ok(cells) => row.extend(cells),
+            Ok((cells, trial)) => {
+                trials.extend(
+                    trial.map(|findings| format!("{}:\n  {}", row[0], findings.join("\n  "))),
+                );
+                row.extend(cells);
+            }
             Err(error) => {
                 errors.push(format!("{}: {}", row[0], explain(error)));
                 row.push("FAILED".into());
@@ -75,8 +80,8 @@ pub async fn check(args: ConfigArgs, offline: bool) -> Result<()> {
     if let Err(error) = check_slack(&config, offline).await {
         errors.push(format!("Slack: {error:#}"));
     }
-    for error in &errors {
-        println!("\n{}", printable(error));
+    for text in trials.iter().chain(&errors) {
+        println!("\n{}", printable(text));
     }
     let is_on_platform =
         |agent: &AgentConfig| agent.address_source == AddressSource::VystakPlatform;
@@ -89,22 +94,32 @@ pub async fn check(args: ConfigArgs, offline: bool) -> Result<()> {
     Ok(())
 }
 
-/// Returns the table's cells from DIALECT to SKILLS.
-async fn probe_replica(replica: Arc<Replica>) -> Result<[String; 4], Error> {
-    let (settings, round_trip) = replica.probe().await?;
+/// Returns the table's cells from DIALECT to SKILLS, and with `run_turns` what those have shown.
+async fn probe_replica(
+    replica: Arc<Replica>,
+    run_turns: bool,
+) -> Result<([String; 4], Option<[&'static str; 3]>), Error> {
+    let (settings, round_trip) = replica.probe().await.map_err(|(_, error)| error)?;
+    let trial = if run_turns { Some(replica.run_trial().await?) } else { None };
     let (card, on_nats) = (settings.card.as_deref(), replica.is_on_nats());
     let dialect = match settings.dialect {
         Dialect::V01 if on_nats => "NATS events".into(),
         _ if on_nats => "NATS single reply".into(),
         // Only sending a message would tell 0.1 from 0.3.
         Dialect::V03 if !card.is_some_and(Card::declares_version) => "A2A 0.3 or earlier".into(),
-        dialect if settings.is_vystak => format!("{dialect} (Vystak)"),
+        dialect if *settings.profile == vystak::PROFILE => format!("{dialect} (Vystak)"),
+        dialect if *settings.profile != NO_PROFILE => {
+            format!("{dialect} ({})", settings.profile.name)
+        }
         dialect => dialect.to_string(),
     };
     let streams = card.map(Card::supports_streaming).or(on_nats.then_some(settings.streaming));
     let streaming = streams.map_or("unknown", |streams| if streams { "yes" } else { "no" });
     let skills = card.map_or("(no card)".into(), |card| skill_ids(card.skills()));
-    Ok([dialect, streaming.into(), millis(round_trip), printable(&skills).replace('\n', " ")])
+    Ok((
+        [dialect, streaming.into(), millis(round_trip), printable(&skills).replace('\n', " ")],
+        trial,
+    ))
 }
 
 /// Returns the table's cells from DIALECT to SKILLS.

@@ -43,7 +43,7 @@ enum Command {
     },
     /// Run a Vystak project on this machine: every agent with no `url` runs in the gateway
     Up(ConfigArgs),
-    /// Check the configuration and contact each agent, without running a turn
+    /// Check the configuration and contact each agent
     Check {
         #[command(flatten)]
         args: ConfigArgs,
@@ -53,6 +53,10 @@ enum Command {
         /// Check the project as `up` would run it, and not as `serve` would
         #[arg(long, env = "VYSTAK_GATEWAY_UP", value_parser = FalseyValueParser::new())]
         up: bool,
+        /// Also run two real turns at each remote agent, to see whether it streams and remembers
+        #[arg(long = "try", conflicts_with = "offline")]
+        #[arg(env = "VYSTAK_GATEWAY_TRY", value_parser = FalseyValueParser::new())]
+        run_turns: bool,
     },
     /// Chat in the terminal, through a running gateway
     Chat {
@@ -112,8 +116,8 @@ pub fn run() -> ExitCode {
         Command::Up(args) => {
             serve::run(args.server_args.clone(), Some(ConfigArgs { host_all: true, ..args }))
         }
-        Command::Check { args, offline, up } => {
-            block_on(check::check(ConfigArgs { host_all: up, ..args }, offline))
+        Command::Check { args, offline, up, run_turns } => {
+            block_on(check::check(ConfigArgs { host_all: up, ..args }, offline, run_turns))
         }
         Command::Chat { model, url, key } => block_on(chat::chat(model, url, key)),
     };

@@ -9,18 +9,24 @@ use url::Url;
 use super::nats::{is_nats_url, parse_subject};
 use super::reader::{Section, SectionKeys, Value};
 use super::vystak::{self, Platform, Transport};
-use super::{Credentials, Flags, HostedConfig, NatsAuth, NatsConfig};
+use super::{Flags, HostedConfig, HttpConfig, NatsAuth, NatsConfig};
+use crate::a2a::{Dialect, PROFILES, Profile};
 use crate::turn::{AgentName, DEFAULT_NAMESPACE, WorkingText};
 
 pub(super) const KEYS: SectionKeys = SectionKeys {
     known: "name url subject nats platform port headers oauth ca_file history working_text stream \
             on_disconnect timeout subagents mailbox capabilities accept_from model default_model \
             instructions description skills mcp_servers max_steps max_history tool_timeout \
-            secrets",
+            secrets profile context dialect card_url forward_headers extensions proxy token_command \
+            token_ttl aws_sigv4",
     vystak: "models framework sessions memory services resources workspace guardrails \
              compaction heartbeat schedules",
     strict: false,
 };
+
+/// The keys that count only for an agent that is called over HTTP.
+pub(super) const HTTP_KEYS: &str = "headers oauth ca_file dialect card_url forward_headers extensions \
+                                    proxy token_command token_ttl aws_sigv4";
 
 #[derive(Clone, PartialEq)]
 pub struct AgentConfig {
@@ -34,8 +40,16 @@ pub struct AgentConfig {
     pub nats: Option<NatsAuth>,
     /// The URL path of the agent's card, if a route table gives one.
     pub card_path: Option<String>,
+    /// If it is set, `urls` are endpoints as they are.
+    pub card_url: Option<Url>,
     pub address_source: AddressSource,
-    pub credentials: Credentials,
+    pub http: HttpConfig,
+    /// If not set, the card decides.
+    pub profile: Option<&'static Profile>,
+    /// If not set, the card decides, and a refused call corrects that.
+    pub dialect: Option<Dialect>,
+    /// Whether all the text of a message goes in one part. If not set, the profile decides.
+    pub joins_context: Option<bool>,
     /// If not set, it depends on the kind of agent.
     pub history: Option<HistoryMode>,
     pub working_text: WorkingText,
@@ -95,7 +109,11 @@ impl AgentConfig {
             nats: None,
             card_path: None,
             address_source: AddressSource::User,
-            credentials: Credentials::default(),
+            card_url: None,
+            http: HttpConfig::default(),
+            profile: None,
+            dialect: None,
+            joins_context: None,
             history: None,
             working_text: WorkingText::Auto,
             stream: true,
@@ -132,10 +150,10 @@ impl AgentConfig {
 
     fn read_nats(&mut self, section: &Section<'_>, transport: Option<&Transport>) -> Result<()> {
         let (unused, why) = match self.nats_cluster() {
-            Some(_) => (&["headers", "oauth", "ca_file"][..], "not used on NATS; see `nats`"),
-            None => (&["subject", "nats"][..], "only used on NATS"),
+            Some(_) => (HTTP_KEYS, "not used on NATS; see `nats`"),
+            None => ("subject nats", "only used on NATS"),
         };
-        for value in unused.iter().filter_map(|key| section.get(key)) {
+        for value in unused.split_whitespace().filter_map(|key| section.get(key)) {
             value.warn(why);
         }
         self.nats = section.get("nats").map(NatsAuth::read).transpose()?;
@@ -146,6 +164,41 @@ impl AgentConfig {
             self.subject = Some(subject.map_err(|why| section.value.error(why))?);
         }
         self.nats_target().map(drop).map_err(|why| section.value.error(why))
+    }
+
+    fn read_protocol(&mut self, section: &Section<'_>) -> Result<()> {
+        section.set("card_url", &mut self.card_url, |value| value.parse(parse_url).map(Some))?;
+        section.set("profile", &mut self.profile, |value| {
+            value.one_of(&PROFILES.map(|profile| (profile.name, profile))).map(Some)
+        })?;
+        section.set("dialect", &mut self.dialect, |value| {
+            use Dialect::{V01, V1, V1Rest, V03, V03Rest};
+            let names = [
+                ("1.0", V1),
+                ("1.0-rest", V1Rest),
+                ("0.3", V03),
+                ("0.3-rest", V03Rest),
+                ("0.1", V01),
+            ];
+            value.one_of(&names).map(Some)
+        })?;
+        section.set("context", &mut self.joins_context, |value| {
+            value.one_of(&[("parts", false), ("joined", true)]).map(Some)
+        })?;
+        section.set("history", &mut self.history, |value| {
+            use HistoryMode::{Agent, Replay};
+            value.one_of(&[("agent", Agent), ("replay", Replay)]).map(Some)
+        })?;
+        section.set("working_text", &mut self.working_text, |value| {
+            use WorkingText::{Answer, Auto, Deltas, Progress};
+            value.one_of(&[
+                ("auto", Auto),
+                ("progress", Progress),
+                ("answer", Answer),
+                ("deltas", Deltas),
+            ])
+        })?;
+        section.set("stream", &mut self.stream, Value::flag)
     }
 
     pub(super) fn read(section: &Section, top: &Section, flags: &Flags) -> Result<Self> {
@@ -180,20 +233,12 @@ impl AgentConfig {
                 agent.hosted = Some(HostedConfig::read(section, model, top, flags)?);
             }
         }
-        agent.credentials = Credentials::read(section)?;
+        agent.http = HttpConfig::read(section)?;
+        agent.read_protocol(section)?;
         agent.read_nats(section, transport)?;
         agent.capabilities = section.list("capabilities", Value::text)?;
         agent.description = section.get("description").map(Value::text).transpose()?;
         section.set("timeout", &mut agent.timeout, Value::duration)?;
-        section.set("history", &mut agent.history, |value| {
-            use HistoryMode::{Agent, Replay};
-            value.one_of(&[("agent", Agent), ("replay", Replay)]).map(Some)
-        })?;
-        section.set("working_text", &mut agent.working_text, |value| {
-            use WorkingText::{Answer, Auto, Progress};
-            value.one_of(&[("auto", Auto), ("progress", Progress), ("answer", Answer)])
-        })?;
-        section.set("stream", &mut agent.stream, Value::flag)?;
         section.set("on_disconnect", &mut agent.on_disconnect, |value| {
             value.one_of(&[("cancel", OnDisconnect::Cancel), ("finish", OnDisconnect::Finish)])
         })?;

@@ -75,6 +75,8 @@ pub fn read(path: &Path, flags: &Flags, env: &Env<'_>) -> Result<Config> {
     for agent in config.agents.iter_mut().filter(|agent| agent.nats_cluster().is_some()) {
         agent.nats.get_or_insert_with(|| config.nats.clone());
     }
+    config.forwarded_headers =
+        config.agents.iter().flat_map(|agent| agent.http.forward_headers.clone()).collect();
     config.warnings = reader.take_warnings();
     Ok(config)
 }

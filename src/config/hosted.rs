@@ -6,8 +6,8 @@ use anyhow::Result;
 use reqwest::header::HeaderMap;
 use url::Url;
 
-use super::agent::parse_url;
-use super::credentials::read_headers;
+use super::agent::{HTTP_KEYS, parse_url};
+use super::http::read_headers;
 use super::reader::{Section, SectionKeys, Value};
 use super::{Fingerprint, Flags, ModelConfig, PythonConfig, SkillConfig};
 
@@ -16,7 +16,7 @@ const MCP_SERVER: SectionKeys = SectionKeys {
     vystak: "install",
     strict: true,
 };
-const REMOTE_AGENT_KEYS: [&str; 5] = ["headers", "oauth", "ca_file", "history", "working_text"];
+const REMOTE_AGENT_KEYS: &str = "history working_text profile context";
 const UNSUPPORTED_KEYS: &str = "vault volumes services resources workspace memory guardrails \
                                 compaction heartbeat schedules port";
 /// Vystak gives an agent with a `workspace` the tools whose names start like this.
@@ -86,7 +86,11 @@ impl HostedConfig {
 }
 
 fn warn_of_unused_keys(agent: &Section<'_>, top: &Section<'_>) {
-    for value in REMOTE_AGENT_KEYS.iter().filter_map(|key| agent.get(key)) {
+    for value in REMOTE_AGENT_KEYS
+        .split_whitespace()
+        .chain(HTTP_KEYS.split_whitespace())
+        .filter_map(|key| agent.get(key))
+    {
         value.warn("not used by a hosted agent");
     }
     let unsupported = UNSUPPORTED_KEYS.split_whitespace();

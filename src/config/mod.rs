@@ -2,12 +2,12 @@
 //! The types that hold secrets do not implement `Debug`, so that none can be logged by mistake.
 
 mod agent;
-mod credentials;
 mod dotenv;
 mod env;
 mod file;
 mod fingerprint;
 mod hosted;
+mod http;
 mod keys;
 mod limits;
 mod model;
@@ -23,20 +23,22 @@ mod yaml;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashSet;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use reqwest::header::HeaderName;
 
 use crate::turn::AgentName;
 
 pub use agent::{AddressSource, AgentConfig, AgentFlag, HistoryMode, MailboxKind, OnDisconnect};
-pub use credentials::{Credentials, OAuth};
 pub use env::{Env, SourceFiles};
 pub use file::{parse_listen, parse_store};
 pub use fingerprint::Fingerprint;
 pub use hosted::{HostedConfig, McpConfig, McpTransport};
+pub use http::{Auth, HttpConfig, OAuth, Proxy, TokenSource};
 pub use keys::{KeyConfig, RateLimit};
 pub use limits::Limits;
 pub use model::{ModelApi, ModelConfig};
@@ -80,6 +82,8 @@ pub struct Config {
     /// Gets chat UIs' background tasks, such as writing a chat's title.
     pub background_agent: Option<AgentName>,
     pub slack: Option<SlackConfig>,
+    /// The names in any agent's `forward_headers`.
+    pub forwarded_headers: HashSet<HeaderName>,
     /// Problems in the file that do not stop the gateway.
     pub warnings: Vec<String>,
 }
@@ -104,6 +108,7 @@ impl Default for Config {
             default_agent: None,
             background_agent: None,
             slack: None,
+            forwarded_headers: HashSet::new(),
             warnings: Vec::new(),
         }
     }

@@ -5,15 +5,15 @@ use reqwest::header::HeaderValue;
 use serde_json::{Map, Value as Json};
 use url::Url;
 
-use super::Flags;
 use super::agent::parse_url;
 use super::reader::{Section, SectionKeys, Value, json_scalar};
+use super::{Flags, Proxy};
 use crate::digest::Digest;
 
 const MODEL: SectionKeys =
     SectionKeys { known: "provider model_name parameters", vystak: "name api_keys", strict: true };
 const PROVIDER: SectionKeys =
-    SectionKeys { known: "type base_url api_key config", vystak: "name", strict: true };
+    SectionKeys { known: "type base_url api_key config proxy", vystak: "name", strict: true };
 /// Vystak projects put the provider's address among the parameters.
 const BASE_URL_PARAMETERS: [&str; 2] = ["base_url", "anthropic_api_url"];
 /// Providers take text for these. Any other parameter that spells a number is sent as one.
@@ -30,6 +30,7 @@ pub struct ModelConfig {
     pub api: ModelApi,
     pub base_url: Url,
     pub api_key: Option<String>,
+    pub proxy: Option<Proxy>,
     pub name: String,
     /// Extra fields that are added to every request to the model. A null removes its field.
     pub parameters: Map<String, Json>,
@@ -81,7 +82,15 @@ impl ModelConfig {
                 return Err(provider.value.error(why));
             }
         };
-        Ok(Self { api, base_url, api_key, name: model.require("model_name")?.text()?, parameters })
+        let proxy = setting("proxy").map(Proxy::read).transpose()?;
+        Ok(Self {
+            api,
+            base_url,
+            api_key,
+            proxy,
+            name: model.require("model_name")?.text()?,
+            parameters,
+        })
     }
 
     /// Leaves out the key, and the parts of the URL that may hold one.

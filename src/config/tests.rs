@@ -70,7 +70,7 @@ fn the_full_example_shows_the_defaults() {
     let mut full = load(example("full.yaml"), &[]).unwrap();
     let billing = full.agents.split_off(1).remove(0);
     assert!(full == load(example("minimal.yaml"), &[]).unwrap());
-    assert_eq!(billing.credentials.headers["authorization"], "Bearer value-of-BILLING_TOKEN");
+    assert_eq!(billing.http.headers["authorization"], "Bearer value-of-BILLING_TOKEN");
     assert_eq!((billing.history, billing.timeout.as_secs()), (Some(HistoryMode::Replay), 1800));
 }
 
@@ -120,7 +120,7 @@ fn an_unknown_agent_key_is_a_warning() {
 #[test]
 fn variables_have_defaults_and_an_escape() {
     let config = load(format!("{AGENT}    headers: {{A: '${{UNSET:-x}} $${{B}} $C'}}\n"), &[]);
-    assert_eq!(config.unwrap().agents[0].credentials.headers["a"], "x ${B} $C");
+    assert_eq!(config.unwrap().agents[0].http.headers["a"], "x ${B} $C");
 }
 
 #[test]

@@ -88,7 +88,7 @@ impl Metrics {
                 up.get_or_create(&labels).set(is_up.into());
             }
         }
-        registry.register("agent_up", "Whether a replica took its last connection", up);
+        registry.register("agent_up", "Whether a replica has no known fault", up);
         let mut mailbox_gauge = |name, help, value: fn(&MailboxGauges) -> u64| {
             let family = Family::<Labels<1>, Gauge>::default();
             for mailbox in &current.mailboxes {

@@ -20,6 +20,8 @@ pub struct AgentMessage {
     pub paused: Option<String>,
     pub metadata: serde_json::Map<String, serde_json::Value>,
     pub trace: TraceContext,
+    /// HTTP headers that go with the message, and with each poll and cancel of its task.
+    pub headers: Vec<(String, String)>,
 }
 
 /// What an agent returns from a turn that did not fail, beside the events that it wrote.
@@ -41,10 +43,12 @@ pub struct Outcome {
 }
 
 /// Work at an agent that can be cancelled.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct TaskRef {
     pub id: String,
     pub replica: Digest,
+    /// See [`AgentMessage::headers`].
+    pub headers: Vec<(String, String)>,
 }
 
 /// How far a call has got. It outlives the call, which may be dropped at any point.
@@ -105,5 +109,9 @@ pub enum WorkingText {
     Progress,
     Answer,
     /// The answer, and known to come as deltas.
-    Tokens,
+    Deltas,
+    /// The answer, as the current model message so far.
+    Snapshots,
+    /// The answer, as whole model messages.
+    Messages,
 }

@@ -3,6 +3,8 @@
 use std::io::Write;
 use std::process::Stdio;
 
+use axum::response::IntoResponse;
+
 use crate::support::*;
 
 /// Whether the command succeeded, and what it printed.
@@ -76,4 +78,23 @@ async fn chat_keeps_a_session_and_reports_failures() {
         let (ok, _, error) = run(&args, "fail\n").await;
         assert!(!ok && error.contains(words), "{error}");
     }
+}
+
+#[tokio::test]
+async fn check_fails_an_endpoint_that_refuses_its_own_address() {
+    let error = serde_json::json!({"error": {"code": -32602, "message": "Invalid assistant ID"}});
+    let agent = server::Server::start(move |_| axum::Json(error.clone()).into_response()).await;
+    let (ok, table, _) = run(&["check", "--agent", &format!("a={}", agent.url)], "").await;
+    assert!(!ok && table.contains("Invalid assistant ID"), "{table}");
+}
+
+#[tokio::test]
+async fn check_try_runs_two_turns_in_one_session_and_names_the_settings_to_add() {
+    // It reads only the last part, and remembers nothing.
+    let agent = Agent::start(Kind::default()).await;
+    let (ok, said, _) = run(&["check", "--try", "--agent", &format!("a={}", agent.url)], "").await;
+    let advice = ["It streams.", "`history: replay`", "`context: joined`"];
+    assert!(ok && advice.iter().all(|words| said.contains(words)), "{said}");
+    let calls = agent.calls();
+    assert_eq!((calls.len(), calls[0].context()), (2, calls[1].context()));
 }

@@ -106,6 +106,6 @@ async fn neither_a_card_nor_a_redirect_leads_to_another_host() {
         Gateway::start(&["serve", "--agent", &format!("a={},moved={redirects}", agent.url)]);
     gateway.ask("a", "hi", false).await.text();
     let moved = gateway.ask("moved", "hi", false).await;
-    moved.assert_error(502, "agent_protocol_error", "Redirects");
+    moved.assert_error(502, "agent_protocol_error", "same origin");
     assert!(elsewhere.calls().is_empty() && !moved.body.contains("127.0.0.1"));
 }

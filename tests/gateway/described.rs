@@ -35,7 +35,8 @@ fn strings(array: &Value) -> BTreeSet<String> {
 /// The words that a message lists between `intro` and the end of that line.
 fn listed_after(intro: &str, message: &str) -> Option<BTreeSet<String>> {
     let list = message.split_once(intro)?.1.lines().next()?;
-    let words = list.split(|c: char| !c.is_alphanumeric() && c != '_');
+    let words = list.split(|c: char| !c.is_alphanumeric() && !"_-.".contains(c));
+    let words = words.map(|word| word.trim_matches('.'));
     Some(words.filter(|word| !["", "and", "or"].contains(word)).map(String::from).collect())
 }
 
@@ -154,6 +155,7 @@ fn full_config() -> Value {
                 "oauth": {"token_url": url, "client_id": "i", "client_secret": "s"},
             },
             {"name": "on-nats", "url": "nats://agent.invalid", "nats": {}},
+            {"name": "on-aws", "url": url, "aws_sigv4": {"service": "s", "region": "r"}},
         ],
         "channels": [
             {"type": "chat"},
@@ -177,6 +179,7 @@ fn schema_sections() -> Vec<(&'static str, Value)> {
         "mcp_server" => "/agents/0/mcp_servers/0",
         "platform" => "/agents/1/platform",
         "oauth" => "/agents/1/oauth",
+        "aws_sigv4" => "/agents/3/aws_sigv4",
         "chat_channel" => "/channels/0",
         "slack_channel" => "/channels/1",
         "slack_config" => "/channels/1/config",

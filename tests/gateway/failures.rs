@@ -10,7 +10,8 @@ async fn an_early_failure_has_a_real_status_and_is_not_sent_again() {
         ("reject", 400, "agent_rejected", "on purpose", "false"),
         ("http 500", 502, "agent_failed", "HTTP 500", "false"),
         ("http 200", 502, "agent_protocol_error", "not JSON", "false"),
-        ("http 307", 502, "agent_protocol_error", "Redirects", ""),
+        ("http 302", 502, "agent_protocol_error", "307 or 308", ""),
+        ("http 429", 429, "rate_limit_exceeded", "HTTP 429", ""),
         ("http 401", 502, "agent_failed", "credentials", ""),
         ("http 413", 413, "request_too_large", "shorter", ""),
     ];

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "helpers of tests may panic too")]
 
+mod addresses;
 mod agents;
 mod bus;
 mod chat;
@@ -16,6 +17,8 @@ mod failures;
 mod faults;
 mod fleet;
 mod formats;
+mod frameworks;
+mod health;
 mod hops;
 mod hosted;
 mod keys;

@@ -12,7 +12,7 @@ from random import Random
 
 from wire import HOST, Client
 
-NATS_SERVER = "target/interop/nats-server"
+NATS_SERVER = os.environ.get("NATS_SERVER", "target/interop/nats-server")
 READY_WITHIN = 90
 # A load balancer soon avoids a gateway that is down. If this one did not, all clients would wait.
 WEIGHT_WHEN_DOWN = 0.03

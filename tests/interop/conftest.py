@@ -27,6 +27,7 @@ PEERS = {
     "sdk1-rest-polled": [*SDK1, "--rest", "--no-streaming"],
     "sdk03": SDK03,
     "sdk03-waits": [*SDK03, "--no-streaming"],
+    "sdk03-rest": [*SDK03, "--rest"],
     "js": JS,
     "js-compat": [*JS, "--compat"],
     "js-polled": [*JS, "--no-streaming"],

@@ -17,8 +17,20 @@ pub struct ArtifactState {
     pub text: ArtifactText,
     /// Buffered until the turn ends, if the caller is not streaming.
     pub attachments: Vec<Part>,
-    /// Its last chunk has arrived.
-    pub closed: bool,
+    /// Whether its last chunk has arrived. A snapshot does not say.
+    pub closed: Option<bool>,
+    /// How many chunks its text came in.
+    pub chunks: usize,
+    pub follows_tool: bool,
+    /// A snapshot has had it.
+    pub polled: bool,
+}
+
+impl ArtifactState {
+    /// Whether it is a text of its own. Some agents send each token as an artifact that stays open.
+    pub fn ends_paragraph(&self) -> bool {
+        self.chunks > 1 || self.closed != Some(false)
+    }
 }
 
 /// An artifact's text is usually a part of the turn's answer, and then is not held a second time.
@@ -55,7 +67,8 @@ pub struct Artifacts {
     /// By id, in order of arrival.
     pub list: IndexMap<String, ArtifactState>,
     pub bytes: usize,
-    pub has_text: bool,
+    /// The index of the artifact that last got text.
+    pub newest_with_text: Option<usize>,
 }
 
 impl Artifacts {
@@ -82,7 +95,7 @@ impl Artifacts {
             Separate(start) => Separate(start + text),
         };
         self.bytes += new.separate_bytes();
-        (self.list[index].text, self.has_text) = (new, true);
+        self.list[index].text = new;
     }
 
     pub fn take_text(&mut self, index: usize) -> ArtifactText {

@@ -14,6 +14,8 @@ pub struct Emitter<'a> {
     /// Digests of the attachments and tool events that were passed on.
     pub shown: HashSet<Digest>,
     pub has_attachment: bool,
+    /// A tool has been used since the last artifact text.
+    pub used_tool: bool,
     /// The kind of the last progress text, unless that text ended its line.
     open_line: Option<LineKind>,
 }
@@ -28,8 +30,8 @@ enum LineKind {
 
 impl<'a> Emitter<'a> {
     pub fn new(output: &'a TurnWriter, shown: HashSet<Digest>) -> Self {
-        let (has_answer, thoughts, has_attachment, open_line) = Default::default();
-        Self { output, has_answer, thoughts, shown, has_attachment, open_line }
+        let (has_answer, thoughts, has_attachment, used_tool, open_line) = Default::default();
+        Self { output, has_answer, thoughts, shown, has_attachment, used_tool, open_line }
     }
 
     pub fn push_answer(&mut self, text: &str) {
@@ -63,7 +65,7 @@ impl<'a> Emitter<'a> {
     }
 
     pub fn push_tool(&mut self, item: &Item) {
-        self.open_line = None;
+        (self.open_line, self.used_tool) = (None, true);
         self.output.add(Event::Item(item));
     }
 
@@ -73,7 +75,13 @@ impl<'a> Emitter<'a> {
         self.output.add(Event::Progress(&format!("{start}{text}\n")));
     }
 
-    pub fn push_working_text(&mut self, AddedText { text, starts_message }: AddedText<'_>) {
+    pub fn push_working_text(&mut self, added: AddedText<'_>, is_answer: bool) {
+        let AddedText { text, starts_message } = added;
+        match (is_answer, starts_message) {
+            (true, true) => return self.push_paragraph(text),
+            (true, false) => return self.push_answer(text),
+            (false, _) => {}
+        }
         let sentence = text.starts_with(char::is_uppercase) && text.trim_end().contains(' ');
         let new_line = starts_message || sentence && self.open_line == Some(LineKind::Sentence);
         let kind = if sentence { LineKind::Sentence } else { LineKind::Working };
@@ -92,11 +100,11 @@ impl<'a> Emitter<'a> {
     }
 
     pub fn push_tool_parts(&mut self, content: &Content<'_>) {
-        for ToolPart { digest, kind, item } in &content.tools {
+        for ToolPart { digest, item } in &content.tools {
             match item {
                 _ if !self.shown.insert(*digest) => {}
-                Some(item) => self.push_tool(item),
-                None => self.push_note(&format!("Tool: {kind}.")),
+                Ok(item) => self.push_tool(item),
+                Err(kind) => self.push_note(&format!("Tool: {kind}.")),
             }
         }
     }

@@ -3,23 +3,29 @@
 //! Frameworks stream tokens as artifacts, as `working` messages or not at all, and most send the
 //! whole answer again at the end. `docs/architecture.md` states this as "the answer rule".
 
+mod artifact_text;
 mod artifacts;
 mod content;
 mod emitter;
+mod failure;
 mod status;
 
 use std::collections::HashMap;
+use std::mem::take;
 
-use super::RpcError;
+use serde_json::value::RawValue;
+
 use super::hints::Hints;
-use super::update::{Artifact, Body, Message, Update};
+use super::update::{Body, Message, Update, parse_history};
 use super::working::{WorkingMessage, new_suffix};
+use super::{Profile, RpcError};
 use crate::digest::Digest;
 use crate::stored::Paused;
 use crate::turn::{Error, Need, Outcome, TurnWriter, Usage, WorkingText};
-use artifacts::{ArtifactText, Artifacts};
+use artifacts::Artifacts;
 use content::Content;
 use emitter::Emitter;
+use failure::FailureReason;
 
 /// The most model calls of one turn whose usage is added up.
 const MAX_USAGE_REPORTS: usize = 10_000;
@@ -35,18 +41,12 @@ pub enum Step {
     Failed(Error),
 }
 
-/// How new content relates to an artifact's stored content.
-#[derive(Clone, Copy, PartialEq)]
-enum Change {
-    Append,
-    Replace,
-    /// A replacement that may lag behind the stream.
-    Snapshot,
-}
-
 pub struct AnswerAssembler<'w> {
     emitter: Emitter<'w>,
+    profile: &'static Profile,
     working_text: WorkingText,
+    /// The last working text went to the answer.
+    working_is_answer: bool,
     /// The caller is streaming. If not, artifacts are buffered, so that they can still be replaced.
     live: bool,
     task_id: Option<String>,
@@ -58,9 +58,10 @@ pub struct AnswerAssembler<'w> {
     /// What the task's earlier turns passed on. This turn is added if it ends with a question.
     paused: Paused,
     need: Option<Need>,
+    failure: Option<Box<FailureReason>>,
     /// Working text may have been missed, so only snapshots can be trusted.
     polling: bool,
-    /// The last event was a message outside any task.
+    /// The last event was a message outside any task, and not marked as a delta.
     last_was_bare_message: bool,
     /// A digest of the last status text, so that polls do not emit it again.
     last_status: Option<Digest>,
@@ -70,12 +71,26 @@ pub struct AnswerAssembler<'w> {
 
 impl<'w> AnswerAssembler<'w> {
     /// Adds events to `output`, and leaves it to the caller to flush them.
-    pub fn new(output: &'w TurnWriter, working_text: WorkingText, paused: Option<&str>) -> Self {
+    pub fn new(
+        output: &'w TurnWriter,
+        profile: &'static Profile,
+        working_text: WorkingText,
+        paused: Option<&str>,
+    ) -> Self {
         let mut paused: Paused =
             paused.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
         Self {
-            emitter: Emitter::new(output, std::mem::take(&mut paused.shown)),
-            working_text,
+            emitter: Emitter::new(output, take(&mut paused.shown)),
+            profile,
+            working_text: match working_text {
+                WorkingText::Auto | WorkingText::Answer
+                    if profile.working_text != WorkingText::Auto =>
+                {
+                    profile.working_text
+                }
+                configured => configured,
+            },
+            working_is_answer: false,
             live: output.is_live(),
             task_id: None,
             context_id: None,
@@ -84,6 +99,7 @@ impl<'w> AnswerAssembler<'w> {
             working_message: WorkingMessage::default(),
             paused,
             need: None,
+            failure: None,
             polling: false,
             last_was_bare_message: false,
             last_status: None,
@@ -125,45 +141,61 @@ impl<'w> AnswerAssembler<'w> {
     }
 
     pub fn apply(&mut self, update: Update<'_>) -> Step {
-        let is_message = matches!(update.body, Body::Message(_));
         self.task_id = self.task_id.take().or_else(|| update.task_id.map(Into::into));
         self.context_id = self.context_id.take().or_else(|| update.context_id.map(Into::into));
-        let hints = Hints::new(update.metadata);
-        self.record_usage(&hints);
-        let mut step = Step::Continue;
+        let (mut step, mut may_be_last) = (Step::Continue, false);
         match update.body {
             Body::Unknown => return Step::Continue,
             Body::Error(error) => return Step::RpcError(error),
             Body::Progress(note) => {
-                self.working_message.close();
+                self.close_working_message();
                 self.emitter.push_note(&note);
             }
             Body::Tool(item) => {
-                self.working_message.close();
+                self.close_working_message();
                 self.emitter.push_tool(&item);
             }
             Body::Message(message) if message.is_from_user() => return Step::Continue,
-            Body::Message(message) => self.apply_bare_message(message),
-            Body::Artifact(mut artifact) => {
-                self.record_usage(&Hints::new(artifact.metadata));
-                let append = artifact.append == Some(true);
-                let change = if append { Change::Append } else { Change::Replace };
-                let closed = artifact.last_chunk == Some(true);
-                let id = artifact.take_id();
-                self.apply_artifact(&id, Content::of(artifact.parts), change, closed);
+            Body::Message(message) => {
+                let hints = self.read_hints([update.metadata]);
+                may_be_last = !hints.is_delta;
+                self.apply_bare_message(message, &hints);
             }
-            Body::Status { status, is_final } => match self.apply_status(status, hints, None) {
-                Step::Continue if is_final => step = Step::Poll,
-                other => step = other,
-            },
+            Body::Artifact(artifact) => {
+                self.read_hints([update.metadata]);
+                self.apply_artifact_event(artifact);
+            }
+            Body::Status { status, is_final } => {
+                match self.apply_status(status, update.metadata, None) {
+                    Step::Continue if is_final => step = Step::Poll,
+                    other => step = other,
+                }
+            }
             Body::Task { status, .. } if self.is_old_question(&status) => return Step::Continue,
             Body::Task { status, artifacts, history } => {
                 self.apply_snapshot(artifacts);
-                step = self.apply_status(status, hints, history);
+                step = self.apply_status(status, update.metadata, history);
             }
         }
-        self.last_was_bare_message = is_message;
+        self.last_was_bare_message = may_be_last;
         step
+    }
+
+    /// Applies an event that follows the task's last status: a file, the usage, a failure's reason.
+    pub fn apply_late(&mut self, update: Update<'_>) {
+        match update.body {
+            body if self.has_failed() => self.find_reason_in(body, update.metadata),
+            Body::Artifact(artifact) => self.apply_artifact_event(artifact),
+            Body::Message(message) if !message.is_from_user() => {
+                self.apply_closing_message(&Content::of(message.parts, self.profile));
+            }
+            Body::Task { artifacts, history, .. } => {
+                self.apply_snapshot(artifacts);
+                let last = parse_history(history).pop().filter(|_| self.usage.is_empty());
+                self.read_hints([update.metadata, last.and_then(|message| message.metadata)]);
+            }
+            _ => {}
+        }
     }
 
     /// Call once the turn has ended without an error.
@@ -184,21 +216,31 @@ impl<'w> AnswerAssembler<'w> {
         Outcome { context_id: self.context_id, paused, needs, usage, ..Outcome::default() }
     }
 
-    /// ADK reports each model call; others report a total, of which the last counts.
-    fn record_usage(&mut self, hints: &Hints<'_>) {
-        if let Some(usage) = hints.usage().filter(|_| self.usage.len() < MAX_USAGE_REPORTS) {
-            self.usage.insert(hints.model_message_id(), usage);
+    fn read_hints<const N: usize>(&mut self, metadata: [Option<&RawValue>; N]) -> Hints {
+        let hints = Hints::of(metadata);
+        self.record_usage(&hints);
+        hints
+    }
+
+    /// Some agents report each model call; others a total, of which the last counts.
+    fn record_usage(&mut self, hints: &Hints) {
+        if let Some(usage) = hints.usage.filter(|_| self.usage.len() < MAX_USAGE_REPORTS) {
+            self.usage.insert(hints.model_message_id.clone(), usage);
         }
     }
 
-    fn apply_bare_message(&mut self, message: Message<'_>) {
-        let content = Content::of(message.parts);
+    fn apply_bare_message(&mut self, message: Message<'_>, hints: &Hints) {
+        let content = Content::of(message.parts, self.profile);
         self.push_progress(&content, false);
         self.release_artifacts();
-        // Bare messages in a row are deltas. One that follows a task's events may repeat them.
-        if self.last_was_bare_message {
+        if hints.is_thought {
+            self.emitter.push_thought(&content.text, false);
+        } else if hints.is_delta && !content.text.is_empty() && take(&mut self.emitter.used_tool) {
+            self.emitter.push_paragraph(&content.text);
+        } else if hints.is_delta || self.last_was_bare_message {
             self.emitter.push_answer(&content.text);
         } else {
+            // A message that follows a task's events may repeat them.
             self.push_new_text(&content.text);
         }
         self.emitter.push_attachments(&content.attachments, false);
@@ -210,83 +252,8 @@ impl<'w> AnswerAssembler<'w> {
         self.emitter.push_tool_parts(content);
     }
 
-    fn apply_snapshot(&mut self, artifacts: Vec<Artifact<'_>>) {
-        let mut artifacts = artifacts.into_iter().map(|mut each| (each.take_id(), each)).peekable();
-        while let Some((id, artifact)) = artifacts.next() {
-            self.record_usage(&Hints::new(artifact.metadata));
-            let mut content = Content::of(artifact.parts);
-            // 0.1 servers store each chunk as an artifact of its own.
-            while let Some((_, chunk)) = artifacts.next_if(|(next, _)| *next == id) {
-                content.add(chunk.parts);
-            }
-            self.apply_artifact(&id, content, Change::Snapshot, true);
-        }
-    }
-
-    fn apply_artifact(&mut self, id: &str, mut content: Content<'_>, change: Change, closed: bool) {
-        self.emitter.push_thought(&content.thought, change == Change::Snapshot);
-        let append = change == Change::Append;
-        let text = &*content.text;
-        let text = if append { text } else { self.paused.strip_earlier_text(id, text) };
-        let index = self.artifacts.index_or_insert(id);
-        let (known, output) = (&self.artifacts.list[index].text, self.emitter.output);
-        let lags = change == Change::Snapshot
-            && output.with_answer(|answer| known.get(answer).starts_with(text));
-        if !text.is_empty() && !lags {
-            if self.live {
-                self.push_artifact_text(index, text, append);
-            }
-            output.with_answer(|answer| self.artifacts.store_text(index, text, append, answer));
-        }
-        self.artifacts.list[index].closed = closed;
-        let attachments = std::mem::take(&mut content.attachments);
-        if self.live {
-            self.emitter.push_attachments(&attachments, append);
-        } else if !attachments.is_empty() {
-            self.artifacts.store_attachments(index, attachments, append);
-        }
-        self.emitter.push_tool_parts(&content);
-    }
-
-    fn push_artifact_text(&mut self, index: usize, text: &str, append: bool) {
-        let known = &self.artifacts.list[index].text;
-        match self.last_artifact.replace(index) {
-            None => self.push_new_text(text),
-            Some(last) if known.is_empty() && self.artifacts.list[last].closed => {
-                self.emitter.push_paragraph(text);
-            }
-            Some(_) if append => self.emitter.push_answer(text),
-            Some(_) => {
-                match self.emitter.output.with_answer(|answer| new_suffix(text, known.get(answer)))
-                {
-                    Some(new) => self.emitter.push_answer(new),
-                    None => self.emitter.push_paragraph(text),
-                }
-            }
-        }
-    }
-
     pub fn is_live(&self) -> bool {
         self.live
-    }
-
-    /// Passes on the buffered artifacts, and stops buffering.
-    pub fn release_artifacts(&mut self) {
-        if std::mem::replace(&mut self.live, true) {
-            return;
-        }
-        for index in 0..self.artifacts.list.len() {
-            let (text, output) = (self.artifacts.take_text(index), self.emitter.output);
-            let text = match text {
-                ArtifactText::Separate(text) => text,
-                in_answer => output.with_answer(|answer| in_answer.get(answer).to_owned()),
-            };
-            if !text.is_empty() {
-                self.push_artifact_text(index, &text, false);
-                output.with_answer(|answer| self.artifacts.store_text(index, &text, false, answer));
-            }
-            self.emitter.push_attachments(&self.artifacts.list[index].attachments, false);
-        }
     }
 
     /// What `text` adds to the answer, or to its last artifact or message. `None` if unrelated.

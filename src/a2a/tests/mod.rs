@@ -34,12 +34,14 @@ struct Replay {
 
 #[derive(Clone, Copy)]
 struct Options<'a> {
+    profile: &'static Profile,
     working_text: WorkingText,
     live: bool,
     paused: Option<&'a str>,
 }
 
-const LIVE: Options = Options { working_text: WorkingText::Auto, live: true, paused: None };
+const LIVE: Options =
+    Options { profile: &NO_PROFILE, working_text: WorkingText::Auto, live: true, paused: None };
 /// Stands in a list of events for the point at which the stream breaks and polling starts.
 const STREAM_LOST: Value = Value::Null;
 
@@ -59,10 +61,14 @@ fn sse_events(chunks: Vec<&[u8]>, limit: usize) -> Vec<Result<String, StreamErro
 fn replay(events: &[impl ToString], options: Options<'_>) -> Replay {
     let output = TurnWriter::new(TurnId::new(), Default::default());
     let mut reader = output.reader(options.live);
-    let mut assembler = AnswerAssembler::new(&output, options.working_text, options.paused);
+    let mut assembler =
+        AnswerAssembler::new(&output, options.profile, options.working_text, options.paused);
     let mut step = Step::Continue;
     for event in events.iter().map(ToString::to_string) {
         match event.as_str() {
+            event if step == Step::Done || assembler.lacks_reason() => {
+                assembler.apply_late(decode(event).unwrap())
+            }
             _ if step != Step::Continue => break,
             event if event.parse().ok() == Some(STREAM_LOST) => assembler.start_polling(),
             event => step = assembler.apply(decode(event).unwrap()),

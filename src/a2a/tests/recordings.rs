@@ -90,7 +90,7 @@ fn every_recording_gives_its_answer_exactly_once() {
         for working_text in [WorkingText::Auto, WorkingText::Progress, WorkingText::Answer] {
             let expected = expected(&server, &case, working_text);
             for live in [true, false] {
-                let options = Options { working_text, live, paused: paused.as_deref() };
+                let options = Options { working_text, live, paused: paused.as_deref(), ..LIVE };
                 let end = replay(&events(&server, &case), options).end;
                 // Without a live reader, the server's closing replacement really replaces.
                 if !live && server.starts_with("fasta2a") && case == "tool.sse" {

@@ -128,13 +128,13 @@ fn the_first_vystak_stream_is_answered_once() {
         json!({"type": "final", "text": "Checking.Sunny", "final": true}),
     ];
     let turn = replay(&events, LIVE);
-    assert_eq!(turn.end, FinalState::Answer("Checking.Sunny".into()));
+    assert_eq!(turn.end, FinalState::Answer("Checking.\n\nSunny".into()));
     assert_eq!(turn.progress, "Calling w.\n");
 }
 
 #[test]
 fn vystak_tokens_are_the_answer_and_an_approval_is_readable() {
-    let tokens = Options { working_text: WorkingText::Tokens, ..LIVE };
+    let tokens = Options { profile: &vystak::PROFILE, ..LIVE };
     let mut tool = working("");
     tool["status"]["message"]["metadata"] = json!({"vystak_event": "tool_call", "tool_name": "w"});
     let events =
@@ -148,4 +148,75 @@ fn vystak_tokens_are_the_answer_and_an_approval_is_readable() {
     let end = replay(&[status("input-required", &pending.to_string())], tokens).end;
     let start = "The agent needs approval before it runs the tool restart.\n- host: \"\\<db\\>\"";
     assert!(matches!(&end, FinalState::Question(text) if text.starts_with(start)), "{end:?}");
+}
+
+#[test]
+fn short_chunks_that_extend_each_other_wait_until_their_kind_shows() {
+    let answer = |chunks: &[&str], last: &[Value]| {
+        let events = Vec::from_iter(chunks.iter().map(|text| working(text)).chain(last.to_vec()));
+        replay(&events, WORKING_IS_ANSWER).pieces.concat()
+    };
+    assert_eq!(answer(&["1", "1", "2", " is it."], &[done()]), "112 is it.");
+    assert_eq!(answer(&["1", "1", "10", " ha", " ha"], &[done()]), "1110 ha ha");
+    assert_eq!(answer(&["1", "11", "112", "112 is it."], &[done()]), "112 is it.");
+    assert_eq!(answer(&["4", "42"], &[done()]), "42");
+    assert_eq!(answer(&["1", "1"], &[artifact("a", "11", false), done()]), "11");
+}
+
+#[test]
+fn a_hidden_tool_call_is_found_in_prose_and_never_in_code() {
+    let strands = PROFILES.into_iter().find(|profile| profile.name == "strands").unwrap();
+    let cases = [
+        ("Let me look it up:", "Oslo", "\n\n"),
+        ("Use `go run` and `x := fmt.", "Println", ""),
+        ("Here:\n\n```go\n\nVar is fmt.", "Println", ""),
+        ("{\"text\": \"It is cold.", "Very", ""),
+        ("It is in the U.", "S", ""),
+    ];
+    for (before, next, between) in cases {
+        let events = [working(before), working(next), done()];
+        check(&events, Options { profile: strands, ..LIVE }, &format!("{before}{between}{next}"));
+        check(&events, WORKING_IS_ANSWER, &format!("{before}{next}"));
+    }
+}
+
+#[test]
+fn a_stream_that_is_lost_anywhere_is_recovered_as_the_same_text() {
+    let styles: [&[&[&str]]; 4] = [
+        &[&["One", " two", "three"]],
+        &[&["1"], &["1"], &["2"], &[" is"], &["n't"]],
+        &[&["First."], &["Second."], &["Third."]],
+        &[&["Let", " me."], &["Done", " now."], &["Bye", "!"]],
+    ];
+    for (artifacts, closes, live) in styles.iter().flat_map(|style| {
+        [(style, true, true), (style, false, true), (style, true, false), (style, false, false)]
+    }) {
+        let (mut stream, mut stored) = (Vec::new(), Vec::new());
+        for (id, chunks) in artifacts.iter().enumerate() {
+            for (at, chunk) in chunks.iter().enumerate() {
+                stream.push(artifact(&id.to_string(), chunk, at > 0));
+                stream.last_mut().unwrap()["lastChunk"] = (closes && at + 1 == chunks.len()).into();
+            }
+            let parts = Vec::from_iter(chunks.iter().map(|text| json!({ "text": text })));
+            stored.push(json!({"artifactId": id.to_string(), "parts": parts}));
+        }
+        let options = Options { live, ..LIVE };
+        let expected = replay(&[&stream[..], &[done()]].concat(), options).end;
+        let poll = json!({"id": "t", "status": {"state": "completed"}, "artifacts": stored});
+        for cut in 1..=stream.len() {
+            let events = [&stream[..cut], &[STREAM_LOST, poll.clone()]].concat();
+            assert_eq!(
+                replay(&events, options).end,
+                expected,
+                "{artifacts:?}, {closes}, {live}, {cut}"
+            );
+        }
+    }
+    // Some agents store one artifact in place of those that they stream.
+    for live in [true, false] {
+        let streamed = [artifact("x", "one", false), artifact("y", " two", false), STREAM_LOST];
+        let polls =
+            [task("working", "one two three", &[]), task("completed", "one two three four", &[])];
+        check(&[&streamed[..], &polls].concat(), Options { live, ..LIVE }, "one two three four");
+    }
 }

@@ -18,8 +18,8 @@ use tokio::time::timeout;
 
 use super::api_format::str_or_empty;
 use super::ask_agent::QuestionRouter;
-use super::child::ChildProcess;
 use super::truncate;
+use crate::agents::child::ChildProcess;
 use crate::agents::remote::secrets;
 use crate::config::{McpConfig, McpTransport};
 use crate::turn::{Error, ErrorCode};

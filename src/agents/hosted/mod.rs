@@ -3,7 +3,6 @@
 mod anthropic;
 mod api_format;
 mod ask_agent;
-mod child;
 mod mcp;
 mod model;
 mod openai;
@@ -14,18 +13,18 @@ mod skills;
 mod tool_history;
 mod tools;
 
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::{join_all, try_join_all};
 use serde_json::Value;
 
-use super::{Agent, AgentStatus, Call, Health, agent_failed};
+use super::health::HealthRecord;
+use super::{Agent, AgentStatus, Call, Health, ReplicaStatus, agent_failed};
 use crate::a2a::Skill;
 use crate::config::{AgentConfig, HostedConfig, Limits, McpConfig};
-use crate::turn::{AgentName, Delivery, Error, ErrorCode, Outcome, TurnWriter, Usage};
+use crate::turn::{AgentName, Delivery, Error, Outcome, TurnWriter, Usage};
 use api_format::{Ending, too_long};
 use model::{Model, Step};
 use python::PythonTools;
@@ -36,12 +35,12 @@ pub struct HostedAgent {
     name: String,
     config: HostedConfig,
     subagents: Vec<AgentName>,
-    model: Model,
+    model: Arc<Model>,
     servers: Vec<mcp::Server>,
     /// Set by `start`, if the agent has such tools.
     python: OnceLock<PythonTools>,
     http: reqwest::Client,
-    up: AtomicBool,
+    tools_health: HealthRecord,
 }
 
 impl HostedAgent {
@@ -62,17 +61,33 @@ impl HostedAgent {
             name: agent.name.short.clone(),
             config: config.clone(),
             subagents: agent.subagents.clone(),
-            model: Model::new(&config.model, limits, http),
+            model: Arc::new(Model::new(&config.model, limits, http)?),
             servers: config.mcp_servers.iter().map(server).collect(),
             python: OnceLock::new(),
             http: http.clone(),
-            up: AtomicBool::new(true),
+            tools_health: HealthRecord::default(),
         })
+    }
+
+    /// Starts the tools and checks them. An MCP server's tool wins over a Python file of its name.
+    async fn start_tools(&self) -> Result<(), Error> {
+        if let Some(config) = &self.config.python {
+            let others = self.own_tools().await?;
+            let is_needed =
+                |name: &&String| others.iter().all(|tool| tool.definition.name != **name);
+            let names: Vec<_> = config.tools.iter().filter(is_needed).cloned().collect();
+            if !names.is_empty() {
+                let _ = self
+                    .python
+                    .set(PythonTools::start(&self.name, config, names, &self.http).await?);
+            }
+        }
+        self.checked_tools().await.map(drop)
     }
 
     /// Tries the tools and the provider without running a turn, and returns the round-trip time.
     pub async fn probe(&self) -> Result<Duration, Error> {
-        self.start().await?;
+        self.start_tools().await?;
         let tools = self.own_tools().await?.into_iter().map(|tool| tool.definition);
         self.model.probe(tools.collect()).await
     }
@@ -154,8 +169,12 @@ impl HostedAgent {
     }
 
     async fn checked_tools(&self) -> Result<Vec<OwnTool<'_>>, Error> {
-        let own = self.own_tools().await?;
-        tools::check(&self.subagents, &own, &[], &self.config.skills).map(|()| own)
+        let check = |own: Vec<_>| {
+            tools::check(&self.subagents, &own, &[], &self.config.skills).map(|()| own)
+        };
+        let own = self.own_tools().await.and_then(check);
+        own.inspect(|_| self.tools_health.set_up())
+            .inspect_err(|error| _ = self.tools_health.set_fault(Health::Doubtful, error))
     }
 }
 
@@ -168,10 +187,7 @@ impl Agent for HostedAgent {
         output: &TurnWriter,
         delivery: &Delivery,
     ) -> Result<Outcome, Error> {
-        let result = self.run_tool_loop(call, output, delivery).await;
-        let is_down = result.as_ref().is_err_and(|error| error.code == ErrorCode::AgentUnreachable);
-        self.up.store(!is_down, Relaxed);
-        result
+        self.run_tool_loop(call, output, delivery).await
     }
 
     async fn needs_history(&self) -> bool {
@@ -185,28 +201,19 @@ impl Agent for HostedAgent {
             description: skill.description.clone(),
             examples: Vec::new(),
         });
+        let fault = self.model.health.fault().or_else(|| self.tools_health.fault());
         AgentStatus {
-            health: if self.up.load(Relaxed) { Health::Up } else { Health::DownUntilNextTurn },
+            replicas: vec![ReplicaStatus { address: self.address(), fault }],
             dialect: Some(format!("Hosted ({})", self.model.format.name())),
             skills: skills.collect(),
             ..AgentStatus::default()
         }
     }
 
-    /// Starts the tools and checks them. An MCP server's tool wins over a Python file of its name.
     async fn start(&self) -> Result<(), Error> {
-        if let Some(config) = &self.config.python {
-            let others = self.own_tools().await?;
-            let is_needed =
-                |name: &&String| others.iter().all(|tool| tool.definition.name != **name);
-            let names: Vec<_> = config.tools.iter().filter(is_needed).cloned().collect();
-            if !names.is_empty() {
-                let _ = self
-                    .python
-                    .set(PythonTools::start(&self.name, config, names, &self.http).await?);
-            }
-        }
-        self.checked_tools().await.map(drop)
+        self.start_tools().await?;
+        tokio::spawn(Model::watch_health(Arc::downgrade(&self.model)));
+        Ok(())
     }
 
     fn stop(&self) {

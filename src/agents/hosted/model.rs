@@ -7,7 +7,7 @@ mod stream;
 
 use std::time::Duration;
 
-use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
+use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, RequestBuilder, Response};
 use serde_json::Value;
 use tokio::time::sleep;
@@ -17,7 +17,10 @@ use super::anthropic::Anthropic;
 use super::api_format::{ApiFormat, ModelRequest, ModelResponse, Tool};
 use super::openai::OpenAi;
 use super::truncate;
+use crate::agents::health::HealthRecord;
+use crate::agents::http_client::{client_for, retry_after};
 use crate::agents::remote::secrets;
+use crate::agents::{Health, agent_failed};
 use crate::config::{Limits, ModelApi, ModelConfig};
 use crate::digest::Digest;
 use crate::json;
@@ -36,6 +39,7 @@ const MAX_RETRY_WAIT: Duration = Duration::from_secs(60);
 
 pub struct Model {
     pub format: &'static dyn ApiFormat,
+    pub health: HealthRecord,
     config: ModelConfig,
     chat_url: Url,
     models_url: Url,
@@ -75,7 +79,7 @@ impl From<Failure> for Error {
 }
 
 impl Model {
-    pub fn new(config: &ModelConfig, limits: Limits, http: &Client) -> Self {
+    pub fn new(config: &ModelConfig, limits: Limits, http: &Client) -> Result<Self, Error> {
         let format: &dyn ApiFormat = match config.api {
             ModelApi::Anthropic => &Anthropic,
             ModelApi::OpenAi => &OpenAi,
@@ -88,8 +92,10 @@ impl Model {
         });
         let mut secrets = secrets::in_url(&config.base_url);
         secrets.extend(config.api_key.clone());
-        let (config, http) = (config.clone(), http.clone());
-        Self { format, config, chat_url, models_url, secrets, limits, http }
+        let http = client_for(http, config.proxy.as_ref(), None)
+            .map_err(|_| agent_failed("The provider's `proxy` cannot be used."))?;
+        let (config, health) = (config.clone(), HealthRecord::default());
+        Ok(Self { format, health, config, chat_url, models_url, secrets, limits, http })
     }
 
     /// The address to show: without the URL's password or query, which may be secrets.
@@ -180,10 +186,18 @@ impl Model {
         json::write(&mut body, request);
         let request = self.http.post(self.chat_url.clone()).body(body);
         let response = self.execute(request.header(CONTENT_TYPE, "application/json")).await;
-        match response.map_err(Failure::Refused)? {
-            response if response.status().is_success() => Ok(response),
-            response => Err(self.status_failure(response).await),
+        let result = match response {
+            Ok(response) if response.status().is_success() => Ok(response),
+            Ok(response) => Err(self.status_failure(response).await),
+            Err(error) => Err(Failure::Refused(error)),
+        };
+        match &result {
+            Err(Failure::Refused(error)) if error.code != ErrorCode::AgentRejected => {
+                self.health.set_fault(Health::Doubtful, error);
+            }
+            _ => self.health.set_up(),
         }
+        result
     }
 
     async fn execute(&self, request: RequestBuilder) -> Result<Response, Error> {
@@ -219,8 +233,7 @@ impl Model {
             ),
             _ => error(ErrorCode::AgentFailed, "The gateway's log has its words."),
         };
-        let wait = response.headers().get(RETRY_AFTER);
-        let wait = wait.and_then(|wait| wait.to_str().ok()?.parse().ok()).map(Duration::from_secs);
+        let wait = retry_after(response.headers());
         let mut body = Vec::new();
         while body.len() < MAX_DETAIL_BYTES
             && let Ok(Some(chunk)) = response.chunk().await

@@ -10,7 +10,7 @@ use tokio::process::Command;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::child::{ChildProcess, log_lines};
+use crate::agents::child::{ChildProcess, log_lines};
 use crate::config::{PythonConfig, REQUIREMENTS_FILE};
 use crate::digest::Digest;
 

@@ -3,33 +3,35 @@
 //! The message goes out again only after a refusal that shows that no agent has seen it.
 
 mod poll;
+mod tail;
 
+use std::mem::{replace, take};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{FutureExt, StreamExt};
+use futures_util::StreamExt;
 use reqwest::StatusCode;
 use tokio::task::yield_now;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
-use super::discovery::DiscoveredProtocol;
+use super::discovery::{DiscoveredProtocol, Fallbacks};
 use super::nats::{CALL_STYLES, next_call_style};
 use super::replica::Replica;
 use super::response::{
-    AgentResponse, EventStream, TransportError, invalid_a2a_error, status_error,
+    AgentResponse, EventStream, TransportError, invalid_a2a_error, is_proxy_error, status_error,
 };
 use crate::a2a::ResendReason::*;
 use crate::a2a::{
-    AnswerAssembler, Dialect, OutgoingMessage, RpcError, SendMode, Step, decode, decode_from_nats,
+    AnswerAssembler, Dialect, OutgoingMessage, RpcError, SendMode, Step, Update, decode,
+    decode_from_nats,
 };
-use crate::agents::{agent_failed, protocol_error};
-use crate::turn::{AgentMessage, Delivery, Error, Outcome, TaskRef, TurnWriter, WorkingText};
+use crate::agents::{Health, agent_failed, protocol_error};
+use crate::turn::{AgentMessage, Delivery, Error, Outcome, Part, TaskRef, TurnWriter};
+use tail::drain_in_background;
 
 /// The longest that events are batched before a flush. The first token is always flushed at once.
 const MAX_FLUSH_DELAY: Duration = Duration::from_millis(1);
-/// How long a finished stream gets to close, so that its connection can be used again.
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How reading one response ended.
 enum ReadEnd {
@@ -42,7 +44,7 @@ enum ReadEnd {
     StreamLost(Error),
     /// An error in place of the first event.
     Refused(RpcError),
-    /// HTTP 404 or 405: the endpoint does not exist in this dialect.
+    /// The endpoint does not exist in this dialect, as its HTTP status says.
     NoRoute(StatusCode),
 }
 
@@ -54,6 +56,8 @@ struct Exchange<'a> {
     output: &'a TurnWriter,
     delivery: &'a Delivery,
     assembler: AnswerAssembler<'a>,
+    /// See [`AgentMessage::headers`]. They move to the task once it has an id.
+    headers: Vec<(String, String)>,
     /// An event has come, so the agent has the message.
     delivered: bool,
     /// The task id in the request: that of a resumed task, or in 0.1 one that the gateway chose.
@@ -64,23 +68,22 @@ impl Replica {
     /// Runs one turn. Dropping the future does not stop the agent; [`Self::cancel`] does.
     pub async fn call(
         &self,
-        message: Box<AgentMessage>,
+        mut message: Box<AgentMessage>,
         output: &TurnWriter,
         delivery: &Delivery,
     ) -> Result<Outcome, Error> {
         let settings = self.settings().await?;
         let start = Instant::now();
-        let working_text = match self.config.working_text {
-            WorkingText::Auto | WorkingText::Answer if settings.is_vystak => WorkingText::Tokens,
-            configured => configured,
-        };
+        let (working_text, paused) = (self.config.working_text, message.paused.as_deref());
+        let assembler = AnswerAssembler::new(output, settings.profile, working_text, paused);
         let mut exchange = Exchange {
             replica: self,
             settings,
             settings_changed: false,
             output,
             delivery,
-            assembler: AnswerAssembler::new(output, working_text, message.paused.as_deref()),
+            assembler,
+            headers: take(&mut message.headers),
             delivered: false,
             sent_task_id: None,
         };
@@ -134,10 +137,15 @@ impl Exchange<'_> {
             let fields = trace.iter().map(|(name, value)| (name.clone(), value.as_str().into()));
             message.metadata.extend(fields);
         }
+        if config.joins_context.unwrap_or(self.settings.profile.joins_context) {
+            join_text(&mut message.parts);
+        }
+        let headers = [&self.headers[..], trace].concat();
         let (parts, metadata) = (&message.parts, &message.metadata.into());
         let message_id = &*uuid::Uuid::new_v4().to_string();
         let mut context_id = Some(message.context_id.as_str());
-        let mut dialects = self.settings.dialect.fallbacks();
+        // What is left to try, and the first refusal, which says the most.
+        let mut fallbacks: Option<(Fallbacks, Error)> = None;
         let mut call_styles_left = CALL_STYLES.len() - 1;
         loop {
             let task_id = self.assembler.resumed_task_id();
@@ -155,13 +163,16 @@ impl Exchange<'_> {
             self.sent_task_id = task_id.or(v01_task_id).map(str::to_owned);
 
             self.delivery.set_sent(true);
-            let response =
-                transport.send(&self.settings.endpoint, request, trace, self.output.memory()).await;
+            let response = transport
+                .send(&self.settings.endpoint, request, &headers, self.output.memory())
+                .await;
             self.delivery.set_sent(!matches!(response, Err(TransportError::NotDelivered(_))));
             let response = response.map_err(TransportError::into_error)?;
-            let (reason, error) = match self.read(response).await? {
-                ReadEnd::Refused(error) => (error.resend_reason(resuming), error.into_error()),
-                ReadEnd::NoRoute(status) => (Some(WrongDialect), status_error(status)),
+            let (reason, error, endpoint_exists) = match self.read(response).await? {
+                ReadEnd::Refused(error) => {
+                    (error.resend_reason(resuming), error.into_error(), true)
+                }
+                ReadEnd::NoRoute(status) => (Some(WrongDialect), status_error(status), false),
                 end => return Ok(end),
             };
             self.delivery.set_sent(reason.is_none());
@@ -170,7 +181,14 @@ impl Exchange<'_> {
                     call_styles_left = call_styles_left.checked_sub(1).ok_or(error)?;
                     self.use_next_call_style(message.first)?;
                 }
-                Some(WrongDialect) => self.settings_mut().dialect = dialects.next().ok_or(error)?,
+                Some(WrongDialect) => {
+                    let (left, first) = fallbacks
+                        .get_or_insert_with(|| (Fallbacks::new(&self.settings, config), error));
+                    if left.advance(self.settings_mut(), endpoint_exists).is_none() {
+                        self.replica.report_fault(Health::Doubtful, first);
+                        return Err(first.clone());
+                    }
+                }
                 Some(StreamingUnsupported) if mode == SendMode::Stream => {
                     self.settings_mut().streaming = false
                 }
@@ -225,9 +243,16 @@ impl Exchange<'_> {
         match text.ok().and_then(RpcError::from_body) {
             Some(error) => Ok(ReadEnd::Refused(error)),
             None if matches!(status.as_u16(), 404 | 405) => Ok(ReadEnd::NoRoute(status)),
+            // Some servers check a request against their one dialect before they read it as A2A.
+            None if matches!(status.as_u16(), 400 | 422) && self.settings.is_guess => {
+                Ok(ReadEnd::NoRoute(status))
+            }
             None => {
+                if is_proxy_error(status) || matches!(status.as_u16(), 300..=399 | 401) {
+                    self.replica.report_fault(Health::Doubtful, &status_error(status));
+                }
                 // A server gives these statuses before it passes a request to its agent.
-                let not_run = matches!(status.as_u16(), 300..=399 | 401 | 403 | 413 | 429);
+                let not_run = matches!(status.as_u16(), 300..=399 | 401 | 403 | 413);
                 self.delivery.set_sent(self.delivered || !not_run);
                 Err(with_body(status_error(status)))
             }
@@ -260,12 +285,21 @@ impl Exchange<'_> {
             match event {
                 None => break,
                 Some(Ok(event)) if matches!(event.trim(), "" | "[DONE]") => continue,
-                Some(Ok(event)) => {
-                    if let Some(end) = self.apply(&event, false)? {
+                Some(Ok(event)) => match self.apply(&event, false) {
+                    Ok(None) => {}
+                    Ok(Some(ReadEnd::TaskDone)) => {
+                        return self.read_tail(events).await.map(|()| ReadEnd::TaskDone);
+                    }
+                    Ok(Some(end)) => {
                         drain_in_background(events);
                         return Ok(end);
                     }
-                }
+                    Err(_) if self.assembler.lacks_reason() => {
+                        self.read_tail(events).await?;
+                        return Err(self.assembler.failure_error());
+                    }
+                    Err(error) => return Err(error),
+                },
                 Some(Err(TransportError::InvalidResponse(error))) => return Err(error),
                 Some(Err(error)) => return Ok(ReadEnd::StreamLost(error.into_error())),
             }
@@ -291,19 +325,13 @@ impl Exchange<'_> {
 
     /// Applies one stream event, or a whole response. `None` means that more must follow.
     fn apply(&mut self, json: &str, is_whole: bool) -> Result<Option<ReadEnd>, Error> {
-        if crate::json::has_too_many_values(json) {
-            return Err(invalid_a2a_error("an event has too many JSON values"));
-        }
-        let is_on_nats = self.replica.is_on_nats();
-        let update = if is_on_nats { decode_from_nats(json, is_whole) } else { decode(json) };
-        let update = update.map_err(invalid_json_error)?;
+        let update = self.decode(json, is_whole)?;
         if update.confirms_delivery() {
-            self.delivered = true;
             if is_whole {
                 self.assembler.start_polling();
             }
-            if std::mem::take(&mut self.settings_changed) {
-                self.replica.set_settings(self.settings.clone());
+            if !replace(&mut self.delivered, true) {
+                self.confirm_settings();
             }
         }
         let step = self.assembler.apply(update);
@@ -311,14 +339,10 @@ impl Exchange<'_> {
             && !self.delivery.task.initialized()
             && let Some(id) = self.assembler.task_id().or(self.sent_task_id.as_deref())
         {
-            self.delivery.set_task(TaskRef { id: id.into(), replica: self.replica.id });
+            let headers = take(&mut self.headers);
+            self.delivery.set_task(TaskRef { id: id.into(), replica: self.replica.id, headers });
         }
-        let limit = self.replica.transport.limits.answer;
-        if self.output.size().max(self.assembler.buffered_bytes()) > limit {
-            let limit = bytesize::ByteSize(limit as u64);
-            let text = format!("The agent's answer is over the limit of {limit} (limits.answer).");
-            return Err(protocol_error(text));
-        }
+        self.check_size()?;
         let is_refusal = !self.delivered || is_whole;
         let result = match step {
             Step::Continue => Ok(None),
@@ -330,14 +354,46 @@ impl Exchange<'_> {
         };
         result.inspect_err(|_| self.delivery.set_ended())
     }
+
+    fn decode<'j>(&self, json: &'j str, is_whole: bool) -> Result<Update<'j>, Error> {
+        if crate::json::has_too_many_values(json) {
+            return Err(invalid_a2a_error("an event has too many JSON values"));
+        }
+        let is_on_nats = self.replica.is_on_nats();
+        if is_on_nats { decode_from_nats(json, is_whole) } else { decode(json) }
+            .map_err(invalid_json_error)
+    }
+
+    /// The agent has taken the message, so it is up, and is called in the right way.
+    fn confirm_settings(&mut self) {
+        self.replica.health.set_up();
+        if self.settings.is_guess {
+            self.settings_mut().is_guess = false;
+        }
+        if self.settings_changed {
+            self.replica.set_settings(self.settings.clone());
+        }
+    }
+
+    fn check_size(&self) -> Result<(), Error> {
+        let limit = self.replica.transport.limits.answer;
+        if self.output.size().max(self.assembler.buffered_bytes()) > limit {
+            let limit = bytesize::ByteSize(limit as u64);
+            let text = format!("The agent's answer is over the limit of {limit} (limits.answer).");
+            return Err(protocol_error(text));
+        }
+        Ok(())
+    }
 }
 
-/// Reads a stream to its end. The turn does not wait for that, since some servers never close.
-fn drain_in_background(mut events: EventStream) {
-    if !matches!(events.next().now_or_never(), Some(None)) {
-        let drain = async move { while let Some(Ok(_)) = events.next().await {} };
-        tokio::spawn(timeout(DRAIN_TIMEOUT, drain));
+/// Puts all text into one part, before any files.
+fn join_text(parts: &mut Vec<Part>) {
+    let mut joined = String::new();
+    for text in parts.iter().filter_map(Part::as_text) {
+        joined.extend([if joined.is_empty() || joined.ends_with('\n') { "" } else { "\n" }, text]);
     }
+    parts.retain(|part| part.as_text().is_none());
+    parts.splice(..0, Some(joined).filter(|text| !text.is_empty()).map(Part::Text));
 }
 
 fn invalid_json_error(error: serde_json::Error) -> Error {

@@ -1,86 +1,96 @@
 //! Sends A2A requests over HTTP.
 
-use std::time::Duration;
-
-use futures_util::{StreamExt, TryStreamExt};
-use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
-use reqwest::{Certificate, Client, ClientBuilder, RequestBuilder, Response, StatusCode};
+use bytes::Bytes;
+use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION};
+use reqwest::{Client, RequestBuilder, Response, StatusCode};
 use url::Url;
+use uuid::Uuid;
 
-use super::oauth::TokenCache;
-use super::response::{
-    AgentResponse, TransportError, classify_http_error, connection_lost, not_utf8_error, read_body,
-    too_large_error,
-};
-use crate::a2a::{Card, Request, StreamError, sse_data};
-use crate::config::{AgentConfig, Credentials, Limits};
+use super::aws::AwsSigner;
+use super::headers;
+use super::response::{AgentResponse, TransportError, classify_http_error, read_body};
+use super::token::TokenCache;
+use crate::a2a::{Card, Request};
+use crate::agents::http_client::client_for;
+use crate::config::{Auth, HttpConfig, Limits};
 use crate::turn::Reservation;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// Below the 5 s after which uvicorn and Node close an idle connection. A message written to a
-/// closing connection cannot be sent again.
-const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 const MAX_CARD_BYTES: usize = 1 << 20;
+const MAX_REDIRECTS: usize = 3;
 const VERSION_HEADER: &str = "a2a-version";
-
-pub fn http_client() -> reqwest::Result<Client> {
-    client_builder().build()
-}
-
-fn client_builder() -> ClientBuilder {
-    Client::builder()
-        .user_agent(concat!("vystak-gateway/", env!("CARGO_PKG_VERSION")))
-        .redirect(reqwest::redirect::Policy::none())
-        .no_proxy()
-        .connect_timeout(CONNECT_TIMEOUT)
-        .pool_idle_timeout(POOL_IDLE_TIMEOUT)
-}
 
 /// The HTTP client for one agent, with that agent's credentials.
 pub struct HttpTransport {
     client: Client,
+    /// The configured headers that are no templates.
     headers: HeaderMap,
+    /// The templates, filled in for requests that belong to no turn.
+    pub(super) headers_without_turn: Vec<(String, String)>,
+    extensions: Option<HeaderValue>,
     pub(super) tokens: Option<TokenCache>,
+    signer: Option<AwsSigner>,
     limits: Limits,
 }
 
 impl HttpTransport {
-    pub fn new(agent: &AgentConfig, limits: Limits, shared: &Client) -> anyhow::Result<Self> {
-        let Credentials { headers, oauth, ca_pem } = agent.credentials.clone();
-        let client = match ca_pem {
-            Some(pem) => {
-                client_builder().tls_certs_merge(Certificate::from_pem_bundle(&pem)?).build()?
+    pub fn new(config: &HttpConfig, limits: Limits, shared: &Client) -> anyhow::Result<Self> {
+        let client = client_for(shared, config.proxy.as_ref(), config.ca_pem.as_deref())?;
+        let (tokens, signer) = match &config.auth {
+            Some(Auth::Token(source)) => (Some(TokenCache::new(source.clone())), None),
+            Some(Auth::AwsSigV4 { service, region }) => {
+                (None, Some(AwsSigner::new(service, region, &client)))
             }
-            None => shared.clone(),
+            None => (None, None),
         };
-        Ok(Self { client, headers, tokens: oauth.map(TokenCache::new), limits })
+        let fixed = config.headers.iter().filter(|(_, value)| !headers::is_template(value));
+        Ok(Self {
+            headers: fixed.map(|(name, value)| (name.clone(), value.clone())).collect(),
+            headers_without_turn: headers::for_turn(config, &Uuid::new_v4().to_string(), None, &[]),
+            extensions: config.extensions.clone(),
+            client,
+            tokens,
+            signer,
+            limits,
+        })
     }
 
-    async fn execute(&self, request: RequestBuilder) -> Result<Response, TransportError> {
-        let request = request.headers(self.headers.clone());
-        match &self.tokens {
-            Some(tokens) => Box::pin(self.execute_with_token(request, tokens)).await,
-            None => request.send().await.map_err(classify_http_error),
-        }
-    }
-
-    /// Retries once with a new token after a 401: the old one may be revoked, and no agent has run.
-    async fn execute_with_token(
+    /// Sends the request again only after a response that shows that no agent has run: a redirect,
+    /// or one 401 for a token that may have been revoked.
+    async fn execute(
         &self,
-        request: RequestBuilder,
-        tokens: &TokenCache,
+        mut url: Url,
+        build: impl Fn(Url) -> RequestBuilder,
     ) -> Result<Response, TransportError> {
-        let send = async |request: RequestBuilder, refused: Option<HeaderValue>| {
-            let token = tokens.header(&self.client, refused.as_ref()).await;
-            let token = token.map_err(TransportError::NotDelivered)?;
-            let request = request.headers(HeaderMap::from_iter([(AUTHORIZATION, token.clone())]));
-            Ok((request.send().await.map_err(classify_http_error)?, token))
-        };
-        let retry = request.try_clone();
-        let (response, token) = send(request, None).await?;
-        match retry.filter(|_| response.status() == StatusCode::UNAUTHORIZED) {
-            Some(request) => Ok(send(request, Some(token)).await?.0),
-            None => Ok(response),
+        let (mut redirects, mut refused_token) = (0, None);
+        loop {
+            let request = build(url.clone()).headers(self.headers.clone());
+            let mut request = request.build().map_err(classify_http_error)?;
+            let token = match &self.tokens {
+                Some(tokens) => {
+                    Some(Box::pin(tokens.header(&self.client, refused_token.as_ref())).await)
+                }
+                None => None,
+            };
+            let token = token.transpose().map_err(TransportError::NotDelivered)?;
+            if let Some(token) = &token {
+                request.headers_mut().insert(AUTHORIZATION, token.clone());
+            }
+            if let Some(signer) = &self.signer {
+                Box::pin(signer.sign(&mut request)).await.map_err(TransportError::NotDelivered)?;
+            }
+            let response = self.client.execute(request).await.map_err(classify_http_error)?;
+            match redirect_target(&url, &response) {
+                Some(target) if redirects < MAX_REDIRECTS => {
+                    (url, redirects) = (target, redirects + 1)
+                }
+                _ if response.status() == StatusCode::UNAUTHORIZED
+                    && token.is_some()
+                    && refused_token.is_none() =>
+                {
+                    refused_token = token
+                }
+                _ => return Ok(response),
+            }
         }
     }
 
@@ -88,54 +98,74 @@ impl HttpTransport {
         &self,
         endpoint: &Url,
         request: Request,
-        trace_headers: &[(String, String)],
+        turn_headers: &[(String, String)],
         memory: &Reservation,
     ) -> Result<AgentResponse, TransportError> {
+        let Request { dialect, path, body, streaming } = request;
         let mut url = endpoint.clone();
-        if !request.path.is_empty()
-            && let Ok(mut path) = url.path_segments_mut()
+        if !path.is_empty()
+            && let Ok(mut segments) = url.path_segments_mut()
         {
-            path.pop_if_empty().extend(&request.path);
+            segments.pop_if_empty().extend(&path);
         }
-        let json = HeaderValue::from_static("application/json");
-        let mut builder = match request.body {
-            Some(body) => self.client.post(url).header(CONTENT_TYPE, json).body(body),
-            None => self.client.get(url),
+        let body = body.map(Bytes::from);
+        let build = move |url| {
+            let json = HeaderValue::from_static("application/json");
+            let mut builder = match &body {
+                Some(body) => self.client.post(url).header(CONTENT_TYPE, json).body(body.clone()),
+                None => self.client.get(url),
+            };
+            if dialect.is_v1() {
+                builder = builder.header(VERSION_HEADER, HeaderValue::from_static("1.0"));
+            }
+            if let Some(extensions) = &self.extensions {
+                let name = if dialect.is_v1() { "a2a-extensions" } else { "x-a2a-extensions" };
+                builder = builder.header(name, extensions);
+            }
+            let accept = HeaderValue::from_static("text/event-stream, application/json");
+            with_headers(builder, turn_headers).header(ACCEPT, accept)
         };
-        if request.dialect.is_v1() {
-            builder = builder.header(VERSION_HEADER, HeaderValue::from_static("1.0"));
-        }
-        let accept = HeaderValue::from_static("text/event-stream, application/json");
-        for (name, value) in trace_headers {
-            builder = builder.header(name, value);
-        }
-        let response = self.execute(builder.header(ACCEPT, accept)).await?;
-        let content_type = response.headers().get(CONTENT_TYPE).map(HeaderValue::as_bytes);
-        let is_stream = content_type.is_some_and(|kind| kind.starts_with(b"text/event-stream"));
-        let limit = self.limits.agent_event;
-        if !is_stream || !response.status().is_success() {
-            return Ok(AgentResponse::Whole(
-                response.status(),
-                read_body(response, limit, memory).await?,
-            ));
-        }
-        let events =
-            sse_data(response.bytes_stream(), limit, memory).map_err(move |error| match error {
-                StreamError::Transport(error) => classify_http_error(error),
-                StreamError::Truncated => TransportError::Interrupted(connection_lost()),
-                StreamError::NotUtf8 => not_utf8_error(),
-                StreamError::TooLarge => too_large_error(limit),
-                StreamError::NoMemory(error) => TransportError::InvalidResponse(error),
-            });
-        Ok(AgentResponse::Stream(events.boxed()))
+        let response = self.execute(url, build).await?;
+        let response = AgentResponse::read(response, streaming, self.limits.agent_event, memory);
+        Ok(response.await?.translate_from(dialect))
     }
 
-    /// `None` if the URL answers with anything other than a card.
-    pub async fn get_card(&self, url: Url) -> Result<Option<Card>, TransportError> {
-        let request = self.client.get(url).header(ACCEPT, "application/json");
-        let response = self.execute(request.header(VERSION_HEADER, "1.0")).await?;
-        let is_success = response.status().is_success();
+    /// The response's status, and its card if it is one.
+    pub async fn get_card(&self, url: Url) -> Result<(StatusCode, Option<Card>), TransportError> {
+        let build = |url| {
+            let request = self.client.get(url).header(ACCEPT, "application/json");
+            with_headers(request.header(VERSION_HEADER, "1.0"), &self.headers_without_turn)
+        };
+        let response = self.execute(url, build).await?;
+        let status = response.status();
         let body = read_body(response, MAX_CARD_BYTES, &Reservation::default()).await?;
-        Ok(if is_success { Card::parse(&body) } else { None })
+        Ok((status, if status.is_success() { Card::parse(&body) } else { None }))
     }
+}
+
+fn with_headers(request: RequestBuilder, headers: &[(String, String)]) -> RequestBuilder {
+    headers.iter().fold(request, |request, (name, value)| request.header(name, value))
+}
+
+/// Where a 307 or 308 leads, if that is on the same origin. A server behind a proxy does not know
+/// its public address, so a redirect that only adds or drops a final slash is applied to ours.
+fn redirect_target(url: &Url, response: &Response) -> Option<Url> {
+    if !matches!(response.status().as_u16(), 307 | 308) {
+        return None;
+    }
+    let named = url.join(response.headers().get(LOCATION)?.to_str().ok()?).ok()?;
+    let (own_path, named_path) =
+        (url.path().trim_end_matches('/'), named.path().trim_end_matches('/'));
+    let is_own_path = !named_path.is_empty() && own_path.ends_with(named_path);
+    let mut target = url.clone();
+    match (url.path().ends_with('/'), named.path().ends_with('/')) {
+        (false, true) if is_own_path => target.set_path(&format!("{own_path}/")),
+        (true, false) if is_own_path => target.set_path(own_path),
+        _ if named.origin() == url.origin() => {
+            target.set_path(named.path());
+            target.set_query(named.query());
+        }
+        _ => return None,
+    }
+    Some(target)
 }

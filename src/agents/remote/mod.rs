@@ -1,15 +1,18 @@
 //! An A2A agent, and which of its replicas gets a turn.
 
+mod aws;
 mod discovery;
 mod exchange;
+mod headers;
 mod http;
 mod nats;
-mod oauth;
 mod probe;
 mod replica;
 mod response;
 pub mod secrets;
+mod token;
 mod transport;
+mod trial;
 
 use std::mem::take;
 use std::sync::Arc;
@@ -22,7 +25,6 @@ use crate::digest::Digest;
 use crate::turn::{Delivery, Error, ErrorCode, Outcome, ResumeTarget, TaskRef, TurnWriter};
 use transport::Transport;
 
-pub use http::http_client;
 pub use replica::Replica;
 
 pub struct RemoteAgent {
@@ -46,13 +48,14 @@ impl RemoteAgent {
         Ok(Self { replicas, history: config.history })
     }
 
-    /// Replicas that are up come first, and of those the session's `current` replica. New sessions
+    /// Replicas that answer come first, and of those the session's `current` replica. New sessions
     /// are spread by a hash.
     fn by_preference(&self, session_id: &str, current: Option<Digest>) -> Vec<&Replica> {
         let mut replicas = Vec::from_iter(self.replicas.iter().map(Arc::as_ref));
         replicas.sort_by_cached_key(|replica| {
             let hash = Digest::of([session_id.as_bytes(), &replica.id.bytes()]).bytes();
-            (!replica.is_up(), current != Some(replica.id), hash)
+            let health = replica.health();
+            (health == Health::Down, current != Some(replica.id), health, hash)
         });
         replicas
     }
@@ -75,6 +78,9 @@ impl Agent for RemoteAgent {
             message.metadata =
                 if is_last { take(&mut call.metadata) } else { call.metadata.clone() };
             message.trace.clone_from(&call.trace);
+            let (config, end_user) = (&replica.config.http, call.hop.end_user.as_deref());
+            message.headers =
+                headers::for_turn(config, &message.session_id, end_user, call.client_headers);
             if let ResumeTarget::Only(question) = &call.resume {
                 // Only the replica that holds the session knows its tasks.
                 message.paused = question.clone().filter(|_| !message.first);
@@ -89,7 +95,7 @@ impl Agent for RemoteAgent {
 
     async fn cancel(&self, task: &TaskRef) {
         if let Some(replica) = self.replicas.iter().find(|replica| replica.id == task.replica) {
-            replica.cancel(&task.id).await;
+            replica.cancel(task).await;
         }
     }
 
@@ -111,10 +117,8 @@ impl Agent for RemoteAgent {
         let known = Vec::from_iter(self.replicas.iter().filter_map(|each| each.last_settings()));
         let card = known.iter().find_map(|settings| settings.card.clone());
         let replica =
-            |each: &Arc<Replica>| ReplicaStatus { address: each.address(), error: each.error() };
-        let is_up = self.replicas.iter().any(|replica| replica.is_up());
+            |each: &Arc<Replica>| ReplicaStatus { address: each.address(), fault: each.fault() };
         AgentStatus {
-            health: if is_up { Health::Up } else { Health::Down },
             dialect: known.first().map(|settings| settings.dialect.to_string()),
             description: known.iter().find_map(|each| each.public_description()).map(Into::into),
             skills: card.as_ref().map(|card| card.skills()).unwrap_or_default(),

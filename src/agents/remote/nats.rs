@@ -13,7 +13,7 @@ use url::Url;
 
 use super::discovery::DiscoveredProtocol;
 use super::response::{AgentResponse, TransportError, unreachable_error};
-use crate::a2a::{Dialect, Request, RequestEncoder, RpcError};
+use crate::a2a::{Dialect, Request, RequestEncoder, RpcError, vystak};
 use crate::config::{Limits, NatsConfig};
 use crate::turn::{Error, ErrorCode, Reservation};
 use connection::SharedConnection;
@@ -108,7 +108,7 @@ impl NatsTransport {
             None => CALL_STYLES[0],
         };
         let guess = DiscoveredProtocol::without_card(url.clone());
-        Ok(DiscoveredProtocol { dialect, streaming, is_vystak: true, ..guess })
+        Ok(DiscoveredProtocol { dialect, streaming, profile: &vystak::PROFILE, ..guess })
     }
 }
 
@@ -120,6 +120,6 @@ pub fn next_call_style(refused: &DiscoveredProtocol) -> (Dialect, bool) {
 
 /// A request that runs no turn: it asks for a task that does not exist.
 fn probe_request() -> Request {
-    RequestEncoder { dialect: Dialect::V03, tenant: None }
+    RequestEncoder { dialect: Dialect::V03, tenant: None, legacy_files: false }
         .get_task(&uuid::Uuid::new_v4().to_string())
 }

@@ -8,20 +8,20 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 use url::Url;
 
-use super::discovery::{DiscoveredProtocol, discover};
+use super::discovery::{DiscoveredProtocol, Discovery, discover};
 use super::nats::NatsTransport;
 use super::transport::{Protocol, Transport};
+use crate::agents::health::{CHECK_WHILE_DOUBTFUL, CHECK_WHILE_DOWN, CHECK_WHILE_UP, HealthRecord};
+use crate::agents::{Fault, Health};
 use crate::config::AgentConfig;
 use crate::digest::Digest;
-use crate::turn::{Error, ErrorCode};
+use crate::turn::{Error, ErrorCode, TaskRef, unix_now};
 
 /// The pauses between the first tries to find the card, since the agent may still be starting.
 const START_RETRIES: [Duration; 3] =
     [Duration::from_millis(500), Duration::from_secs(1), Duration::from_secs(2)];
-const REFRESH_EVERY: Duration = Duration::from_secs(60);
 /// Shorter, since only a refresh shows that a NATS subject has lost its last subscriber.
 const REFRESH_ON_NATS: Duration = Duration::from_secs(10);
-const REFRESH_WHILE_DOWN: Duration = Duration::from_secs(2);
 /// If a replica took longer than this to fail, turns do not try it until a refresh succeeds.
 const SLOW_FAILURE: Duration = Duration::from_secs(1);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -34,6 +34,7 @@ pub struct Replica {
     pub(super) url: Url,
     pub(super) config: Arc<AgentConfig>,
     pub(super) transport: Arc<Transport>,
+    pub(super) health: HealthRecord,
     state: RwLock<State>,
     /// Locked during a refresh. Callers that waited for the lock share its end time and result.
     last_refresh: tokio::sync::Mutex<Option<(Instant, Discovered)>>,
@@ -45,16 +46,18 @@ struct State {
     settings: Option<Arc<DiscoveredProtocol>>,
     /// A call failed as if the agent had been restarted or replaced, so `settings` may be wrong.
     stale: bool,
-    /// Why it is down, and how long it took to find that out.
-    down: Option<(Error, Duration)>,
+    /// Why it took no connection, and how long it took to find that out.
+    unreachable: Option<(Error, Duration)>,
+    /// The last requests for its card got no answer from it.
+    is_silent: bool,
 }
 
 impl Replica {
     pub fn new(config: &Arc<AgentConfig>, url: &Url, transport: &Arc<Transport>) -> Self {
         let id = Digest::of([transport.address(url)]);
         let (url, config, transport) = (url.clone(), config.clone(), transport.clone());
-        let (state, last_refresh, went_down) = Default::default();
-        Self { id, url, config, transport, state, last_refresh, went_down }
+        let (health, state, last_refresh, went_down) = Default::default();
+        Self { id, url, config, transport, health, state, last_refresh, went_down }
     }
 
     pub fn refresh_in_background(self: &Arc<Self>) {
@@ -69,15 +72,17 @@ impl Replica {
         self.transport.nats().is_some()
     }
 
-    pub fn is_up(&self) -> bool {
-        self.state.read().down.is_none()
-            && self.transport.nats().is_none_or(|nats| nats.connection_error().is_none())
+    pub fn health(&self) -> Health {
+        let is_cut_off =
+            self.transport.nats().is_some_and(|nats| nats.connection_error().is_some());
+        if is_cut_off { Health::Down } else { self.health.health() }
     }
 
-    /// Why it is down, if it is.
-    pub fn error(&self) -> Option<Error> {
-        let error = self.state.read().down.as_ref().map(|(error, _)| error.clone());
-        error.or_else(|| self.transport.nats()?.connection_error())
+    pub fn fault(&self) -> Option<Fault> {
+        self.health.fault().or_else(|| {
+            let error = self.transport.nats()?.connection_error()?;
+            Some(Fault { health: Health::Down, error, since: unix_now() })
+        })
     }
 
     /// The cached settings, even if stale. Sends no request.
@@ -88,7 +93,7 @@ impl Replica {
     /// How to call the agent. If that is not known, its card is fetched now.
     pub async fn settings(&self) -> Discovered {
         match &*self.state.read() {
-            State { down: Some((error, took)), .. } if *took > SLOW_FAILURE => {
+            State { unreachable: Some((error, took)), .. } if *took > SLOW_FAILURE => {
                 return Err(error.clone());
             }
             State { settings: Some(settings), stale: false, .. } => return Ok(settings.clone()),
@@ -105,19 +110,24 @@ impl Replica {
         let mut state = self.state.write();
         state.stale |=
             matches!(error.code, ErrorCode::AgentUnreachable | ErrorCode::AgentProtocolError);
-        if error.code == ErrorCode::AgentUnreachable
-            && state.down.replace((error.clone(), took)).is_none()
-        {
+        if error.code == ErrorCode::AgentUnreachable {
+            state.unreachable = Some((error.clone(), took));
+            self.report_fault(Health::Down, error);
+        }
+    }
+
+    pub(super) fn report_fault(&self, health: Health, error: &Error) {
+        if self.health.set_fault(health, error) {
             self.went_down.notify_waiters();
         }
     }
 
     /// Asks the agent to stop. The task may have ended already, so a refusal is not logged.
-    pub async fn cancel(&self, task_id: &str) {
+    pub async fn cancel(&self, TaskRef { id: task_id, headers, .. }: &TaskRef) {
         let Some(settings) = self.last_settings() else { return };
         let request = settings.encoder().cancel_task(task_id);
         let unlimited = Default::default();
-        let cancel = self.transport.send(&settings.endpoint, request, &[], &unlimited);
+        let cancel = self.transport.send(&settings.endpoint, request, headers, &unlimited);
         if !matches!(timeout(CANCEL_TIMEOUT, cancel).await, Ok(Ok(_))) {
             let agent = &self.config.name.short;
             tracing::warn!(agent, task_id, "the agent did not answer a cancel request");
@@ -132,7 +142,12 @@ impl Replica {
         }
         let found = match &self.transport.protocol {
             Protocol::Http(http) => discover(http, &self.config, &self.url).await,
-            Protocol::Nats(nats) => nats.discover(&self.url, self.last_settings()).await,
+            Protocol::Nats(nats) => {
+                nats.discover(&self.url, self.last_settings()).await.map(|mut settings| {
+                    settings.profile = self.config.profile.unwrap_or(settings.profile);
+                    Discovery { settings, is_silent: false }
+                })
+            }
         };
         let result = found.map(|found| self.record_discovery(found));
         let result = result.inspect_err(|error| self.record_error(error, start));
@@ -140,16 +155,45 @@ impl Replica {
         result
     }
 
-    /// Marks the replica as up. The cached settings, which calls may have corrected, are replaced
-    /// only if the card has changed or they are stale.
-    fn record_discovery(&self, found: DiscoveredProtocol) -> Arc<DiscoveredProtocol> {
+    /// The cached settings, which calls may have corrected, are replaced only if the card has
+    /// changed or they are stale.
+    fn record_discovery(
+        &self,
+        Discovery { settings: found, is_silent }: Discovery,
+    ) -> Arc<DiscoveredProtocol> {
         let mut state = self.state.write();
         let is_same_card =
             |old: &Arc<DiscoveredProtocol>| found.card.is_none() || found.card == old.card;
-        let kept = state.settings.clone().filter(|old| !state.stale && is_same_card(old));
+        let kept =
+            state.settings.clone().filter(|old| is_silent || !state.stale && is_same_card(old));
         let settings = kept.unwrap_or_else(|| Arc::new(found));
-        *state = State { settings: Some(settings.clone()), stale: false, down: None };
+        if state.unreachable.is_some() && !is_silent {
+            self.health.set_up();
+        }
+        *state =
+            State { settings: Some(settings.clone()), stale: false, unreachable: None, is_silent };
         settings
+    }
+
+    /// Fetches the card. The agent itself is probed only if that, or an earlier fault, leaves a
+    /// doubt, since a probe shows in its log.
+    async fn check_health(&self, may_probe_fault: bool) -> Discovered {
+        let settings = self.refresh().await.inspect_err(|error| {
+            if error.code != ErrorCode::AgentUnreachable {
+                self.health.set_fault(Health::Doubtful, error);
+            }
+        })?;
+        let is_silent = self.state.read().is_silent;
+        if is_silent || may_probe_fault && self.health.health() != Health::Up {
+            match self.probe().await {
+                Ok(_) => self.health.set_up(),
+                Err((health, error)) => {
+                    self.health.set_fault(health, &error);
+                    return Err(error);
+                }
+            }
+        }
+        Ok(settings)
     }
 
     /// Keeps settings that a call has found to work in place of the card's.
@@ -160,9 +204,9 @@ impl Replica {
 
 async fn refresh_until_dropped(replica: Weak<Replica>, went_down: Arc<Notify>) {
     let mut retries = START_RETRIES.iter();
-    let mut reported = None;
+    let (mut reported, mut was_woken) = (None, false);
     while let Some(replica) = replica.upgrade() {
-        let result = replica.refresh().await;
+        let result = replica.check_health(!was_woken).await;
         let has_card = result.as_ref().is_ok_and(|settings| settings.card.is_some());
         let retry = retries.find(|_| !has_card && (result.is_err() || !replica.is_on_nats()));
         let state = result.map(|settings| has_card.then_some(settings.dialect));
@@ -177,12 +221,13 @@ async fn refresh_until_dropped(replica: Weak<Replica>, went_down: Arc<Notify>) {
             reported = Some(state);
         }
         let woken = went_down.notified();
-        let interval = match replica.is_up() {
-            true if replica.is_on_nats() => REFRESH_ON_NATS,
-            true => REFRESH_EVERY,
-            false => REFRESH_WHILE_DOWN,
+        let interval = match replica.health() {
+            Health::Up if replica.is_on_nats() => REFRESH_ON_NATS,
+            Health::Up => CHECK_WHILE_UP,
+            Health::Doubtful => CHECK_WHILE_DOUBTFUL,
+            Health::Down => CHECK_WHILE_DOWN,
         };
         drop(replica);
-        let _ = timeout(*retry.unwrap_or(&interval), woken).await;
+        was_woken = timeout(*retry.unwrap_or(&interval), woken).await.is_ok();
     }
 }

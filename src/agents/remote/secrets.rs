@@ -13,7 +13,7 @@ const PREFIX_BYTES: usize = 12;
 
 /// Every secret in an agent's configuration.
 pub fn in_agent_config(agent: &AgentConfig) -> Vec<String> {
-    let mut secrets = in_headers(&agent.credentials.headers);
+    let mut secrets = in_headers(&agent.http.headers);
     if let Some(login) = agent.nats_cluster().map(|cluster| cluster.effective_auth()) {
         let password = login.user.map(|(_, password)| password);
         secrets.extend([password, login.token, login.nkey].into_iter().flatten());

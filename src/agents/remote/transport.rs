@@ -27,7 +27,7 @@ impl Transport {
     pub fn new(agent: &AgentConfig, limits: Limits, http: &Client) -> anyhow::Result<Self> {
         let protocol = match agent.nats_target().map_err(anyhow::Error::msg)? {
             Some(target) => Protocol::Nats(NatsTransport::new(target, limits)),
-            None => Protocol::Http(Box::new(HttpTransport::new(agent, limits, http)?)),
+            None => Protocol::Http(Box::new(HttpTransport::new(&agent.http, limits, http)?)),
         };
         Ok(Self { protocol, limits, secrets: secrets::in_agent_config(agent) })
     }
@@ -50,12 +50,12 @@ impl Transport {
         &self,
         endpoint: &Url,
         request: Request,
-        trace_headers: &[(String, String)],
+        turn_headers: &[(String, String)],
         memory: &Reservation,
     ) -> impl Future<Output = Result<AgentResponse, TransportError>> {
         match &self.protocol {
             Protocol::Http(http) => {
-                Either::Left(http.send(endpoint, request, trace_headers, memory))
+                Either::Left(http.send(endpoint, request, turn_headers, memory))
             }
             Protocol::Nats(nats) => Either::Right(Box::pin(nats.send(request, memory))),
         }

@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use super::server::{RequestError, Task, TaskRunner};
 use crate::a2a::IncomingMessage;
-use crate::channels::middleware::{request_id, trace_context};
+use crate::channels::middleware::{forwarded_headers, request_id, trace_context};
 use crate::gateway::{AliasRecord, Caller, TurnAlias, TurnRecordHandle, TurnRequest};
 use crate::stored::TurnRecord;
 use crate::turn::{
@@ -83,6 +83,7 @@ impl TaskRunner for AgentTasks {
             id: turn_id,
             request_id: request_id(&self.headers).into(),
             trace: trace_context(&self.headers),
+            client_headers: forwarded_headers(&self.headers, &self.caller.snapshot.config),
             session: SessionHint::named(session, "metadata.sessionId", MAX_SESSION_ID_BYTES)?,
             origin: CallOrigin::Peer { last_hop },
             resume: ResumeTarget::Only(paused),

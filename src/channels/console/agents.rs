@@ -12,7 +12,10 @@ pub async fn list(caller: Caller) -> Json<Value> {
         true => caller.snapshot.directory.entries.iter().collect(),
         false => caller.visible().collect(),
     };
-    let replica_json = |ReplicaStatus { address, error }| json!({"address": admin.then_some(address), "fault": error.map(|error| error.message)});
+    let replica_json = |ReplicaStatus { address, fault }| {
+        let (reason, since) = fault.map(|fault| (fault.error.message, fault.since)).unzip();
+        json!({"address": admin.then_some(address), "fault": reason, "since": since})
+    };
     let agent_json = |entry: &&AgentEntry| {
         let status = entry.agent.status();
         let subagents = shown.iter().filter(|other| entry.config.subagents.contains(other.name()));
@@ -22,7 +25,7 @@ pub async fn list(caller: Caller) -> Json<Value> {
             "model": may_chat.then(|| entry.model()),
             "description": entry.description(),
             "dialect": status.dialect,
-            "up": status.health == Health::Up,
+            "up": status.health() == Health::Up,
             "skills": status.skills,
             "subagents": subagents.map(|subagent| &*subagent.label).collect::<Value>(),
             "replicas": status.replicas.into_iter().map(replica_json).collect::<Value>(),

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use super::background_tasks::{self, BackgroundTask};
 use super::{identity, messages};
 use crate::channels::body::{BodyReader, Fields};
-use crate::channels::middleware::{request_id, trace_context};
+use crate::channels::middleware::{forwarded_headers, request_id, trace_context};
 use crate::gateway::{Caller, TurnRequest};
 use crate::turn::{AnswerFormat, Error, Message, SessionHint, TurnReader};
 
@@ -58,6 +58,7 @@ impl OpenAiRequest {
         let mut turn = TurnRequest {
             request_id: request_id(&head.headers).to_owned(),
             trace: trace_context(&head.headers),
+            client_headers: forwarded_headers(&head.headers, &caller.snapshot.config),
             session: identity::session_hint(&head.headers, &parameters["metadata"])?,
             end_user: identity::end_user(&head.headers, users)?,
             live: fields.flag("stream")?,

@@ -58,8 +58,8 @@ async fn run_worker(gateway: Arc<Gateway>, name: AgentName) {
     let find_agent = || gateway.snapshot().directory.entry(&name).filter(needs_worker).cloned();
     let permits = Arc::new(Semaphore::new(MAX_TURNS_PER_AGENT));
     while let (Ok(permit), Some(entry)) = (permits.clone().acquire_owned().await, find_agent()) {
-        let health = entry.agent.status().health;
-        if health == Health::DownUntilNextTurn {
+        let health = entry.agent.status().health();
+        if health == Health::Doubtful {
             sleep(RETRY_DELAY).await;
         }
         let is_ready = health != Health::Down && gateway.turns.readiness().is_ok();

@@ -13,6 +13,8 @@ pub struct TurnRequest {
     pub id: TurnId,
     pub request_id: String,
     pub trace: TraceContext,
+    /// The headers of the request that some agent's `forward_headers` names.
+    pub client_headers: Vec<(String, String)>,
     /// An agent's name, or a capability.
     pub agent: String,
     pub session: SessionHint,
@@ -42,6 +44,7 @@ impl TurnRequest {
             id: TurnId::new(),
             request_id: String::new(),
             trace: Vec::new(),
+            client_headers: Vec::new(),
             agent,
             session: SessionHint::None,
             origin: CallOrigin::Client,

@@ -114,6 +114,7 @@ impl RunningTurn {
             metadata,
             may_truncate: request.origin == CallOrigin::Client,
             trace: request.trace.clone(),
+            client_headers: &request.client_headers,
             hop: self.hop.clone(),
             sender: caller.acts_as().map_or_else(|| caller.key_mailbox(), AgentEntry::address),
             tenant: caller.tenant,

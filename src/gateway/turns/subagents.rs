@@ -50,6 +50,7 @@ impl Subagents for SubagentCalls<'_> {
         let request = TurnRequest {
             request_id: self.request.request_id.clone(),
             trace: self.request.trace.clone(),
+            client_headers: self.request.client_headers.clone(),
             session: SessionHint::Named(self.session_id.clone()),
             origin: CallOrigin::Peer { last_hop: None },
             resume: if alone.is_some() { ResumeTarget::Latest } else { ResumeTarget::Only(None) },

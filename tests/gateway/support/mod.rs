@@ -4,6 +4,7 @@ mod front;
 pub mod model;
 mod nats;
 mod process;
+pub mod server;
 
 use std::time::Duration;
 

@@ -11,7 +11,7 @@ from itertools import accumulate
 
 import uvicorn
 from a2a.server.agent_execution import AgentExecutor, RequestContext
-from a2a.server.apps import A2AStarletteApplication
+from a2a.server.apps import A2ARESTFastAPIApplication, A2AStarletteApplication
 from a2a.server.events import EventQueue
 from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
@@ -178,7 +178,7 @@ def file_parts() -> list[Part]:
     ]
 
 
-def build_app(port: int, *, streaming: bool) -> Starlette:
+def build_app(port: int, *, streaming: bool, rest: bool) -> Starlette:
     card = AgentCard(
         name="sdk03",
         description="A scripted agent on the Python a2a-sdk 0.3.x.",
@@ -192,6 +192,10 @@ def build_app(port: int, *, streaming: bool) -> Starlette:
         ],
     )
     handler = DefaultRequestHandler(ScriptedAgent(), InMemoryTaskStore())
+    if rest:
+        # As on Vertex AI Agent Engine, the card is only at /v1/card.
+        card.preferred_transport, card.supports_authenticated_extended_card = "HTTP+JSON", True
+        return A2ARESTFastAPIApplication(card, handler).build(agent_card_url="/unknown")
     return A2AStarletteApplication(card, handler).build()
 
 
@@ -201,8 +205,9 @@ def main() -> None:
     )
     parser.add_argument("--port", type=int, required=True)
     parser.add_argument("--no-streaming", action="store_true", help="declare no streaming")
+    parser.add_argument("--rest", action="store_true", help="serve HTTP+JSON, not JSON-RPC")
     args = parser.parse_args()
-    app = build_app(args.port, streaming=not args.no_streaming)
+    app = build_app(args.port, streaming=not args.no_streaming, rest=args.rest)
     uvicorn.run(app, host=HOST, port=args.port, log_level="warning", timeout_graceful_shutdown=1)
 
 

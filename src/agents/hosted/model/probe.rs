@@ -1,13 +1,16 @@
-//! What `check` asks of a model's provider.
+//! What the gateway and `check` ask of a model's provider, without running a turn.
 
+use std::sync::Weak;
 use std::time::{Duration, Instant};
 
+use reqwest::Response;
 use serde_json::Value;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::{Failure, Model};
-use crate::agents::agent_failed;
+use crate::agents::health::CHECK_WHILE_UP;
 use crate::agents::hosted::api_format::Tool;
+use crate::agents::{Health, agent_failed};
 use crate::turn::{Error, Message, Role};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -16,15 +19,32 @@ const MAX_LIST_BYTES: usize = 8 << 20;
 const TOOLS_THAT_ALL_ACCEPT: usize = 128;
 
 impl Model {
-    /// Times a request for the list of models. Not every server has that list, so only a refused
-    /// key or a server error fails that request.
+    /// Not every server has a list of models, so only a refused key or a server error is a failure.
+    async fn list_models(&self) -> Result<Response, Error> {
+        let response =
+            self.execute(self.http.get(self.models_url.clone()).timeout(PROBE_TIMEOUT)).await?;
+        match response.status().as_u16() {
+            401 | 500 | 502.. => Err(self.status_failure(response).await.into()),
+            _ => Ok(response),
+        }
+    }
+
+    /// Asks for the list of models now and then, for as long as the agent exists.
+    pub async fn watch_health(model: Weak<Self>) {
+        while let Some(model) = model.upgrade() {
+            match model.list_models().await {
+                Err(error) => _ = model.health.set_fault(Health::Doubtful, &error),
+                Ok(_) => model.health.set_up(),
+            }
+            drop(model);
+            sleep(CHECK_WHILE_UP).await;
+        }
+    }
+
+    /// Checks that the provider has the model, and returns the time of a round trip.
     pub async fn probe(&self, tools: Vec<Tool>) -> Result<Duration, Error> {
         let start = Instant::now();
-        let request = self.http.get(self.models_url.clone()).timeout(PROBE_TIMEOUT);
-        let mut response = self.execute(request).await?;
-        if let 401 | 500 | 502.. = response.status().as_u16() {
-            return Err(self.status_failure(response).await.into());
-        }
+        let mut response = self.list_models().await?;
         let (round_trip, mut body) = (start.elapsed(), Vec::new());
         while body.len() < MAX_LIST_BYTES
             && let Ok(Some(chunk)) = response.chunk().await

@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use reqwest::StatusCode;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Exchange, ReadEnd};
 use crate::agents::agent_failed;
 use crate::agents::remote::response::{AgentResponse, TransportError, invalid_a2a_error};
 use crate::digest::Digest;
-use crate::turn::Error;
+use crate::turn::{Error, ErrorCode};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const MAX_PAUSE: Duration = Duration::from_secs(1);
@@ -43,18 +42,17 @@ impl Exchange<'_> {
             let send = self.replica.transport.send(
                 &self.settings.endpoint,
                 request,
-                &[],
+                &task.headers,
                 self.output.memory(),
             );
             let (status, body) = match timeout(STALL_TIMEOUT, send).await {
-                Ok(Ok(AgentResponse::Whole(status, body)))
-                    if !status.is_server_error() && status != StatusCode::TOO_MANY_REQUESTS =>
-                {
+                Ok(Ok(AgentResponse::Whole(status, body))) if !status.is_server_error() => {
                     (status, body)
                 }
                 Ok(Err(TransportError::InvalidResponse(error))) => return Err(error),
                 Ok(Err(TransportError::NotDelivered(error)))
-                    if last_ok.elapsed() > DOWN_TIMEOUT =>
+                    if error.code == ErrorCode::AgentUnreachable
+                        && last_ok.elapsed() > DOWN_TIMEOUT =>
                 {
                     return Err(give_up("The agent has gone down since.", error.detail));
                 }
