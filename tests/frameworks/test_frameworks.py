@@ -13,10 +13,12 @@ import openai
 import pytest
 from conftest import free_ports, gateway, wait_for_port
 
-PEERS = Path(__file__).parent / "peers"
+SERVERS = Path(__file__).parent / "servers"
 INSTALLED = Path(__file__).parents[2] / "target/frameworks"
 GREETING = "Hello wörld 🌍 from the model."
-PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR42mP4z8AAAAMBAQD3A0FDAAAAAElFTkSuQmCC"
+PIXEL = (
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR42mP4z8AAAAMBAQD3A0FDAAAAAElFTkSuQmCC"
+)
 
 
 def framework(peer, *args, path="", streams=True, images=True, **settings):
@@ -47,11 +49,11 @@ FRAMEWORKS = {
 @contextlib.contextmanager
 def started(name, *args):
     [port] = free_ports(1)
-    if (PEERS / f"{name}.mjs").exists():
+    if (SERVERS / f"{name}.mjs").exists():
         # Node looks for packages beside the script.
-        command = ["node", shutil.copy(PEERS / f"{name}.mjs", INSTALLED / name)]
+        command = ["node", shutil.copy(SERVERS / f"{name}.mjs", INSTALLED / name)]
     else:
-        command = [INSTALLED / name / "bin/python", "-B", PEERS / f"{name}.py"]
+        command = [INSTALLED / name / "bin/python", "-B", SERVERS / f"{name}.py"]
     with (INSTALLED / name / "log").open("w") as log:
         options = {"stdout": log, "stderr": log, "start_new_session": True}
         process = subprocess.Popen([*command, str(port), *args], **options)

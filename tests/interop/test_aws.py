@@ -50,7 +50,9 @@ def botocores_signature(method, path, headers, body):
 
 
 @pytest.mark.parametrize("source", ["variables", "file"])
-def test_every_request_is_signed_and_a_chat_keeps_its_runtime_session(source, tmp_path, monkeypatch):
+def test_every_request_is_signed_and_a_chat_keeps_its_runtime_session(
+    source, tmp_path, monkeypatch
+):
     names = ["aws_access_key_id", "aws_secret_access_key", "aws_session_token"]
     values = dict(zip(names, CREDENTIALS.get_frozen_credentials(), strict=False))
     for name, value in values.items():

@@ -1,5 +1,7 @@
 //! Creates the store's streams to suit the NATS set-up, and checks those that are there.
 
+use std::sync::Once;
+
 use anyhow::{Context as _, Result, bail, ensure};
 use async_nats::jetstream::context::CreateStreamErrorKind;
 use async_nats::jetstream::stream::{Config, DiscardPolicy, Stream};
@@ -100,9 +102,17 @@ impl Streams {
         ensure!(
             replicas == 1 || client.is_server_compatible(2, 9, 21),
             "NATS {} can accept both of two conflicting writes to a replicated stream, which would mix \
-             conversations; upgrade the cluster to 2.10 or later, or set `gateway.nats.replicas: 1`",
+             conversations; upgrade the cluster to 2.11 or later, or set `gateway.nats.replicas: 1`",
             client.server_info().version
         );
+        if replicas > 1 && !client.is_server_compatible(2, 11, 0) {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| {
+                tracing::warn!(
+                    "before NATS 2.11, a cluster can lose its last writes when its leader changes"
+                )
+            });
+        }
         Ok(())
     }
 }
