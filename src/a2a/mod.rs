@@ -28,7 +28,7 @@ use parts::OutgoingParts;
 pub use profiles::{NO_PROFILE, PROFILES, Profile, vystak};
 pub use request::{Dialect, OutgoingMessage, Request, RequestEncoder, SendMode};
 pub use rest_03::rest_03_as_v1;
-pub use rpc_error::{ResendReason, RpcError};
+pub use rpc_error::{ResendReason, RpcError, error_with_quote};
 pub use sse::{StreamError, json_lines, sse_data};
 pub use task_encoder::TaskEncoder;
 pub use update::Update;

@@ -82,6 +82,9 @@ impl WorkingMessage {
             (self.undecided, self.text) = (None, String::new());
         }
         let known_len = self.text.len();
+        if !matches!(kind, ChunkKind::Unknown) {
+            self.text.extend(self.undecided.take().map(|undecided| undecided.as_deltas));
+        }
         match kind {
             ChunkKind::Delta | ChunkKind::WholeMessage => self.text.push_str(chunk),
             ChunkKind::Snapshot => self.text.push_str(&chunk[known_len..]),
@@ -129,14 +132,15 @@ impl WorkingMessage {
 /// Code and JSON, where that does not hold, are left alone.
 pub fn starts_next_message(before: &str, delta: &str) -> bool {
     let Some(sentence) = before.strip_suffix(['.', '!', '?', ':']) else { return false };
-    if !delta.starts_with(char::is_uppercase) || before.len() > MAX_SCANNED_BYTES {
+    let is_acronym = delta.chars().take_while(|c| c.is_uppercase()).count() > 1;
+    if !delta.starts_with(char::is_uppercase) || is_acronym || before.len() > MAX_SCANNED_BYTES {
         return false;
     }
     let paragraph = sentence.rsplit("\n\n").next().unwrap_or_default();
     let last_word = paragraph.rsplit_once(' ').unwrap_or_default().1;
     paragraph.len() <= MAX_PREAMBLE_BYTES
         && paragraph.starts_with(char::is_uppercase)
-        && last_word.chars().count() > 1
+        && last_word.chars().skip(1).any(char::is_lowercase)
         && last_word.chars().all(char::is_alphabetic)
         && !before.starts_with(['{', '['])
         && before.matches('`').count().is_multiple_of(2)
@@ -145,6 +149,8 @@ pub fn starts_next_message(before: &str, delta: &str) -> bool {
 /// `text` without `known` at its start. The gateway may have added paragraph breaks to `known`.
 pub fn strip_known<'a>(text: &'a str, known: &str) -> Option<&'a str> {
     text.strip_prefix(known).or_else(|| {
+        // Even with a break after each letter it would not fit, so a long text need not be read.
+        let known = Some(known).filter(|known| known.len() <= 3 * text.len())?;
         let mut paragraphs = known.split("\n\n");
         let rest = text.strip_prefix(paragraphs.next()?)?;
         paragraphs.try_fold(rest, |rest, paragraph| {

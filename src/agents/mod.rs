@@ -54,6 +54,9 @@ pub trait Agent: Send + Sync {
     /// Ends the processes that it started.
     fn stop(&self) {}
 
+    /// A turn has run out of time without a sign of life from the agent.
+    fn note_silence(&self) {}
+
     /// The agent has just asked for the messages in its mailbox.
     fn note_receive(&self) {}
 }

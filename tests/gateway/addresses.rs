@@ -69,6 +69,13 @@ async fn the_card_is_found_and_the_given_url_works_whatever_the_card_names() {
 }
 
 #[tokio::test]
+async fn a_url_that_does_not_exist_never_leads_to_the_agent_of_another_card() {
+    let agent = agent_at("/.well-known/agent-card.json", "http://HOST/public", "/public").await;
+    let reply = gateway_with(&format!("{}/agents/hr", agent.url), "").ask("a", "hi", false).await;
+    reply.assert_error(502, "agent_protocol_error", "HTTP 404");
+}
+
+#[tokio::test]
 async fn a_307_is_followed_but_never_to_another_origin() {
     let other = Server::start(|_| hello()).await;
     let elsewhere = other.url.clone();
@@ -120,6 +127,7 @@ async fn json_lines_are_a_stream_and_a_429_keeps_its_wait() {
         match request.body["params"]["message"]["parts"][0]["text"].as_str() {
             Some("lines") => format!("{}\r\n\n{}\n{end}", chunk("one "), chunk("two")).into_response(),
             Some("pretty") => format!("{:#}\n", json!({"result": task_status("completed", "Whole")})).into_response(),
+            Some("quota") => (StatusCode::TOO_MANY_REQUESTS, r#"{"error":{"code":-32603,"message":"No quota."}}"#).into_response(),
             _ => (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "17")]).into_response(),
         }
     })
@@ -130,6 +138,9 @@ async fn json_lines_are_a_stream_and_a_429_keeps_its_wait() {
     let reply = gateway.ask("a", "busy", true).await;
     reply.assert_error(429, "rate_limit_exceeded", "HTTP 429");
     assert_eq!((reply.header("retry-after"), reply.header("x-should-retry")), ("17", ""));
+    let reply = gateway.ask("a", "quota", true).await;
+    reply.assert_error(429, "rate_limit_exceeded", "No quota.");
+    assert_eq!(reply.header("x-should-retry"), "false");
 }
 
 #[tokio::test]

@@ -62,3 +62,13 @@ async fn a_frozen_agent_a_dead_model_and_an_unread_mailbox_are_down_without_a_tu
         );
     }
 }
+
+#[tokio::test]
+async fn a_frozen_agent_whose_card_is_still_served_is_down_after_a_turn_has_timed_out() {
+    let card = axum::routing::get(async || Json(json!({"name": "a"})));
+    let router = axum::Router::new().route("/.well-known/agent-card.json", card);
+    let url = serve(router.fallback(std::future::pending::<()>)).await;
+    let gateway = Gateway::serve(&format!("agents: [{{name: a, url: '{url}', timeout: 1s}}]"));
+    gateway.ask("a", "hi", false).await.assert_error(504, "agent_timeout", "");
+    becomes(&gateway, "a", 0.0).await;
+}

@@ -74,15 +74,22 @@ impl AnswerAssembler<'_> {
     fn as_last_artifact<'a>(&self, stored: &'a str) -> Option<&'a str> {
         self.emitter.output.with_answer(|answer| {
             let last = self.artifacts.newest_with_text?;
-            let mut texts = self.artifacts.list.values().map(|artifact| artifact.text.get(answer));
-            let rest = texts.by_ref().take(last).try_fold(stored, strip_known)?;
-            strip_known(rest, texts.next()?).map(|_| rest)
+            let texts = self.artifacts.list.values().map(|artifact| artifact.text.get(answer));
+            let after_earlier = texts.take(last).try_fold(stored, strip_known);
+            let last_text = self.artifacts.list[last].text.get(answer);
+            after_earlier
+                .into_iter()
+                .chain([stored])
+                .find(|rest| strip_known(rest, last_text).is_some())
         })
     }
 
     /// Returns the artifact's index.
     fn apply_artifact(&mut self, id: &str, mut content: Content<'_>, change: Change) -> usize {
         self.emitter.push_thought(&content.thought, change == Change::Snapshot);
+        if change != Change::Append {
+            self.drop_late_repeat(&mut content);
+        }
         let index = self.artifacts.index_or_insert(id);
         let (output, used_tool) = (self.emitter.output, self.emitter.used_tool);
         let whole = self.paused.strip_earlier_text(id, &content.text);
@@ -90,10 +97,11 @@ impl AnswerAssembler<'_> {
             let known = self.artifacts.list[index].text.get(answer);
             let (text, append) = match change {
                 Change::Append => (&*content.text, true),
-                Change::Snapshot if strip_known(known, whole).is_some() => ("", true),
-                Change::Snapshot if !known.is_empty() => {
-                    strip_known(whole, known).map_or((whole, false), |rest| (rest, true))
-                }
+                Change::Snapshot if !known.is_empty() => match strip_known(whole, known) {
+                    Some(rest) => (rest, true),
+                    None if lags_behind(whole, known) => ("", true),
+                    None => (whole, false),
+                },
                 _ => (whole, false),
             };
             let follows_tool = used_tool
@@ -183,4 +191,9 @@ impl AnswerAssembler<'_> {
             self.emitter.push_attachments(&self.artifacts.list[index].attachments, false);
         }
     }
+}
+
+/// Whether a snapshot has only the start of what was streamed, whatever breaks the gateway has added.
+fn lags_behind(snapshot: &str, streamed: &str) -> bool {
+    streamed.replace("\n\n", "").starts_with(&snapshot.replace("\n\n", ""))
 }

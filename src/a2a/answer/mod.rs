@@ -21,7 +21,7 @@ use super::working::{WorkingMessage, new_suffix};
 use super::{Profile, RpcError};
 use crate::digest::Digest;
 use crate::stored::Paused;
-use crate::turn::{Error, Need, Outcome, TurnWriter, Usage, WorkingText};
+use crate::turn::{Error, ErrorCode, Need, Outcome, TurnWriter, Usage, WorkingText};
 use artifacts::Artifacts;
 use content::Content;
 use emitter::Emitter;
@@ -58,6 +58,8 @@ pub struct AnswerAssembler<'w> {
     /// What the task's earlier turns passed on. This turn is added if it ends with a question.
     paused: Paused,
     need: Option<Need>,
+    /// The task's last status has come.
+    has_ended: bool,
     failure: Option<Box<FailureReason>>,
     /// Working text may have been missed, so only snapshots can be trusted.
     polling: bool,
@@ -99,6 +101,7 @@ impl<'w> AnswerAssembler<'w> {
             working_message: WorkingMessage::default(),
             paused,
             need: None,
+            has_ended: false,
             failure: None,
             polling: false,
             last_was_bare_message: false,
@@ -183,19 +186,56 @@ impl<'w> AnswerAssembler<'w> {
 
     /// Applies an event that follows the task's last status: a file, the usage, a failure's reason.
     pub fn apply_late(&mut self, update: Update<'_>) {
+        self.has_ended = true;
         match update.body {
             body if self.has_failed() => self.find_reason_in(body, update.metadata),
             Body::Artifact(artifact) => self.apply_artifact_event(artifact),
-            Body::Message(message) if !message.is_from_user() => {
-                self.apply_closing_message(&Content::of(message.parts, self.profile));
-            }
-            Body::Task { artifacts, history, .. } => {
+            Body::Message(message) => self.apply_late_message(message),
+            Body::Task { status, artifacts, history } => {
                 self.apply_snapshot(artifacts);
+                status.message.into_iter().for_each(|message| self.apply_late_message(*message));
+                if !self.emitter.has_answer && !self.emitter.has_attachment && self.need.is_none() {
+                    self.push_new_text(&self.last_message_in(history));
+                }
                 let last = parse_history(history).pop().filter(|_| self.usage.is_empty());
                 self.read_hints([update.metadata, last.and_then(|message| message.metadata)]);
             }
             _ => {}
         }
+    }
+
+    fn apply_late_message(&mut self, message: Message<'_>) {
+        if !message.is_from_user() {
+            let mut content = Content::of(message.parts, self.profile);
+            self.drop_late_repeat(&mut content);
+            self.apply_closing_message(&content);
+        }
+    }
+
+    /// What follows the last status often repeats a part of the answer, or the question.
+    fn drop_late_repeat(&self, content: &mut Content<'_>) {
+        let text = content.text.trim();
+        let is_question = || match &self.need {
+            Some(Need::Reply { prompt } | Need::SignIn { prompt }) => {
+                prompt.iter().any(|part| part.as_text().is_some_and(|it| it.trim() == text))
+            }
+            Some(Need::Approval { .. }) => true,
+            None => false,
+        };
+        if self.has_ended
+            && (is_question() || self.emitter.output.with_answer(|answer| answer.contains(text)))
+        {
+            content.text = "".into();
+        }
+    }
+
+    /// For a framework that reports a failed model as a completed task.
+    pub fn silent_failure(&self) -> Option<Error> {
+        let is_empty =
+            !self.emitter.has_answer && !self.emitter.has_attachment && self.need.is_none();
+        let message = "The agent ended without an answer, as it does when its model fails. Its own log has the reason.";
+        (self.profile.fails_silently && is_empty)
+            .then(|| Error::new(ErrorCode::AgentFailed, message))
     }
 
     /// Call once the turn has ended without an error.

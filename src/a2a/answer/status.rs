@@ -132,10 +132,6 @@ impl AnswerAssembler<'_> {
             }
         }
         self.apply_closing_message(content);
-        if self.profile.fails_silently && !self.emitter.has_answer && !self.emitter.has_attachment {
-            let message = "The agent ended without an answer, as it does when its model fails. Its own log has the reason.";
-            return Step::Failed(Error::new(ErrorCode::AgentFailed, message));
-        }
         Step::Done
     }
 

@@ -2,12 +2,15 @@
 
 use serde_json::Value;
 
-use super::{NO_PROFILE, Profile, has_skill_tag};
+use super::{NO_PROFILE, Profile};
 use crate::a2a::hints::{Hints, Metadata, tool_item};
 
 pub const PROFILE: Profile = Profile {
     name: "agno",
-    matches_card: |card, _| has_skill_tag(card, "agno"),
+    matches_card: |card, _| {
+        card["url"].as_str().is_some_and(|url| url.ends_with("/v1/message:stream"))
+            && card["skills"][0]["tags"][0] == "agno"
+    },
     fails_silently: true,
     read_metadata,
     ..NO_PROFILE

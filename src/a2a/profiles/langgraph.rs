@@ -1,15 +1,16 @@
 //! LangGraph's server. Each `working` message is the current model message so far.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{NO_PROFILE, Profile, has_extension, has_skill_tag};
+use super::{NO_PROFILE, Profile, has_extension};
 use crate::a2a::hints::{Hints, tool_item};
 use crate::turn::WorkingText;
 
 pub const PROFILE: Profile = Profile {
     name: "langgraph",
     matches_card: |card, _| {
-        has_extension(card, "https://langchain.com/") || has_skill_tag(card, "langgraph")
+        has_extension(card, "https://langchain.com/")
+            || card["skills"][0]["tags"] == json!(["assistant", "langgraph"])
     },
     // It makes a message of each part, all with one id, so that each replaces the one before.
     joins_context: true,
@@ -20,7 +21,8 @@ pub const PROFILE: Profile = Profile {
 };
 
 fn read_data(data: &Value, hints: &mut Hints) {
-    if let Some(results) = data.get("tool_results") {
+    let results = &data["tool_results"];
+    if results[0].is_object() && data.as_object().is_some_and(|fields| fields.len() == 1) {
         let (name, id) = (results[0]["name"].as_str(), results[0]["toolCallId"].as_str());
         hints.tool = tool_item("tool_result", name, id, &results[0]["content"]);
     }

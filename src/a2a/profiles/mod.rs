@@ -104,7 +104,3 @@ fn has_extension(card: &Value, uri_start: &str) -> bool {
     let mut uris = items(&card["capabilities"]["extensions"]).filter_map(|it| it["uri"].as_str());
     uris.any(|uri| uri.starts_with(uri_start))
 }
-
-fn has_skill_tag(card: &Value, tag: &str) -> bool {
-    items(&card["skills"]).flat_map(|skill| items(&skill["tags"])).any(|each| each == tag)
-}

@@ -172,6 +172,7 @@ fn a_hidden_tool_call_is_found_in_prose_and_never_in_code() {
         ("Here:\n\n```go\n\nVar is fmt.", "Println", ""),
         ("{\"text\": \"It is cold.", "Very", ""),
         ("It is in the U.", "S", ""),
+        ("I like ASP.", "NET", ""),
     ];
     for (before, next, between) in cases {
         let events = [working(before), working(next), done()];
@@ -219,4 +220,38 @@ fn a_stream_that_is_lost_anywhere_is_recovered_as_the_same_text() {
             [task("working", "one two three", &[]), task("completed", "one two three four", &[])];
         check(&[&streamed[..], &polls].concat(), Options { live, ..LIVE }, "one two three four");
     }
+}
+
+#[test]
+fn what_follows_the_last_status_counts_only_if_it_is_new() {
+    let question = [status("input-required", "OK?"), message("OK?"), artifact("q", "OK?", false)];
+    assert_eq!(replay(&question, LIVE).end, FinalState::Question("OK?".into()));
+    let streamed = [
+        artifact("x", "Let me", false),
+        artifact("x", " look.", true),
+        artifact("y", "Five.", false),
+    ];
+    check(
+        &[&streamed[..], &[done(), task("completed", "Five.", &[])]].concat(),
+        LIVE,
+        "Let me look.\n\nFive.",
+    );
+    check(&[done(), task("completed", "", &["Five."])], LIVE, "Five.");
+}
+
+#[test]
+fn a_poll_that_lags_behind_a_break_adds_nothing() {
+    let tool = json!({"type": "tool_call", "data": {"tool_name": "w"}});
+    let stream =
+        [artifact("a", "Wait.", true), tool, artifact("a", "It is five", true), STREAM_LOST];
+    let polls =
+        [task("working", "Wait.It is", &[]), task("completed", "Wait.It is five now.", &[])];
+    check(&[&stream[..], &polls].concat(), LIVE, "Wait.\n\nIt is five now.");
+}
+
+#[test]
+fn undecided_chunks_before_a_marked_delta_are_deltas() {
+    let mut delta = working(" more");
+    delta["metadata"] = json!({"kagent_adk_partial": true});
+    check(&[working("1"), working("1"), delta, done()], WORKING_IS_ANSWER, "11 more");
 }

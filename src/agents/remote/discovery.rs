@@ -229,7 +229,8 @@ fn settings_from_card(
     let mut other_endpoints = Vec::from_iter(
         [Ok(as_given), card_path.map(|path| with_path(url, &path))].into_iter().flatten(),
     );
-    other_endpoints.retain(|other| *other != endpoint);
+    // A card from above the given URL may be another agent's.
+    other_endpoints.retain(|other| *other != endpoint && !is_endpoint);
     other_endpoints.dedup();
     Ok(DiscoveredProtocol {
         other_endpoints,

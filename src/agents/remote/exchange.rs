@@ -116,6 +116,10 @@ impl Exchange<'_> {
     }
 
     fn finish(self) -> Result<Outcome, Error> {
+        if let Some(error) = self.assembler.silent_failure() {
+            self.delivery.set_ended();
+            return Err(error);
+        }
         let outcome = self.assembler.finish();
         // The last tokens do not wait for the turn to be recorded.
         self.output.flush();

@@ -127,6 +127,10 @@ impl Agent for RemoteAgent {
         }
     }
 
+    fn note_silence(&self) {
+        self.replicas.iter().for_each(|replica| replica.request_probe());
+    }
+
     /// Cards are fetched in the background, for as long as the agent exists.
     async fn start(&self) -> Result<(), Error> {
         self.replicas.iter().for_each(Replica::refresh_in_background);

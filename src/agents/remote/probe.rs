@@ -8,9 +8,7 @@ use tokio::time::timeout;
 
 use super::discovery::{DiscoveredProtocol, Fallbacks};
 use super::replica::Replica;
-use super::response::{
-    AgentResponse, TransportError, invalid_a2a_error, is_proxy_error, status_error,
-};
+use super::response::{AgentResponse, invalid_a2a_error, is_proxy_error, status_error};
 use super::transport::Protocol;
 use crate::a2a::RpcError;
 use crate::agents::Health;
@@ -54,11 +52,10 @@ impl Replica {
                     judge(status, &body, settings.card.is_some())?
                 }
                 Ok(AgentResponse::Stream(_)) => Verdict::Answers,
-                Err(TransportError::NotDelivered(Error {
-                    code: ErrorCode::RateLimitExceeded,
-                    ..
-                })) => Verdict::Answers,
-                Err(error) => return Err(down(error.into_error())),
+                Err(error) => match error.into_error() {
+                    Error { code: ErrorCode::RateLimitExceeded, .. } => Verdict::Answers,
+                    error => return Err(down(error)),
+                },
             };
             let Verdict::TryAnother { error, endpoint_exists } = verdict else {
                 return Ok((settings, start.elapsed()));

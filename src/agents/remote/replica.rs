@@ -1,5 +1,6 @@
 //! An A2A agent at one URL or NATS subject, and what the gateway has learnt about how to call it.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -38,7 +39,8 @@ pub struct Replica {
     state: RwLock<State>,
     /// Locked during a refresh. Callers that waited for the lock share its end time and result.
     last_refresh: tokio::sync::Mutex<Option<(Instant, Discovered)>>,
-    went_down: Arc<Notify>,
+    check_wanted: Arc<Notify>,
+    probe_requested: AtomicBool,
 }
 
 #[derive(Default)]
@@ -56,12 +58,22 @@ impl Replica {
     pub fn new(config: &Arc<AgentConfig>, url: &Url, transport: &Arc<Transport>) -> Self {
         let id = Digest::of([transport.address(url)]);
         let (url, config, transport) = (url.clone(), config.clone(), transport.clone());
-        let (health, state, last_refresh, went_down) = Default::default();
-        Self { id, url, config, transport, health, state, last_refresh, went_down }
+        let (health, state, last_refresh, check_wanted, probe_requested) = Default::default();
+        Self {
+            id,
+            url,
+            config,
+            transport,
+            health,
+            state,
+            last_refresh,
+            check_wanted,
+            probe_requested,
+        }
     }
 
     pub fn refresh_in_background(self: &Arc<Self>) {
-        tokio::spawn(refresh_until_dropped(Arc::downgrade(self), self.went_down.clone()));
+        tokio::spawn(refresh_until_dropped(Arc::downgrade(self), self.check_wanted.clone()));
     }
 
     pub fn address(&self) -> String {
@@ -118,8 +130,13 @@ impl Replica {
 
     pub(super) fn report_fault(&self, health: Health, error: &Error) {
         if self.health.set_fault(health, error) {
-            self.went_down.notify_waiters();
+            self.check_wanted.notify_waiters();
         }
+    }
+
+    pub(super) fn request_probe(&self) {
+        self.probe_requested.store(!self.is_on_nats(), Relaxed);
+        self.check_wanted.notify_waiters();
     }
 
     /// Asks the agent to stop. The task may have ended already, so a refusal is not logged.
@@ -183,8 +200,8 @@ impl Replica {
                 self.health.set_fault(Health::Doubtful, error);
             }
         })?;
-        let is_silent = self.state.read().is_silent;
-        if is_silent || may_probe_fault && self.health.health() != Health::Up {
+        let is_in_doubt = self.probe_requested.swap(false, Relaxed) || self.state.read().is_silent;
+        if is_in_doubt || may_probe_fault && self.health.health() != Health::Up {
             match self.probe().await {
                 Ok(_) => self.health.set_up(),
                 Err((health, error)) => {
@@ -202,7 +219,7 @@ impl Replica {
     }
 }
 
-async fn refresh_until_dropped(replica: Weak<Replica>, went_down: Arc<Notify>) {
+async fn refresh_until_dropped(replica: Weak<Replica>, check_wanted: Arc<Notify>) {
     let mut retries = START_RETRIES.iter();
     let (mut reported, mut was_woken) = (None, false);
     while let Some(replica) = replica.upgrade() {
@@ -220,7 +237,7 @@ async fn refresh_until_dropped(replica: Weak<Replica>, went_down: Arc<Notify>) {
             }
             reported = Some(state);
         }
-        let woken = went_down.notified();
+        let woken = check_wanted.notified();
         let interval = match replica.health() {
             Health::Up if replica.is_on_nats() => REFRESH_ON_NATS,
             Health::Up => CHECK_WHILE_UP,

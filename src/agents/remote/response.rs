@@ -8,7 +8,9 @@ use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use reqwest::{Response, StatusCode};
 use serde::de::IgnoredAny;
 
-use crate::a2a::{Dialect, StreamError, json_lines, rest_03_as_v1, sse_data};
+use crate::a2a::{
+    Dialect, RpcError, StreamError, error_with_quote, json_lines, rest_03_as_v1, sse_data,
+};
 use crate::agents::http_client::retry_after;
 use crate::agents::{agent_failed, protocol_error};
 use crate::json::has_too_many_values;
@@ -53,11 +55,18 @@ impl AgentResponse {
         let status = response.status();
         if status == StatusCode::TOO_MANY_REQUESTS {
             let wait = retry_after(response.headers()).unwrap_or_default();
-            let error = Error::new(
-                ErrorCode::RateLimitExceeded,
-                "The agent answered with HTTP 429. Try again later.",
-            );
-            return Err(TransportError::NotDelivered(error.retry_after(wait)));
+            let body = read_body(response, limit, memory).await?;
+            let (code, summary) =
+                (ErrorCode::RateLimitExceeded, "The agent answered with HTTP 429");
+            // An error of the agent's own may come from a model that it has already called.
+            return Err(match RpcError::from_body(&String::from_utf8_lossy(&body)) {
+                Some(own) => TransportError::Interrupted(
+                    error_with_quote(code, summary, own.message()).retry_after(wait),
+                ),
+                None => TransportError::NotDelivered(
+                    Error::new(code, format!("{summary}. Try again later.")).retry_after(wait),
+                ),
+            });
         }
         let to_transport_error = move |error| match error {
             StreamError::Transport(error) => classify_http_error(error),

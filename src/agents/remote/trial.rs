@@ -40,7 +40,7 @@ impl Replica {
         let streaming = match first.answer_pieces {
             0 => "It gave an empty answer.",
             1 if answer_was_progress => {
-                "It streams its answer as progress. Add `working_text: answer`, or its framework's `profile`."
+                "It streams its answer as progress. Add its framework's `profile`, or else `working_text: deltas` (`answer` if each piece repeats the text so far)."
             }
             1 => "It does not stream: its answer came in one piece.",
             _ => "It streams.",

@@ -142,6 +142,9 @@ impl RunningTurn {
                 tracing::error!(detail = error.detail, "a failed turn could not be recorded");
             }
             self.fail(error).await;
+            if matches!(self.stop, Some(StopReason::Timeout)) && !delivery.task.initialized() {
+                entry.agent.note_silence();
+            }
             if self.stop.is_some() && delivery.expects_task() {
                 let named = async {
                     tokio::select! { _ = calling => {}, _ = delivery.task.wait() => {} }
