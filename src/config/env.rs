@@ -49,7 +49,7 @@ impl<'a> Env<'a> {
         let bytes = self.read(path).with_context(|| format!("cannot read {}", path.display()))?;
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
         ensure!(!is_malformed, "{} is not UTF-8; save it as UTF-8", path.display());
-        Ok(text.replace("\r\n", "\n"))
+        Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
     }
 
     /// The files in a folder and below it, in order, without hidden ones and Python's caches.

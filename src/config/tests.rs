@@ -329,7 +329,7 @@ fn a_single_agent_with_channels_is_hosted_by_up_and_called_by_serve() {
     let file = "name: solo\nplatform: {type: docker}\nchannels: [{name: api, type: api}]\n\
                 model: {provider: {type: anthropic}, model_name: m}\nvault: {name: v}\n\
                 workspace: {name: w}\nskills: [{name: s, tools: [fs.edit, fs.readFile]}]";
-    let dotenv = "ANTHROPIC_API_KEY=other\nANTHROPIC_API_URL=http://proxy/";
+    let dotenv = "# Any line ending.\rANTHROPIC_API_URL=http://proxy/\r\nANTHROPIC_API_KEY=other\n";
     let files = [("vystak.yaml", file), (".env", dotenv)];
     assert_eq!(
         load_project(&files, false).unwrap().agents[0].urls[0].host_str(),
