@@ -357,7 +357,7 @@ async fn load(urls: &[String], n: usize, turns: &AtomicUsize, stop: &AtomicBool)
 #[tokio::test]
 #[ignore = "needs nats-server"]
 async fn killing_a_gateway_and_then_a_node_under_load_loses_no_answered_conversation() {
-    let mut nodes = Nats::cluster::<3>(CLUSTER_SERVER);
+    let mut nodes = Nats::cluster::<3>(CLUSTER_SERVER).await;
     let urls = nodes.each_ref().map(|node| node.url.clone()).join(",");
     let (agent, mut gateways) = fleet::<3>(&urls).await;
     let addresses = gateways.each_ref().map(|gateway| gateway.url.clone());

@@ -53,7 +53,7 @@ async fn an_account_that_demands_sizes_gets_them() {
 #[tokio::test]
 #[ignore = "needs nats-server"]
 async fn a_cluster_of_two_gets_two_replicas() {
-    let nodes = Nats::cluster::<2>(CLUSTER_SERVER);
+    let nodes = Nats::cluster::<2>(CLUSTER_SERVER).await;
     let (_agent, gateway) = gateway_on(&nodes[0].url, "").await;
     assert_works(&gateway, &nodes[0].url, 2).await;
 }
@@ -61,7 +61,7 @@ async fn a_cluster_of_two_gets_two_replicas() {
 #[tokio::test]
 #[ignore = "needs nats-server"]
 async fn replicas_are_refused_on_servers_that_accept_rival_writes() {
-    let nodes = Nats::cluster::<3>(SYSTEM_SERVER);
+    let nodes = Nats::cluster::<3>(SYSTEM_SERVER).await;
     let urls = nodes.each_ref().map(|node| node.url.clone()).join(",");
     let client = async_nats::connect(&nodes[0].url).await.unwrap();
     let (agent, gateway) = gateway_on(&urls, "").await;

@@ -76,11 +76,33 @@ class Cluster:
         self.started.add(server)
 
     async def start(self) -> None:
+        await self.start_nodes()
+        await self.wait_until_ready(self.nodes)
         # One gateway at a time, because the first one creates the streams.
-        for group in self.nodes, *([gateway] for gateway in self.gateways):
-            for server in group:
-                self.spawn(server)
-            await self.wait_until_ready(group)
+        for gateway in self.gateways:
+            self.spawn(gateway)
+            await self.wait_until_ready([gateway])
+
+    async def start_nodes(self) -> None:
+        """Now and then, a new cluster never adds one of its nodes to JetStream. It is replaced."""
+        for _ in range(3):
+            for node in self.nodes:
+                self.spawn(node)
+            for _ in range(100):
+                await asyncio.sleep(0.2)
+                if any([await self.leads_all(node) for node in self.nodes]):
+                    return
+            for node in self.nodes:
+                node.kill()
+            shutil.rmtree(self.home / "data")
+        raise RuntimeError("the NATS cluster never formed")
+
+    async def leads_all(self, node: Server) -> bool:
+        reply = (await self.client.request(node.port, "GET /jsz", {}, None, 2)).reply
+        if not (reply and reply.ok):
+            return False
+        followers = json.loads(reply.body).get("meta_cluster", {}).get("replicas", [])
+        return len(followers) == len(self.nodes) - 1
 
     async def wait_until_ready(self, servers: list[Server]) -> None:
         deadline = asyncio.get_running_loop().time() + READY_WITHIN

@@ -5,8 +5,10 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use async_nats::jetstream::{self, stream::Config};
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
+use tokio::time::{sleep, timeout};
 
 /// The server on the `PATH`, which may be 2.9.
 pub const SYSTEM_SERVER: &str = "nats-server";
@@ -67,7 +69,28 @@ impl Nats {
         nats
     }
 
-    pub fn cluster<const N: usize>(program: &'static str) -> [Self; N] {
+    /// Now and then, a new cluster never adds one of its nodes to JetStream. It is then replaced.
+    pub async fn cluster<const N: usize>(program: &'static str) -> [Self; N] {
+        for _ in 0..3 {
+            let nodes = Self::start_nodes::<N>(program);
+            if timeout(Duration::from_secs(20), nodes[0].place_replicas(N)).await.is_ok() {
+                return nodes;
+            }
+        }
+        panic!("the NATS cluster never formed");
+    }
+
+    /// Returns once the cluster has accepted a stream with that many replicas.
+    async fn place_replicas(&self, num_replicas: usize) {
+        let context = jetstream::new(async_nats::connect(&self.url).await.unwrap());
+        let probe = Config { name: "probe".into(), num_replicas, ..Config::default() };
+        let create = || timeout(Duration::from_secs(2), context.create_stream(&probe));
+        while !matches!(create().await, Ok(Ok(_))) {
+            sleep(Duration::from_millis(200)).await;
+        }
+    }
+
+    fn start_nodes<const N: usize>(program: &'static str) -> [Self; N] {
         let ports = [(); N].map(|()| Port::new());
         let routes =
             ports.each_ref().map(|port| format!("\"nats://{}\"", port.address())).join(",");
