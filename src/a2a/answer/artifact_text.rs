@@ -6,7 +6,6 @@ use std::mem::take;
 use super::AnswerAssembler;
 use super::artifacts::ArtifactText;
 use super::content::Content;
-use crate::a2a::hints::Hints;
 use crate::a2a::update::Artifact;
 use crate::a2a::working::{new_suffix, starts_next_message, strip_known};
 
@@ -29,7 +28,7 @@ impl AnswerAssembler<'_> {
     }
 
     fn read_artifact<'a>(&mut self, artifact: Artifact<'a>) -> Content<'a> {
-        self.record_usage(&Hints::of([artifact.metadata]));
+        self.read_hints([artifact.metadata]);
         let content = Content::of(artifact.parts, self.profile);
         if artifact.name.is_some_and(|name| name.get().to_lowercase().contains("error")) {
             self.note_error(&content);

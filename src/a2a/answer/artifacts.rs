@@ -22,7 +22,7 @@ pub struct ArtifactState {
     /// How many chunks its text came in.
     pub chunks: usize,
     pub follows_tool: bool,
-    /// A snapshot has had it.
+    /// It has been seen in a snapshot of the task, and not only in the stream.
     pub polled: bool,
 }
 

@@ -194,7 +194,7 @@ impl<'w> AnswerAssembler<'w> {
             Body::Task { status, artifacts, history } => {
                 self.apply_snapshot(artifacts);
                 status.message.into_iter().for_each(|message| self.apply_late_message(*message));
-                if !self.emitter.has_answer && !self.emitter.has_attachment && self.need.is_none() {
+                if self.has_nothing_for_user() {
                     self.push_new_text(&self.last_message_in(history));
                 }
                 let last = parse_history(history).pop().filter(|_| self.usage.is_empty());
@@ -229,12 +229,14 @@ impl<'w> AnswerAssembler<'w> {
         }
     }
 
+    fn has_nothing_for_user(&self) -> bool {
+        !self.emitter.has_answer && !self.emitter.has_attachment && self.need.is_none()
+    }
+
     /// For a framework that reports a failed model as a completed task.
     pub fn silent_failure(&self) -> Option<Error> {
-        let is_empty =
-            !self.emitter.has_answer && !self.emitter.has_attachment && self.need.is_none();
         let message = "The agent ended without an answer, as it does when its model fails. Its own log has the reason.";
-        (self.profile.fails_silently && is_empty)
+        (self.profile.fails_silently && self.has_nothing_for_user())
             .then(|| Error::new(ErrorCode::AgentFailed, message))
     }
 
