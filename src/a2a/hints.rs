@@ -15,8 +15,8 @@ pub struct Hints {
     pub is_answer: bool,
     pub is_delta: bool,
     pub is_thought: bool,
-    /// A piece of a data part that will come again whole.
-    pub is_partial: bool,
+    /// A data part that says nothing of its own, such as a piece of one that will come again whole.
+    pub is_noise: bool,
     /// Its text describes an error.
     pub is_error: bool,
     /// A failure's reason, where the metadata has it.

@@ -69,22 +69,24 @@ pub struct OutgoingParts<'a> {
     pub parts: &'a [Part],
     pub dialect: Dialect,
     pub file_dialect: Dialect,
+    /// For each of the parts.
+    pub metadata: Option<&'a Value>,
 }
 
 impl Serialize for OutgoingParts<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(self.parts.iter().map(|part| match part {
-            Part::File(_) => OutgoingPart(self.file_dialect, part),
-            _ => OutgoingPart(self.dialect, part),
+            Part::File(_) => OutgoingPart(self.file_dialect, part, self.metadata),
+            _ => OutgoingPart(self.dialect, part, self.metadata),
         }))
     }
 }
 
-struct OutgoingPart<'a>(Dialect, &'a Part);
+struct OutgoingPart<'a>(Dialect, &'a Part, Option<&'a Value>);
 
 impl Serialize for OutgoingPart<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self(dialect, part) = *self;
+        let Self(dialect, part, metadata) = *self;
         if dialect == Dialect::V03Rest {
             return rest_03::encode_part(part).serialize(serializer);
         }
@@ -114,6 +116,9 @@ impl Serialize for OutgoingPart<'_> {
                 let fields = file_fields(file, ["bytes", "uri", "name", "mimeType"]);
                 map.serialize_entry(kind, &fields.collect::<std::collections::BTreeMap<_, _>>())?;
             }
+        }
+        if let Some(metadata) = metadata {
+            map.serialize_entry("metadata", metadata)?;
         }
         map.end()
     }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::OutgoingParts;
+use super::{OutgoingParts, Profile};
 use crate::turn::Part;
 
 /// A version of A2A with its binding, which is JSON-RPC unless the name says REST.
@@ -52,6 +52,7 @@ pub struct OutgoingMessage<'a> {
     /// The task to resume. In 0.1 a new task needs an id too, and gets `message_id`.
     pub task_id: Option<&'a str>,
     pub parts: &'a [Part],
+    pub part_metadata: Option<&'a Value>,
     pub metadata: &'a Value,
 }
 
@@ -63,6 +64,16 @@ pub struct Request {
     pub body: Option<Vec<u8>>,
     /// Whether the request asks for a stream of events.
     pub streaming: bool,
+    /// See [`Profile::extension`](super::Profile).
+    pub extension: Option<&'static str>,
+}
+
+impl Request {
+    /// A request that is not A2A. On HTTP, it goes to the URL as given.
+    pub fn other(body: Option<Value>) -> Self {
+        let (path, body) = (Vec::new(), body.map(to_json));
+        Self { dialect: Dialect::V03, path, body, streaming: false, extension: None }
+    }
 }
 
 /// Builds requests for one interface of an agent.
@@ -70,8 +81,7 @@ pub struct Request {
 pub struct RequestEncoder<'a> {
     pub dialect: Dialect,
     pub tenant: Option<&'a str>,
-    /// See [`Profile::needs_legacy_files`](super::Profile).
-    pub legacy_files: bool,
+    pub profile: &'static Profile,
 }
 
 #[derive(Serialize)]
@@ -106,6 +116,8 @@ struct WireMessage<'a> {
     /// What the REST binding of 0.3 calls the parts.
     #[serde(skip_serializing_if = "Option::is_none")]
     content: Option<OutgoingParts<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    extensions: Option<[&'a str; 1]>,
     metadata: &'a Value,
 }
 
@@ -136,8 +148,9 @@ impl RequestEncoder<'_> {
         };
         let is_rest_03 = dialect == Dialect::V03Rest;
         let file_dialect =
-            if self.legacy_files && dialect.is_v1() { Dialect::V03 } else { dialect };
-        let parts = || OutgoingParts { parts: message.parts, dialect, file_dialect };
+            if self.profile.needs_legacy_files && dialect.is_v1() { Dialect::V03 } else { dialect };
+        let metadata = message.part_metadata;
+        let parts = || OutgoingParts { parts: message.parts, dialect, file_dialect, metadata };
         let params = SendParams {
             tenant: self.tenant.filter(|_| dialect == Dialect::V1),
             id: is_v01.then_some(message.task_id.unwrap_or(message.message_id)),
@@ -150,6 +163,7 @@ impl RequestEncoder<'_> {
                 role: if dialect.is_v1() || is_rest_03 { "ROLE_USER" } else { "user" },
                 parts: (!is_rest_03).then(parts),
                 content: is_rest_03.then(parts),
+                extensions: self.profile.extension.map(|uri| [uri]),
                 metadata: message.metadata,
             },
             configuration,
@@ -181,6 +195,17 @@ impl RequestEncoder<'_> {
         }
     }
 
+    pub fn subscribe(self, id: &str) -> Request {
+        let request = match self.dialect {
+            Dialect::V1Rest | Dialect::V03Rest => {
+                self.rest(&["tasks", &format!("{id}:subscribe")], None)
+            }
+            Dialect::V1 => self.rpc("SubscribeToTask", self.task_params(id)),
+            Dialect::V03 | Dialect::V01 => self.rpc("tasks/resubscribe", json!({ "id": id })),
+        };
+        Request { streaming: true, ..request }
+    }
+
     pub fn cancel_task(self, id: &str) -> Request {
         match self.dialect {
             Dialect::V1Rest | Dialect::V03Rest => {
@@ -200,13 +225,18 @@ impl RequestEncoder<'_> {
 
     fn rpc(self, method: &str, params: impl Serialize) -> Request {
         let body = to_json(RpcEnvelope { jsonrpc: "2.0", id: "1", method, params });
-        Request { dialect: self.dialect, path: Vec::new(), body: Some(body), streaming: false }
+        self.request(Vec::new(), Some(body))
     }
 
     fn rest(self, path: &[&str], body: Option<Vec<u8>>) -> Request {
         let prefix = if self.dialect == Dialect::V03Rest { Some("v1") } else { self.tenant };
         let path = prefix.iter().chain(path).map(|&segment| segment.to_owned()).collect();
-        Request { dialect: self.dialect, path, body, streaming: false }
+        self.request(path, body)
+    }
+
+    fn request(self, path: Vec<String>, body: Option<Vec<u8>>) -> Request {
+        let (dialect, extension) = (self.dialect, self.profile.extension);
+        Request { dialect, path, body, streaming: false, extension }
     }
 }
 

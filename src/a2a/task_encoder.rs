@@ -15,11 +15,19 @@ pub struct TaskEncoder {
 }
 
 impl TaskEncoder {
-    /// `end` is `None` while the turn runs. An answer that ends with a question is the message of
-    /// the status; any other is an artifact.
+    /// `end` is `None` while the turn runs. An answer that ends with a plain question is the
+    /// message of the status; any other is an artifact.
     pub fn task(&self, turn: &RenderedTurn, end: Option<&End>) -> Value {
-        let answer = (!turn.asks && !turn.answer.is_empty()).then(|| self.answer(&turn.answer));
-        let mut task = self.status_and_metadata(end, &turn.answer);
+        let question_start = match end {
+            Some(End::Suspended(_, question)) if question.is_guarded() => turn.question_start,
+            Some(End::Suspended(..)) => 0,
+            _ => turn.answer.len(),
+        };
+        let (answer, question) =
+            turn.answer.split_at(turn.answer.floor_char_boundary(question_start));
+        let question = if answer.is_empty() { question } else { question.trim_start_matches('\n') };
+        let answer = (!answer.is_empty()).then(|| self.answer(answer));
+        let mut task = self.status_and_metadata(end, question);
         task["id"] = self.id.as_str().into();
         task["contextId"] = self.context_id.as_str().into();
         task["artifacts"] = answer.into_iter().chain(self.attachments(turn)).collect();
@@ -58,12 +66,17 @@ impl TaskEncoder {
             Some(End::Failed(error)) if error.cancelled => ("canceled", None),
             Some(End::Failed(error)) => ("failed", Some(&*error.message)),
         };
-        let metadata = match end.map(End::usage) {
+        let mut metadata = match end.map(End::usage) {
             Some(Ok(_)) if self.undelivered.is_some() => json!({"code": self.undelivered}),
             Some(Ok(usage)) if usage.total() > 0 => json!({ "usage": usage }),
             Some(Err(error)) if !error.cancelled => json!({"code": error.code}),
             _ => json!({}),
         };
+        if let Some(End::Suspended(_, question)) = end
+            && question.is_guarded()
+        {
+            metadata["needs"] = json!(question.needs);
+        }
         json!({"status": self.status(state, text), "metadata": metadata})
     }
 
@@ -89,7 +102,12 @@ impl TaskEncoder {
     }
 
     fn parts(&self, parts: &[Part]) -> Value {
-        json!(OutgoingParts { parts, dialect: self.dialect, file_dialect: self.dialect })
+        json!(OutgoingParts {
+            parts,
+            dialect: self.dialect,
+            file_dialect: self.dialect,
+            metadata: None
+        })
     }
 
     fn artifact_event(&self, event: Value) -> Value {

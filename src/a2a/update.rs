@@ -23,6 +23,30 @@ impl Update<'_> {
     pub fn confirms_delivery(&self) -> bool {
         !matches!(self.body, Body::Error(_) | Body::Unknown)
     }
+
+    pub fn is_snapshot(&self) -> bool {
+        matches!(self.body, Body::Task { .. })
+    }
+
+    pub fn is_chunk(&self) -> bool {
+        matches!(self.body, Body::Artifact(_))
+    }
+
+    pub fn asks(&self) -> bool {
+        matches!(self.state(), Some(State::InputRequired | State::AuthRequired))
+    }
+
+    /// Whether the task has ended, or asks.
+    pub fn ends_turn(&self) -> bool {
+        self.state().is_some_and(|state| state != State::Active)
+    }
+
+    fn state(&self) -> Option<State> {
+        let (Body::Task { status, .. } | Body::Status { status, .. }) = &self.body else {
+            return None;
+        };
+        Some(status.state())
+    }
 }
 
 #[derive(Debug, Default)]

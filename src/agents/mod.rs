@@ -16,9 +16,10 @@ use serde_json::{Map, Value};
 use crate::a2a::{Card, Skill};
 use crate::session::AgentInput;
 use crate::share::Tenant;
-use crate::stored::Hop;
+use crate::stored::{Hop, SavedTurn};
 use crate::turn::{
-    Delivery, Error, ErrorCode, Outcome, ResumeTarget, TaskRef, TraceContext, TurnWriter,
+    Answer, ClientTools, Delivery, Error, ErrorCode, Need, Outcome, TaskRef, TraceContext,
+    TurnWriter,
 };
 
 pub use directory::{AgentEntry, CAPABILITY_PREFIX, Directory, capability_in, find};
@@ -37,6 +38,16 @@ pub trait Agent: Send + Sync {
         output: &TurnWriter,
         delivery: &Delivery,
     ) -> Result<Outcome, Error>;
+
+    /// Follows the task of a turn that has lost its gateway, and writes that turn from its start.
+    async fn reattach(
+        &self,
+        _: &SavedTurn,
+        _: &TurnWriter,
+        _: &Delivery,
+    ) -> Result<Outcome, Error> {
+        Err(Error::cut_off())
+    }
 
     /// Stops the work that a failed or dropped `run` has left behind.
     async fn cancel(&self, _task: &TaskRef) {}
@@ -64,7 +75,10 @@ pub trait Agent: Send + Sync {
 /// A turn as an agent gets it, once its session is known.
 pub struct Call<'a> {
     pub input: AgentInput,
-    pub resume: ResumeTarget,
+    /// One for each of the needs that `input.paused` has come with.
+    pub answers: Vec<Answer>,
+    /// Empty unless the agent has `client_tools`.
+    pub client_tools: &'a ClientTools,
     pub metadata: Map<String, Value>,
     /// The caller's protocol can say that an answer stops at a token limit. A2A cannot.
     pub may_truncate: bool,
@@ -83,13 +97,27 @@ pub struct Call<'a> {
 pub trait Subagents: Sync {
     fn list(&self) -> Vec<AgentEntry>;
 
-    /// Runs a turn at `subagent` in the same session, and returns its answer.
+    /// Runs a turn at `subagent` in the same session.
     async fn ask(
         &self,
         subagent: &AgentEntry,
         question: String,
         metadata: Map<String, Value>,
-    ) -> Result<String, Error>;
+    ) -> Result<ToolReply, Error>;
+
+    /// Passes the person's answers to the needs of a `ToolReply`.
+    async fn answer(
+        &self,
+        subagent: &AgentEntry,
+        answers: Vec<(Need, Answer)>,
+    ) -> Result<ToolReply, Error>;
+}
+
+/// What a tool or a subagent has returned.
+pub struct ToolReply {
+    pub text: String,
+    /// What a subagent waits for, if only the person may answer it.
+    pub needs: Vec<Need>,
 }
 
 /// What is known of an agent without asking it.

@@ -78,10 +78,19 @@ paths:
     parameters: [&id {name: id, in: path, required: true, schema: *text}]
     get:
       summary: A stored response
+      parameters:
+        - {name: stream, in: query, schema: *flag}
+        - {name: starting_after, in: query, schema: {type: integer, minimum: 0}}
+      responses:
+        "200":
+          description: The response, or with `stream` a background response's events
+          content: {application/json: *object, text/event-stream: {schema: *text}}
+        default: *error
+    delete:
+      summary: Delete a response
       responses: &one
         "200": {description: The object, content: {application/json: *object}}
         default: *error
-    delete: {summary: Delete a response, responses: *one}
   /v1/responses/{id}/cancel:
     parameters: [*id]
     post: {summary: Cancel a background response, responses: *one}
@@ -297,6 +306,7 @@ components:
         model: {type: string, examples: [vystak/assistant-agent, vystak/cap.weather]}
         stream: *flag
         user: *text
+        tools: {type: array, description: Used by an agent with `client_tools`}
         metadata: {type: object, properties: {sessionId: *text}}
     Object: {type: object, required: [id], properties: {id: *text, object: *text}}
     List:
@@ -313,7 +323,20 @@ components:
             type: object
             properties:
               text: *text
-              message: {type: object, properties: {content: *text, reasoning_content: *text}}
+              message:
+                type: object
+                properties: {content: *optional, reasoning_content: *text, tool_calls: {type: array}}
+        needs:
+          type: array
+          items:
+            type: object
+            required: [type]
+            properties:
+              type: {enum: [reply, approval, sign_in]}
+              id: *text
+              tool: *text
+              arguments: *map
+              url: *optional
         usage: {type: object, required: [prompt_tokens, completion_tokens, total_tokens]}
     Envelope:
       type: object

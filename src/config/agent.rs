@@ -18,7 +18,7 @@ pub(super) const KEYS: SectionKeys = SectionKeys {
             on_disconnect timeout subagents mailbox capabilities accept_from model default_model \
             instructions description skills mcp_servers max_steps max_history tool_timeout \
             secrets profile context dialect card_url forward_headers extensions proxy token_command \
-            token_ttl aws_sigv4",
+            token_ttl aws_sigv4 needs_approval client_tools",
     vystak: "models framework sessions memory services resources workspace guardrails \
              compaction heartbeat schedules",
     strict: false,
@@ -55,6 +55,8 @@ pub struct AgentConfig {
     pub working_text: WorkingText,
     /// If false, the agent is asked for a single reply even if it can stream.
     pub stream: bool,
+    /// It may call the tools of a request, which the client then runs.
+    pub client_tools: bool,
     pub on_disconnect: OnDisconnect,
     pub timeout: Duration,
     /// The agents that it may call.
@@ -117,6 +119,7 @@ impl AgentConfig {
             history: None,
             working_text: WorkingText::Auto,
             stream: true,
+            client_tools: false,
             on_disconnect: OnDisconnect::Cancel,
             timeout: Duration::from_secs(600),
             subagents: Vec::new(),
@@ -233,6 +236,10 @@ impl AgentConfig {
                 agent.hosted = Some(HostedConfig::read(section, model, top, flags)?);
             }
         }
+        if let Some(tools) = section.get("needs_approval").filter(|_| agent.hosted.is_none()) {
+            tools.warn("only used by a hosted agent; this one decides itself what it asks for");
+        }
+        section.set("client_tools", &mut agent.client_tools, Value::flag)?;
         agent.http = HttpConfig::read(section)?;
         agent.read_protocol(section)?;
         agent.read_nats(section, transport)?;

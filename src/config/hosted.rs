@@ -23,7 +23,8 @@ const UNSUPPORTED_KEYS: &str = "vault volumes services resources workspace memor
 const WORKSPACE_TOOLS: [&str; 3] = ["fs.", "exec.", "git."];
 /// The settings that make up an agent's hash, beside its model and its files.
 const HASHED_KEYS: &str = "instructions description skills mcp_servers subagents secrets \
-                           max_steps max_history timeout tool_timeout on_disconnect";
+                           max_steps max_history timeout tool_timeout on_disconnect \
+                           needs_approval client_tools";
 
 #[derive(Clone, PartialEq)]
 pub struct HostedConfig {
@@ -32,6 +33,8 @@ pub struct HostedConfig {
     pub skills: Vec<SkillConfig>,
     pub mcp_servers: Vec<McpConfig>,
     pub python: Option<PythonConfig>,
+    /// The tools and subagents that wait for a person's yes, including those that skills list.
+    pub needs_approval: Vec<String>,
     /// How many times one turn may call the model.
     pub max_steps: usize,
     /// How many bytes of earlier turns go to the model.
@@ -72,8 +75,12 @@ impl HostedConfig {
         if let Some(workspace) = agent.get("workspace") {
             skills.iter_mut().for_each(|skill| remove_workspace_tools(skill, workspace));
         }
+        agent.reject_null("needs_approval")?;
+        let mut needs_approval = agent.list("needs_approval", Value::text)?;
+        needs_approval.extend(skills.iter().flat_map(|skill| skill.needs_approval.clone()));
         Ok(Self {
             model,
+            needs_approval,
             instructions: agent.get_or("instructions", String::new(), Value::prompt)?,
             python: PythonConfig::read(agent, &skills, &mut fingerprint)?,
             skills,

@@ -15,7 +15,7 @@ pub const SKILL_FILE: &str = "SKILL.md";
 const MAX_FILE_BYTES: u64 = 60 << 10;
 
 const SKILL: SectionKeys = SectionKeys {
-    known: "name description prompt tools path",
+    known: "name description prompt tools path needs_approval",
     vystak: "version requires dependencies",
     strict: false,
 };
@@ -26,6 +26,7 @@ pub struct SkillConfig {
     pub description: String,
     pub prompt: String,
     pub tools: Vec<String>,
+    pub needs_approval: Vec<String>,
     /// The text files of its folder, by their path in it. The model reads them when it needs them.
     pub files: BTreeMap<String, String>,
 }
@@ -60,6 +61,7 @@ impl SkillConfig {
             description: skill.get_or("description", String::new(), Value::text)?,
             prompt: skill.get_or("prompt", String::new(), Value::prompt)?,
             tools: skill.list("tools", Value::text)?,
+            needs_approval: skill.list("needs_approval", Value::text)?,
             files: BTreeMap::new(),
         })
     }
@@ -76,8 +78,12 @@ impl SkillConfig {
         let description = head.get("description");
         self.description =
             description.with_context(|| format!("{name} has no `description`"))?.prompt()?;
-        for tool in head.get("tools").map_or(Ok(Vec::new()), Value::list)? {
-            self.tools.push(tool.text()?);
+        for (key, names) in
+            [("tools", &mut self.tools), ("needs_approval", &mut self.needs_approval)]
+        {
+            for name in head.get(key).map_or(Ok(Vec::new()), Value::list)? {
+                names.push(name.text()?);
+            }
         }
         for file in env.files_in(folder)? {
             if file.metadata()?.len() > MAX_FILE_BYTES {

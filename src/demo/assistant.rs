@@ -61,5 +61,7 @@ async fn ask(subagent: &RemoteAgent, input: &Input) -> Result<String, Error> {
     });
     let output = TurnWriter::new(TurnId::new(), Default::default());
     let outcome = subagent.replicas[0].call(message, &output, &Delivery::default()).await?;
-    Ok(output.render(AnswerFormat::Markdown, &End::new(Usage::default(), outcome.needs)).answer)
+    Ok(output
+        .render(AnswerFormat::Markdown, &End::new(Usage::default(), outcome.as_question()))
+        .answer)
 }

@@ -5,6 +5,7 @@ mod assistant;
 mod load;
 mod locations;
 mod notes;
+mod ops;
 mod server;
 mod time;
 mod weather;
@@ -18,7 +19,7 @@ use serde_json::Value;
 use crate::config::{AgentConfig, Config, Limits};
 use crate::counter::Counter;
 use crate::server::Server;
-use crate::turn::{Error, TurnWriter, Usage};
+use crate::turn::{Answer, Error, Need, NeedKind, TurnWriter, Usage};
 
 pub const FIRST_QUESTION: &str = "weather and time in Tokyo?";
 
@@ -46,11 +47,14 @@ struct Input {
     earlier_parts: Vec<String>,
     context_id: String,
     metadata: Value,
+    /// What the agent has asked for, if the message is the answer to that.
+    decision: Option<(NeedKind, Answer)>,
 }
 
 enum Reply {
     Text(String),
     Question(&'static str),
+    Approval(Need),
     /// The agent has already written its answer to the output.
     Streamed(Usage),
     /// No rule applies, so the server answers with what the agent can do.
@@ -62,6 +66,7 @@ enum DemoAgent {
     Time,
     Weather,
     Notes(notes::NotesAgent),
+    Ops,
     Load,
 }
 
@@ -73,6 +78,7 @@ impl DemoAgent {
             Self::Time => time::reply(&input.text),
             Self::Weather => weather::reply(&input.text),
             Self::Notes(notes) => notes.reply(input),
+            Self::Ops => ops::reply(input),
             Self::Load => load::reply(input, output).await?,
         })
     }
@@ -97,6 +103,7 @@ pub fn start(gateway: SocketAddr) -> anyhow::Result<Config> {
         (&time::CARD, DemoAgent::Time),
         (&weather::CARD, DemoAgent::Weather),
         (&notes::CARD, DemoAgent::Notes(Default::default())),
+        (&ops::CARD, DemoAgent::Ops),
         (&load::CARD, DemoAgent::Load),
     ];
     // Any message that the gateway accepts must fit, with the history that the gateway adds.

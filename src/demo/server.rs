@@ -14,7 +14,8 @@ use crate::a2a::{self, IncomingMessage, Skill};
 use crate::channels::{BodyReader, RequestError, Task, TaskRunner, serve_a2a};
 use crate::config::Config;
 use crate::turn::{
-    End, Error, Event, Need, Part, SessionRef, SessionSource, TurnId, TurnWriter, Usage,
+    End, Error, Event, NeedKind, Part, Question, SessionRef, SessionSource, TurnId, TurnWriter,
+    Usage,
 };
 
 /// How many ended runs are kept, so that their tasks can still be fetched or resumed.
@@ -89,7 +90,11 @@ impl DemoServer {
             Ok(Reply::Streamed(usage)) => End::Completed(usage),
             Ok(Reply::Question(question)) => {
                 let prompt = vec![Part::Text(question.into())];
-                End::Suspended(Usage::default(), vec![Need::Reply { prompt }])
+                End::Suspended(Usage::default(), Question::plain(NeedKind::Reply, prompt))
+            }
+            Ok(Reply::Approval(mut need)) => {
+                need.set_id(&run.output.id().uuid.simple().to_string(), 1);
+                End::Suspended(Usage::default(), Question::asking_for(vec![need], None))
             }
             Err(error) => End::Failed(error),
         };
@@ -119,14 +124,14 @@ impl TaskRun {
 impl TaskRunner for DemoServer {
     async fn start(&self, message: IncomingMessage, live: bool) -> Result<Task, RequestError> {
         let new_id = || uuid::Uuid::new_v4().to_string();
-        let (id, context_id) = match message.task_id {
-            None => (new_id(), message.context_id.unwrap_or_else(new_id)),
+        let (id, context_id, asked) = match message.task_id {
+            None => (new_id(), message.context_id.unwrap_or_else(new_id), None),
             Some(id) => {
                 let task = self.find(&id, false).await?;
-                let Some(End::Suspended(..)) = task.reader.end() else {
+                let Some(End::Suspended(_, mut question)) = task.reader.end() else {
                     return Err(RequestError::not_asking());
                 };
-                (id, task.context_id)
+                (id, task.context_id, question.needs.pop())
             }
         };
         let mut texts: Vec<_> =
@@ -134,7 +139,9 @@ impl TaskRunner for DemoServer {
         let (text, metadata) = (texts.pop().unwrap_or_default(), message.metadata.into());
         let run = self.add_run(id, context_id.clone());
         let task = run.to_task(live);
-        let input = Input { text, earlier_parts: texts, context_id, metadata };
+        let answer = a2a::answers_in(&message.parts).and_then(|mut answers| answers.pop());
+        let decision = asked.zip(answer).map(|(need, (_, answer))| (need.kind, answer));
+        let input = Input { text, earlier_parts: texts, context_id, metadata, decision };
         tokio::spawn(self.clone().execute(run, input));
         Ok(task)
     }

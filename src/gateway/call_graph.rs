@@ -9,8 +9,8 @@ use super::{Caller, TurnRequest};
 use crate::agents::AgentEntry;
 use crate::session::own_context_id;
 use crate::store::{Bucket, Key, Retention};
-use crate::stored::Hop;
-use crate::turn::{CallOrigin, Error, ErrorCode, SessionHint};
+use crate::stored::{Hop, SubagentNeed};
+use crate::turn::{CallOrigin, Error, ErrorCode, Need, SessionHint};
 
 /// A session's open turns are stored as one record, so their number is limited.
 const MAX_OPEN_CALLS: usize = 256;
@@ -85,16 +85,18 @@ impl Caller {
         .await
     }
 
-    /// Removes the turn. If it has `failed`, the calls that it has made are cancelled.
-    pub(super) async fn leave_hop(&self, hop: &Hop, failed: bool) {
+    /// Removes the turn, and returns what the agents that it has called still wait for. If it has
+    /// `failed`, the calls that it has made are cancelled.
+    pub(super) async fn leave_hop(&self, hop: &Hop, failed: bool) -> Vec<SubagentNeed> {
+        let (mut children, mut needs) = (Vec::new(), Vec::new());
         if !hop.running && hop.parent.is_none() {
-            return;
+            return needs;
         }
-        let mut children = Vec::new();
         // A turn that cannot be removed now expires at its deadline.
         let _ = self
             .change_hops(&hop.session, |open| {
-                open.retain(|other| other.turn_id != hop.turn_id);
+                let own = open.extract_if(.., |other| other.turn_id == hop.turn_id);
+                needs = own.flat_map(|own| own.subagent_needs).collect();
                 let own = open.iter().filter(|other| other.stops_with == Some(hop.turn_id.uuid));
                 children = own.filter(|_| failed).map(|child| child.turn_id).collect();
                 Ok(true)
@@ -103,6 +105,28 @@ impl Caller {
         for child in children {
             let gateway = self.gateway.clone();
             tokio::spawn(async move { gateway.turns.cancel_running(child).await });
+        }
+        needs
+    }
+
+    /// Notes a turn's needs with its parent, so that they reach the person when that turn ends.
+    pub(super) async fn pass_needs_up(&self, hop: &Hop, entry: &AgentEntry, needs: &[Need]) {
+        let note = |open: &mut Vec<Hop>| {
+            let parent = open.iter_mut().find(|other| Some(other.turn_id.uuid) == hop.parent);
+            let Some(Hop { subagent_needs: noted, .. }) = parent else { return Ok(false) };
+            for need in needs {
+                if noted.iter().all(|known| known.need.id != need.id) {
+                    noted.push(SubagentNeed {
+                        agent: entry.id.clone(),
+                        need: need.of_subagent(&entry.label),
+                    });
+                }
+            }
+            Ok(true)
+        };
+        // If this fails, the needs go up when the coordinator calls the agent again.
+        if hop.parent.is_some() {
+            let _ = self.change_hops(&hop.session, note).await;
         }
     }
 

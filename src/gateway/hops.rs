@@ -37,9 +37,20 @@ impl Hop {
     }
 
     fn root(turn_id: TurnId, trace: Vec<String>, deadline: u64, end_user: Option<String>) -> Self {
-        let (session, parent, stops_with, running) = Default::default();
+        let (session, parent, stops_with, running, subagent_needs) = Default::default();
         let root = turn_id.uuid;
-        Self { turn_id, session, trace, deadline, end_user, parent, root, stops_with, running }
+        Self {
+            turn_id,
+            session,
+            trace,
+            deadline,
+            end_user,
+            parent,
+            root,
+            stops_with,
+            running,
+            subagent_needs,
+        }
     }
 
     pub fn agent(&self) -> &str {

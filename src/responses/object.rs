@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::stored::{StoredEnd, StoredResponse};
-use crate::turn::{Error, ErrorCode, RenderedTurn, TurnId, Usage};
+use crate::turn::{AnswerFormat, Error, ErrorCode, Need, NeedKind, RenderedTurn, TurnId, Usage};
 
 pub const IN_PROGRESS: &str = "in_progress";
 pub const COMPLETED: &str = "completed";
@@ -15,8 +15,26 @@ pub fn final_status(turn: &RenderedTurn) -> &'static str {
     if turn.truncated { INCOMPLETE } else { COMPLETED }
 }
 
+pub fn id_of(turn_id: TurnId) -> String {
+    format!("resp_{}", turn_id.uuid.simple())
+}
+
+/// The format that the response's request has asked for.
+pub fn format(object: &Value) -> AnswerFormat {
+    AnswerFormat::for_type(&object["text"]["format"]["type"])
+}
+
+/// Undoes `finish`.
+pub fn reset(object: &mut Value) {
+    (object["status"], object["output"]) = (IN_PROGRESS.into(), json!([]));
+    for field in ["error", "incomplete_details", "usage"] {
+        object[field].take();
+    }
+    object.as_object_mut().map(|fields| fields.shift_remove("needs"));
+}
+
 pub fn set_id(object: &mut Value, turn_id: TurnId) {
-    object["id"] = format!("resp_{}", turn_id.uuid.simple()).into();
+    object["id"] = id_of(turn_id).into();
     object["created_at"] = turn_id.created.into();
 }
 
@@ -26,6 +44,9 @@ pub fn complete(object: &mut Value, turn_id: TurnId, completed: &RenderedTurn) {
     object["output"] = output(turn_id, completed, final_status(completed)).into();
     if completed.truncated {
         object["incomplete_details"] = json!({"reason": "max_output_tokens"});
+    }
+    if let Some(needs) = Need::for_person(&completed.needs) {
+        object["needs"] = json!(needs);
     }
     object["usage"] = json!({
         "input_tokens": input_tokens,
@@ -57,13 +78,19 @@ pub fn stored_end(response: StoredResponse) -> Option<StoredEnd> {
         let item = items.find(|item| item["id"] == kind.id(turn_id))?;
         item.get("content").or(item.get("summary"))?[0]["text"].as_str().map(str::to_owned)
     };
+    let mut needs = Vec::<Need>::deserialize(&object["needs"]).unwrap_or_default();
+    needs.extend(object["output"].as_array().into_iter().flatten().filter_map(need_of_call));
+    let answer = text(OutputItem::Answer).unwrap_or_default();
     let result = match object["status"].as_str() {
         Some(IN_PROGRESS) => return None,
         Some("cancelled") => Err(Error::cancelled()),
         Some(status @ (COMPLETED | INCOMPLETE)) => Ok(RenderedTurn {
             truncated: status == INCOMPLETE,
             progress_before: text(OutputItem::Before).unwrap_or_default(),
-            answer: text(OutputItem::Answer).unwrap_or_default(),
+            asks: !needs.is_empty(),
+            question_start: answer.len(),
+            needs,
+            answer,
             progress_after: text(OutputItem::After).unwrap_or_default(),
             usage: Usage::deserialize(&object["usage"]).unwrap_or_default(),
             ..RenderedTurn::default()
@@ -126,10 +153,29 @@ pub fn output(turn_id: TurnId, turn: &RenderedTurn, status: &str) -> Vec<Value> 
         (OutputItem::Answer, &turn.answer),
         (OutputItem::After, &turn.progress_after),
     ];
+    let calls = function_calls(turn_id, &turn.needs);
     let present = items.into_iter().filter(|(kind, text)| {
-        !text.is_empty() || *kind == OutputItem::Answer && status != IN_PROGRESS
+        !text.is_empty() || *kind == OutputItem::Answer && status != IN_PROGRESS && calls.is_empty()
     });
-    present.map(|(kind, text)| kind.item(turn_id, Some(text), status)).collect()
+    let texts = Vec::from_iter(present.map(|(kind, text)| kind.item(turn_id, Some(text), status)));
+    texts.into_iter().chain(calls).collect()
+}
+
+/// An output item for each call of a client's tool.
+pub fn function_calls(turn_id: TurnId, needs: &[Need]) -> Vec<Value> {
+    let calls = needs.iter().filter_map(Need::client_call).enumerate().map(|(at, call)| {
+        json!({
+            "id": format!("fc_{}_{at}", turn_id.uuid.simple()), "type": "function_call",
+            "status": COMPLETED, "call_id": call.id, "name": call.name, "arguments": call.arguments,
+        })
+    });
+    calls.collect()
+}
+
+fn need_of_call(item: &Value) -> Option<Need> {
+    let (id, tool) = (item["call_id"].as_str()?.into(), item["name"].as_str()?.into());
+    let arguments = serde_json::from_str(item["arguments"].as_str()?).ok()?;
+    Some(Need { id, ..Need::new(NeedKind::ClientTool { tool, arguments }, String::new()) })
 }
 
 pub fn take_output(object: &mut Value) -> Vec<Value> {

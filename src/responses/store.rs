@@ -139,6 +139,14 @@ impl ResponseStore {
         tokio::try_join!(input, response).map(drop)
     }
 
+    /// Replaces the record of a background response in progress.
+    pub async fn overwrite_response(&self, response: &StoredResponse) -> Result<()> {
+        let id = response.object["id"].as_str().unwrap_or_default();
+        let retention =
+            Retention { tenant: self.tenant, ttl: self.ttl, eviction: EvictionClass::Normal };
+        self.store.overwrite(self.key(id), response, retention).await
+    }
+
     /// Reads a response that a new turn builds on, and renews its expiry if that is due.
     pub async fn build_on(&self, id: &str) -> Result<Option<StoredResponse>> {
         let (response, condition) = self.find::<StoredResponse>("resp_", id).await?;

@@ -18,6 +18,14 @@ const MAX_REPLAY_BYTES: usize = 1 << 20;
 /// Everything that a turn may send to its agent. How much is sent depends on the replica.
 pub struct AgentInput {
     pub session_id: String,
+    /// What the turn resumes. At first, this is the question of the agent's last answer.
+    pub paused: Option<String>,
+    /// If the agent has asked something: the last answer in the request's history.
+    pub last_answer: Option<String>,
+    /// The request's history stops at an earlier answer of the session, as after an edit.
+    pub goes_back: bool,
+    /// How many messages the session has, with the new ones.
+    pub session_length: usize,
     pub(super) state: Option<AgentState>,
     pub(super) system: String,
     pub(super) knows_system: bool,
@@ -26,7 +34,7 @@ pub struct AgentInput {
     pub(super) past: Vec<Message>,
     /// How many past messages the session's replica has missed; `None` for all of them.
     pub(super) missed: Option<usize>,
-    pub(super) new: Vec<Message>,
+    pub new: Vec<Message>,
 }
 
 impl AgentInput {
@@ -71,7 +79,8 @@ impl AgentInput {
             session_id: self.session_id.clone(),
             first: state.is_none(),
             parts: message_parts((!has_system).then_some(&self.system), missed, new),
-            paused: state.and_then(|state| state.paused.clone()),
+            // Only the replica that holds the session knows its tasks.
+            paused: state.and(self.paused.clone()),
             ..AgentMessage::default()
         })
     }

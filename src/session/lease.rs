@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde_json::json;
+
 use super::index::{whole_key, window_key};
 use super::input::{AgentInput, for_replay, trim_replay_messages};
 use super::record::own_context_id;
@@ -11,8 +13,10 @@ use super::{Sessions, retention};
 use crate::digest::Digest;
 use crate::share::Tenant;
 use crate::store::{Key, Lock, WriteIf};
-use crate::stored::{AgentState, Session};
-use crate::turn::{Error, ForkReason, Message, Outcome, Role, SessionHint, SessionSource};
+use crate::stored::{AgentState, SavedLease, Session, SessionUpdate};
+use crate::turn::{
+    Error, ForkReason, Message, Outcome, RenderedTurn, Role, SessionHint, SessionSource, Unsent,
+};
 
 /// The session that a turn was matched to, locked for that turn.
 pub struct LockedSession {
@@ -35,23 +39,10 @@ pub struct Lease<'a> {
     locked: LockedSession,
     key: Key,
     throwaway: bool,
-    /// The scope in which its transcript is indexed. Calls between agents are not indexed.
-    scope: Option<Digest>,
-    update: SessionUpdate<'a>,
+    agent: &'a str,
+    update: SessionUpdate,
     tenant: Tenant,
     ttl: Duration,
-}
-
-/// What a turn adds to its session.
-struct SessionUpdate<'a> {
-    agent: &'a str,
-    digests: Vec<Digest>,
-    system: Digest,
-    unwrapped_question: Vec<Digest>,
-    /// The new messages, if the session stores text for replay.
-    replay_messages: Option<Vec<Message>>,
-    /// The last answer, if this turn continues it.
-    continued_answer: Option<String>,
 }
 
 impl<'a> Lease<'a> {
@@ -69,6 +60,14 @@ impl<'a> Lease<'a> {
         let unwrapped_question =
             last.filter(|_| in_chat).map(unwrapped_digests).unwrap_or_default();
 
+        let state = record.agent_state(agent).cloned();
+        let paused = state.as_ref().and_then(|state| state.paused.clone());
+        let answered = &transcript.digests[..transcript.answered];
+        let last_answer = transcript.messages[..answered.len()].last().filter(|_| paused.is_some());
+        let last_answer = last_answer.map(|answer| answer.joined_text().into_owned());
+        let goes_back = (1..record.history.len()).contains(&answered.len())
+            && record.history.starts_with(answered);
+
         let mut past = transcript.messages;
         let new = past.split_off(past_len);
         let keeps_text = replay || !record.replay_messages.is_empty();
@@ -80,18 +79,21 @@ impl<'a> Lease<'a> {
 
         let system = transcript.system_digest;
         let update = SessionUpdate {
-            agent,
+            scope,
             digests: transcript.digests[past_len..].to_vec(),
             system,
             unwrapped_question,
             replay_messages: keeps_text.then(|| new.iter().map(for_replay).collect()),
             continued_answer,
         };
-        let state = record.agent_state(agent).cloned();
         let remembered = state.as_ref().filter(|_| !replay);
         let past_digests = &transcript.digests[..past_len];
         let input = AgentInput {
             session_id: locked.id.clone(),
+            paused,
+            last_answer,
+            goes_back,
+            session_length: record.history.len() + new.len(),
             missed: remembered.map(|state| missed(&record.history, state.seen, past_digests)),
             knows_system: remembered.is_some_and(|state| state.system == system),
             system: transcript.system,
@@ -101,26 +103,39 @@ impl<'a> Lease<'a> {
             new,
         };
         let throwaway = hint == SessionHint::Throwaway;
-        (Self { sessions, locked, key, throwaway, scope, update, tenant, ttl }, input)
+        (Self { sessions, locked, key, throwaway, agent, update, tenant, ttl }, input)
+    }
+
+    pub fn save(&self) -> SavedLease {
+        let LockedSession { id, record, .. } = &self.locked;
+        SavedLease { id: id.clone(), record: record.clone(), update: self.update.clone() }
+    }
+
+    /// Records a turn that the gateway has answered itself, by asking the question `paused` again.
+    pub async fn record_repeat(self, turn: &RenderedTurn, paused: String) -> Result<(), Error> {
+        let state = self.locked.record.agent_state(self.agent).cloned().unwrap_or_default();
+        let state = AgentState { paused: Some(paused), ..state };
+        self.record(Some(turn), state, Unsent::Context).await?.release().await;
+        Ok(())
     }
 
     /// Records an answered turn. Call it before the caller learns that the turn has ended.
-    pub async fn record_answer(self, answer: String, outcome: Outcome) -> Result<(), Error> {
-        let Outcome { context_id, paused, replica, tool_history, .. } = outcome;
-        let previous = self.locked.record.agent_state(self.update.agent);
+    pub async fn record_answer(self, turn: &RenderedTurn, outcome: Outcome) -> Result<(), Error> {
+        let Outcome { context_id, paused, replica, tool_history, unsent, .. } = outcome;
+        let previous = self.locked.record.agent_state(self.agent);
         let previous = previous.filter(|previous| previous.replica == replica);
         let known = previous.and_then(|previous| previous.context_id.clone());
         let context_id = self.reserve_context(context_id.or(known.clone())).await?.or(known);
         let state =
             AgentState { replica, context_id, paused, tool_history, ..AgentState::default() };
-        self.record(Some(answer), state).await?.release().await;
+        self.record(Some(turn), state, unsent).await?.release().await;
         Ok(())
     }
 
     /// Records a turn that may have reached the agent, and went wrong. The lock keeps the
     /// session's next turn waiting while the agent is being stopped.
     pub async fn record_failure(self) -> Result<Lock, Error> {
-        self.record(None, AgentState::default()).await
+        self.record(None, AgentState::default(), Unsent::Nothing).await
     }
 
     /// Undoes the claim of a turn that never reached the agent.
@@ -142,7 +157,7 @@ impl<'a> Lease<'a> {
             return Ok(None);
         };
         let store = &self.sessions.store;
-        let key = Key::new("context", &[self.update.agent.as_bytes(), context_id.as_bytes()]);
+        let key = Key::new("context", &[self.agent.as_bytes(), context_id.as_bytes()]);
         let ((owner, condition), (same_id, _)) = tokio::try_join!(
             store.get::<String>(key),
             store.get::<Session>(Session::key(&context_id))
@@ -152,23 +167,26 @@ impl<'a> Lease<'a> {
         if free && store.put(key, &self.locked.id, retention, condition).await?.is_some() {
             return Ok(Some(context_id));
         }
-        let agent = self.update.agent;
+        let agent = self.agent;
         tracing::warn!(agent, "the agent answered in the context of another session; keeping ours");
         Ok(None)
     }
 
-    async fn record(self, answer: Option<String>, state: AgentState) -> Result<Lock, Error> {
-        let Self { sessions, locked, key, scope, update, tenant, ttl, .. } = self;
+    async fn record(
+        self,
+        turn: Option<&RenderedTurn>,
+        state: AgentState,
+        unsent: Unsent,
+    ) -> Result<Lock, Error> {
+        let Self { sessions, locked, key, agent, update, tenant, ttl, .. } = self;
         let LockedSession { id, mut record, mut condition, lock, .. } = locked;
         if self.throwaway {
             return Ok(lock);
         }
-        let answer = answer.map(|answer| match &update.continued_answer {
-            Some(start) => Message::text(Role::Assistant, format!("{start}{answer}")),
-            None => Message::text(Role::Assistant, answer),
-        });
+        let (answer, scope) = (turn.map(|turn| update.answer_messages(turn)), update.scope);
+        let state = AgentState { agent: agent.into(), ..state };
         loop {
-            update.add_to(&mut record, answer.as_ref(), state.clone());
+            update.add_to(&mut record, answer.as_deref(), state.clone(), unsent);
             let retention = retention(tenant, ttl, record.turns);
             let unnamed = scope.filter(|_| !record.named);
             let whole = unnamed.map(|scope| whole_key(scope, record.system, &record.history));
@@ -188,30 +206,78 @@ impl<'a> Lease<'a> {
     }
 }
 
-impl SessionUpdate<'_> {
-    fn add_to(&self, record: &mut Session, answer: Option<&Message>, state: AgentState) {
+impl Sessions {
+    /// Takes up the lease of a turn that has lost its gateway. If the session has gone on since,
+    /// the turn is not recorded in it.
+    pub async fn reopen<'a>(
+        &'a self,
+        saved: SavedLease,
+        agent: &'a str,
+        timeout: Duration,
+        (tenant, ttl): (Tenant, Duration),
+    ) -> Result<Lease<'a>, Error> {
+        let SavedLease { id, mut record, update } = saved;
+        let lock = self.locks.lock(&[&id, agent], timeout).await?;
+        let key = Session::key_for(&id, Some(agent).filter(|_| update.scope.is_none()));
+        let (current, condition) = self.store.get::<Session>(key).await?;
+        let current = current.unwrap_or_default();
+        let throwaway = current.turns != record.turns;
+        record.named |= current.named;
+        record.contested |= current.contested;
+        let (source, fork, past_len, claimed) = (SessionSource::Named, None, 0, false);
+        let locked = LockedSession { id, source, fork, record, condition, past_len, claimed, lock };
+        Ok(Lease { sessions: self, locked, key, throwaway, agent, update, tenant, ttl })
+    }
+}
+
+impl SessionUpdate {
+    /// The turn as its client will send it back. Clients leave an empty answer out, and join a
+    /// continued one to its start.
+    fn answer_messages(&self, turn: &RenderedTurn) -> Vec<Message> {
+        let start = self.continued_answer.as_deref().unwrap_or_default();
+        let text = Message::text(Role::Assistant, format!("{start}{}", turn.answer));
+        let calls = turn.needs.iter().filter_map(|need| need.client_call()).map(|call| {
+            let function = json!({"name": call.name, "arguments": call.arguments});
+            Message::tool_call(function, Some(call.id.into()))
+        });
+        [text].into_iter().filter(|text| !text.is_blank()).chain(calls).collect()
+    }
+
+    /// `answer` is `None` for a turn that has failed.
+    fn add_to(
+        &self,
+        record: &mut Session,
+        answer: Option<&[Message]>,
+        mut state: AgentState,
+        unsent: Unsent,
+    ) {
         record.turns = record.turns.saturating_add(1);
         record.unsettled = answer.is_none();
         record.system = self.system;
         record.unwrapped_question.clone_from(&self.unwrapped_question);
-        // Clients leave an empty answer out of the history, and join a continued one to its start.
-        let answer_in_history = answer.filter(|answer| !answer.is_blank());
-        if answer_in_history.is_some() && self.continued_answer.is_some() {
+        let (length_before, messages) = (record.history.len(), answer.unwrap_or_default());
+        if !messages.is_empty() && self.continued_answer.is_some() {
             record.history.pop();
             record.replay_messages.pop();
         }
-        record.history.extend(self.digests.iter().copied().chain(answer_in_history.map(digest)));
+        record.history.extend(self.digests.iter().copied().chain(messages.iter().map(digest)));
         if let Some(replay_messages) = &self.replay_messages {
-            record.replay_messages.extend(replay_messages.iter().chain(answer_in_history).cloned());
+            record.replay_messages.extend_from_slice(replay_messages);
+            record.replay_messages.extend(messages.iter().map(for_replay));
             trim_replay_messages(&mut record.replay_messages);
         }
+        let at = record.agents.iter().position(|each| each.agent == state.agent);
         if answer.is_some() {
-            record.agents.retain(|other| other.agent != self.agent);
-            let (agent, seen) = (self.agent.to_owned(), record.history.len());
-            record.agents.push(AgentState { agent, seen, system: self.system, ..state });
-        } else if let Some(state) = record.agents.iter_mut().find(|each| each.agent == self.agent) {
+            let old = at.map(|at| record.agents.remove(at)).unwrap_or_default();
+            (state.seen, state.system) = match unsent {
+                Unsent::Nothing => (record.history.len(), self.system),
+                Unsent::Context if old.seen >= length_before => (record.history.len(), old.system),
+                Unsent::Context | Unsent::ContextAndMessage => (old.seen, old.system),
+            };
+            record.agents.push(state);
+        } else if let Some(at) = at {
             // The agent may not have got this turn, so nothing in it counts as seen.
-            state.paused = None;
+            record.agents[at].paused = None;
         }
         record.forget_oldest();
     }

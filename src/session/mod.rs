@@ -21,7 +21,7 @@ use std::time::Duration;
 use crate::share::Tenant;
 use crate::store::{EvictionClass, Locks, Retention, Store};
 
-pub use input::AgentInput;
+pub use input::{AgentInput, for_replay};
 pub use lease::Lease;
 pub use record::own_context_id;
 pub use request::{SessionRequest, prefix};

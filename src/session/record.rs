@@ -13,6 +13,14 @@ impl Session {
         Key::new("session", &[own_context_id(id).as_bytes()])
     }
 
+    /// Where a turn is recorded. A call from another agent to `callee` has a record of its own.
+    pub fn key_for(id: &str, callee: Option<&str>) -> Key {
+        match callee {
+            Some(agent) => Key::new("peer", &[own_context_id(id).as_bytes(), agent.as_bytes()]),
+            None => Self::key(id),
+        }
+    }
+
     pub fn agent_state(&self, agent: &str) -> Option<&AgentState> {
         self.agents.iter().find(|state| state.agent == agent)
     }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::Sessions;
-use super::record::own_context_id;
 use super::transcript::Transcript;
 use crate::digest::Digest;
 use crate::share::Tenant;
@@ -74,12 +73,8 @@ impl<'a> SessionSearch<'a> {
         }
     }
 
-    /// Where the turn is recorded. Calls between agents stay out of the session's own record.
     pub fn key(&self, id: &str) -> Key {
-        match self.is_between_agents() {
-            true => Key::new("peer", &[own_context_id(id).as_bytes(), self.agent.as_bytes()]),
-            false => Session::key(id),
-        }
+        Session::key_for(id, Some(self.agent).filter(|_| self.is_between_agents()))
     }
 
     pub fn is_between_agents(&self) -> bool {

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use proptest::prelude::*;
 
 use super::*;
-use crate::turn::{Message, Outcome, Part, Role, SessionHint, SessionSource};
+use crate::turn::{Message, Outcome, Part, RenderedTurn, Role, SessionHint, SessionSource};
 
 /// Few words and an agent that answers alike, so that conversations often coincide.
 const WORDS: [&str; 2] = ["hi", "go on"];
@@ -53,6 +53,10 @@ struct World {
 fn secrets_in<'a>(parts: impl Iterator<Item = &'a Part>) -> HashSet<String> {
     let words = parts.filter_map(Part::as_text).flat_map(str::split_whitespace);
     words.filter(|word| word.starts_with("secret")).map(str::to_owned).collect()
+}
+
+fn ok() -> RenderedTurn {
+    RenderedTurn { answer: "ok".into(), ..RenderedTurn::default() }
 }
 
 fn request<'a>(messages: Vec<Message>) -> SessionRequest<'a, 'a> {
@@ -144,7 +148,7 @@ impl World {
             }
             chat.messages.extend(names.then(|| Message::text(Role::Assistant, "error")));
         } else {
-            lease.record_answer("ok".into(), Outcome::default()).await.unwrap();
+            lease.record_answer(&ok(), Outcome::default()).await.unwrap();
             chat.messages.push(Message::text(Role::Assistant, "ok"));
         }
     }
@@ -192,7 +196,7 @@ async fn an_idle_session_is_continued_once_a_rival_has_given_its_lock_back() {
     let chat = [(Role::User, "hi"), (Role::Assistant, "ok"), (Role::User, "go on")];
     let chat = chat.map(|(role, text)| Message::text(role, text));
     let (lease, first) = sessions.open(request(chat[..1].to_vec()), drop).await.unwrap();
-    lease.record_answer("ok".into(), Outcome::default()).await.unwrap();
+    lease.record_answer(&ok(), Outcome::default()).await.unwrap();
 
     let lock = sessions.locks.lock(&[&first.session_id, AGENTS[0]], Duration::ZERO).await;
     let rival = async {

@@ -94,6 +94,12 @@ impl Transcript {
 }
 
 pub fn digest(message: &Message) -> Digest {
+    match (message.role, &message.call_id) {
+        // Clients write a call's arguments anew, but keep its id.
+        (Role::Assistant, Some(id)) => return Digest::of(["call", id]),
+        (_, Some(id)) => return Digest::of(["result", id, message.joined_text().trim()]),
+        (_, None) => {}
+    }
     let text = message.joined_text();
     let text =
         if message.role == Role::Assistant { without_thinking(&text) } else { (&*text).into() };

@@ -5,6 +5,7 @@
 //! through `#[serde(rename)]`. The test below fails if a stored name changes.
 
 mod message;
+mod question;
 mod session;
 mod slack;
 mod turn;
@@ -14,9 +15,15 @@ pub use message::{
     AuditEvent, CopyReceipt, EmbeddedQueueEntry, Envelope, MessageKind, MessageState, QueueEntry,
     SendReceipt, StoredMessage,
 };
-pub use session::{AgentState, Chat, ChatSession, IndexEntry, Session, ToolTurn};
+pub use question::{CallState, ModelCall, ModelConversation, OpenNeed, OpenQuestion, SubagentNeed};
+pub use session::{
+    AgentState, Chat, ChatSession, IndexEntry, SavedLease, Session, SessionUpdate, ToolTurn,
+};
 pub use slack::{SlackQueueEntry, SlackRoute};
-pub use turn::{ChainSummary, Conversation, Hop, Paused, StoredEnd, StoredResponse, TurnRecord};
+pub use turn::{
+    ChainSummary, Conversation, Hop, Paused, SavedAlias, SavedTurn, StoredEnd, StoredResponse,
+    StreamPiece, TurnRecord,
+};
 
 #[cfg(test)]
 mod tests {

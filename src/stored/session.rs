@@ -42,6 +42,7 @@ pub struct AgentState {
     /// Set if the agent chose its own context id.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context_id: Option<String>,
+    /// The id of an [`OpenQuestion`](super::OpenQuestion), or a [`Paused`](super::Paused) as JSON.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub paused: Option<String>,
     /// For a hosted agent: a list of [`ToolTurn`], as JSON.
@@ -58,6 +59,33 @@ pub struct ToolTurn {
     /// The calls, their results and the last message, in the provider's format. Empty if the turn
     /// called no tool.
     pub messages: Vec<serde_json::Value>,
+    /// How many of the session's messages before the answer are questions and their replies. The
+    /// model gets `messages` in their place.
+    #[serde(default)]
+    pub replaces: usize,
+}
+
+/// What a turn adds to its session.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SessionUpdate {
+    pub digests: Vec<Digest>,
+    pub system: Digest,
+    pub unwrapped_question: Vec<Digest>,
+    /// The new messages, if the session stores text for replay.
+    pub replay_messages: Option<Vec<Message>>,
+    /// The last answer, if this turn continues it.
+    pub continued_answer: Option<String>,
+    /// The scope in which the transcript is indexed. `None` for a call between agents.
+    pub scope: Option<Digest>,
+}
+
+/// All that another gateway needs to record a turn in its session.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SavedLease {
+    pub id: String,
+    /// As the turn has found it.
+    pub record: Session,
+    pub update: SessionUpdate,
 }
 
 #[derive(Default, Serialize, Deserialize)]

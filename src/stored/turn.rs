@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
+use super::{SavedLease, SubagentNeed};
 use crate::digest::Digest;
 use crate::turn::{Error, ErrorCode, RenderedTurn, SessionRef, TurnId, unix_now};
 
@@ -19,6 +20,9 @@ pub struct TurnRecord {
     /// For an `Idempotency-Key`: the digest of the request that it was first used for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<Digest>,
+    /// For an `Idempotency-Key`: its turn is that of a background response.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_background: bool,
     /// For a task: its A2A context.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub context_id: String,
@@ -46,7 +50,7 @@ impl TurnRecord {
 pub struct StoredEnd {
     pub session: Option<SessionRef>,
     pub result: Result<RenderedTurn, Error>,
-    /// What the agent needs to resume after its question.
+    /// As [`AgentState::paused`](super::AgentState).
     #[serde(default)]
     pub paused: Option<String>,
 }
@@ -76,9 +80,47 @@ pub struct Hop {
     pub stops_with: Option<Uuid>,
     /// Its agent has been called. Until then it waits for an earlier turn of the session.
     pub running: bool,
+    /// What the agents that it has called are waiting for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub subagent_needs: Vec<SubagentNeed>,
 }
 
-/// A task that waits for an answer. It is stored, so it holds digests and no text.
+/// A running turn whose task another gateway can follow, if its own gateway stops.
+#[derive(Serialize, Deserialize)]
+pub struct SavedTurn {
+    /// The gateway that runs it now.
+    pub gateway: Uuid,
+    pub alias: SavedAlias,
+    /// The agent's id.
+    pub agent: String,
+    pub replica: Digest,
+    pub task_id: String,
+    /// What the turn has resumed, as a [`Paused`] in JSON.
+    pub paused: Option<String>,
+    pub client_tools: Vec<String>,
+    pub lease: SavedLease,
+    pub session: Option<SessionRef>,
+    pub hop: Hop,
+    pub input_bytes: usize,
+}
+
+/// The record that is to get a saved turn's end.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum SavedAlias {
+    Task { id: String },
+    Response { added_before: usize, continues: bool },
+}
+
+/// The text of one event in a background response's stream.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum StreamPiece {
+    #[serde(rename = "a")]
+    Answer(String),
+    #[serde(rename = "p")]
+    Progress(String),
+}
+
+/// A task that waits for an answer. It holds digests of what the agent has said, and not the text.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Paused {
     pub task_id: String,
@@ -87,10 +129,13 @@ pub struct Paused {
     pub shown: HashSet<Digest>,
     /// For each artifact, the length and digest of the text that each turn added.
     pub said: HashMap<String, Vec<(usize, Digest)>>,
+    /// For a guarded question: the profile that has read it, and a handle for each need.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub form: Option<(String, Vec<Value>)>,
 }
 
 /// A response of the Responses API. Its input can be large, and is stored under another key.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct StoredResponse {
     #[serde(rename = "ticket")]
     pub turn_id: TurnId,
@@ -102,6 +147,9 @@ pub struct StoredResponse {
     /// Absent in the records of earlier releases.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chain: Option<ChainSummary>,
+    /// For a background response: its stream so far, so that each reader gets the same events.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stream: Option<Vec<StreamPiece>>,
 }
 
 /// Describes the responses that one was built on, so that a turn need not read them all.

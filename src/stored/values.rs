@@ -7,8 +7,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use uuid::Uuid;
 
 use crate::turn::{
-    Error, ErrorCode, File, FileSource, ForkReason, Message, Part, RenderedTurn, Role, SessionRef,
-    SessionSource, TurnId, Usage,
+    Error, ErrorCode, File, FileSource, ForkReason, Message, Need, Part, RenderedTurn, Role,
+    SessionRef, SessionSource, TurnId, Usage,
 };
 
 /// Makes each mirror the only way in which its type is serialized.
@@ -85,6 +85,8 @@ struct RenderedTurnV1 {
     truncated: bool,
     #[serde(default)]
     asks: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    needs: Vec<Need>,
     #[serde(default, skip_serializing_if = "is_zero")]
     question_start: usize,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -120,6 +122,8 @@ struct ErrorV1 {
 struct MessageV1 {
     role: Role,
     parts: Vec<Part>,
+    #[serde(skip)]
+    call_id: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]

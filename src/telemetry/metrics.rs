@@ -7,7 +7,7 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use super::TurnReport;
+use super::{DecisionReport, TurnReport};
 use crate::turn::ErrorCode;
 
 const BUCKET_SECONDS: [f64; 14] =
@@ -18,6 +18,7 @@ type StaticLabel = [(&'static str, &'static str); 1];
 
 pub struct Metrics {
     turns: Family<Labels<2>, Counter>,
+    decisions: Family<Labels<2>, Counter>,
     first_token: Family<Labels<1>, Histogram>,
     duration: Family<Labels<1>, Histogram>,
     sessions: Family<StaticLabel, Counter>,
@@ -49,8 +50,9 @@ pub struct MailboxGauges {
 impl Metrics {
     pub fn new() -> Self {
         let histograms = || Family::<_, _>::new_with_constructor(|| Histogram::new(BUCKET_SECONDS));
-        let (turns, sessions, refusals) = Default::default();
-        Self { turns, first_token: histograms(), duration: histograms(), sessions, refusals }
+        let (turns, decisions, sessions, refusals) = Default::default();
+        let (first_token, duration) = (histograms(), histograms());
+        Self { turns, decisions, first_token, duration, sessions, refusals }
     }
 
     pub fn record_turn(&self, report: &TurnReport<'_>) {
@@ -64,6 +66,11 @@ impl Metrics {
         if let Some(session) = report.session {
             self.sessions.get_or_create(&[("source", session.source.as_str())]).inc();
         }
+    }
+
+    pub fn record_decision(&self, report: &DecisionReport<'_>) {
+        let labels = [("agent", report.agent.into()), ("decision", report.decision().into())];
+        self.decisions.get_or_create(&labels).inc();
     }
 
     pub fn record_refusal(&self, code: ErrorCode) {
@@ -102,6 +109,11 @@ impl Metrics {
         mailbox_gauge("mailbox_age_seconds", "The age of the oldest of them", |each| each.age);
         mailbox_gauge("mailbox_dead", "Messages that were given up", |each| each.dead);
         registry.register("turns", "Turns that have ended", self.turns.clone());
+        registry.register(
+            "decisions",
+            "Answers to approvals and questions",
+            self.decisions.clone(),
+        );
         let help = "Time to a turn's first text";
         registry.register("time_to_first_token_seconds", help, self.first_token.clone());
         registry.register("turn_duration_seconds", "Time to a turn's end", self.duration.clone());

@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::Serialize;
 use uuid::Uuid;
 
-use crate::turn::{Error, SessionRef, Usage};
+use crate::turn::{Answer, Error, Need, NeedKind, SessionRef, Usage};
 
 pub use activity::Activity;
 pub use log::{LogFormat, Logger};
@@ -61,6 +61,47 @@ impl TurnReport<'_> {
             output_tokens = usage.map(|usage| usage.output_tokens),
             detail = error.map(|error| error.detail.as_deref().unwrap_or(&error.message)),
             "turn"
+        );
+    }
+}
+
+/// A person's answer to one need. The tool's arguments and what was typed are left out.
+pub struct DecisionReport<'a> {
+    pub request_id: &'a str,
+    pub key: Option<&'a str>,
+    pub user: Option<&'a str>,
+    /// The agent that the person talks to.
+    pub agent: &'a str,
+    pub session: &'a str,
+    pub need: &'a Need,
+    pub answer: &'a Answer,
+}
+
+impl DecisionReport<'_> {
+    fn decision(&self) -> &'static str {
+        match self.answer {
+            Answer::Approved => "approved",
+            Answer::Refused(_) => "refused",
+            Answer::Text(_) => "answered",
+        }
+    }
+
+    pub fn log(&self) {
+        let tool = match &self.need.kind {
+            NeedKind::Approval { tool, .. } => Some(&tool[..tool.floor_char_boundary(200)]),
+            _ => None,
+        };
+        tracing::info!(
+            request_id = self.request_id,
+            key = self.key,
+            user = self.user,
+            agent = self.agent,
+            subagent = self.need.agent,
+            session = self.session,
+            need = self.need.id,
+            tool,
+            decision = self.decision(),
+            "decision"
         );
     }
 }

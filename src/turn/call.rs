@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tokio::sync::SetOnce;
 
-use super::{Need, Part, Reservation, TraceContext, Usage};
+use super::{Answer, Need, Part, Question, Reservation, TraceContext, Usage};
 use crate::digest::Digest;
 
 /// The one message that a replica gets for a turn.
@@ -18,6 +18,10 @@ pub struct AgentMessage {
     pub parts: Vec<Part>,
     /// The [`Outcome::paused`] of the turn before, which this one resumes.
     pub paused: Option<String>,
+    /// One for each of that turn's [`Outcome::needs`]. They are sent in place of `parts`.
+    pub answers: Vec<Answer>,
+    /// The names of the tools that the client runs.
+    pub client_tools: Vec<String>,
     pub metadata: serde_json::Map<String, serde_json::Value>,
     pub trace: TraceContext,
     /// HTTP headers that go with the message, and with each poll and cancel of its task.
@@ -31,8 +35,13 @@ pub struct Outcome {
     pub context_id: Option<String>,
     /// What is needed to resume after a question. It is opaque to all but the agent's own code.
     pub paused: Option<String>,
-    /// If there are any, the turn is suspended.
+    /// A question that the next message answers, whoever sends it.
+    pub question: Option<Question>,
+    /// What only the person who is asked may answer. The turn that resumes gets an [`Answer`] for each.
     pub needs: Vec<Need>,
+    /// The data that the needs came in, for callers that read a framework's own form.
+    pub question_data: Vec<Part>,
+    pub unsent: Unsent,
     /// The answer stops at the token limit that the caller has set.
     pub truncated: bool,
     pub usage: Option<Usage>,
@@ -42,11 +51,32 @@ pub struct Outcome {
     pub replica: Digest,
 }
 
+impl Outcome {
+    /// What the agent asks, for a caller that will not answer it.
+    pub fn as_question(&self) -> Option<Question> {
+        let needs = Some(&self.needs).filter(|needs| !needs.is_empty());
+        needs.map(|needs| Question::asking_for(needs.clone(), None)).or(self.question.clone())
+    }
+}
+
+/// What a turn has not told its agent. It goes with the next ordinary message.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Unsent {
+    #[default]
+    Nothing,
+    /// Changed system text, and turns that the agent has missed.
+    Context,
+    /// Those, and the user's own message.
+    ContextAndMessage,
+}
+
 /// Work at an agent that can be cancelled.
 #[derive(Debug, Default)]
 pub struct TaskRef {
     pub id: String,
     pub replica: Digest,
+    /// Any gateway can follow it to its end by its id.
+    pub can_reattach: bool,
     /// See [`AgentMessage::headers`].
     pub headers: Vec<(String, String)>,
 }
@@ -55,6 +85,7 @@ pub struct TaskRef {
 #[derive(Default)]
 pub struct Delivery {
     sent: AtomicBool,
+    acted: AtomicBool,
     ended: AtomicBool,
     expects_task: AtomicBool,
     pub task: SetOnce<TaskRef>,
@@ -77,8 +108,13 @@ impl Delivery {
         self.sent.store(sent, Relaxed);
     }
 
+    /// The turn has had an effect, whatever becomes of its message.
+    pub fn set_acted(&self) {
+        self.acted.store(true, Relaxed);
+    }
+
     pub fn may_have_arrived(&self) -> bool {
-        self.sent.load(Relaxed)
+        self.sent.load(Relaxed) || self.acted.load(Relaxed)
     }
 
     /// Dropping this call will not stop the agent: its `task` must be learnt and cancelled.
@@ -87,7 +123,7 @@ impl Delivery {
     }
 
     pub fn expects_task(&self) -> bool {
-        self.expects_task.load(Relaxed) && self.may_have_arrived()
+        self.expects_task.load(Relaxed) && self.sent.load(Relaxed)
     }
 
     /// The agent has reported a failure, so there is nothing to cancel.

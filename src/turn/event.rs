@@ -1,9 +1,9 @@
 //! What happens in a turn, and how it ends.
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::{Error, File, Part, Usage};
+use super::{Error, File, Need, Part, Question, Usage};
 
 /// How much of a tool's arguments or output an event keeps.
 const TOOL_TEXT_BYTES: usize = 1024;
@@ -86,7 +86,7 @@ pub enum End {
     /// The answer stops at the token limit that the caller has set.
     Truncated(Usage),
     /// The agent waits for the user, whose reply is the next turn.
-    Suspended(Usage, Vec<Need>),
+    Suspended(Usage, Question),
     Failed(Error),
 }
 
@@ -100,15 +100,11 @@ impl End {
         }
     }
 
-    pub fn new(usage: Usage, needs: Vec<Need>) -> Self {
-        if needs.is_empty() { Self::Completed(usage) } else { Self::Suspended(usage, needs) }
+    pub fn new(usage: Usage, question: Option<Question>) -> Self {
+        question.map_or(Self::Completed(usage), |question| Self::Suspended(usage, question))
     }
-}
 
-/// What an agent needs from the user. A prompt is empty if the turn's answer has asked already.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Need {
-    Reply { prompt: Vec<Part> },
-    SignIn { prompt: Vec<Part> },
-    Approval { id: String, tool: String, arguments: Map<String, Value> },
+    pub fn needs(&self) -> &[Need] {
+        if let Self::Suspended(_, question) = self { &question.needs } else { &[] }
+    }
 }

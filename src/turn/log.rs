@@ -9,6 +9,10 @@ use super::{End, Event, Item, SessionRef};
 pub struct Log {
     pub session: Option<SessionRef>,
     pub end: Option<End>,
+    /// The writer has gone without an end. Another gateway may still follow the agent's task.
+    pub is_cut_off: bool,
+    /// How many events live readers may see before the turn has a proper end. `None` for all.
+    pub shown: Option<usize>,
     pub first_event_at: Option<Instant>,
     /// The bytes of all events.
     pub size: usize,
@@ -64,8 +68,13 @@ impl Log {
         self.size + self.entries.len() * size_of::<Entry>()
     }
 
-    pub fn unread(&self, cursor: &Cursor) -> usize {
-        self.entries.len() - cursor.entry
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn unread(&self, cursor: &Cursor, live: bool) -> usize {
+        let shown = self.shown.filter(|_| live && (self.end.is_none() || self.is_cut_off));
+        shown.unwrap_or(self.len()).saturating_sub(cursor.entry)
     }
 
     /// The events after the cursor, which moves with the iterator.

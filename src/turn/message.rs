@@ -25,6 +25,8 @@ impl Role {
 pub struct Message {
     pub role: Role,
     pub parts: Vec<Part>,
+    /// Set if it is a tool call that the gateway has handed to the client, or that call's result.
+    pub call_id: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,8 +59,18 @@ impl FileSource {
 }
 
 impl Message {
+    pub fn new(role: Role, parts: Vec<Part>) -> Self {
+        Self { role, parts, call_id: None }
+    }
+
     pub fn text(role: Role, text: impl Into<String>) -> Self {
-        Self { role, parts: vec![Part::Text(text.into())] }
+        Self::new(role, vec![Part::Text(text.into())])
+    }
+
+    /// `function` has the call's `name` and `arguments`.
+    pub fn tool_call(function: serde_json::Value, call_id: Option<String>) -> Self {
+        let parts = vec![Part::Data(serde_json::json!({ "tool_call": function }))];
+        Self { role: Role::Assistant, parts, call_id }
     }
 
     /// The text parts, one to a line.

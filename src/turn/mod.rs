@@ -9,19 +9,25 @@ mod markdown;
 mod memory;
 mod message;
 mod name;
+pub mod prose;
+mod question;
 mod reader;
 mod render;
 mod writer;
 
-pub use call::{AgentMessage, Delivery, Outcome, TaskRef, WorkingText};
+pub use call::{AgentMessage, Delivery, Outcome, TaskRef, Unsent, WorkingText};
 #[cfg(test)]
 pub use clock::stop_auto_advance;
 pub use clock::{unix_millis, unix_now};
 pub use error::{Error, ErrorCode};
-pub use event::{End, Event, Item, Need, ToolKind, ToolUse};
+pub use event::{End, Event, Item, ToolKind, ToolUse};
 pub use memory::{Reservation, UNCOUNTED_BYTES};
 pub use message::{File, FileSource, Message, Part, Role};
 pub use name::{AgentName, DEFAULT_NAMESPACE, key_address};
+pub use question::{
+    Answer, ClientTool, ClientTools, Need, NeedKind, Question, ResumeTarget, own_call_id,
+    question_id_of, yes_or_no,
+};
 pub use reader::{Permit, TurnReader};
 pub use render::{AnswerFormat, RenderedTurn, Renderer, Text};
 pub use writer::TurnWriter;
@@ -57,15 +63,6 @@ pub enum CallOrigin {
         trace: Vec<String>,
         deadline: u64,
     },
-}
-
-/// Which of its agent's questions a turn is the answer to.
-#[derive(Clone, Debug)]
-pub enum ResumeTarget {
-    /// The question that the session's last turn ended with, if any.
-    Latest,
-    /// The question with this [`Outcome::paused`], or none.
-    Only(Option<String>),
 }
 
 /// The W3C `traceparent` and `tracestate`, by name, where there are any.
@@ -178,6 +175,13 @@ impl Usage {
     pub fn estimate(input_bytes: usize, output_bytes: usize) -> Self {
         let tokens = |bytes: usize| bytes.div_ceil(4) as u64;
         Self { input_tokens: tokens(input_bytes), output_tokens: tokens(output_bytes) }
+    }
+
+    pub fn plus(self, more: Self) -> Self {
+        Self {
+            input_tokens: self.input_tokens.saturating_add(more.input_tokens),
+            output_tokens: self.output_tokens.saturating_add(more.output_tokens),
+        }
     }
 
     pub fn total(self) -> u64 {

@@ -66,6 +66,11 @@ impl TurnReader {
         self.log.borrow().end.clone()
     }
 
+    /// The turn's gateway has stopped without ending it. Opening it again shows how it goes on.
+    pub fn is_cut_off(&self) -> bool {
+        self.log.borrow().is_cut_off
+    }
+
     /// The error of a turn that failed before its first event.
     pub fn early_failure(&self) -> Option<Error> {
         let log = self.log.borrow();
@@ -80,7 +85,10 @@ impl TurnReader {
 
     /// Waits until a live reader has something to read, or the turn has ended. Cancel-safe.
     pub async fn wait_for_events(&mut self) {
-        let _ = self.log.wait_for(|log| log.unread(&self.cursor) > 0 || log.end.is_some()).await;
+        let _ = self
+            .log
+            .wait_for(|log| log.unread(&self.cursor, self.live) > 0 || log.end.is_some())
+            .await;
     }
 
     pub async fn wait_for_end(&mut self) -> End {
@@ -91,7 +99,7 @@ impl TurnReader {
 
     /// How many events the next read returns.
     pub fn unread(&self) -> usize {
-        self.log.borrow().unread(&self.cursor).min(EVENTS_PER_READ)
+        self.log.borrow().unread(&self.cursor, self.live).min(EVENTS_PER_READ)
     }
 
     /// Passes on some unread events. Returns the end once all of them are read.
@@ -101,12 +109,13 @@ impl TurnReader {
 
     pub fn read_at_most(&mut self, count: usize, each: impl FnMut(Event<'_>)) -> Option<End> {
         let log = self.log.borrow();
+        let count = count.min(log.unread(&self.cursor, self.live));
         log.read(&mut self.cursor).take(count).for_each(each);
         if self.live {
             self.signals.bytes_read.fetch_max(self.cursor.bytes_read(), Relaxed);
             self.signals.reader_moved.notify_one();
         }
-        log.end.as_ref().filter(|_| log.unread(&self.cursor) == 0).cloned()
+        log.end.as_ref().filter(|_| log.unread(&self.cursor, self.live) == 0).cloned()
     }
 
     /// All of the turn so far, and its end if it has one.

@@ -5,9 +5,7 @@
 
 use std::mem::{replace, take};
 
-use serde_json::Value;
-
-use super::{End, Event, Item, Need, Part, ToolKind, Usage, markdown};
+use super::{End, Event, Item, Need, NeedKind, Part, Question, ToolKind, Usage, markdown, prose};
 
 /// What becomes of the files and data in an answer.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -18,6 +16,14 @@ pub enum AnswerFormat {
     Json,
     /// They stay apart from the text.
     Parts,
+}
+
+impl AnswerFormat {
+    /// For the `type` of a request's response format.
+    pub fn for_type(kind: &serde_json::Value) -> Self {
+        let wants_json = kind.as_str().is_some_and(|kind| kind.starts_with("json"));
+        if wants_json { Self::Json } else { Self::Markdown }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -78,7 +84,7 @@ impl Renderer {
         match end {
             End::Failed(_) => return closing,
             End::Completed(_) | End::Truncated(_) => {}
-            End::Suspended(_, needs) => needs.iter().for_each(|need| self.need(need, out)),
+            End::Suspended(_, question) => self.question(question, out),
         }
         if let Some(data) = self.take_waiting_data() {
             closing.push_str(&data.content());
@@ -86,25 +92,23 @@ impl Renderer {
         closing
     }
 
-    fn need(&mut self, need: &Need, out: &mut impl FnMut(Text<'_>)) {
-        let (prompt, default) = match need {
-            Need::Reply { prompt } => (prompt, "The agent needs more input before it can go on."),
-            Need::SignIn { prompt } => {
-                (prompt, "The agent needs you to sign in before it can go on.")
-            }
-            Need::Approval { id, tool, arguments } => {
-                return self.answer(&approval(id, tool, arguments), true, out);
-            }
-        };
-        for part in prompt {
+    fn question(&mut self, question: &Question, out: &mut impl FnMut(Text<'_>)) {
+        for part in &question.prompt {
             match part {
                 Part::Text(text) => self.answer(text, true, out),
+                Part::Data(data) if self.format == AnswerFormat::Markdown => {
+                    self.answer(&prose::describe(data), true, out);
+                }
                 attachment => self.attachment(attachment.clone(), out),
             }
         }
-        if !self.has_answer && self.attachments.is_empty() {
-            self.answer(default, true, out);
-        }
+        let default = match question.needs.first().map(|need| &need.kind) {
+            _ if self.has_answer || !self.attachments.is_empty() => "",
+            Some(NeedKind::ClientTool { .. }) => "",
+            Some(NeedKind::SignIn { .. }) => "The agent needs you to sign in before it can go on.",
+            _ => "The agent needs more input before it can go on.",
+        };
+        self.answer(default, true, out);
     }
 
     fn note(&mut self, line: std::fmt::Arguments<'_>, out: &mut impl FnMut(Text<'_>)) {
@@ -140,16 +144,6 @@ impl Renderer {
     }
 }
 
-fn approval(id: &str, tool: &str, arguments: &serde_json::Map<String, Value>) -> String {
-    let line = |(key, value)| format!("- {}\n", markdown::escape(&format!("{key}: {value}")));
-    let arguments: String = arguments.iter().map(line).collect();
-    let (tool, id) = (markdown::escape(tool), markdown::escape(id));
-    format!(
-        "The agent needs approval before it runs the tool {tool}.\n{arguments}\nAn approval cannot \
-         be given in this chat. Give it to the agent itself, for the thread {id}."
-    )
-}
-
 /// A whole turn as text.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RenderedTurn {
@@ -162,6 +156,8 @@ pub struct RenderedTurn {
     pub truncated: bool,
     /// The turn is suspended, and its answer ends with a question.
     pub asks: bool,
+    /// Empty in the records of earlier releases.
+    pub needs: Vec<Need>,
     /// Where that question starts in the answer.
     pub question_start: usize,
     /// Only with [`AnswerFormat::Parts`].
@@ -185,6 +181,7 @@ impl RenderedTurn {
             (turn.asks, turn.question_start) =
                 (matches!(end, End::Suspended(..)), turn.answer.len());
             turn.answer += &renderer.finish(end);
+            turn.needs = end.needs().to_vec();
             turn.truncated = matches!(end, End::Truncated(_));
             turn.usage = end.usage().unwrap_or_default();
         }
@@ -192,6 +189,18 @@ impl RenderedTurn {
             turn.attachments = renderer.attachments;
         }
         turn
+    }
+
+    /// The end of a turn whose question is `prompt`.
+    pub fn end(&self, prompt: Vec<Part>) -> End {
+        match self.truncated {
+            true => End::Truncated(self.usage),
+            false => {
+                let needs = self.needs.clone();
+                let question = self.asks.then(|| Question { prompt, needs, ..Question::default() });
+                End::new(self.usage, question)
+            }
+        }
     }
 
     /// Splits the question off the answer, with the blank line before it.
@@ -208,13 +217,21 @@ mod tests {
     use super::*;
     use crate::turn::{TurnId, TurnWriter};
 
-    fn render(format: AnswerFormat, events: &[Event<'_>], needs: Vec<Need>) -> RenderedTurn {
-        RenderedTurn::new(format, events.iter().copied(), Some(&End::new(Usage::default(), needs)))
+    fn render(
+        format: AnswerFormat,
+        events: &[Event<'_>],
+        question: Option<Question>,
+    ) -> RenderedTurn {
+        RenderedTurn::new(
+            format,
+            events.iter().copied(),
+            Some(&End::new(Usage::default(), question)),
+        )
     }
 
     #[test]
     fn data_is_bare_only_if_json_was_asked_for_and_it_stands_alone() {
-        let answer = |format, events: &[Event<'_>]| render(format, events, Vec::new()).answer;
+        let answer = |format, events: &[Event<'_>]| render(format, events, None).answer;
         let (data, fenced) = (Event::Item(&Item::Data(json!([]))), "```json\n[]\n```");
         assert_eq!(answer(Json, &[data, Event::Progress("done")]), "[]");
         assert_eq!(answer(Markdown, &[data]), fenced);
@@ -232,8 +249,11 @@ mod tests {
             .flat_map(|format| prompts.clone().map(|prompt| (format, prompt)))
         {
             for count in 0..=events.len() {
-                let first =
-                    render(format, &events[..count], vec![Need::Reply { prompt: prompt.clone() }]);
+                let first = render(
+                    format,
+                    &events[..count],
+                    Some(Question::plain(NeedKind::Reply, prompt.clone())),
+                );
                 let stored =
                     TurnWriter::replay(TurnId::new(), None, Ok(first.clone()), Default::default());
                 assert_eq!(stored.reader(false).render(format).0, first);

@@ -9,8 +9,7 @@ use tokio::sync::{Notify, SetOnce, watch};
 use super::log::{Cursor, Log};
 use super::reader::{Signals, TurnReader};
 use super::{
-    AnswerFormat, End, Error, Event, Item, Need, Part, RenderedTurn, Reservation, SessionRef,
-    TurnId,
+    AnswerFormat, End, Error, Event, Item, Part, RenderedTurn, Reservation, SessionRef, TurnId,
 };
 
 /// How many bytes the writer may be ahead of the fastest live reader.
@@ -44,17 +43,13 @@ impl TurnWriter {
         let writer = Self::new(id, memory);
         writer.log.send_modify(|log| log.session = session);
         writer.end(result.map_or_else(End::Failed, |mut turn| {
-            let question = turn.asks.then(|| turn.take_question());
+            let question = if turn.asks { turn.take_question() } else { String::new() };
             writer.add(Event::Progress(&turn.progress_before));
             writer.add(Event::Answer(&turn.answer));
             writer.add(Event::Progress(&turn.progress_after));
-            let attachments = turn.attachments.into_iter().filter_map(Item::of_attachment);
+            let attachments = turn.attachments.drain(..).filter_map(Item::of_attachment);
             attachments.for_each(|item| writer.add(Event::Item(&item)));
-            if turn.truncated {
-                return End::Truncated(turn.usage);
-            }
-            let need = question.map(|text| Need::Reply { prompt: vec![Part::Text(text)] });
-            End::new(turn.usage, Vec::from_iter(need))
+            turn.end(vec![Part::Text(question)])
         }));
         writer
     }
@@ -109,8 +104,24 @@ impl TurnWriter {
 
     pub fn end_if_unfinished(&self) {
         if self.log.borrow().end.is_none() {
-            self.end(End::Failed(Error::cut_off()));
+            self.log.send_modify(|log| {
+                (log.end, log.is_cut_off) = (Some(End::Failed(Error::cut_off())), true);
+            });
         }
+    }
+
+    /// Lets live readers see only the first `count` events, until the turn ends.
+    pub fn show_only(&self, count: usize) {
+        self.log.send_modify(|log| log.shown = Some(count));
+    }
+
+    pub fn event_count(&self) -> usize {
+        self.log.borrow().len()
+    }
+
+    /// Passes on all events so far, whether or not readers see them yet.
+    pub fn for_each_event(&self, each: impl FnMut(Event<'_>)) {
+        self.log.borrow().read(&mut Cursor::default()).for_each(each);
     }
 
     pub fn memory(&self) -> &Reservation {

@@ -155,6 +155,72 @@ def test_it_fails_loudly(agent, ask):
         assert "failed on purpose" in failure.value.message
 
 
+class Chat:
+    def __init__(self, agent, **headers):
+        self.agent, self.headers, self.messages = agent, headers, []
+
+    def say(self, text):
+        self.messages.append(user(text))
+        reply = self.agent.client.chat.completions.create(
+            model="a", messages=self.messages, extra_headers=self.headers
+        )
+        self.messages.append(reply.choices[0].message)
+        return self.messages[-1].content
+
+
+def restarts(model_url):
+    """How many results of a restart the model has got since the last such call."""
+    messages = [request["messages"] for request in httpx.get(model_url + "/log").json()]
+    results = {it["tool_call_id"]: it for each in messages for it in each if it["role"] == "tool"}
+    return sum("RESTARTED" in str(result["content"]) for result in results.values())
+
+
+def skip_unless(agent, *peers):
+    if agent.peer not in peers:
+        pytest.skip("the framework does not ask in this way")
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize(("reply", "runs"), [("yes", 1), ("no", 0), ("not today", 0)])
+def test_a_yes_runs_the_tool_once_and_a_no_does_not(agent, model_url, reply, runs, named):
+    skip_unless(agent, "adk", "strands", "langgraph", "mastra", "vystak_standin")
+    chat = Chat(agent, **({"X-Session-Id": reply} if named else {}))
+    restarts(model_url)
+    question = chat.say('call restart {"service":"db"}')
+    assert "db" in question and "restart" in question.lower() and "{" not in question
+    assert chat.say(reply).startswith("The tool said:")
+    assert restarts(model_url) == runs
+    assert chat.say("Hi") == GREETING
+
+
+def test_two_approvals_are_decided_one_by_one(agent, model_url):
+    skip_unless(agent, "adk", "strands", "langgraph")
+    chat = Chat(agent)
+    restarts(model_url)
+    assert "(2)" in chat.say('calls restart {"service":"db"}')
+    assert "(1)" in chat.say("yes 2")
+    assert chat.say("no 1").startswith("The tool said:")
+    assert restarts(model_url) == 1
+
+
+@pytest.mark.parametrize("verb", ["call", "calls"])
+def test_a_question_gets_what_was_typed(agent, verb):
+    # Of two interrupts at once, LangGraph's stream shows only one.
+    skip_unless(agent, "adk", *(["langgraph"] if verb == "call" else []))
+    chat = Chat(agent)
+    assert "Which city?" in chat.say(verb + ' ask {"question":"Which city?"}')
+    assert "Oslo" in chat.say("Oslo")
+
+
+def test_adk_asks_for_input_and_for_a_sign_in(agent):
+    skip_unless(agent, "adk")
+    chat = Chat(agent)
+    assert chat.say('call adk_request_input {"message":"Your age?"}').endswith("Your age?")
+    assert "42" in chat.say("42")
+    question = chat.say("call calendar")
+    assert "sign in at <http://127.0.0.1:9/authorize?" in question and "s3cret" not in question
+
+
 def test_check_knows_it(agent):
     status, said = check("--try", "--config", agent.config)
     assert status == 0 and "Add `" not in said and "It reads system text." in said

@@ -375,3 +375,40 @@ async fn a_creds_file_opens_agents_and_the_store() {
     gateway.until_ready_is(200).await;
     assert_eq!(gateway.ask("a", "hi", true).await.text(), "echo: hi");
 }
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_decision_goes_to_vystaks_resume_method() {
+    let nats = Nats::start("");
+    let client = async_nats::connect(&nats.url).await.unwrap();
+    let mut requests = client.subscribe(SUBJECT).await.unwrap();
+    round_trip(&client).await;
+    let pending =
+        |tool| json!({"kind": "approval_pending", "thread_id": "t", "payload": {"tool": tool}});
+    tokio::spawn(async move {
+        while let Some(message) = requests.next().await {
+            let request: Value = serde_json::from_slice(&message.payload).unwrap();
+            let resume = &request["params"]["resume"];
+            let reply = match request["method"].as_str().unwrap() {
+                "message/send" => {
+                    json!({"result": server::task_status("input-required", &pending("stop").to_string())})
+                }
+                "responses/resumeThread" if request["params"]["thread_id"] == "t" => {
+                    let next = (resume["approved"] == true).then(|| pending("start"));
+                    json!({"result": {"text": format!("Got {}.", resume["note"]), "pending_approval": next}})
+                }
+                _ => json!({"error": {"code": -32001, "message": "Task not found"}}),
+            };
+            client.publish(message.reply.unwrap(), reply.to_string().into()).await.unwrap();
+        }
+    });
+    let gateway = Gateway::serve(&format!("agents: [{{name: a, url: '{}'}}]", nats.url));
+    let mut chat = Chat::default();
+    assert_eq!(chat.say(&gateway, "Go").await.needs()[0]["tool"], "stop");
+    let again = chat.say(&gateway, "yes").await;
+    assert_eq!(
+        (again.text().starts_with("Got null."), &again.needs()[0]["tool"]),
+        (true, &json!("start"))
+    );
+    assert_eq!(chat.say(&gateway, "later").await.text(), "Got \"later\".");
+}

@@ -77,16 +77,15 @@ async fn a_task_belongs_to_its_key_and_outlives_its_connection_and_the_gateway()
     let cut = json!({"id": call(&gateway, "k", "SendMessage", params).await.task()["id"]});
     agent.wait_for_calls(2).await;
     gateway.crash_and_restart();
+    agent.forget_tasks();
     let task = call(&gateway, "k", "GetTask", id.clone()).await.task();
     assert_eq!(
         (&task["contextId"], &task["artifacts"][0]["parts"]),
         (&json!("c"), &json!([{"text": "wait done"}]))
     );
     assert_eq!(call(&gateway, "k", "CancelTask", id).await.error()["code"], -32002);
-    assert_eq!(
-        call(&gateway, "k", "GetTask", cut).await.task()["status"]["state"],
-        "TASK_STATE_FAILED"
-    );
+    let followed = call(&gateway, "k", "tasks/resubscribe", cut).await.frames();
+    assert_eq!(followed.last().unwrap()["result"]["status"]["state"], "failed");
 }
 
 #[tokio::test]

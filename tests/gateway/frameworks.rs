@@ -12,7 +12,7 @@ use crate::support::*;
 const GREETING: &str = "Hello wörld 🌍 from the model.";
 const AROUND_A_TOOL: &str = "Let me check.\n\nThe tool said: sunny in Oslo";
 
-fn recording(server: &str, name: &str) -> PathBuf {
+pub fn recording(server: &str, name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("tests/frameworks/recordings")
         .join(server)
@@ -53,12 +53,6 @@ async fn each_answers_once_and_live_with_a_break_around_a_tool() {
     let adk = "Let me check.\n\nThe tool said: {\"result\": \"sunny in Oslo\"}";
     let cases = [
         ("adk-2.17.1", "partials-tool", adk, 7),
-        (
-            "adk-2.17.1",
-            "long-running",
-            "Let me check.\n\nThe tool said: {\"status\": \"pending\"}",
-            2,
-        ),
         ("ag2-1.2.1", "tool", AROUND_A_TOOL, 7),
         ("agent-framework-1.26.0", "text", GREETING, 1),
         ("agent-framework-1.26.0", "tool", AROUND_A_TOOL, 2),

@@ -4,8 +4,10 @@
 
 mod addresses;
 mod agents;
+mod approvals;
 mod bus;
 mod chat;
+mod client_tools;
 mod commands;
 mod console;
 mod credentials;
@@ -24,6 +26,7 @@ mod hosted;
 mod keys;
 mod lifecycle;
 mod limits;
+mod long_turns;
 mod memory;
 mod messages;
 mod nats_setups;

@@ -132,8 +132,8 @@ async fn a_response_can_be_listed_deleted_or_not_stored() {
 }
 
 #[tokio::test]
-async fn a_background_response_is_polled_cancelled_or_failed_by_a_crash() {
-    let (agent, mut gateway) = pair("").await;
+async fn a_background_response_is_polled_or_cancelled() {
+    let (agent, gateway) = pair("").await;
     let begin = async |gateway: &Gateway| {
         let calls = agent.calls().len();
         let object = gateway.respond(json!({"input": "hold", "background": true})).await.json();
@@ -157,10 +157,6 @@ async fn a_background_response_is_polled_cancelled_or_failed_by_a_crash() {
         );
     }
     eventually("the task is cancelled", async || agent.cancels() == 1).await;
-
-    let crashing = begin(&gateway).await;
-    gateway.crash_and_restart();
-    assert_eq!(get(&gateway, &crashing).await["status"], "failed");
 }
 
 #[tokio::test]
@@ -258,7 +254,7 @@ async fn a_background_response_that_a_crash_failed_can_be_built_on() {
     let (agent, mut gateway) = pair("").await;
     let mut objects = Vec::new();
     for calls in [1, 2] {
-        objects.push(gateway.respond(json!({"input": "hold", "background": true})).await.json());
+        objects.push(gateway.respond(json!({"input": "mute", "background": true})).await.json());
         agent.wait_for_calls(calls).await;
     }
     gateway.crash_and_restart();
@@ -267,7 +263,7 @@ async fn a_background_response_that_a_crash_failed_can_be_built_on() {
     for object in &objects {
         let next = respond_after(&gateway, "a", object, "next").await;
         assert_eq!(text(&next.json()), "echo: next");
-        assert_eq!(agent.last().history(), ["user: hold"]);
+        assert_eq!(agent.last().history(), ["user: mute"]);
         assert_eq!(Reply::of(gateway.get(&path(object))).await.json()["status"], "failed");
     }
 }

@@ -156,3 +156,17 @@ def test_a_busy_server_behind_a_launcher_ends_when_the_gateway_is_killed(llm, tm
     with gateway(tmp_path, config(llm, mcp_servers=[server])) as url:
         [found] = Chat(url, llm).say("Go", ("hang_after_answer", {}))
     wait_for_end(json.loads(found["result"].split("\n")[1])["pid"])
+
+
+def test_an_mcp_tool_waits_for_a_yes_while_the_others_run(llm, tmp_path):
+    with gateway(tmp_path, config(llm, mcp_servers=[STDIO], needs_approval=["add"])) as url:
+        chat = Chat(url, llm)
+        llm.calls = [("add", {"a": 2, "b": 3}), ("whoami", {})]
+        chat.messages.append({"role": "user", "content": "Go"})
+        asked = chat.client.chat.completions.create(model="boss", messages=chat.messages)
+        assert [(need["tool"], need["arguments"]) for need in asked.needs] == llm.calls[:1]
+        assert "whoami answered" in asked.choices[0].message.reasoning_content
+        chat.messages.append(asked.choices[0].message)
+        total, who = chat.say("yes")
+        assert (total, "pid" in who["result"]) == ({"result": "5"}, True)
+        assert chat.progress == "Calling add\nadd answered\n"

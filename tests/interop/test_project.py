@@ -315,3 +315,28 @@ def test_an_edit_restarts_only_its_agent_and_open_turns_finish_on_the_old_proces
         project.write_tools(version="def version(:")
         wait_until(lambda: "the old configuration stays" in project.log())
         assert project.pid("a") == new_a
+
+
+def test_a_gated_python_tool_asks_the_person_through_a_tool_that_calls_its_agent(project, llm):
+    project.write_tools(
+        wipe="def wipe(disk: str):\n    open('wiped', 'a').write(disk)\n    return 'wiped'",
+        note="def note():\n    return 'noted'",
+        delegate="""
+            from vystak.transport import ask_agent
+            async def delegate():
+                return await ask_agent('ops', '[["wipe", {"disk": "a"}]]')
+        """,
+    )
+    project.write_agents(
+        boss={"tools": ["delegate", "note"], "subagents": ["ops"]},
+        ops={"tools": ["wipe"], "needs_approval": ["wipe"]},
+    )
+    with project.up():
+        create = project.client.responses.create
+        asked = create(model="boss", input='[["delegate", {}]]')
+        assert [(need["agent"], need["tool"]) for need in asked.needs] == [("ops", "wipe")]
+        assert not (project.folder / "wiped").exists()
+        llm.calls = [("note", {})]
+        create(model="boss", input="yes", previous_response_id=asked.id)
+        assert "has gone to ops" in json.dumps(llm.requests[-1])
+        assert (project.folder / "wiped").read_text() == "a"

@@ -4,11 +4,16 @@ import { el, fill } from "../dom.js";
 import { copyButton, duration, iconButton } from "../widgets.js";
 import { inspection } from "./inspect.js";
 import { markdownView } from "./markdown.js";
+import { waitingView } from "./waiting.js";
 
 /** @import { Answer, Chat } from "./chats.js" */
 
-/** @param {Answer} answer */
-function ending({ state, error, text }) {
+/**
+ * @param {Answer} answer
+ * @param {(text: string) => void} reply
+ */
+function ending({ state, error, text, needs }, reply) {
+  if (state === "done" && needs) return waitingView(needs, reply);
   if (error) {
     return el(
       "p",
@@ -25,8 +30,9 @@ function ending({ state, error, text }) {
  * @param {Chat} chat
  * @param {Answer} answer
  * @param {() => void} regenerate
+ * @param {(text: string) => void} reply
  */
-export function answerView(chat, answer, regenerate) {
+export function answerView(chat, answer, regenerate, reply) {
   const markdown = markdownView();
   const [summary, notes, end, time] = [el("summary"), el("p"), el("div"), el("span")];
   const progress = el("details", { class: "progress" }, summary, notes);
@@ -60,7 +66,7 @@ export function answerView(chat, answer, regenerate) {
     notes.textContent = latest;
     markdown.show(answer.text);
     actions.hidden = running;
-    if (!running && !end.hasChildNodes()) fill(end, ending(answer));
+    if (!running && !end.hasChildNodes()) fill(end, ending(answer, reply));
     time.textContent =
       duration(answer.facts.total) + (answer.facts.source === "fork" ? " · forked" : "");
     if (!details.hidden) fill(details, ...inspection(chat, answer));

@@ -10,8 +10,10 @@
  * @property {string} progress
  * @property {"running" | "done" | "stopped" | "failed"} state
  * @property {{code: string, message: string}} [error]
+ * @property {Need[]} [needs] What the agent waits for.
  * @property {Facts} facts
  */
+/** @typedef {{type: "approval" | "reply" | "sign_in", tool?: string, number?: number}} Need */
 /**
  * What is known of a turn. Times are in milliseconds.
  * @typedef {object} Facts

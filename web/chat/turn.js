@@ -85,8 +85,9 @@ export async function startTurn(chat) {
     facts.session = response.headers.get("x-session-id");
     facts.source = response.headers.get("x-session-source");
     await throwIfFailed(response);
-    for await (const { error, choices } of response.body ? frames(response.body) : []) {
+    for await (const { error, choices, needs } of response.body ? frames(response.body) : []) {
       if (error) throw new ApiError(error.code, error.message);
+      answer.needs = needs;
       answer.text += choices[0]?.delta.content ?? "";
       answer.progress += choices[0]?.delta.reasoning_content ?? "";
       if (answer.text || answer.progress) facts.firstToken ??= performance.now() - start;

@@ -99,6 +99,11 @@ export function chatView(place, signal) {
     askFrom(chat.messages.length, question);
   }
 
+  /** @param {string} text */
+  function reply(text) {
+    send({ role: "user", text, files: [] });
+  }
+
   /**
    * @param {Question | Answer} message
    * @param {number} at
@@ -108,7 +113,7 @@ export function chatView(place, signal) {
       views.get(message) ??
       (message.role === "user"
         ? { element: questionView(message, (edited) => askFrom(at, edited)) }
-        : answerView(chat, message, () => askFrom(at)));
+        : answerView(chat, message, () => askFrom(at), reply));
     views.set(message, view);
     return view;
   }

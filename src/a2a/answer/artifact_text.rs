@@ -1,7 +1,9 @@
 //! Applies artifacts to the answer, from a stream or from a snapshot, with the same result.
 
 use std::borrow::Cow;
-use std::mem::take;
+use std::mem::{replace, take};
+
+use serde_json::value::RawValue;
 
 use super::AnswerAssembler;
 use super::artifacts::ArtifactText;
@@ -29,14 +31,18 @@ impl AnswerAssembler<'_> {
 
     fn read_artifact<'a>(&mut self, artifact: Artifact<'a>) -> Content<'a> {
         self.read_hints([artifact.metadata]);
-        let content = Content::of(artifact.parts, self.profile);
-        if artifact.name.is_some_and(|name| name.get().to_lowercase().contains("error")) {
-            self.note_error(&content);
+        let mut content = Content::of(artifact.parts, self.profile);
+        if let Some(name) = artifact.name.map(RawValue::get) {
+            self.take_question_parts(name, &mut content);
+            if name.to_lowercase().contains("error") {
+                self.note_error(&content);
+            }
         }
         content
     }
 
     pub(super) fn apply_snapshot(&mut self, artifacts: Vec<Artifact<'_>>) {
+        self.question_data.clear();
         let mut contents: Vec<(_, Content<'_>)> = Vec::new();
         for mut artifact in artifacts {
             let id = artifact.take_id();
@@ -174,7 +180,7 @@ impl AnswerAssembler<'_> {
 
     /// Passes on the buffered artifacts, and stops buffering.
     pub fn release_artifacts(&mut self) {
-        if std::mem::replace(&mut self.live, true) {
+        if replace(&mut self.live, true) {
             return;
         }
         for index in 0..self.artifacts.list.len() {

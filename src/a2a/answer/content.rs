@@ -36,7 +36,7 @@ impl<'a> Content<'a> {
             let mut hints = Hints::of([part.metadata]);
             if let Some(data) = &part.data {
                 PROFILES.iter().for_each(|profile| (profile.read_data)(data, &mut hints));
-                if hints.is_partial {
+                if hints.is_noise {
                     continue;
                 } else if let Some(tool) = tool_activity(data, &mut hints) {
                     self.tools.push(tool);

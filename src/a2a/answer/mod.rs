@@ -8,11 +8,13 @@ mod artifacts;
 mod content;
 mod emitter;
 mod failure;
+mod question;
 mod status;
 
 use std::collections::HashMap;
 use std::mem::take;
 
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::hints::Hints;
@@ -21,7 +23,7 @@ use super::working::{WorkingMessage, new_suffix};
 use super::{Profile, RpcError};
 use crate::digest::Digest;
 use crate::stored::Paused;
-use crate::turn::{Error, ErrorCode, Need, Outcome, TurnWriter, Usage, WorkingText};
+use crate::turn::{Error, ErrorCode, Need, Outcome, Question, TurnWriter, Usage, WorkingText};
 use artifacts::Artifacts;
 use content::Content;
 use emitter::Emitter;
@@ -57,7 +59,11 @@ pub struct AnswerAssembler<'w> {
     working_message: WorkingMessage,
     /// What the task's earlier turns passed on. This turn is added if it ends with a question.
     paused: Paused,
-    need: Option<Need>,
+    /// The data parts that may make up a question, each with its metadata.
+    question_data: Vec<(Value, Value)>,
+    /// See [`Outcome`]. At most one of the two is set.
+    question: Option<Question>,
+    needs: Vec<Need>,
     /// The task's last status has come.
     has_ended: bool,
     failure: Option<Box<FailureReason>>,
@@ -100,7 +106,9 @@ impl<'w> AnswerAssembler<'w> {
             last_artifact: None,
             working_message: WorkingMessage::default(),
             paused,
-            need: None,
+            question_data: Vec::new(),
+            question: None,
+            needs: Vec::new(),
             has_ended: false,
             failure: None,
             polling: false,
@@ -215,12 +223,9 @@ impl<'w> AnswerAssembler<'w> {
     /// What follows the last status often repeats a part of the answer, or the question.
     fn drop_late_repeat(&self, content: &mut Content<'_>) {
         let text = content.text.trim();
-        let is_question = || match &self.need {
-            Some(Need::Reply { prompt } | Need::SignIn { prompt }) => {
-                prompt.iter().any(|part| part.as_text().is_some_and(|it| it.trim() == text))
-            }
-            Some(Need::Approval { .. }) => true,
-            None => false,
+        let is_question = || {
+            let mut prompt = self.question.iter().flat_map(|question| &question.prompt);
+            !self.needs.is_empty() || prompt.any(|it| it.as_text().map(str::trim) == Some(text))
         };
         if self.has_ended
             && (is_question() || self.emitter.output.with_answer(|answer| answer.contains(text)))
@@ -230,7 +235,11 @@ impl<'w> AnswerAssembler<'w> {
     }
 
     fn has_nothing_for_user(&self) -> bool {
-        !self.emitter.has_answer && !self.emitter.has_attachment && self.need.is_none()
+        !self.emitter.has_answer && !self.emitter.has_attachment && !self.asks()
+    }
+
+    fn asks(&self) -> bool {
+        self.question.is_some() || !self.needs.is_empty()
     }
 
     /// For a framework that reports a failed model as a completed task.
@@ -241,21 +250,22 @@ impl<'w> AnswerAssembler<'w> {
     }
 
     /// Call once the turn has ended without an error.
-    pub fn finish(mut self) -> Outcome {
+    pub fn finish(mut self, client_tools: &[String]) -> Outcome {
         self.release_artifacts();
-        let paused = self.task_id.filter(|_| self.need.is_some()).and_then(|task_id| {
+        let asks = self.asks();
+        let paused = self.task_id.filter(|_| asks).and_then(|task_id| {
             self.emitter
                 .output
                 .with_answer(|answer| self.paused.record_artifacts(&self.artifacts, answer));
             let paused = Paused { task_id, shown: self.emitter.shown, ..self.paused };
             serde_json::to_string(&paused).ok()
         });
-        let usage = self.usage.into_values().reduce(|sum, usage| Usage {
-            input_tokens: sum.input_tokens.saturating_add(usage.input_tokens),
-            output_tokens: sum.output_tokens.saturating_add(usage.output_tokens),
-        });
-        let needs = Vec::from_iter(self.need);
-        Outcome { context_id: self.context_id, paused, needs, usage, ..Outcome::default() }
+        let usage = self.usage.into_values().reduce(Usage::plus);
+        let needs = self.needs.into_iter();
+        let needs = needs.map(|need| question::for_person_unless_offered(need, client_tools));
+        let (context_id, question, needs) = (self.context_id, self.question, needs.collect());
+        let question_data = question::to_pass_on(self.question_data);
+        Outcome { context_id, paused, question, needs, question_data, usage, ..Outcome::default() }
     }
 
     fn read_hints<const N: usize>(&mut self, metadata: [Option<&RawValue>; N]) -> Hints {

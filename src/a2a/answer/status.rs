@@ -6,11 +6,10 @@ use super::content::Content;
 use super::{AnswerAssembler, Step};
 use crate::a2a::hints::Hints;
 use crate::a2a::parts::non_empty;
-use crate::a2a::profiles::PROFILES;
 use crate::a2a::update::{State, Status, parse_history};
 use crate::a2a::working::{ChunkKind, WorkingMessage, starts_next_message};
 use crate::digest::Digest;
-use crate::turn::{Error, ErrorCode, Need, Part, WorkingText};
+use crate::turn::{Error, ErrorCode, WorkingText};
 
 impl AnswerAssembler<'_> {
     /// Some servers start the stream of a resumed task with its old state, including the question.
@@ -30,6 +29,9 @@ impl AnswerAssembler<'_> {
         let message = status.message.filter(|message| !message.is_from_user());
         let (parts, metadata) = message.map_or((None, None), |each| (each.parts, each.metadata));
         let hints = self.read_hints([event_metadata, metadata]);
+        if matches!(state, State::InputRequired | State::AuthRequired) {
+            self.note_question_data(&parts);
+        }
         let content = Content::of(parts, self.profile);
         if state == State::Active {
             self.apply_working(content, &hints);
@@ -46,7 +48,7 @@ impl AnswerAssembler<'_> {
             State::Completed => self.apply_completed(&content, history),
             _ => {
                 self.paused.question = question;
-                self.need = Some(self.build_need(&content, state));
+                self.apply_question(&content, state, [event_metadata, metadata]);
                 Step::Done
             }
         }
@@ -170,37 +172,6 @@ impl AnswerAssembler<'_> {
         }
         last.close();
         last.text().to_owned()
-    }
-
-    /// What the agent needs from the user. Its prompt leaves out text that is in the answer.
-    fn build_need(&mut self, content: &Content<'_>, state: State) -> Need {
-        self.release_artifacts();
-        if let Some(approval) = PROFILES.iter().find_map(|each| (each.read_question)(&content.text))
-        {
-            self.emitter.push_attachments(&content.attachments, false);
-            return approval;
-        }
-        let attachments = self.emitter.mark_shown(&content.attachments, false);
-        let has_answer = self.emitter.has_answer;
-        let text = match self.new_text(&content.text) {
-            Some(rest) if has_answer => {
-                self.emitter.push_answer(rest);
-                ""
-            }
-            // The question repeats a message from earlier in the turn.
-            None if self
-                .emitter
-                .output
-                .with_answer(|answer| answer.split("\n\n").any(|it| it == content.text)) =>
-            {
-                ""
-            }
-            Some("") if !self.emitter.has_attachment => self.working_message.text(),
-            _ => &content.text,
-        };
-        let text = (!text.is_empty()).then(|| Part::Text(text.into()));
-        let prompt = text.into_iter().chain(attachments).collect();
-        if state == State::AuthRequired { Need::SignIn { prompt } } else { Need::Reply { prompt } }
     }
 }
 

@@ -16,7 +16,8 @@ use serde_json::Value;
 
 use super::Dialect;
 use super::hints::{Hints, Metadata};
-use crate::turn::{Item, Need, WorkingText};
+use super::question_form::QuestionForm;
+use crate::turn::{Item, WorkingText};
 
 /// The `read_` functions look for marks that only their framework sets, so they are applied to the
 /// events of every agent. The other fields count only for an agent that has this profile.
@@ -46,8 +47,12 @@ pub struct Profile {
     pub read_data: fn(&Value, &mut Hints),
     /// Takes the `type` and `data` of an event that is not A2A.
     pub read_event: fn(&str, &Value) -> Option<Item>,
-    /// Takes the text of a question.
-    pub read_question: fn(&str) -> Option<Need>,
+    /// Like the `read_` functions, this is tried on the questions of every agent.
+    pub questions: Option<&'static QuestionForm>,
+    /// Takes an artifact's name, as JSON, and a data part of it.
+    pub is_question_artifact: fn(&str, &Value) -> bool,
+    /// An extension that must be asked for, or the agent cannot ask questions.
+    pub extension: Option<&'static str>,
 }
 
 impl PartialEq for Profile {
@@ -72,7 +77,9 @@ pub const NO_PROFILE: Profile = Profile {
     read_metadata: |_, _| {},
     read_data: |_, _| {},
     read_event: |_, _| None,
-    read_question: |_| None,
+    questions: None,
+    is_question_artifact: |_, _| false,
+    extension: None,
 };
 
 pub const PROFILES: [&Profile; 12] = [
@@ -96,7 +103,7 @@ impl Profile {
     }
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
+pub(super) fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 

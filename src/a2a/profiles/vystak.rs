@@ -1,11 +1,12 @@
 //! Vystak's agents: the first generation on A2A 0.1, and the later ones on 0.3.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{NO_PROFILE, Profile};
 use crate::a2a::Dialect;
 use crate::a2a::hints::{Hints, Metadata, tool_item};
-use crate::turn::{Need, WorkingText};
+use crate::a2a::question_form::{Asking, QuestionForm, Resume, approval, reply};
+use crate::turn::{Answer, Need, WorkingText};
 
 pub const PROFILE: Profile = Profile {
     name: "vystak",
@@ -16,7 +17,7 @@ pub const PROFILE: Profile = Profile {
     working_text: WorkingText::Deltas,
     read_metadata,
     read_event: |kind, data| tool_item(kind, data["tool_name"].as_str(), None, &Value::Null),
-    read_question,
+    questions: Some(&QuestionForm { name: "vystak", read, write, keeps_text: false }),
     ..NO_PROFILE
 };
 
@@ -43,12 +44,31 @@ fn read_metadata(metadata: &Metadata<'_>, hints: &mut Hints) {
 }
 
 /// A tool's approval is asked for with JSON in place of a question.
-fn read_question(text: &str) -> Option<Need> {
-    let json: Value = serde_json::from_str(text).ok()?;
-    let name = |value: &Value| value.as_str().unwrap_or("unknown").to_owned();
-    (json["kind"] == "approval_pending").then(|| Need::Approval {
-        id: name(&json["thread_id"]),
-        tool: name(&json["payload"]["tool"]),
-        arguments: json["payload"]["args"].as_object().cloned().unwrap_or_default(),
-    })
+fn read(asking: &Asking<'_>) -> Vec<(Need, Value)> {
+    let marker: Value = asking.text.parse().unwrap_or_default();
+    let (payload, thread) = (&marker["payload"], marker["thread_id"].clone());
+    match marker["kind"] == "approval_pending" {
+        true if payload["tool"].is_null() => vec![(reply(payload), json!({ "asks": thread }))],
+        true => vec![(approval(&payload["tool"], &payload["args"], ""), thread)],
+        false => Vec::new(),
+    }
+}
+
+fn write(answers: &[(&Value, &Answer)]) -> Resume {
+    let parameters = answers.first().map(|(handle, answer)| match handle.get("asks") {
+        Some(thread) => json!({"thread_id": thread, "resume": answer.text()}),
+        None => {
+            let decision =
+                json!({"approved": answer.refusal().is_none(), "note": answer.refusal()});
+            json!({"thread_id": handle, "resume": decision})
+        }
+    });
+    Resume::VystakRoute(parameters.unwrap_or_default())
+}
+
+/// The status with which the agent would have asked for this over A2A.
+pub fn asking_status(thread: &Value, payload: &Value) -> Value {
+    let marker = json!({"kind": "approval_pending", "thread_id": thread, "payload": payload});
+    let message = json!({"parts": [{"text": marker.to_string()}]});
+    json!({"taskId": thread, "status": {"state": "input-required", "message": message}})
 }

@@ -75,8 +75,8 @@ fn replay(events: &[impl ToString], options: Options<'_>) -> Replay {
         }
     }
     let ended = step == Step::Done || assembler.can_end_on_close();
-    let outcome = assembler.finish();
-    let end = End::new(Default::default(), outcome.needs.clone());
+    let outcome = assembler.finish(&[]);
+    let end = End::new(Default::default(), outcome.as_question());
     let turn = output.render(AnswerFormat::Markdown, &end);
     let (mut pieces, mut items) = (Vec::new(), Vec::new());
     reader.read(|event| match event {

@@ -133,7 +133,7 @@ fn the_first_vystak_stream_is_answered_once() {
 }
 
 #[test]
-fn vystak_tokens_are_the_answer_and_an_approval_is_readable() {
+fn vystak_tokens_are_the_answer() {
     let tokens = Options { profile: &vystak::PROFILE, ..LIVE };
     let mut tool = working("");
     tool["status"]["message"]["metadata"] = json!({"vystak_event": "tool_call", "tool_name": "w"});
@@ -142,12 +142,6 @@ fn vystak_tokens_are_the_answer_and_an_approval_is_readable() {
     let turn = replay(&events, tokens);
     assert_eq!(turn.pieces.concat(), "Checking.\n\nhaha");
     assert_eq!(turn.progress, "Calling w.\n");
-
-    let payload = json!({"kind": "tool_approval", "tool": "restart", "args": {"host": "<db>"}});
-    let pending = json!({"kind": "approval_pending", "thread_id": "t1", "payload": payload});
-    let end = replay(&[status("input-required", &pending.to_string())], tokens).end;
-    let start = "The agent needs approval before it runs the tool restart.\n- host: \"\\<db\\>\"";
-    assert!(matches!(&end, FinalState::Question(text) if text.starts_with(start)), "{end:?}");
 }
 
 #[test]

@@ -94,7 +94,7 @@ impl ApiFormat for Anthropic {
         TextDelta::default()
     }
 
-    fn messages_after(&self, response: ModelResponse, results: Vec<ToolResult>) -> Vec<Value> {
+    fn message_of(&self, response: ModelResponse) -> Option<Value> {
         let ModelResponse { mut blocks, tool_calls, .. } = response;
         for (index, block) in &mut blocks {
             let streamed =
@@ -109,20 +109,27 @@ impl ApiFormat for Anthropic {
         blocks.retain(|_, block| {
             block["type"] != "text" || !str_or_empty(&block["text"]).trim().is_empty()
         });
-        let results = tool_calls.iter().zip(results).map(|(call, result)| {
-            let (id, ToolResult { text, failed }) = (&call.id, result);
-            json!({"type": "tool_result", "tool_use_id": id, "content": text, "is_error": failed})
-        });
-        let messages: [(_, Vec<_>); 2] =
-            [("assistant", blocks.into_values().collect()), ("user", results.collect())];
-        let messages = messages.into_iter().filter(|(_, content)| !content.is_empty());
-        messages.map(|(role, content)| json!({"role": role, "content": content})).collect()
+        message("assistant", blocks.into_values().collect())
+    }
+
+    fn result_messages(&self, results: Vec<ToolResult<'_>>) -> Vec<Value> {
+        let block = |ToolResult { call_id: id, text, failed }| json!({"type": "tool_result", "tool_use_id": id, "content": text, "is_error": failed});
+        Vec::from_iter(message("user", results.into_iter().map(block).collect()))
+    }
+
+    fn require_tool(&self, name: Option<&str>) -> Value {
+        name.map_or(json!({"type": "any"}), |name| json!({"type": "tool", "name": name}))
     }
 
     fn encode_message(&self, message: &Message) -> Value {
         let parts = message.parts.iter().map(encode_part);
         json!({"role": message.role.as_str(), "content": parts.collect::<Value>()})
     }
+}
+
+/// The API refuses a message without content.
+fn message(role: &str, content: Vec<Value>) -> Option<Value> {
+    (!content.is_empty()).then(|| json!({"role": role, "content": content}))
 }
 
 fn text_of(value: &Value) -> TextDelta<'_> {

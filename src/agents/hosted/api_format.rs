@@ -23,9 +23,12 @@ pub trait ApiFormat: Sync {
     fn request(&self, system: String, tools: Vec<Tool>, parameters: &Value) -> ModelRequest;
     /// Records one stream event in `response`, and returns the text to pass on to the caller.
     fn apply_event<'a>(&self, event: &'a Value, response: &mut ModelResponse) -> TextDelta<'a>;
-    /// The messages to append for the next request: the model's own as it came, and the `results`
-    /// of its tool calls.
-    fn messages_after(&self, response: ModelResponse, results: Vec<ToolResult>) -> Vec<Value>;
+    /// The model's own message as it came, for the next request. `None` if it is empty.
+    fn message_of(&self, response: ModelResponse) -> Option<Value>;
+    /// The messages with the results of the model's tool calls.
+    fn result_messages(&self, results: Vec<ToolResult<'_>>) -> Vec<Value>;
+    /// The value of the request's `tool_choice`: any tool, or the one with this name.
+    fn require_tool(&self, name: Option<&str>) -> Value;
     fn encode_message(&self, message: &Message) -> Value;
 }
 
@@ -65,8 +68,9 @@ impl ToolCall {
     }
 }
 
-pub struct ToolResult {
-    pub text: String,
+pub struct ToolResult<'a> {
+    pub call_id: &'a str,
+    pub text: &'a str,
     pub failed: bool,
 }
 

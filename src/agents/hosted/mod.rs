@@ -11,25 +11,24 @@ mod python;
 mod python_env;
 mod skills;
 mod tool_history;
+mod tool_loop;
+mod toolbox;
 mod tools;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::future::{join_all, try_join_all};
-use serde_json::Value;
+use futures_util::future::try_join_all;
 
 use super::health::HealthRecord;
-use super::{Agent, AgentStatus, Call, Health, ReplicaStatus, agent_failed};
+use super::{Agent, AgentStatus, Call, Health, ReplicaStatus};
 use crate::a2a::Skill;
 use crate::config::{AgentConfig, HostedConfig, Limits, McpConfig};
-use crate::turn::{AgentName, Delivery, Error, Outcome, TurnWriter, Usage};
-use api_format::{Ending, too_long};
-use model::{Model, Step};
+use crate::turn::{AgentName, Delivery, Error, Outcome, TurnWriter};
+use model::Model;
 use python::PythonTools;
-use tool_history::ToolHistory;
-use tools::{OwnTool, Source, Toolbox};
+use tools::{OwnTool, Source};
 
 pub struct HostedAgent {
     name: String,
@@ -44,16 +43,20 @@ pub struct HostedAgent {
 }
 
 impl HostedAgent {
-    /// Contacts nothing, so the tools that skills need are checked only if there is no MCP server.
+    /// Contacts nothing, so the tools that its settings name are checked only if there is no MCP server.
     pub fn new(
         agent: &AgentConfig,
         config: &HostedConfig,
         limits: Limits,
         http: &reqwest::Client,
     ) -> Result<Self, Error> {
-        let skills = if config.mcp_servers.is_empty() { &config.skills[..] } else { &[] };
         let python = Vec::from_iter(config.python.iter().flat_map(|python| python.tools.clone()));
-        tools::check(&agent.subagents, &[], &python, skills)?;
+        tools::check(
+            &agent.subagents,
+            &[],
+            &python,
+            Some(config).filter(|it| it.mcp_servers.is_empty()),
+        )?;
         let server = |config: &McpConfig| {
             mcp::Server::new(config.clone(), format!("MCP server '{}'", config.name), http)
         };
@@ -96,65 +99,6 @@ impl HostedAgent {
         self.model.address()
     }
 
-    /// Calls the model and runs the tools that it asks for, until it answers without a tool call.
-    async fn run_tool_loop(
-        &self,
-        call: Box<Call<'_>>,
-        output: &TurnWriter,
-        delivery: &Delivery,
-    ) -> Result<Outcome, Error> {
-        let Call { mut input, metadata, subagents, hop, may_truncate, .. } = *call;
-        let own = self.checked_tools().await?;
-        let toolbox =
-            Toolbox { subagents: subagents.list(), subagent_calls: subagents, own, output };
-        let (tools, format) = (toolbox.definitions(), self.model.format);
-        // Providers refuse earlier calls in a request without tools.
-        let stored = input.take_tool_history().filter(|_| !tools.is_empty());
-        let history = ToolHistory::new(stored, self.model.identity());
-        let prompt = prompt::build(&self.config, input.into_transcript(), !tools.is_empty())?;
-        let parameters = metadata.get("openai").unwrap_or(&Value::Null);
-        let mut request = self.model.request(prompt.system, tools, parameters);
-        request.messages.extend(history.encode(prompt.messages, format, prompt.spare_bytes));
-        let (turn_start, mut usage) = (request.messages.len(), Some(Usage::default()));
-        for number in 1..=self.config.max_steps {
-            let (is_first, has_answer) = (number == 1, output.with_answer(|text| !text.is_empty()));
-            let step = Step { output, delivery, hop: &hop, is_first, has_answer };
-            let response = self.model.call(&mut request, step).await?;
-            usage = usage.zip(response.usage).map(|(sum, more)| Usage {
-                input_tokens: sum.input_tokens.saturating_add(more.input_tokens),
-                output_tokens: sum.output_tokens.saturating_add(more.output_tokens),
-            });
-            let truncated = match response.ending()? {
-                // No tool runs whose result the model would never see.
-                Ending::NextStep if number == self.config.max_steps => break,
-                Ending::NextStep => {
-                    let results =
-                        join_all(response.tool_calls.iter().map(|call| toolbox.run(call))).await;
-                    request.messages.extend(format.messages_after(response, results));
-                    continue;
-                }
-                Ending::TokenLimit if may_truncate && self.model.uses_limit_of(parameters) => true,
-                Ending::TokenLimit => return Err(too_long()),
-                Ending::Done if output.with_answer(|text| text.trim().is_empty()) => {
-                    return Err(agent_failed("The model gave no answer."));
-                }
-                Ending::Done => false,
-            };
-            let mut messages = request.messages.split_off(turn_start);
-            if truncated {
-                messages.clear();
-            } else if !is_first {
-                messages.extend(format.messages_after(response, Vec::new()));
-            }
-            let max_bytes = self.config.max_history;
-            let tool_history =
-                output.with_answer(|answer| history.add(answer, messages, max_bytes));
-            return Ok(Outcome { usage, truncated, tool_history, ..Outcome::default() });
-        }
-        let steps = self.config.max_steps;
-        Err(agent_failed(format!("The agent had no answer after {steps} steps (`max_steps`).")))
-    }
-
     /// MCP servers are asked for each turn, since one may have been restarted with other tools.
     async fn own_tools(&self) -> Result<Vec<OwnTool<'_>>, Error> {
         let listed = try_join_all(self.servers.iter().map(mcp::Server::list_tools)).await?;
@@ -170,7 +114,7 @@ impl HostedAgent {
 
     async fn checked_tools(&self) -> Result<Vec<OwnTool<'_>>, Error> {
         let check = |own: Vec<_>| {
-            tools::check(&self.subagents, &own, &[], &self.config.skills).map(|()| own)
+            tools::check(&self.subagents, &own, &[], Some(&self.config)).map(|()| own)
         };
         let own = self.own_tools().await.and_then(check);
         own.inspect(|_| self.tools_health.set_up())

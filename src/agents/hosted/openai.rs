@@ -81,16 +81,25 @@ impl ApiFormat for OpenAi {
         TextDelta { reasoning, text: first_non_empty("content", "refusal") }
     }
 
-    fn messages_after(&self, response: ModelResponse, results: Vec<ToolResult>) -> Vec<Value> {
+    fn message_of(&self, response: ModelResponse) -> Option<Value> {
         let mut message = Value::Object(response.reasoning_fields);
         (message["role"], message["content"]) = ("assistant".into(), response.text.into());
         if !response.tool_calls.is_empty() {
             message["tool_calls"] = response.tool_calls.iter().map(encode_tool_call).collect();
         }
-        let results = response.tool_calls.iter().zip(results).map(|(call, result)| {
-            json!({"role": "tool", "tool_call_id": call.id, "content": result.text})
-        });
-        [message].into_iter().chain(results).collect()
+        Some(message)
+    }
+
+    fn result_messages(&self, results: Vec<ToolResult<'_>>) -> Vec<Value> {
+        let message = |ToolResult { call_id, text, .. }| json!({"role": "tool", "tool_call_id": call_id, "content": text});
+        results.into_iter().map(message).collect()
+    }
+
+    fn require_tool(&self, name: Option<&str>) -> Value {
+        name.map_or(
+            json!("required"),
+            |name| json!({"type": "function", "function": {"name": name}}),
+        )
     }
 
     fn encode_message(&self, message: &Message) -> Value {

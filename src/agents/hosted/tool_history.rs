@@ -33,7 +33,8 @@ impl ToolHistory {
         mut spare_bytes: usize,
     ) -> Vec<Value> {
         let (mut reversed, mut earlier) = (Vec::new(), &self.turns[..]);
-        for message in messages.iter().rev() {
+        let mut newest_first = messages.iter().rev();
+        while let Some(message) = newest_first.next() {
             let answer = (message.role == Role::Assistant && !earlier.is_empty())
                 .then(|| message_digest(message));
             if let Some(at) =
@@ -45,6 +46,7 @@ impl ToolHistory {
                 if turn.model == self.model && !turn.messages.is_empty() && bytes <= spare_bytes {
                     spare_bytes -= bytes;
                     reversed.extend(turn.messages.iter().rev().cloned());
+                    newest_first.by_ref().take(turn.replaces).for_each(drop);
                     continue;
                 }
             }
@@ -55,13 +57,20 @@ impl ToolHistory {
     }
 
     /// What to store after a turn with this answer. `messages` is empty if it called no tool.
-    pub fn add(mut self, answer: &str, messages: Vec<Value>, max_bytes: usize) -> Option<String> {
+    pub fn add(
+        mut self,
+        answer: &str,
+        messages: Vec<Value>,
+        replaces: usize,
+        max_bytes: usize,
+    ) -> Option<String> {
         let answer = Message::text(Role::Assistant, answer);
         if !answer.is_blank() {
             self.turns.push(ToolTurn {
                 answer: message_digest(&answer),
                 model: self.model,
                 messages,
+                replaces,
             });
         }
         let mut spare_bytes = max_bytes.min(MAX_STORED_BYTES);

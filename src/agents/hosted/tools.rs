@@ -1,31 +1,28 @@
-//! The tools of one turn: a tool for each subagent, and the agent's own.
+//! The names and definitions of a hosted agent's tools: one for each subagent, and its own.
 
 use std::collections::HashMap;
 
-use rmcp::model::CallToolRequestParams;
 use serde_json::{Map, Value, json};
 
-use super::api_format::{Tool, ToolCall, ToolResult};
-use super::ask_agent::Question;
+use super::api_format::Tool;
 use super::mcp::Server;
 use super::python::PythonTools;
 use super::{skills, truncate};
-use crate::agents::{AgentEntry, Subagents, agent_failed};
-use crate::config::SkillConfig;
-use crate::turn::{AgentName, Error, Event, ToolKind, ToolUse, TurnWriter};
+use crate::agents::{AgentEntry, agent_failed};
+use crate::config::{HostedConfig, SkillConfig};
+use crate::turn::{AgentName, ClientTool, Error};
 
 /// The name and the description of a tool must fit the strictest provider's limits.
 const MAX_NAME_BYTES: usize = 64;
 const MAX_DESCRIPTION_BYTES: usize = 1024;
 const MAX_LINE_BYTES: usize = 200;
-const MAX_RESULT_BYTES: usize = 64 << 10;
 
 /// A tool that is not a subagent.
 pub struct OwnTool<'a> {
     pub definition: Tool,
     /// What its source calls it.
-    name: String,
-    source: Source<'a>,
+    pub name: String,
+    pub source: Source<'a>,
 }
 
 #[derive(Clone, Copy)]
@@ -67,118 +64,32 @@ fn python_file(tool: &str) -> String {
     format!("tools/{tool}.py")
 }
 
-pub struct Toolbox<'a> {
-    pub subagents: Vec<AgentEntry>,
-    pub subagent_calls: &'a dyn Subagents,
-    pub own: Vec<OwnTool<'a>>,
-    pub output: &'a TurnWriter,
+pub fn for_subagent(subagent: &AgentEntry) -> Tool {
+    let question = json!({"type": "string", "description": "All that the agent needs to know."});
+    let schema =
+        json!({"type": "object", "properties": {"question": question}, "required": ["question"]});
+    Tool { name: ask_tool_name(subagent.name()), description: tool_description(subagent), schema }
 }
 
-impl Toolbox<'_> {
-    pub fn definitions(&self) -> Vec<Tool> {
-        let question =
-            json!({"type": "string", "description": "All that the agent needs to know."});
-        let agent_tools = self.subagents.iter().map(|subagent| Tool {
-            name: ask_tool_name(subagent.name()),
-            description: tool_description(subagent),
-            schema: json!({
-                "type": "object", "properties": {"question": question}, "required": ["question"],
-            }),
-        });
-        agent_tools.chain(self.own.iter().map(|tool| tool.definition.clone())).collect()
-    }
-
-    /// A failure is a result too: the model decides what to make of it.
-    pub async fn run(&self, call: &ToolCall) -> ToolResult {
-        let subagent = self.subagents.iter().find(|entry| ask_tool_name(entry.name()) == call.name);
-        let (kind, name) = match subagent {
-            Some(subagent) => (ToolKind::Subagent, subagent.label.clone()),
-            None => (ToolKind::Mcp, sanitize_name(&call.name)),
-        };
-        let tool = ToolUse { id: Some(call.id.clone()), name, kind };
-        let result = self.report(tool, &call.arguments, self.call(call, subagent)).await;
-        let failed = result.is_err();
-        let (Ok(mut text) | Err(mut text)) = result;
-        if text.len() > MAX_RESULT_BYTES {
-            let start = truncate(&text, MAX_RESULT_BYTES);
-            text = format!("{start}\n[Cut short: {} bytes in all.]", text.len());
-        }
-        // Quoted as a JSON string, so that a tool's output cannot pass for instructions.
-        let key = if failed { "error" } else { "result" };
-        ToolResult { text: json!({key: text}).to_string(), failed }
-    }
-
-    /// Writes a call and its result into the turn.
-    async fn report(
-        &self,
-        tool: ToolUse,
-        arguments: &str,
-        call: impl Future<Output = Result<String, String>>,
-    ) -> Result<String, String> {
-        self.output.push(Event::Item(&tool.clone().call(arguments)));
-        let result = call.await;
-        let (Ok(text) | Err(text)) = &result;
-        self.output.push(Event::Item(&tool.result(text, result.is_err())));
-        result
-    }
-
-    async fn call(&self, call: &ToolCall, subagent: Option<&AgentEntry>) -> Result<String, String> {
-        let input = call.input().ok_or("The arguments are not a JSON object.")?;
-        if let Some(subagent) = subagent {
-            let question = input.get("question").and_then(Value::as_str).unwrap_or_default();
-            return self.ask(subagent, question, Map::new()).await;
-        }
-        let tool = self.own.iter().find(|tool| tool.definition.name == call.name);
-        let tool = tool.ok_or("There is no such tool.")?;
-        let request = |input| CallToolRequestParams::new(tool.name.clone()).with_arguments(input);
-        match tool.source {
-            Source::Mcp(server) => {
-                let connection = server.connection().await.map_err(|error| error.message)?;
-                server.call(&connection, request(input)).await
-            }
-            Source::Python(python) => {
-                python.call(request(input), |question| self.ask_for_tool(question)).await
-            }
-            Source::SkillFolders(skills) => skills::load(skills, &input),
-        }
-    }
-
-    async fn ask(
-        &self,
-        subagent: &AgentEntry,
-        question: &str,
-        metadata: Map<String, Value>,
-    ) -> Result<String, String> {
-        if question.trim().is_empty() {
-            return Err("`question` must be a text.".into());
-        }
-        let answer = self.subagent_calls.ask(subagent, question.into(), metadata).await;
-        answer.map_err(|error| error.message)
-    }
-
-    /// Answers a Python tool's `ask_agent`.
-    async fn ask_for_tool(&self, asked: Question) -> Result<String, String> {
-        let Question { agent, question, metadata, .. } = asked;
-        let mut named = self.subagents.iter().filter(|entry| entry.name().answers_to(&agent));
-        let (Some(subagent), None) = (named.next(), named.next()) else {
-            let names: Vec<_> = self.subagents.iter().map(|entry| &*entry.label).collect();
-            let names = names.join(", ");
-            return Err(format!(
-                "'{agent:.200}' is not one of this agent's `subagents`: [{names}]."
-            ));
-        };
-        let tool = ToolUse { id: None, name: subagent.label.clone(), kind: ToolKind::Subagent };
-        self.report(tool, &question, self.ask(subagent, &question, metadata)).await
-    }
+pub fn for_client(tool: &ClientTool) -> Tool {
+    let ClientTool { name, description, parameters } = tool.clone();
+    let schema = parameters.unwrap_or(json!({"type": "object", "properties": {}}));
+    Tool { name, description: description.unwrap_or_default(), schema }
 }
 
-/// Fails if two tools have the same name, or if a skill needs a tool that does not exist. `python`
-/// names Python tools that have not been started.
+/// Whether an entry of `needs_approval` means the tool that the model knows as `tool`. A subagent
+/// may be listed by its own name.
+pub fn is_named(tool: &str, entry: &str, subagent: Option<&AgentName>) -> bool {
+    sanitize_name(entry) == tool || subagent.is_some_and(|name| name.answers_to(entry))
+}
+
+/// Fails if two tools have the same name, or if `config` names a tool that does not exist.
+/// `python` names Python tools that have not been started.
 pub fn check(
     subagents: &[AgentName],
     own: &[OwnTool<'_>],
     python: &[String],
-    skills: &[SkillConfig],
+    config: Option<&HostedConfig>,
 ) -> Result<(), Error> {
     let agent_tools = subagents
         .iter()
@@ -189,6 +100,15 @@ pub fn check(
     for (name, origin) in agent_tools.chain(own).chain(python) {
         if let Some(first) = origins.insert(name.clone(), origin.clone()) {
             let message = format!("The tool `{name}` comes from both {first} and {origin}.");
+            return Err(agent_failed(message));
+        }
+    }
+    let Some(HostedConfig { skills, needs_approval, .. }) = config else { return Ok(()) };
+    for entry in needs_approval {
+        let is_subagent = subagents.iter().any(|name| name.answers_to(entry));
+        if !is_subagent && !origins.contains_key(&sanitize_name(entry)) {
+            let message =
+                format!("`needs_approval` names `{entry}`, but the agent has no such tool.");
             return Err(agent_failed(message));
         }
     }
@@ -229,12 +149,12 @@ fn without_root_alternatives(mut schema: Map<String, Value>) -> Value {
     schema
 }
 
-fn ask_tool_name(agent: &AgentName) -> String {
+pub fn ask_tool_name(agent: &AgentName) -> String {
     sanitize_name(&format!("ask_{}", agent.short.replace('-', "_")))
 }
 
 /// The name with only the characters and the length that providers accept.
-fn sanitize_name(name: &str) -> String {
+pub fn sanitize_name(name: &str) -> String {
     let sanitize = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
     name.chars().map(sanitize).take(MAX_NAME_BYTES).collect()
 }

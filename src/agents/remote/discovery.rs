@@ -60,8 +60,8 @@ impl DiscoveredProtocol {
     }
 
     pub fn encoder(&self) -> RequestEncoder<'_> {
-        let legacy_files = self.profile.needs_legacy_files;
-        RequestEncoder { dialect: self.dialect, tenant: self.tenant.as_deref(), legacy_files }
+        let (dialect, profile) = (self.dialect, self.profile);
+        RequestEncoder { dialect, tenant: self.tenant.as_deref(), profile }
     }
 }
 

@@ -2,8 +2,11 @@
 //!
 //! The message goes out again only after a refusal that shows that no agent has seen it.
 
+mod answers;
 mod poll;
+mod subscription;
 mod tail;
+mod vystak_resume;
 
 use std::mem::{replace, take};
 use std::pin::pin;
@@ -12,6 +15,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use reqwest::StatusCode;
+use serde_json::Value;
 use tokio::task::yield_now;
 use tokio::time::Instant;
 
@@ -23,11 +27,11 @@ use super::response::{
 };
 use crate::a2a::ResendReason::*;
 use crate::a2a::{
-    AnswerAssembler, Dialect, OutgoingMessage, RpcError, SendMode, Step, Update, decode,
+    AnswerAssembler, Dialect, OutgoingMessage, Resume, RpcError, SendMode, Step, Update, decode,
     decode_from_nats,
 };
 use crate::agents::{Health, agent_failed, protocol_error};
-use crate::turn::{AgentMessage, Delivery, Error, Outcome, Part, TaskRef, TurnWriter};
+use crate::turn::{AgentMessage, Delivery, Error, Outcome, Part, TaskRef, TurnWriter, Unsent};
 use tail::drain_in_background;
 
 /// The longest that events are batched before a flush. The first token is always flushed at once.
@@ -41,11 +45,17 @@ enum ReadEnd {
     /// The first event has shown that the agent has the message. This is the rest of the stream.
     StreamStarted(EventStream),
     /// The stream ended before the task did.
-    StreamLost(Error),
+    StreamLost(LostStream),
     /// An error in place of the first event.
     Refused(RpcError),
     /// The endpoint does not exist in this dialect, as its HTTP status says.
     NoRoute(StatusCode),
+}
+
+struct LostStream {
+    error: Error,
+    /// The connection broke, which says nothing about the task. Otherwise the agent closed it.
+    was_cut: bool,
 }
 
 struct Exchange<'a> {
@@ -62,10 +72,14 @@ struct Exchange<'a> {
     delivered: bool,
     /// The task id in the request: that of a resumed task, or in 0.1 one that the gateway chose.
     sent_task_id: Option<String>,
+    client_tools: Vec<String>,
+    unsent: Unsent,
 }
 
 impl Replica {
     /// Runs one turn. Dropping the future does not stop the agent; [`Self::cancel`] does.
+    ///
+    /// If `delivery` has a task already, the message is not sent, and that task is followed.
     pub async fn call(
         &self,
         mut message: Box<AgentMessage>,
@@ -84,8 +98,10 @@ impl Replica {
             delivery,
             assembler,
             headers: take(&mut message.headers),
-            delivered: false,
+            delivered: delivery.task.initialized(),
             sent_task_id: None,
+            client_tools: take(&mut message.client_tools),
+            unsent: Unsent::Nothing,
         };
         // Awaited outside the match, so that this future keeps no room for the result.
         let redacting = match exchange.run(message).await.and_then(|()| exchange.finish()) {
@@ -101,6 +117,10 @@ impl Replica {
 
 impl Exchange<'_> {
     async fn run(&mut self, message: Box<AgentMessage>) -> Result<(), Error> {
+        if self.delivered {
+            let error = Error::cut_off();
+            return Box::pin(self.poll(Some(LostStream { error, was_cut: true }))).await;
+        }
         // Boxed, so that an open stream holds neither the message nor what it took to send it.
         let end = match Box::pin(self.send(message)).await? {
             ReadEnd::StreamStarted(events) => self.read_stream(events).await?,
@@ -109,8 +129,8 @@ impl Exchange<'_> {
         match end {
             ReadEnd::TaskDone => Ok(()),
             // On NATS, a poll would go to any replica, not to the one that has the task.
-            ReadEnd::StreamLost(cause) if self.replica.is_on_nats() => Err(cause),
-            ReadEnd::StreamLost(cause) => Box::pin(self.poll(Some(cause))).await,
+            ReadEnd::StreamLost(lost) if self.replica.is_on_nats() => Err(lost.error),
+            ReadEnd::StreamLost(lost) => Box::pin(self.poll(Some(lost))).await,
             _ => Box::pin(self.poll(None)).await,
         }
     }
@@ -120,10 +140,10 @@ impl Exchange<'_> {
             self.delivery.set_ended();
             return Err(error);
         }
-        let outcome = self.assembler.finish();
+        let outcome = Outcome { unsent: self.unsent, ..self.assembler.finish(&self.client_tools) };
         // The last tokens do not wait for the turn to be recorded.
         self.output.flush();
-        let is_empty = outcome.needs.is_empty() && self.output.first_event_at().is_none();
+        let is_empty = outcome.as_question().is_none() && self.output.first_event_at().is_none();
         if is_empty && !self.replica.config.stream {
             let message = "The agent's reply held no answer. It may need `stream: true`.";
             return Err(agent_failed(message));
@@ -134,8 +154,8 @@ impl Exchange<'_> {
     /// Sends the message, and after each refusal that allows it, adjusts it and sends it again.
     async fn send(&mut self, mut message: Box<AgentMessage>) -> Result<ReadEnd, Error> {
         let Replica { config, transport, .. } = self.replica;
-        let (is_on_nats, trace) = (self.replica.is_on_nats(), &message.trace);
-        message.metadata.insert("sessionId".into(), message.session_id.into());
+        let (is_on_nats, trace) = (self.replica.is_on_nats(), &take(&mut message.trace));
+        message.metadata.insert("sessionId".into(), take(&mut message.session_id).into());
         if is_on_nats {
             // Vystak's agents on NATS read the trace context from the metadata.
             let fields = trace.iter().map(|(name, value)| (name.clone(), value.as_str().into()));
@@ -145,7 +165,27 @@ impl Exchange<'_> {
             join_text(&mut message.parts);
         }
         let headers = [&self.headers[..], trace].concat();
-        let (parts, metadata) = (&message.parts, &message.metadata.into());
+        let mut metadata = Value::Object(take(&mut message.metadata));
+        let resume = self.assembler.write_answers(&message.answers).map(|resume| {
+            answers::own_form(&message).map_or(resume, |parts| Resume::Parts(parts, None))
+        });
+        let mut answer_parts = match resume {
+            Some(Resume::Parts(parts, metadata)) => Some((parts, metadata)),
+            Some(Resume::Extension { uri, text, value }) => {
+                metadata[uri] = value;
+                Some((vec![Part::Text(text)], None))
+            }
+            Some(Resume::VystakRoute(parameters)) => {
+                match self.resume_vystak(parameters, &metadata["user_id"], &headers).await {
+                    Err(error) if !self.delivery.may_have_arrived() => {
+                        self.give_up_question(&message.answers, error)?;
+                        None
+                    }
+                    result => return result.map(|()| ReadEnd::TaskDone),
+                }
+            }
+            None => None,
+        };
         let message_id = &*uuid::Uuid::new_v4().to_string();
         let mut context_id = Some(message.context_id.as_str());
         // What is left to try, and the first refusal, which says the most.
@@ -161,7 +201,16 @@ impl Exchange<'_> {
                 // For a resumed task, an immediate reply would show it as it was, still asking.
                 (false, _) => SendMode::Wait,
             };
-            let outgoing = OutgoingMessage { message_id, context_id, task_id, parts, metadata };
+            let (parts, part_metadata) = match &answer_parts {
+                Some((parts, metadata)) => (parts, metadata.as_ref()),
+                None => (&message.parts, None),
+            };
+            self.unsent = answer_parts
+                .as_ref()
+                .map_or(Unsent::Nothing, |(parts, _)| answers::unsent(&message, parts, &metadata));
+            let metadata = &metadata;
+            let outgoing =
+                OutgoingMessage { message_id, context_id, task_id, parts, part_metadata, metadata };
             let request = self.settings.encoder().send_message(&outgoing, mode);
             let v01_task_id = (self.settings.dialect == Dialect::V01).then_some(message_id);
             self.sent_task_id = task_id.or(v01_task_id).map(str::to_owned);
@@ -196,7 +245,13 @@ impl Exchange<'_> {
                 Some(StreamingUnsupported) if mode == SendMode::Stream => {
                     self.settings_mut().streaming = false
                 }
-                Some(TaskNotResumable) => self.assembler.forget_paused_task(),
+                Some(TaskNotResumable) => {
+                    match self.still_asks(&headers).await {
+                        true => self.give_up_question(&message.answers, error)?,
+                        false => self.forget_question(answer_parts.is_some()),
+                    }
+                    answer_parts = None;
+                }
                 // After the first turn, a new context would silently lose the agent's memory.
                 Some(InvalidContext) if message.first && context_id.is_some() => context_id = None,
                 _ => {
@@ -305,7 +360,10 @@ impl Exchange<'_> {
                     Err(error) => return Err(error),
                 },
                 Some(Err(TransportError::InvalidResponse(error))) => return Err(error),
-                Some(Err(error)) => return Ok(ReadEnd::StreamLost(error.into_error())),
+                Some(Err(error)) => {
+                    let lost = LostStream { error: error.into_error(), was_cut: true };
+                    return Ok(ReadEnd::StreamLost(lost));
+                }
             }
             if self.delivered != was_delivered {
                 self.output.flush();
@@ -324,7 +382,7 @@ impl Exchange<'_> {
             return Err(invalid_a2a_error("its stream holds no task or message"));
         }
         let message = "The agent closed its stream before its answer was complete.";
-        Ok(ReadEnd::StreamLost(agent_failed(message)))
+        Ok(ReadEnd::StreamLost(LostStream { error: agent_failed(message), was_cut: false }))
     }
 
     /// Applies one stream event, or a whole response. `None` means that more must follow.
@@ -343,8 +401,9 @@ impl Exchange<'_> {
             && !self.delivery.task.initialized()
             && let Some(id) = self.assembler.task_id().or(self.sent_task_id.as_deref())
         {
-            let headers = take(&mut self.headers);
-            self.delivery.set_task(TaskRef { id: id.into(), replica: self.replica.id, headers });
+            let (id, replica, headers) = (id.into(), self.replica.id, take(&mut self.headers));
+            let can_reattach = !self.replica.is_on_nats();
+            self.delivery.set_task(TaskRef { id, replica, can_reattach, headers });
         }
         self.check_size()?;
         let is_refusal = !self.delivered || is_whole;

@@ -101,7 +101,7 @@ impl HttpTransport {
         turn_headers: &[(String, String)],
         memory: &Reservation,
     ) -> Result<AgentResponse, TransportError> {
-        let Request { dialect, path, body, streaming } = request;
+        let Request { dialect, path, body, streaming, extension } = request;
         let mut url = endpoint.clone();
         if !path.is_empty()
             && let Ok(mut segments) = url.path_segments_mut()
@@ -109,6 +109,7 @@ impl HttpTransport {
             segments.pop_if_empty().extend(&path);
         }
         let body = body.map(Bytes::from);
+        let extensions = self.extensions_with(extension);
         let build = move |url| {
             let json = HeaderValue::from_static("application/json");
             let mut builder = match &body {
@@ -118,7 +119,7 @@ impl HttpTransport {
             if dialect.is_v1() {
                 builder = builder.header(VERSION_HEADER, HeaderValue::from_static("1.0"));
             }
-            if let Some(extensions) = &self.extensions {
+            if let Some(extensions) = &extensions {
                 let name = if dialect.is_v1() { "a2a-extensions" } else { "x-a2a-extensions" };
                 builder = builder.header(name, extensions);
             }
@@ -128,6 +129,16 @@ impl HttpTransport {
         let response = self.execute(url, build).await?;
         let response = AgentResponse::read(response, streaming, self.limits.agent_event, memory);
         Ok(response.await?.translate_from(dialect))
+    }
+
+    /// The configured extensions, and the one that the agent's profile needs.
+    fn extensions_with(&self, needed: Option<&'static str>) -> Option<HeaderValue> {
+        let configured = self.extensions.as_ref().and_then(|list| list.to_str().ok());
+        match (configured, needed) {
+            (None, Some(uri)) => Some(HeaderValue::from_static(uri)),
+            (Some(list), Some(uri)) if !list.contains(uri) => format!("{list}, {uri}").parse().ok(),
+            _ => self.extensions.clone(),
+        }
     }
 
     /// The response's status, and its card if it is one.

@@ -22,7 +22,8 @@ use async_trait::async_trait;
 use super::{Agent, AgentStatus, Call, Health, ReplicaStatus};
 use crate::config::{AgentConfig, HistoryMode, Limits};
 use crate::digest::Digest;
-use crate::turn::{Delivery, Error, ErrorCode, Outcome, ResumeTarget, TaskRef, TurnWriter};
+use crate::stored::SavedTurn;
+use crate::turn::{AgentMessage, Delivery, Error, ErrorCode, Outcome, TaskRef, TurnWriter};
 use transport::Transport;
 
 pub use replica::Replica;
@@ -81,16 +82,32 @@ impl Agent for RemoteAgent {
             let (config, end_user) = (&replica.config.http, call.hop.end_user.as_deref());
             message.headers =
                 headers::for_turn(config, &message.session_id, end_user, call.client_headers);
-            if let ResumeTarget::Only(question) = &call.resume {
-                // Only the replica that holds the session knows its tasks.
-                message.paused = question.clone().filter(|_| !message.first);
-            }
+            message.answers.clone_from(&call.answers);
+            message.client_tools = call.client_tools.names();
             match replica.call(message, output, delivery).await {
                 Err(Error { code: ErrorCode::AgentUnreachable, .. }) if !is_last => {}
                 result => return result.map(|outcome| Outcome { replica: replica.id, ..outcome }),
             }
         }
         Err(Error::new(ErrorCode::AgentUnreachable, "The agent has no address."))
+    }
+
+    async fn reattach(
+        &self,
+        saved: &SavedTurn,
+        output: &TurnWriter,
+        delivery: &Delivery,
+    ) -> Result<Outcome, Error> {
+        let replica = self.replicas.iter().find(|replica| replica.id == saved.replica);
+        let replica = replica.ok_or_else(Error::cut_off)?;
+        let (config, end_user) = (&replica.config.http, saved.hop.end_user.as_deref());
+        let headers = headers::for_turn(config, &saved.lease.id, end_user, &[]);
+        let id = saved.task_id.clone();
+        delivery.set_task(TaskRef { id, replica: replica.id, can_reattach: true, headers });
+        let (paused, client_tools) = (saved.paused.clone(), saved.client_tools.clone());
+        let message = Box::new(AgentMessage { paused, client_tools, ..AgentMessage::default() });
+        let outcome = replica.call(message, output, delivery).await?;
+        Ok(Outcome { replica: replica.id, ..outcome })
     }
 
     async fn cancel(&self, task: &TaskRef) {

@@ -120,6 +120,6 @@ pub fn next_call_style(refused: &DiscoveredProtocol) -> (Dialect, bool) {
 
 /// A request that runs no turn: it asks for a task that does not exist.
 fn probe_request() -> Request {
-    RequestEncoder { dialect: Dialect::V03, tenant: None, legacy_files: false }
+    RequestEncoder { dialect: Dialect::V03, tenant: None, profile: &vystak::PROFILE }
         .get_task(&uuid::Uuid::new_v4().to_string())
 }

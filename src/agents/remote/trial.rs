@@ -91,7 +91,7 @@ impl Replica {
         let outcome = timeout(self.config.timeout, self.call(message, &output, &delivery))
             .await
             .map_err(timed_out)??;
-        let end = End::new(Default::default(), outcome.needs);
+        let end = End::new(Default::default(), outcome.as_question());
         let turn = output.render(AnswerFormat::Markdown, &end);
         let (mut answer_pieces, mut progress_pieces) = (0, 0);
         reader.read_at_most(usize::MAX, |event| match event {

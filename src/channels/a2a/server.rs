@@ -155,6 +155,8 @@ async fn handle(
         return Ok(respond::stream(reader, format, encoder, config.keep_alive, true).await);
     }
     let (turn, end) = reader.render(format);
+    // A task that has lost its gateway may go on at the next one.
+    let end = end.filter(|_| !reader.is_cut_off());
     if let Some(error) = RequestError::of_undelivered_answer(resumed, end.as_ref()) {
         return Err(error);
     }
@@ -199,7 +201,13 @@ impl StreamEncoder for EventEncoder {
     }
 
     fn end(&mut self, out: &mut Vec<u8>, end: End, reader: &TurnReader) {
-        if let Some(error) = RequestError::of_undelivered_answer(self.resumed, Some(&end)) {
+        let cut_off = reader.is_cut_off().then(|| {
+            let message = "The gateway has stopped. Get the task to see how it goes on.";
+            Error::new(ErrorCode::Overloaded, message).into()
+        });
+        if let Some(error) =
+            cut_off.or(RequestError::of_undelivered_answer(self.resumed, Some(&end)))
+        {
             return out.extend(format!("data: {}\n\n", error.to_json(&self.request_id)).bytes());
         }
         for event in self.task.last_events(reader.render(AnswerFormat::Parts).0, &end) {

@@ -4,12 +4,13 @@ use axum::http::HeaderMap;
 use uuid::Uuid;
 
 use super::server::{RequestError, Task, TaskRunner};
-use crate::a2a::IncomingMessage;
+use crate::a2a::{IncomingMessage, answers_in};
 use crate::channels::middleware::{forwarded_headers, request_id, trace_context};
 use crate::gateway::{AliasRecord, Caller, TurnAlias, TurnRecordHandle, TurnRequest};
 use crate::stored::TurnRecord;
 use crate::turn::{
     AnswerFormat, CallOrigin, Error, ErrorCode, Message, ResumeTarget, Role, SessionHint, TurnId,
+    question_id_of,
 };
 
 /// Longer than a chat client's, because an id that an agent passes on starts with a key's name.
@@ -77,6 +78,11 @@ impl TaskRunner for AgentTasks {
         let context_id = next.record.context_id.clone();
         let session = next.record.session_id.clone().unwrap_or(context_id.clone());
         let paused = question.as_ref().and_then(|question| question.ended.as_ref()?.paused.clone());
+        let is_for_question = |(id, _): &(String, _)| paused.as_deref() == Some(question_id_of(id));
+        let resume = match answers_in(&parts).filter(|all| all.iter().all(is_for_question)) {
+            Some(answers) => ResumeTarget::Needs { answers, relayed: false },
+            None => ResumeTarget::Only(paused),
+        };
         let text = |value: &serde_json::Value| value.as_str().map(str::to_owned);
         let last_hop = metadata.get("trace").and_then(|trace| text(trace.as_array()?.last()?));
         let request = TurnRequest {
@@ -86,14 +92,14 @@ impl TaskRunner for AgentTasks {
             client_headers: forwarded_headers(&self.headers, &self.caller.snapshot.config),
             session: SessionHint::named(session, "metadata.sessionId", MAX_SESSION_ID_BYTES)?,
             origin: CallOrigin::Peer { last_hop },
-            resume: ResumeTarget::Only(paused),
+            resume,
             end_user: metadata.get("user_id").and_then(text),
             metadata,
             live,
             format: AnswerFormat::Parts,
             alias_record: Some(Box::new(AliasRecord::Task { task: next, question })),
             detached: true,
-            ..TurnRequest::new(self.agent.clone(), vec![Message { role: Role::User, parts }])
+            ..TurnRequest::new(self.agent.clone(), vec![Message::new(Role::User, parts)])
         };
         let mut reader = self.caller.gateway.turns.start(&self.caller, request).await?;
         reader.wait_for_session().await;

@@ -6,8 +6,8 @@ use axum::extract::Request;
 use axum::http::HeaderValue;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use serde::Deserialize;
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::messages;
 use super::request::OpenAiRequest;
@@ -16,7 +16,7 @@ use crate::channels::errors::error_json;
 use crate::channels::respond::{self, StreamEncoder};
 use crate::gateway::Caller;
 use crate::json;
-use crate::turn::{End, Error, Message, RenderedTurn, Role, Text, TurnId, TurnReader, Usage};
+use crate::turn::{End, Error, Message, Need, RenderedTurn, Role, Text, TurnId, TurnReader, Usage};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Api {
@@ -31,11 +31,14 @@ struct StreamOptions {
 }
 
 pub async fn serve(caller: Caller, request: Request, api: Api) -> Result<Response, Error> {
-    let (parsed, fields) = OpenAiRequest::read(&caller, request).await?;
+    let (mut parsed, fields) = OpenAiRequest::read(&caller, request).await?;
     let (messages, param) = match api {
         Api::Chat => (messages::convert(fields.require("messages")?)?, "messages"),
         Api::Completions => (vec![prompt(&fields)?], "prompt"),
     };
+    if api == Api::Completions {
+        parsed.turn.client_tools = Default::default();
+    }
     let options: Option<StreamOptions> = fields.get("stream_options")?;
     drop(fields);
     let (model, live, format) = (parsed.turn.agent.clone(), parsed.turn.live, parsed.turn.format);
@@ -81,7 +84,15 @@ fn completion(api: Api, turn_id: TurnId, model: &str, turn: RenderedTurn) -> Res
     write_prefix(&mut out, api, turn_id, model, false);
     if api == Api::Chat {
         out.extend(br#"{"index":0,"message":{"role":"assistant","content":"#);
-        json::write(&mut out, &turn.answer);
+        let calls = tool_calls(&turn.needs);
+        json::write(
+            &mut out,
+            &Some(&turn.answer).filter(|text| !text.is_empty() || calls.is_empty()),
+        );
+        if !calls.is_empty() {
+            out.extend(br#","tool_calls":"#);
+            json::write(&mut out, &calls);
+        }
         let reasoning = turn.progress_before + &turn.progress_after;
         if !reasoning.is_empty() {
             out.extend(br#","reasoning_content":"#);
@@ -92,23 +103,42 @@ fn completion(api: Api, turn_id: TurnId, model: &str, turn: RenderedTurn) -> Res
         out.extend(br#"{"index":0,"text":"#);
         json::write(&mut out, &turn.answer);
     }
-    let _ =
-        write!(out, r#","logprobs":null,"finish_reason":"{}"}}"#, finish_reason(turn.truncated));
-    write_usage(&mut out, turn.usage);
+    let reason = finish_reason(turn.truncated, &turn.needs);
+    let _ = write!(out, r#","logprobs":null,"finish_reason":"{reason}"}}]"#);
+    write_last_fields(&mut out, Some(turn.usage), &turn.needs);
     ([(CONTENT_TYPE, HeaderValue::from_static("application/json"))], out).into_response()
 }
 
-fn finish_reason(truncated: bool) -> &'static str {
-    if truncated { "length" } else { "stop" }
+fn finish_reason(truncated: bool, needs: &[Need]) -> &'static str {
+    match needs.first().and_then(Need::client_call) {
+        Some(_) => "tool_calls",
+        None if truncated => "length",
+        None => "stop",
+    }
 }
 
-/// Ends the list of choices, writes the usage and ends the object.
-fn write_usage(out: &mut Vec<u8>, usage: Usage) {
-    let (Usage { input_tokens, output_tokens }, total) = (usage, usage.total());
-    let _ = write!(
-        out,
-        r#"],"usage":{{"prompt_tokens":{input_tokens},"completion_tokens":{output_tokens},"total_tokens":{total}}}}}"#
-    );
+fn tool_calls(needs: &[Need]) -> Vec<Value> {
+    let calls = needs.iter().filter_map(Need::client_call).map(|call| {
+        let function = json!({"name": call.name, "arguments": call.arguments});
+        json!({"id": call.id, "type": "function", "function": function})
+    });
+    calls.collect()
+}
+
+/// Writes what follows the list of choices, and ends the object.
+fn write_last_fields(out: &mut Vec<u8>, usage: Option<Usage>, needs: &[Need]) {
+    if let Some(usage) = usage {
+        let (Usage { input_tokens, output_tokens }, total) = (usage, usage.total());
+        let _ = write!(
+            out,
+            r#","usage":{{"prompt_tokens":{input_tokens},"completion_tokens":{output_tokens},"total_tokens":{total}}}"#
+        );
+    }
+    if let Some(needs) = Need::for_person(needs) {
+        out.extend(br#","needs":"#);
+        json::write(out, needs);
+    }
+    out.push(b'}');
 }
 
 struct ChunkEncoder {
@@ -122,37 +152,39 @@ struct ChunkEncoder {
 
 impl ChunkEncoder {
     /// Writes a chat chunk that sets one field of its `delta`.
-    fn delta(&mut self, out: &mut Vec<u8>, field: &[u8], text: &str) {
+    fn delta(&mut self, out: &mut Vec<u8>, field: &[u8], value: &(impl Serialize + ?Sized)) {
         out.extend(&self.prefix);
         out.extend(br#"{"index":0,"delta":{"#);
         if !std::mem::replace(&mut self.role_sent, true) {
             out.extend(br#""role":"assistant","#);
         }
         out.extend(field);
-        json::write(out, text);
+        json::write(out, value);
         out.extend(b"},\"finish_reason\":null}]}\n\n");
     }
 
-    fn text_chunk(&self, out: &mut Vec<u8>, text: &str, finish_reason: Option<&str>) {
+    fn text_chunk(&self, out: &mut Vec<u8>, text: &str) {
         out.extend(&self.prefix);
         out.extend(br#"{"index":0,"text":"#);
         json::write(out, text);
-        out.extend(br#","logprobs":null,"finish_reason":"#);
-        json::write(out, &finish_reason);
-        out.extend(b"}]}\n\n");
+        out.extend(b",\"logprobs\":null,\"finish_reason\":null}]}\n\n");
     }
 
-    fn last_choice(&mut self, out: &mut Vec<u8>, finish_reason: &str) {
-        if self.api == Api::Completions {
-            return self.text_chunk(out, "", Some(finish_reason));
+    fn last_choice(&mut self, out: &mut Vec<u8>, end: &End) {
+        for (index, mut call) in tool_calls(end.needs()).into_iter().enumerate() {
+            call["index"] = index.into();
+            self.delta(out, br#""tool_calls":"#, &[call]);
         }
-        if !self.role_sent {
+        if self.api == Api::Chat && !self.role_sent {
             self.text(out, Text::Answer(""));
         }
+        let empty =
+            if self.api == Api::Chat { r#""delta":{}"# } else { r#""text":"","logprobs":null"# };
+        let reason = finish_reason(matches!(end, End::Truncated(_)), end.needs());
         out.extend(&self.prefix);
-        out.extend(br#"{"index":0,"delta":{},"finish_reason":"#);
-        json::write(out, finish_reason);
-        out.extend(b"}]}\n\n");
+        let _ = write!(out, r#"{{"index":0,{empty},"finish_reason":"{reason}"}}]"#);
+        write_last_fields(out, None, end.needs());
+        out.extend(b"\n\n");
     }
 }
 
@@ -161,7 +193,7 @@ impl StreamEncoder for ChunkEncoder {
         match (self.api, text) {
             (Api::Chat, Text::Answer(text)) => self.delta(out, br#""content":"#, text),
             (Api::Chat, Text::Progress(text)) => self.delta(out, br#""reasoning_content":"#, text),
-            (Api::Completions, Text::Answer(text)) => self.text_chunk(out, text, None),
+            (Api::Completions, Text::Answer(text)) => self.text_chunk(out, text),
             (Api::Completions, Text::Progress(_)) => {}
         }
     }
@@ -175,10 +207,11 @@ impl StreamEncoder for ChunkEncoder {
     fn end(&mut self, out: &mut Vec<u8>, end: End, _: &TurnReader) {
         match end.usage() {
             Ok(usage) => {
-                self.last_choice(out, finish_reason(matches!(end, End::Truncated(_))));
+                self.last_choice(out, &end);
                 if self.include_usage {
                     out.extend(&self.prefix);
-                    write_usage(out, usage);
+                    out.push(b']');
+                    write_last_fields(out, Some(usage), end.needs());
                     out.extend(b"\n\n");
                 }
             }

@@ -1,9 +1,9 @@
 //! Converts OpenAI's messages and content parts to the gateway's own.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::turn::{Error, File, FileSource, Message, Part, Role};
+use crate::turn::{Error, File, FileSource, Message, Part, Role, own_call_id};
 
 #[derive(Deserialize)]
 #[serde(expecting = "an object with `role` and `content`")]
@@ -13,6 +13,8 @@ pub struct ChatMessage {
     content: Value,
     tool_calls: Option<Vec<Value>>,
     function_call: Option<Value>,
+    #[serde(default)]
+    tool_call_id: Value,
 }
 
 #[derive(Deserialize)]
@@ -26,15 +28,36 @@ pub enum WireRole {
     Function,
 }
 
+/// A call that the gateway has made becomes a message of its own, as in the Responses API.
 pub fn convert(wire: Vec<ChatMessage>) -> Result<Vec<Message>, Error> {
-    let message = |(at, wire): (usize, ChatMessage)| {
+    let mut messages = Vec::with_capacity(wire.len());
+    for (at, wire) in wire.into_iter().enumerate() {
+        let (role, mut own_calls) = (wire.role.into(), Vec::new());
         let mut parts = content(wire.content, || format!("messages[{at}].content"))?;
-        let calls = wire.tool_calls.into_iter().flatten().map(|call| call["function"].clone());
-        let calls = calls.chain(wire.function_call);
-        parts.extend(calls.map(|call| Part::Data(json!({ "tool_call": call }))));
-        Ok(Message { role: wire.role.into(), parts })
-    };
-    wire.into_iter().enumerate().map(message).collect()
+        let calls = wire.tool_calls.into_iter().flatten();
+        let calls = calls.map(|call| (call["function"].clone(), own_call_id(&call["id"])));
+        for (function, id) in calls.chain(wire.function_call.map(|function| (function, None))) {
+            match Message::tool_call(function, id) {
+                own if own.call_id.is_some() => own_calls.push(own),
+                other => parts.extend(other.parts),
+            }
+        }
+        messages.push(match role {
+            Role::Tool => tool_result(parts, &wire.tool_call_id),
+            _ => Message::new(role, parts),
+        });
+        messages.append(&mut own_calls);
+    }
+    Ok(messages)
+}
+
+pub fn tool_result(parts: Vec<Part>, call_id: &Value) -> Message {
+    let mut result = Message { call_id: own_call_id(call_id), ..Message::new(Role::Tool, parts) };
+    // A blank message would not count, but an empty result answers its call.
+    if result.call_id.is_some() && result.is_blank() {
+        result.parts = vec![Part::Text("(no output)".into())];
+    }
+    result
 }
 
 /// Checks that there is something to answer. `param` is the field that the messages came from.

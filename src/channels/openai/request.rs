@@ -1,6 +1,7 @@
 //! Reads the fields and headers that chat, completions and Responses requests share.
 
 use axum::extract::Request;
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::background_tasks::{self, BackgroundTask};
@@ -8,7 +9,7 @@ use super::{identity, messages};
 use crate::channels::body::{BodyReader, Fields};
 use crate::channels::middleware::{forwarded_headers, request_id, trace_context};
 use crate::gateway::{Caller, TurnRequest};
-use crate::turn::{AnswerFormat, Error, Message, SessionHint, TurnReader};
+use crate::turn::{AnswerFormat, ClientTool, ClientTools, Error, Message, SessionHint, TurnReader};
 
 /// These reach the agent under `metadata.openai`, as they were sent.
 const FORWARDED_FIELDS: [&str; 16] = [
@@ -51,9 +52,8 @@ impl OpenAiRequest {
             parameters.insert("response_format".into(), format);
         }
         let parameters = Value::Object(parameters);
-        let format = parameters["response_format"]["type"].as_str();
+        let format = AnswerFormat::for_type(&parameters["response_format"]["type"]);
         let users = [&fields.value("safety_identifier")?, &fields.value("user")?];
-        let wants_json = format.is_some_and(|format| format.starts_with("json"));
         let agent = fields.require("model")?;
         let mut turn = TurnRequest {
             request_id: request_id(&head.headers).to_owned(),
@@ -62,12 +62,15 @@ impl OpenAiRequest {
             session: identity::session_hint(&head.headers, &parameters["metadata"])?,
             end_user: identity::end_user(&head.headers, users)?,
             live: fields.flag("stream")?,
-            format: if wants_json { AnswerFormat::Json } else { AnswerFormat::Markdown },
+            format,
             retry_alias: identity::retry_alias(&head, fields.body())?,
             ..TurnRequest::new(agent, Vec::new())
         };
         if parameters.as_object().is_some_and(|given| !given.is_empty()) {
             turn.metadata.insert("openai".into(), parameters);
+        }
+        if caller.snapshot.config.agents.iter().any(|agent| agent.client_tools) {
+            turn.client_tools = client_tools(&fields)?;
         }
         let task = identity::from_headers(&head.headers, &["x-task"])?;
         Ok((Self { turn, task }, fields))
@@ -96,6 +99,15 @@ impl OpenAiRequest {
         }
         caller.gateway.turns.start(caller, turn).await
     }
+}
+
+/// The functions among the `tools`, in the form of either API. A provider's own tools are left out.
+fn client_tools(fields: &Fields) -> Result<ClientTools, Error> {
+    let (given, choice) = (fields.value("tools")?, fields.value("tool_choice")?);
+    let functions = given.as_array().into_iter().flatten().filter(|it| it["type"] == "function");
+    let tools =
+        functions.filter_map(|it| ClientTool::deserialize(it.get("function").unwrap_or(it)).ok());
+    Ok(ClientTools { tools: tools.filter(|_| choice != "none").collect(), choice })
 }
 
 /// The Responses API's `text.format`, as chat's `response_format`, so agents see one form.

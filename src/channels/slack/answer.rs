@@ -8,10 +8,13 @@ use tokio::time::{Instant, sleep_until};
 use super::event::SlackMessage;
 use super::mrkdwn::{escape, render, split, unescape};
 use super::session_queue::QueuePosition;
-use super::{Bot, Result, history};
+use super::{Bot, Result, buttons, history};
 use crate::gateway::{Caller, TurnRequest};
 use crate::store::{EvictionClass, Key, Retention, WriteIf};
-use crate::turn::{Error, ErrorCode, Message, Part, Renderer, Role, SessionHint, Text, TurnReader};
+use crate::turn::{
+    End, Error, ErrorCode, Message, Need, Part, Question, Renderer, ResumeTarget, Role,
+    SessionHint, Text, TurnReader,
+};
 
 /// Ends every unfinished message, so that one left by a crash does not look complete.
 const WORKING_MARKER: &str = ":hourglass_flowing_sand: _Working…_";
@@ -30,6 +33,8 @@ pub struct AnswerTask {
     pub bot: Arc<Bot>,
     pub caller: Caller,
     pub message: SlackMessage,
+    /// In Unix milliseconds.
+    pub received: u64,
     pub agent: String,
     /// The markup that mentions the bot, which is removed from the text.
     pub mention: String,
@@ -42,6 +47,7 @@ struct ThreadReply {
     ts: Option<String>,
     answer: String,
     warnings: Vec<String>,
+    needs: Vec<Need>,
 }
 
 pub fn failure_text(error: &Error) -> String {
@@ -51,7 +57,24 @@ pub fn failure_text(error: &Error) -> String {
 impl AnswerTask {
     pub async fn run(self, position: QueuePosition) {
         let mut reply = ThreadReply::default();
-        if let Err(error) = self.run_turn(&position, &mut reply).await {
+        let result = self.run_turn(&position, &mut reply).await;
+        if let Some(click) = &self.message.click {
+            let note = match &result {
+                // The question may still be open, so the buttons stay for another try.
+                Err(error) if !error.delivered && error.code != ErrorCode::InvalidRequest => None,
+                Err(error) if !error.delivered => Some("_No longer open._".into()),
+                _ if click.allows => Some(format!("_Allowed by <@{}>._", self.message.sender())),
+                _ => Some(format!("_Refused by <@{}>._", self.message.sender())),
+            };
+            if let Some(note) = note {
+                let _ = self
+                    .bot
+                    .api
+                    .remove_blocks(&self.message.channel, &click.buttons_ts, &note)
+                    .await;
+            }
+        }
+        if let Err(error) = result {
             if !error.reported {
                 tracing::warn!(detail = error.detail, "a Slack message was refused: {error}");
             }
@@ -110,14 +133,17 @@ impl AnswerTask {
         let prompt =
             config.and_then(|config| config.overrides.get(&message.channel)?.system_prompt.clone());
         let system = prompt.map(|prompt| Message::text(Role::System, prompt));
-        let messages = system.into_iter().chain([Message { role: Role::User, parts }]).collect();
+        let messages = system.into_iter().chain([Message::new(Role::User, parts)]).collect();
         let mut turn = TurnRequest::new(self.agent.clone(), messages);
         turn.request_id = format!("slack-{}-{}", message.channel, message.ts);
         turn.session = SessionHint::Named(message.session());
         turn.end_user = Some(format!("slack:{}", message.sender()));
         let project = format!("slack:{}:{}", message.team, message.channel);
         turn.metadata.insert("project_id".into(), project.into());
-        turn.live = true;
+        (turn.live, turn.received) = (true, self.received);
+        if let Some(click) = &message.click {
+            turn.resume = ResumeTarget::Needs { answers: click.answers(), relayed: false };
+        }
         turn
     }
 
@@ -146,6 +172,9 @@ impl AnswerTask {
             };
             if let Some(end) = reader.read(|event| renderer.event(event, &mut show)) {
                 reply.answer += &renderer.finish(&end);
+                if let End::Suspended(_, Question { needs, is_for_another: false, .. }) = &end {
+                    reply.needs.clone_from(needs);
+                }
                 return end.usage().map(drop).map_err(Error::clone);
             }
             if needs_edit && Instant::now() >= next_edit && reader.end().is_none() {
@@ -159,7 +188,7 @@ impl AnswerTask {
         }
     }
 
-    async fn post_final(&self, ThreadReply { ts, answer, warnings }: ThreadReply) {
+    async fn post_final(&self, ThreadReply { ts, answer, warnings, needs }: ThreadReply) {
         let mut next_post = Instant::now();
         for (index, text) in final_texts(&answer, warnings).iter().enumerate() {
             if let Some(ts) = ts.as_ref().filter(|_| index == 0) {
@@ -175,6 +204,11 @@ impl AnswerTask {
                 self.post(":warning: *Failed:* The reply could not be posted in full.").await;
                 return;
             }
+        }
+        let (message, text) = (&self.message, buttons::FALLBACK_TEXT);
+        if let Some(blocks) = buttons::blocks(&needs, &self.agent, message.sender()) {
+            let _ =
+                self.bot.api.post_blocks(&message.channel, message.thread(), text, blocks).await;
         }
     }
 

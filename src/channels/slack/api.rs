@@ -90,7 +90,35 @@ impl Api {
 
     /// Posts a message and returns its `ts`, which is Slack's id for it.
     pub async fn post(&self, channel: &str, thread: Option<&str>, text: &str) -> Result<String> {
+        self.post_body(channel, thread, message_body(channel, text)).await
+    }
+
+    /// `text` is for notifications, and for clients that cannot show blocks.
+    pub async fn post_blocks(
+        &self,
+        channel: &str,
+        thread: &str,
+        text: &str,
+        blocks: Value,
+    ) -> Result<String> {
         let mut body = message_body(channel, text);
+        body["blocks"] = blocks;
+        self.post_body(channel, Some(thread), body).await
+    }
+
+    /// Replaces a message's blocks with `text`.
+    pub async fn remove_blocks(&self, channel: &str, ts: &str, text: &str) -> Result<()> {
+        let mut body = update_body(channel, ts, text);
+        body["blocks"] = json!([]);
+        self.call(UPDATE_METHOD, &body, true).await.map(drop)
+    }
+
+    async fn post_body(
+        &self,
+        channel: &str,
+        thread: Option<&str>,
+        mut body: Value,
+    ) -> Result<String> {
         // Unfurling would make Slack fetch any URL that an agent writes.
         body["unfurl_links"] = false.into();
         body["unfurl_media"] = false.into();
@@ -127,7 +155,7 @@ impl Api {
 
     /// Only the command's user sees the text. This also works in channels that the bot is not in.
     pub async fn respond_to_command(&self, url: url::Url, text: &str) {
-        let body = json!({"response_type": "ephemeral", "text": disable_broadcasts(text)});
+        let body = json!({"response_type": "ephemeral", "replace_original": false, "text": disable_broadcasts(text)});
         let request = || with_json(self.http.post(url.clone()), &body);
         if let Err(error) = self.send_with_retries("response_url", false, request).await {
             tracing::error!("cannot answer a command: {error}");

@@ -4,6 +4,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use super::buttons::{self, Click};
+
 /// The subtypes that are new messages. The others are edits, deletions and notices.
 const MESSAGE_SUBTYPES: [&str; 4] = ["bot_message", "file_share", "me_message", "thread_broadcast"];
 
@@ -27,6 +29,9 @@ pub struct SlackMessage {
     pub bot_id: Option<String>,
     pub text: String,
     pub files: Vec<IgnoredAny>,
+    /// Set if it stands for a click on a button.
+    #[serde(skip)]
+    pub click: Option<Box<Click>>,
     user: Option<String>,
     channel_type: Option<String>,
     subtype: Option<String>,
@@ -57,6 +62,8 @@ impl Event {
     pub fn from_payload(envelope_type: &str, payload: &Value) -> Option<Self> {
         if envelope_type == "slash_commands" {
             return parse(payload).map(Self::Command);
+        } else if envelope_type == "interactive" {
+            return buttons::read_click(payload).map(Self::Message);
         }
         let (event, team) = (&payload["event"], payload["team_id"].as_str()?.to_owned());
         match event["type"].as_str()? {

@@ -13,7 +13,7 @@ use super::session_queue::QueuePosition;
 use super::{Bot, Result, commands};
 use crate::config::SlackConfig;
 use crate::gateway::Caller;
-use crate::turn::{Error, ErrorCode};
+use crate::turn::{Error, ErrorCode, unix_millis};
 
 const MAX_RECENT: usize = 2048;
 
@@ -60,9 +60,19 @@ impl Intake<'_> {
         if from_self || from_barred_bot || !is_allowed {
             return;
         }
+        if let Some(click) = message.click.as_ref().filter(|it| it.value.user != message.sender()) {
+            let (bot, url) = (self.bot.clone(), click.response_url.clone());
+            let text = "Only the person who was asked can decide.";
+            return self
+                .bot
+                .spawn(async move { bot.api.respond_to_command(url, text).await })
+                .await;
+        }
         let mention = format!("<@{}>", self.identity.user_id);
-        let addressed =
-            message.is_direct() || message.kind == "app_mention" || message.text.contains(&mention);
+        let addressed = message.is_direct()
+            || message.click.is_some()
+            || message.kind == "app_mention"
+            || message.text.contains(&mention);
         if !addressed && (message.thread_ts.is_none() || config.require_mention) {
             return;
         }
@@ -70,11 +80,12 @@ impl Intake<'_> {
         if self.recent.contains(&id) {
             return;
         }
-        let bot = self.bot.clone();
+        let (bot, received) = (self.bot.clone(), unix_millis());
         match route_and_enqueue(&message, addressed, caller, config).await {
             Ok(None) => return,
             Ok(Some((agent, position))) => {
-                let task = AnswerTask { bot, caller: caller.clone(), message, agent, mention };
+                let caller = caller.clone();
+                let task = AnswerTask { bot, caller, message, received, agent, mention };
                 self.bot.spawn(task.run(position)).await;
             }
             Err(error) => {
@@ -109,7 +120,9 @@ async fn route_and_enqueue(
         return Ok(None);
     }
     let default = config.default_agent.as_ref().map(ToString::to_string);
-    let (name, command) = if message.is_direct() {
+    let (name, command) = if let Some(click) = &message.click {
+        (Some(click.value.agent.clone()), "route")
+    } else if message.is_direct() {
         (routes.get(RouteKey::PreferredAgent(message.sender())).await?.or(default), "prefer")
     } else {
         // Reading a route renews it, so the inviter is kept while the channel is in use.

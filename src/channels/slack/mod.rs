@@ -5,6 +5,7 @@
 
 mod answer;
 mod api;
+mod buttons;
 mod commands;
 mod event;
 mod history;

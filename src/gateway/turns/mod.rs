@@ -1,10 +1,15 @@
 //! The registry of turns. It alone knows whether a turn is running here, is running at another
 //! gateway, has ended, or was lost with its gateway.
 
+mod ending;
 mod other_gateways;
+mod questions;
+mod reattach;
 mod records;
+mod replies;
 mod request;
 mod running;
+mod saving;
 mod sdk_retries;
 mod subagents;
 
@@ -31,10 +36,11 @@ use crate::share::Pool;
 use crate::store::Store;
 use crate::stored::StoredEnd;
 use crate::turn::{
-    Error, ErrorCode, Permit, RenderedTurn, Reservation, SessionRef, SessionSource, THIS_GATEWAY,
-    TurnId, TurnReader, TurnWriter, Usage,
+    End, Error, ErrorCode, Permit, RenderedTurn, Reservation, SessionRef, SessionSource,
+    THIS_GATEWAY, TurnId, TurnReader, TurnWriter, Usage,
 };
 use other_gateways::Found;
+use records::StoredTurn;
 use running::RunningTurn;
 use sdk_retries::{Attempt, Attempts};
 
@@ -55,6 +61,7 @@ pub struct Turns {
     attempts: Attempts,
     stop: CancellationToken,
     storing_large_result: tokio::sync::Mutex<()>,
+    reattaching: tokio::sync::Mutex<()>,
 }
 
 /// What is asked of the gateway that runs a turn. The answer is a reader of that turn.
@@ -67,7 +74,8 @@ enum Query {
 
 impl Turns {
     pub fn new(store: Store) -> Arc<Self> {
-        let (open, streamed, work, running, stop, storing_large_result) = Default::default();
+        let (open, streamed, work, running, stop, storing_large_result, reattaching) =
+            Default::default();
         let attempts = Attempts::new(store.clone());
         let turns = Arc::new(Self {
             open,
@@ -78,6 +86,7 @@ impl Turns {
             attempts,
             stop,
             storing_large_result,
+            reattaching,
         });
         if let Some(store) = turns.store.shared() {
             let turns = turns.clone();
@@ -126,8 +135,7 @@ impl Turns {
             }
             let (mut turn, reader) = RunningTurn::admit(&caller, &entry, &request)?;
             if let Some(TurnAlias::IdempotencyKey { key, request: digest }) = &retry {
-                let keyed =
-                    TurnRecordHandle::new_idempotency_key(&caller, key, *digest, request.id);
+                let keyed = TurnRecordHandle::new_idempotency_key(&caller, key, *digest, &request);
                 let mut record = AliasRecord::IdempotencyKey(keyed);
                 if !record.begin(&caller).await? {
                     continue;
@@ -183,32 +191,45 @@ impl Turns {
         }
         let mut not_running = None;
         loop {
-            let Some((id, end)) = records::look_up(caller, alias).await? else { return Ok(None) };
+            let Some(StoredTurn { id, end, stream }) = records::look_up(caller, alias).await?
+            else {
+                return Ok(None);
+            };
             let (session, result) = match end {
                 Some(end) => (end.session, end.result),
                 // A turn stores its end before it stops running, unless its gateway stops first.
                 None if not_running == Some(id) => (None, Err(Error::cut_off())),
                 None => {
-                    match self.find(id.gateway, Query::Open(id.uuid), live, &caller.memory).await? {
-                        Found::Turn(reader) => return Ok(Some(reader)),
-                        Found::Nothing | Found::GatewayGone => {
-                            not_running = Some(id);
-                            continue;
-                        }
+                    let found = self.find(id.gateway, Query::Open(id.uuid), live, &caller.memory);
+                    let reader = match found.await? {
+                        Found::Turn(reader) => Some(reader),
+                        _ => Box::pin(self.reattach(caller, id, live)).await?,
+                    };
+                    if reader.is_some() {
+                        return Ok(reader);
                     }
+                    not_running = Some(id);
+                    continue;
                 }
             };
             // Reading the record has reserved the memory for its text.
-            let output = TurnWriter::replay(id, session, result, caller.memory.clone());
+            let memory = caller.memory.clone();
+            let Some(pieces) = stream else {
+                return Ok(Some(TurnWriter::replay(id, session, result, memory).reader(live)));
+            };
+            let output = TurnWriter::new(id, memory);
+            session.into_iter().for_each(|session| output.set_session(session));
+            reattach::add_pieces(&output, &pieces);
+            output.end(result.map_or_else(End::Failed, |turn| turn.end(Vec::new())));
             return Ok(Some(output.reader(live)));
         }
     }
 
     /// Stops the turn if it is running, or withdraws its question. Returns once that is stored.
     pub async fn cancel(&self, caller: &Caller, alias: &TurnAlias) -> Result<(), Error> {
-        match records::look_up(caller, alias).await? {
-            Some((id, None)) => self.cancel_running(id).await,
-            Some((_, Some(_))) => records::cancel_question(caller, alias).await,
+        match self.open(caller, alias, false).await? {
+            Some(reader) if reader.end().is_none() => self.cancel_running(reader.turn_id()).await,
+            Some(_) => records::cancel_question(caller, alias).await,
             None => Ok(()),
         }
     }

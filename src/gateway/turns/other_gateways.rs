@@ -168,6 +168,11 @@ async fn send_batches(store: &JetStream, mut reader: TurnReader, address: Uuid) 
                 Event::Item(item) => OwnedEvent::Item(item.clone()),
             });
         });
+        // The other side finds by itself that this gateway has stopped.
+        let end = end.filter(|_| !reader.is_cut_off());
+        if events.is_empty() && reader.is_cut_off() {
+            return None;
+        }
         let batch = Batch { turn_id: reader.turn_id(), session: reader.session(), events, end };
         let line = serde_json::to_string(&batch).ok()? + "\n";
         let mut unsent = line.as_str();

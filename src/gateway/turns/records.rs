@@ -5,17 +5,17 @@
 
 use std::time::Duration;
 
-use super::request::TurnAlias;
+use super::request::{TurnAlias, TurnRequest};
 use crate::digest::Digest;
 use crate::gateway::Caller;
 use crate::responses::{PendingResponse, object};
 use crate::store::{Bucket, EvictionClass, Key, Retention, WriteIf};
-use crate::stored::{StoredEnd, TurnRecord};
-use crate::turn::{Error, ErrorCode, TurnId};
+use crate::stored::{SavedAlias, SavedTurn, StoredEnd, StoredResponse, StreamPiece, TurnRecord};
+use crate::turn::{AnswerFormat, Error, ErrorCode, TurnId};
 
 /// A larger result under an idempotency key is kept only if its owner still has room for it.
 const LARGE_RESULT_BYTES: usize = 64 << 10;
-const KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
+pub const KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
 
 /// A record that is written when its turn starts, and again when it ends.
 pub enum AliasRecord {
@@ -31,6 +31,8 @@ pub enum AliasRecord {
 /// The record of an idempotency key or a task, and where to write it.
 pub struct TurnRecordHandle {
     pub record: TurnRecord,
+    /// Empty for an idempotency key.
+    task_id: String,
     key: Key,
     condition: WriteIf,
 }
@@ -46,19 +48,36 @@ fn task_key(caller: &Caller, agent: &str, id: &str) -> Key {
 }
 
 impl TurnRecordHandle {
-    pub fn new_idempotency_key(caller: &Caller, key: &str, request: Digest, id: TurnId) -> Self {
-        let record = TurnRecord { request: Some(request), ..TurnRecord::new(id) };
-        Self { record, key: idempotency_key(caller, key), condition: WriteIf::Absent }
+    pub fn new_idempotency_key(
+        caller: &Caller,
+        key: &str,
+        digest: Digest,
+        request: &TurnRequest,
+    ) -> Self {
+        let is_background = request.detached;
+        let record =
+            TurnRecord { request: Some(digest), is_background, ..TurnRecord::new(request.id) };
+        Self {
+            record,
+            task_id: String::new(),
+            key: idempotency_key(caller, key),
+            condition: WriteIf::Absent,
+        }
     }
 
     pub fn new_task(caller: &Caller, agent: &str, id: &str, record: TurnRecord) -> Self {
-        Self { record, key: task_key(caller, agent, id), condition: WriteIf::Absent }
+        Self {
+            record,
+            task_id: id.into(),
+            key: task_key(caller, agent, id),
+            condition: WriteIf::Absent,
+        }
     }
 
     pub async fn read_task(caller: &Caller, agent: &str, id: &str) -> Result<Option<Self>, Error> {
         let key = task_key(caller, agent, id);
         let (record, condition) = caller.gateway.store.get_within(key, &caller.memory).await?;
-        Ok(record.map(|record| Self { record, key, condition }))
+        Ok(record.map(|record| Self { record, task_id: id.into(), key, condition }))
     }
 
     /// Returns false if another request has written there first.
@@ -91,6 +110,55 @@ impl TurnRecordHandle {
 }
 
 impl AliasRecord {
+    /// A background response, whose stream any reader can take up at any event.
+    pub(super) fn resumable_response(&self) -> Option<&StoredResponse> {
+        let Self::Response(pending) = self else { return None };
+        Some(&pending.response).filter(|response| response.object["background"] == true)
+    }
+
+    /// `None` if the turn need not outlive its gateway.
+    pub(super) fn saved_alias(&self) -> Option<SavedAlias> {
+        match self {
+            Self::IdempotencyKey(_) => None,
+            Self::Task { task, .. } => Some(SavedAlias::Task { id: task.task_id.clone() }),
+            Self::Response(PendingResponse { added_before, continues, .. }) => {
+                let (added_before, continues) = (*added_before, *continues);
+                self.resumable_response().map(|_| SavedAlias::Response { added_before, continues })
+            }
+        }
+    }
+
+    /// The record of a saved turn, and the format of its answer. `None` if it has its end already.
+    pub(super) async fn of_saved(
+        caller: &Caller,
+        saved: &SavedTurn,
+    ) -> Result<Option<(Self, AnswerFormat)>, Error> {
+        let turn_id = saved.hop.turn_id;
+        match saved.alias {
+            SavedAlias::Task { ref id } => {
+                let task = TurnRecordHandle::read_task(caller, &saved.agent, id).await?;
+                let task =
+                    task.filter(|it| it.record.turn_id == turn_id && it.record.ended.is_none());
+                Ok(task.map(|task| (Self::Task { task, question: None }, AnswerFormat::Parts)))
+            }
+            SavedAlias::Response { added_before, continues } => {
+                let (responses, id) = (caller.responses(), object::id_of(turn_id));
+                let response = responses.find_response(&id).await?;
+                let Some(response) =
+                    response.filter(|it| it.object["status"] == object::IN_PROGRESS)
+                else {
+                    return Ok(None);
+                };
+                let (input, format) =
+                    (responses.input(&id).await?, object::format(&response.object));
+                let conversation = response.object["conversation"]["id"].as_str().map(Into::into);
+                let pending =
+                    PendingResponse { response, input, conversation, added_before, continues };
+                Ok(Some((Self::Response(pending), format)))
+            }
+        }
+    }
+
     /// Points the alias at the turn. Returns false if another turn has taken it first.
     pub(super) async fn begin(&mut self, caller: &Caller) -> Result<bool, Error> {
         match self {
@@ -148,11 +216,22 @@ fn is_large(end: &StoredEnd) -> bool {
     texts.into_iter().chain(attachments).sum::<usize>() > LARGE_RESULT_BYTES
 }
 
-/// The turn of a stored alias, and its end if that is stored too.
-pub async fn look_up(
-    caller: &Caller,
-    alias: &TurnAlias,
-) -> Result<Option<(TurnId, Option<StoredEnd>)>, Error> {
+/// What is stored of a turn under its alias.
+pub struct StoredTurn {
+    pub id: TurnId,
+    pub end: Option<StoredEnd>,
+    /// See [`StoredResponse::stream`].
+    pub stream: Option<Vec<StreamPiece>>,
+}
+
+impl From<StoredResponse> for StoredTurn {
+    fn from(mut response: StoredResponse) -> Self {
+        let (id, stream) = (response.turn_id, response.stream.take());
+        Self { id, end: object::stored_end(response), stream }
+    }
+}
+
+pub async fn look_up(caller: &Caller, alias: &TurnAlias) -> Result<Option<StoredTurn>, Error> {
     let store = &caller.gateway.store;
     let record: Option<TurnRecord> = match alias {
         TurnAlias::Attempt { .. } => None,
@@ -167,14 +246,21 @@ pub async fn look_up(
                 let message = "This Idempotency-Key was used for another request. Use a new key.";
                 return Err(Error::new(ErrorCode::IdempotencyConflict, message));
             }
+            // A background response has its stream, and the end of a turn that was reattached.
+            if let Some(record) = record.as_ref().filter(|record| record.is_background)
+                && let Some(response) =
+                    caller.responses().find_response(&object::id_of(record.turn_id)).await?
+            {
+                let turn = StoredTurn::from(response);
+                return Ok(Some(StoredTurn { end: record.ended.clone().or(turn.end), ..turn }));
+            }
             record
         }
         TurnAlias::Response { id } => {
-            let response = caller.responses().find_response(id).await?;
-            return Ok(response.map(|response| (response.turn_id, object::stored_end(response))));
+            return Ok(caller.responses().find_response(id).await?.map(StoredTurn::from));
         }
     };
-    Ok(record.map(|record| (record.turn_id, record.ended)))
+    Ok(record.map(|record| StoredTurn { id: record.turn_id, end: record.ended, stream: None }))
 }
 
 /// Ends a task that waits for an answer, unless the answer has come first.

@@ -5,13 +5,15 @@ use serde_json::{Map, Value};
 use super::records::AliasRecord;
 use crate::digest::Digest;
 use crate::turn::{
-    AnswerFormat, CallOrigin, Message, ResumeTarget, SessionHint, TraceContext, TurnId,
-    UnloadedHistory,
+    AnswerFormat, CallOrigin, ClientTools, Message, ResumeTarget, SessionHint, TraceContext,
+    TurnId, UnloadedHistory, unix_millis,
 };
 
 pub struct TurnRequest {
     pub id: TurnId,
     pub request_id: String,
+    /// When the message came, in Unix milliseconds. It cannot answer a later question.
+    pub received: u64,
     pub trace: TraceContext,
     /// The headers of the request that some agent's `forward_headers` names.
     pub client_headers: Vec<(String, String)>,
@@ -24,6 +26,7 @@ pub struct TurnRequest {
     /// The conversation as the caller sent it, oldest first.
     pub messages: Vec<Message>,
     pub unloaded: Option<Box<UnloadedHistory>>,
+    pub client_tools: ClientTools,
     /// Passed on to the agent.
     pub metadata: Map<String, Value>,
     /// The caller reads the answer as it comes.
@@ -43,6 +46,8 @@ impl TurnRequest {
         Self {
             id: TurnId::new(),
             request_id: String::new(),
+            received: unix_millis(),
+            client_tools: ClientTools::default(),
             trace: Vec::new(),
             client_headers: Vec::new(),
             agent,

@@ -1,27 +1,31 @@
-//! One turn, from its admission to its end: find its parent and its session, call its agent, and
-//! record how it went.
+//! One turn, from its admission until its agent is done: find its parent, its session and the
+//! question that it answers, and call its agent.
 
 use std::mem::take;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use serde_json::{Map, Value};
 use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::questions::{AnsweredQuestion, Next, Questions};
 use super::records::AliasRecord;
 use super::request::TurnRequest;
+use super::saving::Saver;
 use super::subagents::SubagentCalls;
 use crate::agents::{AgentEntry, Call};
 use crate::config::OnDisconnect;
 use crate::gateway::Caller;
 use crate::session::{AgentInput, Lease, SessionRequest};
-use crate::stored::{Hop, StoredEnd};
-use crate::telemetry::{Span, TurnLineage, TurnReport};
+use crate::stored::Hop;
+use crate::telemetry::Span;
 use crate::turn::{
-    CallOrigin, Delivery, End, Error, ErrorCode, Need, Outcome, Permit, RenderedTurn, SessionHint,
-    TurnReader, TurnWriter, Usage,
+    AnswerFormat, CallOrigin, Delivery, End, Error, ErrorCode, Outcome, Permit, SessionHint,
+    TurnReader, TurnWriter,
 };
 
 /// How long a turn goes on after its caller has left, so that a retry can take it over.
@@ -36,22 +40,27 @@ pub struct RunningTurn {
     pub output: Arc<TurnWriter>,
     /// The records that point to it, each of which is to get its end.
     pub records: Vec<AliasRecord>,
-    caller: Caller,
-    entry: AgentEntry,
-    request_id: String,
+    pub(super) caller: Caller,
+    pub(super) entry: AgentEntry,
+    pub(super) request_id: String,
+    pub(super) format: AnswerFormat,
+    /// The bytes of text in the conversation, for an estimate of the usage.
+    pub(super) input_bytes: usize,
     detached: bool,
-    started: Instant,
-    hop: Hop,
-    span: Option<Span>,
-    stop: Option<StopReason>,
-    permit: Option<Permit>,
+    pub(super) started: Instant,
+    pub(super) hop: Hop,
+    /// It has been removed from the call graph.
+    pub(super) has_left_hop: bool,
+    pub(super) span: Option<Span>,
+    pub(super) stop: Option<StopReason>,
+    pub(super) permit: Option<Permit>,
     /// A drain also waits for what follows the end, such as cancelling the agent's task.
     _work: TaskTrackerToken,
 }
 
 /// Why a turn ends before its agent does.
 #[derive(Clone, Copy)]
-enum StopReason {
+pub enum StopReason {
     CallerLeft,
     Cancelled,
     Timeout,
@@ -83,6 +92,9 @@ impl RunningTurn {
             caller: caller.clone(),
             entry: entry.clone(),
             request_id: request.request_id.clone(),
+            format: request.format,
+            input_bytes: request.text_len(),
+            has_left_hop: false,
             detached: request.detached,
             started: Instant::now(),
             hop: Hop::first(caller, entry, request),
@@ -100,17 +112,29 @@ impl RunningTurn {
             (self.caller.clone(), self.entry.clone(), self.output.clone());
         (self.span, request.trace) =
             caller.gateway.traces.start_span(&entry.label, take(&mut request.trace));
-        let input_bytes = request.text_len();
-        let (lease, input) = match Box::pin(self.prepare(&caller, &entry, &mut request)).await {
+        let (lease, mut input) = match Box::pin(self.prepare(&caller, &entry, &mut request)).await {
             Ok(prepared) => prepared,
             Err(error) => return Box::pin(self.fail(error)).await,
         };
+        let mut answered = match Box::pin(self.questions().reply(&request, &mut input)).await {
+            Ok(Next::CallAgent) => None,
+            Ok(Next::Resume(answered)) => Some(answered),
+            Ok(Next::AskAgain(id, question)) => {
+                return Box::pin(self.ask_again(lease, id, question)).await;
+            }
+            Err(error) => return Box::pin(self.fail_before_call(lease, error)).await,
+        };
+        if !entry.config.client_tools {
+            request.client_tools = Default::default();
+        }
+        let saver = Saver::new(&self, &lease, &input, &request);
 
         let metadata = with_origin(take(&mut request.metadata), &self.hop);
         let subagents = SubagentCalls::new(&caller, &entry, &request, input.session_id.clone());
-        let call = Box::new(Call {
+        let mut call = Box::new(Call {
             input: *input,
-            resume: request.resume.clone(),
+            answers: answered.as_mut().map(|it| take(&mut it.answers)).unwrap_or_default(),
+            client_tools: &request.client_tools,
             metadata,
             may_truncate: request.origin == CallOrigin::Client,
             trace: request.trace.clone(),
@@ -124,38 +148,95 @@ impl RunningTurn {
         let holds_input = self.records.iter().any(|each| matches!(each, AliasRecord::Response(_)));
         let delivery =
             if holds_input { Delivery::default() } else { Delivery::new(caller.memory.clone()) };
-        let mut calling = entry.agent.run(call, &output, &delivery);
-        let error = match self.unless_stopped(&mut calling, true).await {
-            Ok(outcome) => {
-                return Box::pin(self.succeed(lease, outcome, &request, input_bytes)).await;
-            }
-            Err(error) => Error { delivered: delivery.may_have_arrived(), ..error },
+        let calling = match answered.take_if(|answered| !answered.for_subagents.is_empty()) {
+            None => entry.agent.run(call, &output, &delivery),
+            Some(answered) => Box::pin(async {
+                delivery.set_acted();
+                call.input.new.push(subagents.relay(answered.for_subagents).await);
+                entry.agent.run(call, &output, &delivery).await
+            }),
         };
+        self.follow(calling, &delivery, lease, saver, answered).await;
+    }
 
-        Box::pin(async {
-            // The lock keeps the session's next turn waiting while the agent is being stopped.
-            let lock = match error.delivered {
-                true => lease.record_failure().await.map(Some),
-                false => lease.undo_claim().await.map(|()| None),
-            };
-            if let Err(error) = &lock {
-                tracing::error!(detail = error.detail, "a failed turn could not be recorded");
-            }
-            self.fail(error).await;
-            if matches!(self.stop, Some(StopReason::Timeout)) && !delivery.task.initialized() {
-                entry.agent.note_silence();
-            }
-            if self.stop.is_some() && delivery.expects_task() {
-                let named = async {
-                    tokio::select! { _ = calling => {}, _ = delivery.task.wait() => {} }
+    /// Waits for the agent's call to end or to be stopped, and ends the turn accordingly.
+    pub(super) async fn follow(
+        &mut self,
+        mut calling: BoxFuture<'_, Result<Outcome, Error>>,
+        delivery: &Delivery,
+        lease: Box<Lease<'_>>,
+        mut saver: Option<Box<Saver>>,
+        answered: Option<Box<AnsweredQuestion>>,
+    ) {
+        let result = match &mut saver {
+            None => self.unless_stopped(&mut calling, true).await,
+            Some(saver) => {
+                let done = CancellationToken::new();
+                let waiting = async {
+                    let _guard = done.drop_guard_ref();
+                    self.unless_stopped(&mut calling, true).await
                 };
-                let _ = timeout(WAIT_FOR_TASK_ID, named).await;
+                Box::pin(async { tokio::join!(waiting, saver.run(delivery, &done)).0 }).await
             }
-            if let Some(task) = delivery.task_to_cancel() {
-                entry.agent.cancel(task).await;
+        };
+        let saved = saver.filter(|saver| saver.has_saved_task());
+        match result {
+            Ok(outcome) => Box::pin(self.succeed(lease, outcome)).await,
+            Err(_) if saved.is_some() && matches!(self.stop, Some(StopReason::Shutdown)) => {
+                let (request_id, agent) = (&self.request_id, &self.entry.label);
+                return tracing::info!(
+                    request_id,
+                    agent,
+                    "left a running task to the next gateway"
+                );
             }
-        })
-        .await;
+            Err(error) => Box::pin(self.give_up(error, calling, delivery, lease, answered)).await,
+        }
+        if let Some(saved) = saved {
+            Box::pin(saved.forget()).await;
+        }
+    }
+
+    /// Records a failed call, and stops what it has left running at the agent.
+    async fn give_up(
+        &mut self,
+        error: Error,
+        calling: BoxFuture<'_, Result<Outcome, Error>>,
+        delivery: &Delivery,
+        lease: Box<Lease<'_>>,
+        answered: Option<Box<AnsweredQuestion>>,
+    ) {
+        let error = Error { delivered: delivery.may_have_arrived(), ..error };
+        // The lock keeps the session's next turn waiting while the agent is being stopped.
+        let lock = match (error.delivered, &answered) {
+            (true, _) => lease.record_failure().await.map(Some),
+            (false, None) => lease.undo_claim().await.map(|()| None),
+            (false, Some(answered)) => {
+                let reopened = self.questions().reopen(answered).await;
+                reopened.and(lease.undo_claim().await).map(|()| None)
+            }
+        };
+        if let Err(error) = &lock {
+            tracing::error!(detail = error.detail, "a failed turn could not be recorded");
+        }
+        self.fail(error).await;
+        let agent = &self.entry.agent;
+        if matches!(self.stop, Some(StopReason::Timeout)) && !delivery.task.initialized() {
+            agent.note_silence();
+        }
+        if self.stop.is_some() && delivery.expects_task() {
+            let named = async {
+                tokio::select! { _ = calling => {}, _ = delivery.task.wait() => {} }
+            };
+            let _ = timeout(WAIT_FOR_TASK_ID, named).await;
+        }
+        if let Some(task) = delivery.task_to_cancel() {
+            agent.cancel(task).await;
+        }
+    }
+
+    pub(super) fn questions(&self) -> Questions<'_> {
+        Questions { caller: &self.caller, entry: &self.entry, hop: &self.hop }
     }
 
     /// Returns once the turn has its record, its parent and its session.
@@ -171,6 +252,9 @@ impl RunningTurn {
                 return Err(Error::new(ErrorCode::IdempotencyConflict, message));
             }
             // A repeat that finds the end under its key must find the response too.
+            if record.resumable_response().is_some() {
+                self.output.show_only(0);
+            }
             self.records.insert(0, *record);
         }
         caller.find_parent(&mut self.hop, request).await?;
@@ -204,7 +288,7 @@ impl RunningTurn {
     }
 
     /// Until the agent is `called`, a turn stops as soon as its caller leaves.
-    async fn unless_stopped<T>(
+    pub(super) async fn unless_stopped<T>(
         &mut self,
         work: impl Future<Output = Result<T, Error>> + Unpin,
         called: bool,
@@ -246,83 +330,6 @@ impl RunningTurn {
             self.output.end(End::Failed(error.clone()));
         }
         Err(error)
-    }
-
-    async fn succeed(
-        &mut self,
-        lease: Box<Lease<'_>>,
-        mut outcome: Outcome,
-        request: &TurnRequest,
-        input_bytes: usize,
-    ) {
-        let (needs, paused) = (take(&mut outcome.needs), outcome.paused.clone());
-        let mut turn =
-            self.output.render(request.format, &End::new(Usage::default(), needs.clone()));
-        turn.truncated = outcome.truncated;
-        turn.usage = outcome.usage.unwrap_or(Usage::estimate(input_bytes, turn.answer.len()));
-        match lease.record_answer(turn.answer.clone(), outcome).await {
-            Ok(()) => self.end(Ok(turn), paused, needs).await,
-            Err(error) => self.fail(Error { delivered: true, ..error }).await,
-        }
-    }
-
-    async fn fail(&mut self, error: Error) {
-        self.end(Err(error), None, Vec::new()).await;
-    }
-
-    /// Stores the end and reports it, and only then tells the readers.
-    async fn end(
-        &mut self,
-        result: Result<RenderedTurn, Error>,
-        paused: Option<String>,
-        needs: Vec<Need>,
-    ) {
-        self.caller.leave_hop(&self.hop, result.is_err()).await;
-        let mut end = StoredEnd { session: self.output.session(), result, paused };
-        for record in take(&mut self.records) {
-            if let Err(error) = record.finish(&self.caller, &end).await {
-                end.result = end.result.and(Err(Error { delivered: true, ..error }));
-            }
-        }
-        let truncated = end.result.as_ref().is_ok_and(|turn| turn.truncated);
-        let result = end.result.map(|turn| turn.usage);
-        let first_event = self.output.first_event_at().map(|at| at - self.started.into_std());
-        let duration = self.started.elapsed();
-        let report = TurnReport {
-            request_id: &self.request_id,
-            lineage: TurnLineage {
-                turn: self.hop.turn_id.uuid,
-                parent: self.hop.parent,
-                root: self.hop.root,
-            },
-            calling_agent: self.hop.caller(),
-            key: self.caller.owner(),
-            agent: &self.entry.label,
-            session: end.session.as_ref(),
-            outcome: match (&result, self.stop) {
-                (Ok(_), _) => "ok",
-                (_, Some(StopReason::CallerLeft | StopReason::Cancelled)) => "cancelled",
-                (Err(error), _) => error.code.as_str(),
-            },
-            result: &result,
-            first_token: first_event.or((!needs.is_empty()).then_some(duration)),
-            duration,
-        };
-        report.log();
-        self.caller.gateway.metrics.record_turn(&report);
-        if self.caller.snapshot.config.console {
-            self.caller.gateway.activity.record_turn(&report);
-        }
-        if let Some(span) = self.span.take() {
-            span.end(&report);
-        }
-        // A caller who has had its answer must find its turn no longer counted.
-        self.permit = None;
-        self.output.end(match result {
-            Ok(usage) if truncated => End::Truncated(usage),
-            Ok(usage) => End::new(usage, needs),
-            Err(error) => End::Failed(Error { reported: true, ..error }),
-        });
     }
 }
 

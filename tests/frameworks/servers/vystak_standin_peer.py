@@ -3,11 +3,12 @@
 
 This is not Vystak's code, which is not published. It runs a real LangGraph agent and does as
 Vystak does: memory by task id, tokens as `working` messages, and approvals
-as `input-required`. It has no `/v1/_vystak/resume`.
+as `input-required`, which `/v1/_vystak/resume` decides.
 """
 
 import json
 import sys
+from collections.abc import AsyncIterator
 from typing import Any
 
 import uvicorn
@@ -21,8 +22,11 @@ from a2a.types import AgentCapabilities, AgentCard, AgentInterface, Message, Par
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import MemorySaver
 from langgraph.prebuilt import create_react_agent
-from langgraph.types import interrupt
+from langgraph.types import Command, interrupt
 from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import StreamingResponse
+from starlette.routing import Route
 
 
 def restart(service: str) -> str:
@@ -65,6 +69,21 @@ class Executor(AgentExecutor):
         await TaskUpdater(event_queue, context.task_id, context.context_id).cancel()
 
 
+async def resume(request: Request) -> StreamingResponse:
+    body = await request.json()
+    config = {"configurable": {"thread_id": body["thread_id"]}}
+
+    async def events() -> AsyncIterator[str]:
+        async for event in graph.astream_events(Command(resume=body["resume"]), config):
+            if event["event"] == "on_chat_model_stream":
+                text = event["data"]["chunk"].content
+                delta = {"type": "response.output_text.delta", "delta": text}
+                yield f"data: {json.dumps(delta)}\n\n"
+        yield 'data: {"type": "response.completed"}\n\ndata: [DONE]\n\n'
+
+    return StreamingResponse(events(), media_type="text/event-stream")
+
+
 if __name__ == "__main__":
     port, model_url = int(sys.argv[1]), sys.argv[2]
     model = ChatOpenAI(model="scripted", base_url=model_url, api_key="unused")
@@ -83,5 +102,6 @@ if __name__ == "__main__":
     routes = [
         *create_agent_card_routes(card, card_url="/.well-known/agent.json"),
         *create_jsonrpc_routes(handler, "/a2a", enable_v0_3_compat=True),
+        Route("/v1/_vystak/resume", resume, methods=["POST"]),
     ]
     uvicorn.run(Starlette(routes=routes), port=port, log_level="warning")

@@ -205,8 +205,10 @@ async fn call(
         return refuse(state.refusals.remove(at).1);
     }
     let known = match &*method {
-        "chat.postMessage" => "channel text thread_ts parse link_names unfurl_links unfurl_media",
-        "chat.update" => "channel text ts parse link_names",
+        "chat.postMessage" => {
+            "channel text thread_ts parse link_names unfurl_links unfurl_media blocks"
+        }
+        "chat.update" => "channel text ts parse link_names blocks",
         _ => "",
     };
     if !body.as_object().unwrap().keys().all(|name| known.split(' ').any(|each| each == name)) {
@@ -229,6 +231,9 @@ async fn call(
         "chat.update" => {
             let at: usize = body["ts"].as_str().unwrap().parse().unwrap();
             state.messages[at]["text"] = body["text"].clone();
+            if let Some(blocks) = body.get("blocks") {
+                state.messages[at]["blocks"] = blocks.clone();
+            }
             json!({"ok": true})
         }
         _ => return refuse("unknown_method"),

@@ -1,6 +1,7 @@
 //! The Slack channel, against a fake workspace.
 
 mod answers;
+mod approvals;
 pub mod fake;
 mod once;
 mod routing;

@@ -8,7 +8,9 @@
 //! | `draft` | says "Here is a draft.", then asks "Send it?" |
 //! | `ask` | asks "Which city?"; the next message on that task gets "answer: ..." |
 //! | `fail`, `reject` | ends in that state |
-//! | `cut`, `stuck`, `vanish` | breaks the stream after "half"; a poll then finds the task completed, still working, or unknown |
+//! | `cut`, `vanish` | breaks the stream after "half"; a poll then finds the task completed, or unknown |
+//! | `stuck` | closes the stream after "half", and leaves the task working |
+//! | `silent` | breaks the stream after "half", and completes the task once it is released |
 //! | `garbage`, `binary`, `endless` | follows "half" with text that is not JSON, not UTF-8, or has no end |
 //! | `flood` | streams chunks for as long as they are read |
 //! | `http N` | answers with that HTTP status and a page of HTML |
@@ -338,7 +340,7 @@ impl Task {
             }
             "fail" => return self.state("failed").await,
             "reject" => return self.state("rejected").await,
-            "cut" | "stuck" | "vanish" | "garbage" | "binary" | "endless" => {
+            "cut" | "stuck" | "silent" | "vanish" | "garbage" | "binary" | "endless" => {
                 return self.break_down(word).await;
             }
             "flood" => {
@@ -381,11 +383,16 @@ impl Task {
             }
             "cut" => self.update(|task| *task = ("completed", "half and the rest".into())),
             "vanish" => drop(self.shared.tasks.lock().unwrap().remove(&self.id)),
+            "stuck" => return,
             _ => {}
         }
         // An error that follows at once would drop what is not flushed yet.
         tokio::time::sleep(std::time::Duration::from_millis(100)).await;
         let _ = self.out.send(Err(io::Error::other("cut"))).await;
+        if how == "silent" {
+            self.wait().await;
+            self.update(|task| *task = ("completed", "half and the rest".into()));
+        }
     }
 
     async fn wait(&self) {

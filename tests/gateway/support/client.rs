@@ -84,6 +84,11 @@ impl Reply {
         self.field("content")
     }
 
+    /// The `needs` of a reply, or of a stream's last chunk.
+    pub fn needs(&self) -> Value {
+        self.frames().last().unwrap()["needs"].clone()
+    }
+
     /// The task of an A2A reply that went well.
     #[track_caller]
     pub fn task(&self) -> Value {

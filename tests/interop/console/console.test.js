@@ -58,6 +58,20 @@ async function inspect(answer, found) {
   return answer.locator("dd").first().textContent();
 }
 
+test("an approval waits with buttons, also after a reload", async (t) => {
+  const page = await open(t, demo);
+  await choose(page, "ops-agent");
+  await sees(await say(page, "Restart the database"), 'service: "database"');
+  await page.reload();
+  const waiting = page.getByRole("group", { name: "Waiting for your approval" });
+  await click(waiting, "Allow");
+  await sees(await answered(page, 2), "I have restarted database.");
+  assert.equal(await waiting.count(), 0);
+  await say(page, "Restart web");
+  await click(waiting, "Refuse");
+  await sees(await answered(page, 4), "I have left web running.");
+});
+
 test("a chat remembers, and is still there after a reload", async (t) => {
   const page = await open(t, demo);
   await choose(page, "notes-agent");

@@ -55,10 +55,18 @@ pub async fn create(caller: Caller, request: Request) -> Result<Response, Error>
     let mut messages = Vec::from_iter(instructions.map(|text| Message::text(Role::System, text)));
     messages.extend(earlier.into_iter().chain(items::messages(input.clone())?));
     let mut object = new_object(&fields, conversation.as_deref(), store)?;
+    if !parsed.turn.client_tools.tools.is_empty()
+        && caller.find(&parsed.turn.agent)?.config.client_tools
+    {
+        object["tools"] = fields.value("tools")?;
+        object["tool_choice"] = fields.get("tool_choice")?.unwrap_or("auto".into());
+        object["parallel_tool_calls"] = true.into();
+    }
     drop(fields);
     object::set_id(&mut object, turn_id);
-    let (session, renewed, chain) = (None, None, Some(summary));
-    let response = StoredResponse { turn_id, object: object.clone(), session, renewed, chain };
+    let (session, renewed, chain, stream) = (None, None, Some(summary), background.then(Vec::new));
+    let response =
+        StoredResponse { turn_id, object: object.clone(), session, renewed, chain, stream };
     parsed.turn.detached = background;
     let continues = messages.last().is_some_and(|last| last.role == Role::Assistant);
     let conversation = conversation.filter(|_| parsed.background_task(&messages).is_none());
@@ -70,7 +78,7 @@ pub async fn create(caller: Caller, request: Request) -> Result<Response, Error>
     let turn_id = reader.turn_id();
     object::set_id(&mut object, turn_id);
     Ok(if live {
-        let encoder = ResponseEncoder::new(object, turn_id, format);
+        let encoder = ResponseEncoder::new(object, turn_id, None);
         respond::stream(reader, format, encoder, config.keep_alive, background).await
     } else if background {
         reader.wait_for_session().await;

@@ -8,7 +8,7 @@ use crate::channels::errors::error_json;
 use crate::channels::respond::StreamEncoder;
 use crate::json;
 use crate::responses::object::{self, COMPLETED, IN_PROGRESS, OutputItem};
-use crate::turn::{AnswerFormat, End, RenderedTurn, Text, TurnId, TurnReader};
+use crate::turn::{End, RenderedTurn, Text, TurnId, TurnReader};
 
 /// An item is closed by an event for its text, one for its part and one for itself.
 const CLOSING_STEPS: usize = 3;
@@ -16,8 +16,9 @@ const CLOSING_STEPS: usize = 3;
 pub struct ResponseEncoder {
     object: Value,
     turn_id: TurnId,
-    format: AnswerFormat,
     sequence: u64,
+    /// The client has had the events up to this one.
+    starting_after: Option<u64>,
     /// The output items so far, each with the JSON fields that all of its delta events share.
     items: Vec<(OutputItem, String)>,
     /// The text of the reasoning item before the answer, until that item is closed.
@@ -37,15 +38,21 @@ fn wire_names(kind: OutputItem) -> [&'static str; 3] {
 }
 
 impl ResponseEncoder {
-    pub fn new(object: Value, turn_id: TurnId, format: AnswerFormat) -> Self {
+    pub fn new(object: Value, turn_id: TurnId, starting_after: Option<u64>) -> Self {
         let (sequence, items, reasoning, closing) = Default::default();
-        Self { object, turn_id, format, sequence, items, reasoning, closing }
+        Self { object, turn_id, sequence, starting_after, items, reasoning, closing }
+    }
+
+    /// Counts an event, and returns its number if it is to be sent.
+    fn next_number(&mut self) -> Option<u64> {
+        self.sequence += 1;
+        Some(self.sequence - 1).filter(|number| Some(*number) > self.starting_after)
     }
 
     fn send(&mut self, out: &mut Vec<u8>, kind: &str, mut event: Value) {
+        let Some(number) = self.next_number() else { return };
         event["type"] = kind.into();
-        event["sequence_number"] = self.sequence.into();
-        self.sequence += 1;
+        event["sequence_number"] = number.into();
         let _ = write!(out, "event: {kind}\ndata: {event}\n\n");
     }
 
@@ -72,12 +79,7 @@ impl ResponseEncoder {
 
     fn open_item(&mut self, out: &mut Vec<u8>, kind: OutputItem) -> usize {
         self.begin(out);
-        let reasoning = std::mem::take(&mut self.reasoning);
-        if !reasoning.is_empty() {
-            (0..CLOSING_STEPS).for_each(|step| {
-                self.close_item(out, OutputItem::Before, &reasoning, COMPLETED, step)
-            });
-        }
+        self.close_reasoning(out);
         let (at, id) = (self.items.len(), kind.id(self.turn_id));
         let [part, _, index] = wire_names(kind);
         let item = kind.item(self.turn_id, None, IN_PROGRESS);
@@ -88,6 +90,31 @@ impl ResponseEncoder {
         let fields = format!(r#""item_id":"{id}","output_index":{at},"{index}":0{logprobs}"#);
         self.items.push((kind, fields));
         at
+    }
+
+    fn close_reasoning(&mut self, out: &mut Vec<u8>) {
+        let reasoning = std::mem::take(&mut self.reasoning);
+        for step in (0..CLOSING_STEPS).filter(|_| !reasoning.is_empty()) {
+            self.close_item(out, OutputItem::Before, &reasoning, COMPLETED, step);
+        }
+    }
+
+    fn send_call(&mut self, out: &mut Vec<u8>, at: usize, call: Value) {
+        let (id, name, arguments) = (&call["id"], &call["name"], &call["arguments"]);
+        let mut opened = call.clone();
+        (opened["status"], opened["arguments"]) = (IN_PROGRESS.into(), "".into());
+        for (kind, mut event) in [
+            ("output_item.added", json!({ "item": opened })),
+            ("function_call_arguments.delta", json!({"item_id": id, "delta": arguments})),
+            (
+                "function_call_arguments.done",
+                json!({"item_id": id, "name": name, "arguments": arguments}),
+            ),
+            ("output_item.done", json!({ "item": call })),
+        ] {
+            event["output_index"] = at.into();
+            self.send(out, &format!("response.{kind}"), event);
+        }
     }
 
     /// Sends one of the `CLOSING_STEPS` events that close an item. Each has the item's whole text.
@@ -134,7 +161,8 @@ impl StreamEncoder for ResponseEncoder {
         if kind == OutputItem::Before {
             self.reasoning.push_str(text);
         }
-        let (name, number, fields) = (wire_names(kind)[1], self.sequence, &self.items[at].1);
+        let Some(number) = self.next_number() else { return };
+        let (name, fields) = (wire_names(kind)[1], &self.items[at].1);
         let _ = write!(
             out,
             "event: response.{name}.delta\ndata: {{\"type\":\"response.{name}.delta\",\
@@ -142,30 +170,42 @@ impl StreamEncoder for ResponseEncoder {
         );
         json::write(out, text);
         out.extend(b"}\n\n");
-        self.sequence += 1;
     }
 
     /// The first keep-alive is the opening events, which tell the client its response's id.
     fn keep_alive(&mut self, out: &mut Vec<u8>) {
         if self.sequence == 0 {
-            return self.begin(out);
+            self.begin(out);
+        } else if self.object["background"] != true {
+            self.send(out, "keepalive", json!({}));
         }
-        self.send(out, "keepalive", json!({}));
+        // All readers of a background response must number its events alike.
+        if out.is_empty() {
+            out.extend(b": keep-alive\n\n");
+        }
     }
 
     fn end(&mut self, out: &mut Vec<u8>, end: End, reader: &TurnReader) {
         self.begin(out);
         let Err(error) = end.usage() else {
-            if self.index(OutputItem::Answer).is_none() {
+            let has_calls = end.needs().iter().any(|need| need.client_call().is_some());
+            self.close_reasoning(out);
+            if self.index(OutputItem::Answer).is_none() && !has_calls {
                 self.open_item(out, OutputItem::Answer);
             }
-            self.closing = Some((Box::new(reader.render(self.format).0), 0));
+            self.closing = Some((Box::new(reader.render(object::format(&self.object)).0), 0));
             return;
         };
         // Some clients read these fields flat, and others under `error`.
         let mut event = error_json(error);
         for field in ["code", "message", "param"] {
             event[field] = event["error"][field].clone();
+        }
+        if reader.is_cut_off() && self.object["background"] == true {
+            // The response may go on at another gateway, so this event takes no number.
+            event["type"] = "error".into();
+            let _ = write!(out, "event: error\ndata: {event}\n\n");
+            return;
         }
         self.send(out, "error", event);
         object::fail(&mut self.object, error);
@@ -180,6 +220,10 @@ impl StreamEncoder for ResponseEncoder {
             self.close_item(out, *kind, text, status, sent % CLOSING_STEPS);
             self.closing = Some((turn, sent + 1));
         } else {
+            let calls = object::function_calls(self.turn_id, &turn.needs);
+            for (call, at) in calls.into_iter().zip(self.items.len()..) {
+                self.send_call(out, at, call);
+            }
             object::complete(&mut self.object, self.turn_id, &turn);
             drop(turn);
             self.send_object(out, &format!("response.{status}"));

@@ -4,10 +4,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::channels::openai::messages::{WireRole, content, invalid_field, unsupported_type};
+use crate::channels::openai::messages::{
+    WireRole, content, invalid_field, tool_result, unsupported_type,
+};
 use crate::responses::object::take_output;
 use crate::responses::{MAX_ITEMS, ResponseStore, json_size, not_found, uuid_in};
-use crate::turn::{Error, ErrorCode, Message, Part, Role};
+use crate::turn::{Error, ErrorCode, Message, own_call_id};
 
 /// References may make the gateway read this many times `limits.body`.
 const MAX_READS_PER_BODY: usize = 4;
@@ -112,24 +114,24 @@ fn message(mut item: Value, param: impl Fn() -> String) -> Result<Option<Message
     let fields = item.as_object_mut().ok_or_else(|| invalid("must be an object"))?;
     let mut take = |name| fields.get_mut(name).map(Value::take).unwrap_or_default();
     let kind = take("type");
-    let (role, parts) = match kind.as_str().unwrap_or("message") {
+    Ok(Some(match kind.as_str().unwrap_or("message") {
         "reasoning" => return Ok(None),
         "message" => {
             let role = WireRole::deserialize(take("role"));
             let role =
                 role.map_err(|_| invalid("needs the role user, assistant, system or developer"))?;
-            (role.into(), content(take("content"), || format!("{}.content", param()))?)
+            Message::new(role.into(), content(take("content"), || format!("{}.content", param()))?)
         }
-        "function_call_output" => {
-            (Role::Tool, content(take("output"), || format!("{}.output", param()))?)
-        }
+        "function_call_output" => tool_result(
+            content(take("output"), || format!("{}.output", param()))?,
+            &take("call_id"),
+        ),
         "function_call" => {
-            let call = json!({"name": take("name"), "arguments": take("arguments")});
-            (Role::Assistant, vec![Part::Data(json!({ "tool_call": call }))])
+            let function = json!({"name": take("name"), "arguments": take("arguments")});
+            Message::tool_call(function, own_call_id(&take("call_id")))
         }
         other => return Err(invalid(&unsupported_type(other))),
-    };
-    Ok(Some(Message { role, parts }))
+    }))
 }
 
 #[derive(Deserialize)]

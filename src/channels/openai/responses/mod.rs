@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
@@ -17,11 +18,13 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::channels::params::Query;
+use crate::channels::respond;
 use crate::gateway::{Caller, Gateway, TurnAlias};
 use crate::responses::not_found;
 use crate::responses::object::{self, IN_PROGRESS};
 use crate::stored::StoredResponse;
 use crate::turn::{AnswerFormat, End, Error, ErrorCode};
+use events::ResponseEncoder;
 use items::Page;
 
 type JsonResult = Result<Json<Value>, Error>;
@@ -56,14 +59,30 @@ impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T>
 #[derive(Deserialize)]
 struct Retrieve {
     stream: Option<bool>,
+    starting_after: Option<u64>,
 }
 
-async fn retrieve(caller: Caller, Path(id): Path<String>, query: Query<Retrieve>) -> JsonResult {
-    if query.0.stream == Some(true) {
-        let message = "A stream cannot be resumed. Poll the response instead.";
+async fn retrieve(
+    caller: Caller,
+    Path(id): Path<String>,
+    Query(Retrieve { stream, starting_after }): Query<Retrieve>,
+) -> Result<Response, Error> {
+    if stream != Some(true) {
+        return Ok(current_object(&caller, &id).await.into_response());
+    }
+    let StoredResponse { mut object, turn_id, stream, .. } =
+        caller.responses().response(&id).await?;
+    if stream.is_none() {
+        let message = "Only the stream of a `background` response can be resumed. Poll this one.";
         return Err(Error::invalid("stream", message));
     }
-    current_object(&caller, &id).await
+    drop(stream);
+    let reader = caller.gateway.turns.open(&caller, &alias(&id), true).await?;
+    let reader = reader.ok_or_else(|| not_found("response", &id))?;
+    object::reset(&mut object);
+    let format = object::format(&object);
+    let encoder = ResponseEncoder::new(object, turn_id, starting_after);
+    Ok(respond::stream(reader, format, encoder, caller.snapshot.config.keep_alive, true).await)
 }
 
 /// The stored response object. If that is in progress, its turn gives the output and status.
@@ -71,7 +90,9 @@ async fn current_object(caller: &Caller, id: &str) -> JsonResult {
     let StoredResponse { mut object, turn_id, .. } = caller.responses().response(id).await?;
     if object["status"] == IN_PROGRESS {
         let reader = caller.gateway.turns.open(caller, &alias(id), false).await?;
-        match reader.ok_or_else(|| not_found("response", id))?.render(AnswerFormat::Markdown) {
+        let reader = reader.ok_or_else(|| not_found("response", id))?;
+        let (turn, end) = reader.render(AnswerFormat::Markdown);
+        match (turn, end.filter(|_| !reader.is_cut_off())) {
             (turn, None) => object["output"] = object::output(turn_id, &turn, IN_PROGRESS).into(),
             (_, Some(End::Failed(error))) => object::finish(&mut object, turn_id, Err(&error)),
             // The turn has just stored its object, in the format that its request asked for.
