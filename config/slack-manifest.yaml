@@ -28,6 +28,8 @@ oauth_config:
       - mpim:history
 settings:
   socket_mode_enabled: true
+  interactivity:
+    is_enabled: true
   token_rotation_enabled: false
   event_subscriptions:
     bot_events:
