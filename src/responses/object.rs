@@ -57,7 +57,7 @@ pub fn complete(object: &mut Value, turn_id: TurnId, completed: &RenderedTurn) {
     });
 }
 
-pub fn fail(object: &mut Value, error: &Error) {
+fn fail(object: &mut Value, error: &Error) {
     object["status"] = "failed".into();
     object["error"] = json!({"code": error.code, "message": error.message});
 }

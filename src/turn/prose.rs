@@ -16,8 +16,8 @@ const CHOICE_KEYS: [&str; 3] = ["choices", "options", "enum"];
 
 static SECRET_KEY: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        "(?i-u)passw(?:or)?d|passphrase|secret|(?:api|access|private)[-_]?key|verifier\
-         |(?:token|credentials?|authorization|cookie)$",
+        "(?i-u)passw(?:or)?d|passphrase|(?:api|access|private|secret)[-_]?(?:key|value|string)\
+         |verifier|(?:secrets?|token|credentials?|authorization|cookie)$",
     )
 });
 /// Characters that show nothing, or that change the order in which others show.
@@ -69,7 +69,7 @@ fn need_paragraphs(need: &Need) -> Vec<String> {
     }
 }
 
-/// The reference makes each request for approval unique, so a reply shows which one it has seen.
+/// The reference makes each question unique, so a reply shows which one it has seen.
 fn how_to_answer(needs: &[Need]) -> Option<String> {
     let reference = question_id_of(&needs.first()?.id);
     match needs {
@@ -81,10 +81,11 @@ fn how_to_answer(needs: &[Need]) -> Option<String> {
              \"no {}\" decides one. (Reference {reference})",
             first.number?, second.number?
         )),
-        [first, _, ..] if first.client_call().is_none() => {
-            Some("Reply once for all of them, or with one line for each.".into())
-        }
-        _ => None,
+        [first, ..] if first.client_call().is_some() => None,
+        [_] => Some(format!("(Reference {reference})")),
+        _ => Some(format!(
+            "Reply once for all of them, or with one line for each. (Reference {reference})"
+        )),
     }
 }
 
@@ -141,17 +142,27 @@ pub fn literal(text: &str) -> String {
     INNER_UNDERSCORE.replace_all(&once, "${1}_$2").into_owned()
 }
 
-/// Replaces each text in the data whose key names a credential.
+/// Replaces each text and number under a key that names a credential.
 pub fn without_secrets(mut data: Value) -> Value {
     hide_if_secret("", &mut data);
     data
 }
 
 fn hide_if_secret(key: &str, value: &mut Value) {
+    hide(value, SECRET_KEY.is_match(key));
+}
+
+/// All that is under a secret's key is secret too, except the address to sign in at.
+fn hide(value: &mut Value, is_secret: bool) {
     match value {
-        Value::Object(fields) => fields.iter_mut().for_each(|(key, it)| hide_if_secret(key, it)),
-        Value::Array(items) => items.iter_mut().for_each(|item| hide_if_secret(key, item)),
-        Value::String(text) if SECRET_KEY.is_match(key) => *text = "(hidden)".into(),
+        Value::Object(fields) => fields.iter_mut().for_each(|(key, it)| {
+            hide(
+                it,
+                SECRET_KEY.is_match(key) || is_secret && key != "authUri" && key != "auth_uri",
+            );
+        }),
+        Value::Array(items) => items.iter_mut().for_each(|item| hide(item, is_secret)),
+        Value::String(_) | Value::Number(_) if is_secret => *value = "(hidden)".into(),
         _ => {}
     }
 }

@@ -2,6 +2,10 @@
 
 use std::time::Duration;
 
+use axum::body::Body;
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use crate::support::model::{Model, Step};
@@ -188,6 +192,26 @@ async fn after_a_cut_stream_a_silent_task_has_its_whole_timeout() {
 }
 
 #[tokio::test]
+async fn a_turn_outlasts_an_outage_of_the_proxy_before_its_agent() {
+    let back_at = std::time::Instant::now() + Duration::from_secs(13);
+    let working = json!({"result": {"taskId": "t", "status": {"state": "working"}}});
+    let done = json!({"id": "t", "status": {"state": "completed"}, "artifacts": [{"parts": [{"text": "Done."}]}]});
+    let agent = Server::start(move |request| match request.body["method"].as_str() {
+        Some("SendStreamingMessage") => {
+            let start = stream::iter([Ok(format!("data: {working}\n\n"))]);
+            let cut = stream::once(tokio::time::sleep(Duration::from_millis(200)));
+            let body = Body::from_stream(start.chain(cut.map(|()| Err("cut"))));
+            ([("content-type", "text/event-stream")], body).into_response()
+        }
+        None => StatusCode::NOT_FOUND.into_response(),
+        _ if std::time::Instant::now() < back_at => StatusCode::SERVICE_UNAVAILABLE.into_response(),
+        _ => axum::Json(json!({ "result": done })).into_response(),
+    });
+    let gateway = Gateway::serve(&format!("agents: [{{name: a, url: '{}'}}]", agent.await.url));
+    assert_eq!(gateway.ask("a", "Go", false).await.text(), "Done.");
+}
+
+#[tokio::test]
 async fn a_subscription_stands_in_for_an_agent_that_cannot_be_polled() {
     let artifact = |text| json!({"artifactId": "0", "parts": [{"text": text}]});
     let chunk = move |text| json!({"taskId": "t", "artifact": artifact(text), "append": true});
@@ -198,7 +222,7 @@ async fn a_subscription_stands_in_for_an_agent_that_cannot_be_polled() {
             chunk("three"),
             json!({"taskId": "t", "status": {"state": "completed"}}),
         ]),
-        _ => axum::response::IntoResponse::into_response(axum::http::StatusCode::NOT_FOUND),
+        _ => StatusCode::NOT_FOUND.into_response(),
     });
     let gateway = Gateway::serve(&format!("agents: [{{name: a, url: '{}'}}]", agent.await.url));
     for stream in [true, false] {

@@ -30,9 +30,10 @@ impl HostedAgent {
         let stored = input.take_tool_history().filter(|_| !tools.is_empty());
         let history = ToolHistory::new(stored, self.model.identity());
         let (paused, session_length) = (input.paused.take(), input.session_length);
-        // What the user has written after the results of the client's tools.
-        let after_results = input.new.iter().skip_while(|message| message.role != Role::Tool);
-        let remarks = after_results.filter(|message| message.role == Role::User);
+        // What the user has written beside the reply, which is the last message or the results.
+        let has_results = input.new.iter().any(|message| message.role == Role::Tool);
+        let beside_reply = &input.new[..input.new.len().saturating_sub(usize::from(!has_results))];
+        let remarks = beside_reply.iter().filter(|message| message.role == Role::User);
         let remarks = Vec::from_iter(remarks.map(|message| format.encode_message(message)));
         let prompt = prompt::build(&self.config, input.into_transcript(), !tools.is_empty())?;
         let mut request = self.model.request(prompt.system, tools, parameters);

@@ -16,14 +16,18 @@ mod trial;
 
 use std::mem::take;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
+use tokio::time::sleep;
 
 use super::{Agent, AgentStatus, Call, Health, ReplicaStatus};
 use crate::config::{AgentConfig, HistoryMode, Limits};
 use crate::digest::Digest;
 use crate::stored::SavedTurn;
-use crate::turn::{AgentMessage, Delivery, Error, ErrorCode, Outcome, TaskRef, TurnWriter};
+use crate::turn::{
+    AgentMessage, Delivery, Error, ErrorCode, Outcome, Role, TaskRef, TurnWriter, Unsent,
+};
 use transport::Transport;
 
 pub use replica::Replica;
@@ -73,6 +77,7 @@ impl Agent for RemoteAgent {
     ) -> Result<Outcome, Error> {
         delivery.expect_task();
         let replicas = self.by_preference(&call.input.session_id, call.input.replica());
+        let has_remarks = call.input.new.iter().filter(|it| it.role == Role::User).count() > 1;
         for (index, replica) in replicas.iter().enumerate() {
             let is_last = index + 1 == replicas.len();
             let mut message = Box::new(call.input.message_for(replica.id, is_last).await?);
@@ -86,7 +91,15 @@ impl Agent for RemoteAgent {
             message.client_tools = call.client_tools.names();
             match replica.call(message, output, delivery).await {
                 Err(Error { code: ErrorCode::AgentUnreachable, .. }) if !is_last => {}
-                result => return result.map(|outcome| Outcome { replica: replica.id, ..outcome }),
+                Err(error) => return Err(error),
+                Ok(outcome) => {
+                    // An answer in a framework's own form goes alone.
+                    let unsent = match outcome.unsent {
+                        Unsent::Context if has_remarks => Unsent::ContextAndMessage,
+                        unsent => unsent,
+                    };
+                    return Ok(Outcome { replica: replica.id, unsent, ..outcome });
+                }
             }
         }
         Err(Error::new(ErrorCode::AgentUnreachable, "The agent has no address."))
@@ -104,6 +117,10 @@ impl Agent for RemoteAgent {
         let headers = headers::for_turn(config, &saved.lease.id, end_user, &[]);
         let id = saved.task_id.clone();
         delivery.set_task(TaskRef { id, replica: replica.id, can_reattach: true, headers });
+        // The agent may be restarting too. The turn's `timeout` ends this wait.
+        while replica.settings().await.is_err_and(|it| it.code == ErrorCode::AgentUnreachable) {
+            sleep(Duration::from_secs(1)).await;
+        }
         let (paused, client_tools) = (saved.paused.clone(), saved.client_tools.clone());
         let message = Box::new(AgentMessage { paused, client_tools, ..AgentMessage::default() });
         let outcome = replica.call(message, output, delivery).await?;

@@ -148,6 +148,10 @@ impl Turns {
             tokio::spawn(turn.run(request));
             return Ok(reader);
         };
+        if number > 0 {
+            // The first attempt may have led to a question that its sender has never seen.
+            request.received = 0;
+        }
         let (attempt, id) = (Attempt::new(&caller, digest, number), request.id.uuid);
         self.attempts.add(attempt, turn.output.clone(), entry.config.timeout).await?;
         tokio::spawn(async move {

@@ -41,9 +41,19 @@ pub struct AnsweredQuestion {
     id: String,
     /// Without this turn's answers.
     as_found: OpenQuestion,
+    approves: bool,
     /// For the agent's own needs.
     pub answers: Vec<Answer>,
     pub for_subagents: Vec<(SubagentNeed, Answer)>,
+}
+
+impl AnsweredQuestion {
+    pub fn error_after_approval(&self, mut error: Error) -> Error {
+        if self.approves && error.delivered {
+            error.message += " What you approved may have been done.";
+        }
+        error
+    }
 }
 
 impl Questions<'_> {
@@ -90,7 +100,8 @@ impl Questions<'_> {
         Ok(question.to_ask(None).map(|question| (id, question)))
     }
 
-    /// Applies the turn's message to the question that it is for, and sets `input.paused`.
+    /// Applies the turn's message to the question that it is for, and sets `input.paused`. The
+    /// last answer closes the question in the store, which is what makes a yes count once.
     pub async fn reply(
         &self,
         request: &TurnRequest,
@@ -114,11 +125,15 @@ impl Questions<'_> {
         loop {
             let (found, condition) =
                 store.get_within::<OpenQuestion>(key, &self.caller.memory).await?;
-            let Some(as_found) = found.filter(|question| !question.needs.is_empty()) else {
+            let Some(mut as_found) = found.filter(|question| !question.needs.is_empty()) else {
                 let closed =
                     Error::new(ErrorCode::InvalidRequest, "That question is no longer open.");
                 return if by_id.is_some() { Err(closed) } else { Ok(Next::CallAgent) };
             };
+            if input.goes_back {
+                // The replies so far may be the ones that the user has edited away.
+                as_found.needs.iter_mut().for_each(|open| open.answer = None);
+            }
             let reply = Reply { input, by_id, sender, end_user: self.end_user(), received };
             let (answers, note) = match as_found.meaning_of(&reply)? {
                 Meaning::Answers(answers) => (answers, None),
@@ -127,7 +142,7 @@ impl Questions<'_> {
             let mut question = as_found.clone();
             answers.iter().for_each(|(at, it)| question.needs[*at].answer = Some(it.clone()));
             let to_ask = question.to_ask(note);
-            if !answers.is_empty() {
+            if !answers.is_empty() || input.goes_back {
                 let (closed, gone) = (
                     OpenQuestion::default(),
                     Retention { ttl: Duration::ZERO, ..self.retention() },
@@ -141,14 +156,16 @@ impl Questions<'_> {
             for (at, answer) in answers.iter().filter(|_| !relayed) {
                 self.report(&request.request_id, &question.needs[*at].need, answer);
             }
-            if let Some(question) = to_ask {
+            if let Some(mut question) = to_ask {
                 let is_for_another =
                     sender != Sender::Person || as_found.end_user != self.end_user();
+                question.needs.retain(|need| !is_for_another || need.client_call().is_none());
                 return Ok(Next::AskAgain(id, Question { is_for_another, ..question }));
             }
             input.paused = question.paused;
-            let mut answered =
-                AnsweredQuestion { id, as_found, answers: Vec::new(), for_subagents: Vec::new() };
+            let approves = question.needs.iter().any(|it| it.answer == Some(Answer::Approved));
+            let (answers, for_subagents) = Default::default();
+            let mut answered = AnsweredQuestion { id, as_found, approves, answers, for_subagents };
             for OpenNeed { answer, source, .. } in question.needs {
                 match source {
                     Some(source) => answered.for_subagents.extend(answer.map(|it| (source, it))),

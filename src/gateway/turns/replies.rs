@@ -1,5 +1,6 @@
 //! Decides what a message means for an open question. `docs/approvals.md` has the rules.
 
+use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -9,7 +10,8 @@ use crate::pattern::pattern;
 use crate::session::{AgentInput, for_replay};
 use crate::stored::{OpenNeed, OpenQuestion};
 use crate::turn::{
-    Answer, Error, Message, NeedKind, Part, Question, Role, question_id_of, unix_millis, yes_or_no,
+    Answer, Error, Message, Need, NeedKind, Part, Question, Role, question_id_of, unix_millis,
+    yes_or_no,
 };
 
 /// After this long, anyone's message refuses, so that one absent person cannot block a session.
@@ -17,6 +19,7 @@ const RESERVED_FOR_MS: u64 = 3600 * 1000;
 
 const NOT_YOURS: &str = "Only the person who was asked can answer. Your message was not passed on.";
 const NOT_SEEN: &str = "Your message was not a reply to this question, so it was not passed on.";
+const NOT_RUN_YET: &str = "What you have allowed has not run yet. A plain no withdraws it.";
 const NO_SUCH_NUMBER: &str = "Nothing with that number is waiting.";
 
 static NUMBERED: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i-u)([a-z]+) +\(?(\d{1,3})\)?"));
@@ -69,7 +72,21 @@ impl OpenQuestion {
     /// `None` once every need has its answer.
     pub fn to_ask(&self, note: Option<&str>) -> Option<Question> {
         let needs = Vec::from_iter(self.current().into_iter().map(|(_, open)| open.need.clone()));
+        let is_for_person = Need::for_person(&needs).is_some();
+        let note = note.or(self.approved().next().filter(|_| is_for_person).map(|_| NOT_RUN_YET));
         (!needs.is_empty()).then(|| Question::asking_for(needs, note))
+    }
+
+    fn approved(&self) -> impl Iterator<Item = usize> {
+        (0..self.needs.len()).filter(|at| self.needs[*at].answer == Some(Answer::Approved))
+    }
+
+    /// Adds the refusal of what has been approved and has not run, if the `answers` refuse.
+    fn withdraw_approvals(&self, mut answers: Vec<(usize, Answer)>) -> Vec<(usize, Answer)> {
+        if let Some((_, refusal @ Answer::Refused(_))) = answers.first().cloned() {
+            answers.extend(self.approved().map(|at| (at, refusal.clone())));
+        }
+        answers
     }
 
     pub fn meaning_of(&self, reply: &Reply<'_>) -> Result<Meaning, Error> {
@@ -85,17 +102,25 @@ impl OpenQuestion {
                 format!("The person who was asked has not answered. Another wrote: {text}");
             let refusals = self.unanswered().map(|(at, _)| (at, Answer::Refused(reason.clone())));
             return Ok(match has_expired || moves_on {
-                true => Meaning::Answers(refusals.collect()),
+                true => Meaning::Answers(self.withdraw_approvals(refusals.collect())),
                 false => Meaning::NoAnswer(NOT_YOURS),
             });
         }
         if let Some(answers) = reply.by_id {
+            if HashSet::<&String>::from_iter(answers.iter().map(|(id, _)| id)).len() < answers.len()
+            {
+                return Err(Error::invalid("answers", "Two answers have the same id."));
+            }
             let index_of = |id: &str| Some(self.unanswered().find(|(_, it)| it.need.id == id)?.0);
             let known = answers.iter().filter_map(|(id, it)| Some((index_of(id)?, it.clone())));
             return Ok(Meaning::Answers(known.collect()));
         }
         if first.need.client_call().is_some() {
-            return tool_results(&current, &reply.input.new).map(Meaning::Answers);
+            let results = tool_results(&current, &reply.input.new)?;
+            return Ok(Meaning::Answers(self.withdraw_approvals(results)));
+        }
+        if newest.role != Role::User {
+            return Ok(Meaning::NoAnswer(NOT_SEEN));
         }
         let answers = match numbered(&text) {
             Some(decisions) if first.need.is_approval() || first.need.number.is_some() => {
@@ -108,10 +133,13 @@ impl OpenQuestion {
             _ if newest.parts.iter().all(|part| matches!(part, Part::Data(_))) => {
                 self.unanswered().map(|(at, _)| (at, Answer::Text(text.clone()))).collect()
             }
+            _ if first.need.is_approval() => {
+                self.withdraw_approvals(for_each_need(&current, &text))
+            }
             _ => for_each_need(&current, &text),
         };
-        let approves =
-            first.need.is_approval() && answers.iter().any(|(_, it)| *it == Answer::Approved);
+        // Some frameworks ask for approval with a question that takes free text.
+        let approves = answers.iter().any(|(_, it)| yes_or_no(it.text()) == Some(true));
         Ok(match self.has_seen(reply, question_id_of(&first.need.id), approves) {
             true => Meaning::Answers(answers),
             false => Meaning::NoAnswer(NOT_SEEN),
@@ -128,9 +156,13 @@ impl OpenQuestion {
     }
 }
 
-/// A file or data beside a word makes the message more than that word.
+/// What the user has sent. A file or data beside a word makes the message more than that word.
 fn text_of(message: &Message) -> String {
-    for_replay(message).joined_text().trim().to_owned()
+    let message = for_replay(message);
+    let text = message.joined_text();
+    // In a chat with documents, Open WebUI puts their passages before each new message.
+    let typed = text.rsplit_once("</context>\n").filter(|_| text.starts_with("### Task:"));
+    typed.map_or(&*text, |(_, typed)| typed).trim().to_owned()
 }
 
 /// The decisions in a text such as `yes 2` or `yes 1, no 3`, if it has nothing else.
@@ -143,7 +175,7 @@ fn numbered(text: &str) -> Option<Vec<(usize, Answer)>> {
     let decisions: Vec<(usize, Answer)> =
         NUMBERED.captures_iter(text).map(decision).collect::<Option<_>>()?;
     let is_all = NUMBERED.split(text).all(|rest| BETWEEN_NUMBERED.is_match(rest));
-    let mut numbers = std::collections::HashSet::new();
+    let mut numbers = HashSet::new();
     let is_clear = decisions.iter().all(|(number, _)| numbers.insert(*number));
     (is_all && is_clear && !decisions.is_empty()).then_some(decisions)
 }

@@ -206,7 +206,10 @@ impl RunningTurn {
         lease: Box<Lease<'_>>,
         answered: Option<Box<AnsweredQuestion>>,
     ) {
-        let error = Error { delivered: delivery.may_have_arrived(), ..error };
+        let mut error = Error { delivered: delivery.may_have_arrived(), ..error };
+        if let Some(answered) = &answered {
+            error = answered.error_after_approval(error);
+        }
         // The lock keeps the session's next turn waiting while the agent is being stopped.
         let lock = match (error.delivered, &answered) {
             (true, _) => lease.record_failure().await.map(Some),

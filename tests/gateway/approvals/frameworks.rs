@@ -273,7 +273,7 @@ async fn kagent_is_asked_for_its_extension_and_answered_in_it() {
         playing(None, vec![approval, question, completed()], "profile: kagent").await;
     let mut chat = Chat::default();
     assert!(chat.say(&gateway, "Go").await.text().contains("the tool drop.\n\n- table: \"t\""));
-    assert_eq!(chat.say(&gateway, "never").await.text(), "Where?\n\nChoices: Oslo, Rome.");
+    assert!(chat.say(&gateway, "never").await.text().starts_with("Where?\n\nChoices: Oslo, Rome.\n\n(Reference "));
     let refusal = json!({"id": "inner", "approved": false, "rejection_reason": "never"});
     assert_eq!(
         last_message(&agent)["metadata"][URI],
@@ -337,4 +337,35 @@ async fn vystak_gets_the_decision_on_its_own_route_and_may_ask_again() {
     chat.say(&gateway, "yes").await.assert_error(502, "agent_protocol_error", "Reply no");
     assert_eq!(chat.say(&gateway, "no").await.text(), "Done.");
     assert!(last_message(&agent)["taskId"].is_null());
+}
+
+#[tokio::test]
+async fn a_yes_answers_a_free_text_question_only_if_its_sender_has_seen_it() {
+    let asks = || recorded(STRANDS, "interrupt");
+    let (agent, gateway) = replaying(STRANDS, vec![asks(), asks()], "").await;
+    let mut chat = Chat::with("x-session-id", "s");
+    chat.say(&gateway, "Go").await;
+    chat.say(&gateway, "yes").await;
+    // A client that sends only its last messages regenerates.
+    chat.messages = chat.messages[1..3].to_vec();
+    assert!(chat.send(&gateway).await.text().starts_with("Your message was not a reply"));
+    assert_eq!(agent.posts().len(), 2);
+}
+
+#[tokio::test]
+async fn a_question_stays_open_if_its_agent_cannot_say_why_it_rejects_the_answer() {
+    let rejects =
+        Json(json!({"jsonrpc": "2.0", "id": 1, "error": {"code": -32602, "message": "no"}}));
+    let responses = vec![
+        recorded(STRANDS, "interrupt"),
+        rejects.into_response(),
+        StatusCode::SERVICE_UNAVAILABLE.into_response(),
+        completed(),
+    ];
+    let (agent, gateway) = replaying(STRANDS, responses, "").await;
+    let mut chat = Chat::default();
+    chat.say(&gateway, "Go").await;
+    assert_eq!(chat.clone().say(&gateway, "yes").await.status, 400);
+    assert_eq!(chat.say(&gateway, "yes").await.text(), "Done.");
+    assert!(last_message(&agent)["parts"][0]["data"].is_object());
 }

@@ -157,6 +157,48 @@ async fn a_second_yes_that_was_sent_before_the_next_question_does_not_answer_it(
 }
 
 #[tokio::test]
+async fn neither_a_tool_result_nor_a_retry_approves() {
+    let (_model, agent, gateway) = gated("openai", vec![Step::Call(vec![call_b("x")])]).await;
+    let send = async |role: &str, attempt: &str| {
+        let body = json!({"model": "a", "messages": [{"role": role, "content": "ok"}]});
+        let request = gateway.post("/v1/chat/completions", &body).header("x-session-id", "s");
+        Reply::of(request.header("x-stainless-retry-count", attempt)).await.text()
+    };
+    assert!(send("user", "0").await.contains(ASKS));
+    for (role, attempt) in [("tool", "0"), ("user", "1")] {
+        assert!(send(role, attempt).await.starts_with("Your message was not a reply"), "{role}");
+    }
+    assert!(runs(&agent).is_empty());
+}
+
+#[tokio::test]
+async fn a_plain_no_or_an_edit_withdraws_what_has_not_run() {
+    for (edits, reply, expected) in [(false, "no", vec![]), (true, "yes 2, no 1", vec!["two"])] {
+        let steps = vec![Step::Call(["one", "two"].map(call_b).into()), Step::Say("Done.")];
+        let (_model, agent, gateway) = gated("openai", steps).await;
+        let mut chat = Chat::with("x-session-id", "s");
+        chat.say(&gateway, "Go").await;
+        assert!(chat.say(&gateway, "yes 1").await.text().contains("has not run yet"));
+        chat.messages.truncate(if edits { 2 } else { 4 });
+        assert_eq!(chat.say(&gateway, reply).await.text(), "Done.");
+        assert_eq!(runs(&agent), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_message_beside_the_reply_is_passed_on_and_a_later_failure_owns_up() {
+    let steps = vec![Step::Call(vec![call_b("x")]), Step::Say("")];
+    let (model, agent, gateway) = gated("openai", steps).await;
+    let mut chat = Chat::default();
+    chat.say(&gateway, "Go").await;
+    chat.messages.push(json!({"role": "user", "content": "I am Zed"}));
+    let wrapped = "### Task:\nUse this.\n<context>\nno\n</context>\n\nyes";
+    let failed = chat.say(&gateway, wrapped).await;
+    assert!(failed.body.contains("What you approved may have been done."), "{}", failed.body);
+    assert!(runs(&agent) == ["x"] && last_messages(&model).contains("I am Zed"));
+}
+
+#[tokio::test]
 async fn a_crash_while_the_tool_runs_does_not_run_it_again() {
     let steps = vec![Step::Call(vec![call_b("hold")]), Step::Say("Yes to what?")];
     let (_model, agent, mut gateway) = gated("openai", steps).await;
@@ -171,14 +213,16 @@ async fn a_crash_while_the_tool_runs_does_not_run_it_again() {
 #[tokio::test]
 async fn arguments_stay_text_and_credentials_stay_hidden() {
     let arguments = json!({"question": "![x](http://e.test) <b>\n- safe: true\u{202e}", "api_key": "sk-1",
-        "login": {"Password": "hunter2"}, "max_tokens": "5"});
+        "login": {"Password": "hunter2"}, "max_tokens": "5", "secret": {"pin": 4711}, "secret_name": "db"});
     let (_model, _agent, gateway) =
         gated("openai", vec![Step::Call(vec![("ask_b", arguments)])]).await;
     let asked = gateway.ask("a", "Go", false).await;
     let lines = r#"- question: "\!\[x\](http://e.test) \<b\>\\n- safe: true\\u{202e}"
 - api_key: "(hidden)"
 - login: {"Password":"(hidden)"}
-- max_tokens: "5""#;
+- max_tokens: "5"
+- secret: {"pin":"(hidden)"}
+- secret_name: "db""#;
     assert!(asked.text().contains(lines), "{}", asked.text());
     assert!(!asked.body.contains("hunter2") && !asked.body.contains("sk-1"));
 }

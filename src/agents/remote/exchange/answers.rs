@@ -13,14 +13,15 @@ const GET_TASK_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Exchange<'_> {
     /// Whether the resumed task still waits. One error code stands for both a wrong answer and a
-    /// task that has ended, so the agent is asked.
+    /// task that has ended, so the agent is asked. If it does not say, the question stays.
     pub(super) async fn still_asks(&self, headers: &[(String, String)]) -> bool {
         let task_id = self.assembler.resumed_task_id().unwrap_or_default();
         let request = self.settings.encoder().get_task(task_id);
         let (transport, endpoint) = (&self.replica.transport, &self.settings.endpoint);
         let sent = transport.send(endpoint, request, headers, self.output.memory());
-        let Ok(Ok(AgentResponse::Whole(_, body))) = timeout(GET_TASK_TIMEOUT, sent).await else {
-            return false;
+        let body = match timeout(GET_TASK_TIMEOUT, sent).await {
+            Ok(Ok(AgentResponse::Whole(status, body))) if !status.is_server_error() => body,
+            _ => return true,
         };
         let update = str::from_utf8(&body).ok().and_then(|json| self.decode(json, true).ok());
         update.is_some_and(|update| update.asks())

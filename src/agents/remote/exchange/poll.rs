@@ -46,6 +46,7 @@ impl Exchange<'_> {
             Error { detail, ..agent_failed(format!("{summary} {reason}")) }
         };
         let mut may_subscribe = lost.is_some() && self.settings.streaming;
+        let was_cut = lost.as_ref().is_some_and(|lost| lost.was_cut);
         let mut may_stall = lost.as_ref().is_some_and(|lost| !lost.was_cut);
         self.assembler.start_polling();
         let (mut pause, mut last_body) = (FIRST_PAUSE, None);
@@ -54,7 +55,11 @@ impl Exchange<'_> {
             self.pass_on().await?;
             sleep(pause).await;
             pause = MAX_PAUSE.min(pause * 3 / 2);
-            let last_resort = match self.poll_once(task, &mut last_body).await? {
+            let polled = self.poll_once(task, &mut last_body).await?;
+            // Whatever has cut the stream may be failing the polls too, while the task is well.
+            let keeps_trying =
+                was_cut && matches!(polled, Polled::Failed { patience: STALL_TIMEOUT, .. });
+            let last_resort = match polled {
                 Polled::Done => return Ok(()),
                 Polled::Failed { patience, .. } if last_answer.elapsed() < patience => continue,
                 Polled::Failed { reason, detail, .. } => Some((give_up(reason, detail), false)),
@@ -82,7 +87,7 @@ impl Exchange<'_> {
                     Subscribed::Refused => may_subscribe = false,
                 }
             }
-            if let Some((error, _)) = last_resort {
+            if let Some((error, _)) = last_resort.filter(|_| !keeps_trying) {
                 return Err(error);
             }
         }

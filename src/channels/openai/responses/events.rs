@@ -208,7 +208,7 @@ impl StreamEncoder for ResponseEncoder {
             return;
         }
         self.send(out, "error", event);
-        object::fail(&mut self.object, error);
+        object::finish(&mut self.object, self.turn_id, Err(error));
         self.send_object(out, "response.failed");
     }
 
