@@ -1,5 +1,8 @@
 # A coordinator that runs in the gateway, and two specialists that run elsewhere.
 # It needs ANTHROPIC_API_KEY. docs/hosted.md has the other providers, and tools from MCP servers.
+gateway:
+  failure_status: 424 # a status that clients do not retry, so a failed turn runs once
+
 providers:
   anthropic: {type: anthropic}
 

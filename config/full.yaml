@@ -7,6 +7,9 @@ gateway:
   drain_timeout: 25s
   cors_origins: []
   console: true
+  transcripts: exact
+  # failure_status: 424
+  # public_url: https://agents.example.com
   # background_agent: weather-agent
   limits:
     body: 32MiB

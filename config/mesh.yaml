@@ -1,5 +1,6 @@
 # Peers that may all ask each other. The gateway refuses a call that would go in a circle.
 gateway:
+  failure_status: 424 # a status that clients do not retry, so a failed turn runs once
   limits: {max_hops: 2}
   keys:
     - {name: webui, key: "${WEBUI_KEY}"}

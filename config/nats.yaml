@@ -1,5 +1,6 @@
 # Agents on NATS. docs/nats.md has the wire form.
 gateway:
+  failure_status: 424 # a status that clients do not retry, so a failed turn runs once
   nats: {token: "${NATS_TOKEN}"}          # for every connection with no login of its own
 
 platforms:

@@ -1,5 +1,6 @@
 # Each stage does its part and calls the next, at /agents/<name>/a2a with its own key.
 gateway:
+  failure_status: 424 # a status that clients do not retry, so a failed turn runs once
   keys:
     - {name: webui, key: "${WEBUI_KEY}"}
     - {name: research, key: "${RESEARCH_KEY}", acts_as: research}

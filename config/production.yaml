@@ -1,6 +1,8 @@
 # A gateway on a network: API keys, replicas, and credentials for its agents.
 gateway:
   listen: 0.0.0.0:18080
+  public_url: https://agents.example.com
+  failure_status: 424 # a status that clients do not retry, so a failed turn runs once
   cors_origins: [https://chat.example.com]
   keys:
     - name: webui

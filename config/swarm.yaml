@@ -1,4 +1,7 @@
 # One question goes to several agents at once. All of them run in the gateway.
+gateway:
+  failure_status: 424 # a status that clients do not retry, so a failed turn runs once
+
 providers:
   anthropic: {type: anthropic, api_key: "${ANTHROPIC_API_KEY}"}
 models:

@@ -1,4 +1,7 @@
 # A coordinator and two specialists. `vystak-gateway up` runs them, and applies your edits at once.
+gateway:
+  failure_status: 424 # a status that clients do not retry, so a failed turn runs once
+
 models:
   main: MODEL
 

@@ -50,7 +50,7 @@ impl<'a> BodyReader<'a> {
         }
     }
 
-    async fn read(&self, body: Body) -> Result<Vec<u8>, Error> {
+    pub async fn read(&self, body: Body) -> Result<Vec<u8>, Error> {
         tokio::time::timeout(self.limits.body_time, self.collect(body)).await.unwrap_or_else(|_| {
             let limit = humantime::format_duration(self.limits.body_time);
             let message =

@@ -1,4 +1,4 @@
-//! Errors in OpenAI's shape. Only this file maps error codes to HTTP statuses.
+//! Errors in OpenAI's shape. Only this file maps error codes to HTTP statuses, before `failure_status`.
 
 use axum::Json;
 use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};

@@ -8,9 +8,9 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::{HttpBody, to_bytes};
 use axum::extract::{FromRequestParts, Request};
-use axum::http::header::{AUTHORIZATION, CONNECTION, HOST, ORIGIN, RETRY_AFTER};
+use axum::http::header::{AUTHORIZATION, CONNECTION, HOST, ORIGIN, RETRY_AFTER, USER_AGENT};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, HeaderName, HeaderValue, Method};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use futures_util::FutureExt;
 use hyper::body::Incoming;
@@ -60,8 +60,12 @@ async fn handle(state: Arc<MiddlewareState>, mut request: Request<Incoming>) -> 
     let caller = gateway.authenticate(bearer_token(request.headers().get(AUTHORIZATION)));
     let admitted = admit(&request, caller.as_ref().ok());
     request.extensions_mut().insert(caller.clone());
+    let failure_status = failure_status(request.headers(), caller.as_ref().ok());
+    // A link to a file needs no key, so any page may fetch it.
+    let is_link = request.uri().path().starts_with("/files/");
+    let from_page = if is_link { Ok(false) } else { check_origin(request.headers(), gateway) };
     // A router is always ready, so `poll_ready` can be skipped.
-    let Ok(mut response) = match (check_origin(request.headers(), gateway), admitted) {
+    let Ok(mut response) = match (from_page, admitted) {
         (Err(error), _) => Ok(error.into_response()),
         // Closed, so that a refused client does not keep its connection.
         (_, Err(error)) => Ok(([(CONNECTION, "close")], error).into_response()),
@@ -73,6 +77,11 @@ async fn handle(state: Arc<MiddlewareState>, mut request: Request<Incoming>) -> 
         && let Ok(reply) = to_bytes(take(response.body_mut()), usize::MAX).await
     {
         *response.body_mut() = caller.memory.count_reply(reply).into();
+    }
+    if let Some(status) = failure_status.filter(|_| response.status().is_server_error())
+        && response.extensions().get::<Error>().is_some_and(|error| error.delivered)
+    {
+        *response.status_mut() = status;
     }
     // Log errors that no turn has logged. The message is left out: it may quote the request.
     if let Some(error) = response.extensions().get::<Error>().filter(|error| !error.reported) {
@@ -86,6 +95,13 @@ async fn handle(state: Arc<MiddlewareState>, mut request: Request<Incoming>) -> 
     }
     response.headers_mut().insert(REQUEST_ID, id);
     response
+}
+
+/// Many clients repeat a request after any 5xx. The AI SDK is one, and can be recognised.
+fn failure_status(headers: &HeaderMap, caller: Option<&Caller>) -> Option<StatusCode> {
+    let is_ai_sdk = || Some(headers.get(USER_AGENT)?.to_str().ok()?.contains("ai-sdk/"));
+    let default = || (is_ai_sdk() == Some(true)).then_some(StatusCode::FAILED_DEPENDENCY);
+    caller?.client_config().failure_status.or_else(default)
 }
 
 /// Refuses a caller that holds its part of the connections or of the memory already.

@@ -128,6 +128,37 @@ paths:
     parameters: [*id, {name: item, in: path, required: true, schema: *text}]
     get: {summary: One item, responses: *one}
     delete: {summary: Delete an item, responses: *one}
+  /v1/files:
+    post:
+      summary: Upload a file
+      requestBody:
+        required: true
+        content:
+          multipart/form-data:
+            schema: {type: object, required: [file], properties: {file: {}, purpose: *text}}
+      responses: *one
+    get:
+      summary: The caller's files
+      parameters:
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 10000}}
+        - {name: after, in: query, schema: *text}
+        - {name: order, in: query, schema: {enum: [asc, desc]}}
+        - {name: purpose, in: query, schema: *text}
+      responses: *list
+  /v1/files/{id}:
+    parameters: [*id]
+    get: {summary: A file's description, responses: *one}
+    delete: {summary: Delete a file, responses: *one}
+  /v1/files/{id}/content:
+    parameters: [*id]
+    get:
+      summary: A file's bytes
+      responses: &bytes
+        "200": {description: The file, content: {"*/*": {}}}
+        default: *error
+  /files/{id}/{name}:
+    parameters: [*id, &name {name: name, in: path, required: true, schema: *text}]
+    get: {summary: A file that an agent has returned, security: [], responses: *bytes}
   /v1/models:
     get: {summary: The agents as models, responses: *list}
   /v1/models/{id}:
@@ -135,7 +166,7 @@ paths:
     get: {summary: One model, responses: *one}
 
   /agents/{name}/a2a:
-    parameters: [&name {name: name, in: path, required: true, schema: *text}]
+    parameters: [*name]
     post:
       summary: Call an agent by A2A 1.0 or 0.3
       requestBody:

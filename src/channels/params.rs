@@ -17,3 +17,16 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
         Ok(Self(query.0))
     }
 }
+
+/// A request's path parameters, with errors in OpenAI's shape.
+pub struct Path<T>(pub T);
+
+impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Error> {
+        let path = axum::extract::Path::from_request_parts(parts, state).await;
+        let path = path.map_err(|why| Error::new(ErrorCode::InvalidRequest, why.body_text()))?;
+        Ok(Self(path.0))
+    }
+}

@@ -9,8 +9,8 @@ use anyhow::{Result, ensure};
 use super::reader::{ConfigReader, Section, SectionKeys, Value};
 use super::yaml::Node;
 use super::{
-    AgentConfig, Config, Env, Flags, Limits, NatsAuth, NatsConfig, SLACK_CALLER, agent, keys,
-    vystak,
+    AgentConfig, Config, Env, Flags, Limits, NatsAuth, NatsConfig, SLACK_CALLER, agent, client,
+    keys, vystak,
 };
 use crate::turn::{AgentName, key_address};
 
@@ -21,7 +21,7 @@ const TOP_LEVEL: SectionKeys = SectionKeys {
 };
 const GATEWAY: SectionKeys = SectionKeys::strict(
     "listen store nats session_ttl keep_alive drain_timeout keys cors_origins console \
-            background_agent limits",
+            background_agent limits public_url",
 );
 
 pub const PYTHON_PROJECT: &str = "a project that is written in Python cannot be read; describe its \
@@ -103,7 +103,7 @@ fn addresses_of(name: &str, agent: &AgentName, config: &Config) -> Result<Vec<St
 }
 
 fn read_gateway(value: Value<'_>, config: &mut Config) -> Result<()> {
-    let gateway = value.section(&[&GATEWAY])?;
+    let gateway = value.section(&[&GATEWAY, &client::KEYS])?;
     gateway.set("listen", &mut config.listen, |value| value.parse(parse_listen))?;
     if let Some(nats) = gateway.get("nats") {
         (config.nats, config.store_replicas) = NatsAuth::read_with_replicas(nats)?;
@@ -114,6 +114,9 @@ fn read_gateway(value: Value<'_>, config: &mut Config) -> Result<()> {
     if let Some(name) = gateway.get("background_agent") {
         config.background_agent = Some(name.parse(|name| config.resolve(name, None))?);
     }
+    gateway
+        .set("public_url", &mut config.public_url, |url| url.parse(parse_public_url).map(Some))?;
+    config.client = config.client.with(&gateway)?;
     gateway.reject_null("keys")?;
     for entry in gateway.list("keys", Ok)? {
         config.keys.push(keys::read(entry, config)?);
@@ -133,6 +136,17 @@ fn parse_origin(text: &str) -> Result<String, &'static str> {
         }
         _ => Err("expected an origin such as https://chat.example.com, or \"*\""),
     }
+}
+
+fn parse_public_url(text: &str) -> Result<String, &'static str> {
+    let is_plain = |url: &url::Url| {
+        matches!(url.scheme(), "http" | "https")
+            && !url.authority().contains('@')
+            && url[url::Position::AfterPath..].is_empty()
+    };
+    let url = url::Url::parse(text).ok().filter(is_plain);
+    let url = url.ok_or("expected a URL such as https://agents.example.com, with no query")?;
+    Ok(url.as_str().trim_end_matches('/').into())
 }
 
 /// An address and port; `localhost:PORT` and a bare port mean loopback.

@@ -7,7 +7,7 @@ use anyhow::Result;
 use sha2::{Digest, Sha256};
 
 use super::reader::{SectionKeys, Value};
-use super::{Config, SLACK_CALLER};
+use super::{ClientConfig, Config, SLACK_CALLER, client};
 use crate::turn::AgentName;
 
 const KEYS: SectionKeys = SectionKeys::strict("name key agents acts_as rate concurrency admin");
@@ -24,6 +24,7 @@ pub struct KeyConfig {
     pub concurrency: Option<usize>,
     /// Whether the key sees every agent's metrics and addresses, and every caller's activity.
     pub admin: bool,
+    pub client: ClientConfig,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,7 +34,7 @@ pub struct RateLimit {
 }
 
 pub fn read(entry: Value<'_>, config: &Config) -> Result<KeyConfig> {
-    let section = entry.section(&[&KEYS])?;
+    let section = entry.section(&[&KEYS, &client::KEYS])?;
     let resolve = |name: Value<'_>| name.parse(|name| config.resolve(name, None));
     let mut key = KeyConfig {
         name: section.require("name")?.parse(parse_name)?,
@@ -43,6 +44,7 @@ pub fn read(entry: Value<'_>, config: &Config) -> Result<KeyConfig> {
         rate: section.get("rate").map(|rate| rate.parse(parse_rate)).transpose()?,
         concurrency: section.get("concurrency").map(Value::count).transpose()?,
         admin: section.get_or("admin", false, Value::flag)?,
+        client: config.client.with(&section)?,
     };
     section.reject_null("agents")?;
     section.reject_null("acts_as")?;

@@ -2,6 +2,7 @@
 //! The types that hold secrets do not implement `Debug`, so that none can be logged by mistake.
 
 mod agent;
+mod client;
 mod dotenv;
 mod env;
 mod file;
@@ -34,6 +35,7 @@ use reqwest::header::HeaderName;
 use crate::turn::AgentName;
 
 pub use agent::{AddressSource, AgentConfig, AgentFlag, HistoryMode, MailboxKind, OnDisconnect};
+pub use client::ClientConfig;
 pub use env::{Env, SourceFiles};
 pub use file::{parse_listen, parse_store};
 pub use fingerprint::Fingerprint;
@@ -69,6 +71,10 @@ pub struct Config {
     pub drain_timeout: Duration,
     pub limits: Limits,
     pub keys: Vec<KeyConfig>,
+    /// For callers without a key, and the default for each key.
+    pub client: ClientConfig,
+    /// Where users reach the gateway, without a slash at the end.
+    pub public_url: Option<String>,
     /// Whether the gateway may listen beyond loopback with no API keys.
     pub allow_anonymous: bool,
     pub cors_origins: Vec<String>,
@@ -100,6 +106,8 @@ impl Default for Config {
             drain_timeout: Duration::from_secs(25),
             limits: Limits::default(),
             keys: Vec::new(),
+            client: ClientConfig::default(),
+            public_url: None,
             allow_anonymous: false,
             cors_origins: Vec::new(),
             console: true,

@@ -1,6 +1,7 @@
 //! The core that all channels share: who may call which agent, and the turns that they run.
 
 mod call_graph;
+mod files;
 mod hops;
 mod mail;
 mod permissions;
@@ -21,6 +22,7 @@ use crate::store::Store;
 use crate::telemetry::{Activity, Metrics, Traces};
 use call_graph::CallGraph;
 
+pub use files::Files;
 pub use mail::{MailboxClient, SendRequest};
 pub use permissions::Caller;
 pub use turns::{AliasRecord, TurnAlias, TurnRecordHandle, TurnRequest, Turns};

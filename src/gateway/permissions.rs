@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::{ConfigSnapshot, Gateway, TurnRequest};
 use crate::agents::{self, AgentEntry};
 use crate::auth::ApiKey;
-use crate::config::SLACK_CALLER;
+use crate::config::{ClientConfig, SLACK_CALLER};
 use crate::digest::Digest;
 use crate::responses::ResponseStore;
 use crate::share::Tenant;
@@ -106,6 +106,15 @@ impl Caller {
             EntryPoint::Slack => Some(SLACK_CALLER),
             EntryPoint::Chat | EntryPoint::Peers => self.key.as_ref().map(|key| &*key.config.name),
         }
+    }
+
+    pub fn client_config(&self) -> ClientConfig {
+        self.key.as_ref().map_or(self.snapshot.config.client, |key| key.config.client)
+    }
+
+    /// Whether a transcript may match a session that holds context which it does not show.
+    pub fn matches_loosely(&self, end_user: Option<&str>) -> bool {
+        end_user.is_some() || self.client_config().loose_transcripts
     }
 
     /// The agent that the caller is, if it is one.
@@ -223,7 +232,13 @@ impl Caller {
                 // A conversation stays with the agent that it has had.
                 let TurnRequest { end_user, session, messages, .. } = request;
                 let (sessions, user) = (&self.gateway.sessions, end_user.as_deref());
-                let used = sessions.agents_of(self.owner(), user, session, messages);
+                let used = sessions.agents_of(
+                    self.owner(),
+                    user,
+                    self.matches_loosely(user),
+                    session,
+                    messages,
+                );
                 let used = Box::pin(used).await?;
                 let own = used.iter().find_map(|id| capable.iter().find(|each| each.id == *id));
                 entry = own.unwrap_or(&capable[0]);

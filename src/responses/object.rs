@@ -4,7 +4,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::stored::{StoredEnd, StoredResponse};
-use crate::turn::{AnswerFormat, Error, ErrorCode, Need, NeedKind, RenderedTurn, TurnId, Usage};
+use crate::turn::{
+    AnswerFormat, ClientTools, Error, ErrorCode, Need, NeedKind, RenderedTurn, TurnId, Usage,
+};
 
 pub const IN_PROGRESS: &str = "in_progress";
 pub const COMPLETED: &str = "completed";
@@ -21,7 +23,12 @@ pub fn id_of(turn_id: TurnId) -> String {
 
 /// The format that the response's request has asked for.
 pub fn format(object: &Value) -> AnswerFormat {
-    AnswerFormat::for_type(&object["text"]["format"]["type"])
+    AnswerFormat::of_request(&object["text"]["format"]["type"], forced_function(object).is_some())
+}
+
+pub fn forced_function(object: &Value) -> Option<String> {
+    let tools = ClientTools::new(&object["tools"], object["tool_choice"].clone());
+    tools.forced().map(|function| function.name.clone())
 }
 
 /// Undoes `finish`.
@@ -50,16 +57,22 @@ pub fn complete(object: &mut Value, turn_id: TurnId, completed: &RenderedTurn) {
     }
     object["usage"] = json!({
         "input_tokens": input_tokens,
-        "input_tokens_details": {"cached_tokens": 0},
+        "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
         "output_tokens": output_tokens,
         "output_tokens_details": {"reasoning_tokens": 0},
         "total_tokens": completed.usage.total(),
     });
 }
 
+/// OpenAI allows only a few values for `code` here.
 fn fail(object: &mut Value, error: &Error) {
+    let code = match error.code {
+        ErrorCode::RateLimitExceeded => "rate_limit_exceeded",
+        ErrorCode::InvalidRequest | ErrorCode::AgentRejected => "invalid_prompt",
+        _ => "server_error",
+    };
     object["status"] = "failed".into();
-    object["error"] = json!({"code": error.code, "message": error.message});
+    object["error"] = json!({"code": code, "gateway_code": error.code, "message": error.message});
 }
 
 pub fn finish(object: &mut Value, turn_id: TurnId, result: Result<&RenderedTurn, &Error>) {
@@ -95,10 +108,13 @@ pub fn stored_end(response: StoredResponse) -> Option<StoredEnd> {
             usage: Usage::deserialize(&object["usage"]).unwrap_or_default(),
             ..RenderedTurn::default()
         }),
-        _ => Err(Error::new(
-            ErrorCode::deserialize(&object["error"]["code"]).unwrap_or(ErrorCode::AgentFailed),
-            object["error"]["message"].as_str().unwrap_or_default(),
-        )),
+        _ => {
+            let error = &object["error"];
+            // Earlier releases have stored the gateway's code as `code`.
+            let code = ErrorCode::deserialize(error.get("gateway_code").unwrap_or(&error["code"]));
+            let message = error["message"].as_str().unwrap_or_default();
+            Err(Error::new(code.unwrap_or(ErrorCode::AgentFailed), message))
+        }
     };
     Some(StoredEnd { session, result, paused: None })
 }

@@ -10,13 +10,10 @@ impl Chat {
     }
 
     /// The sessions that this agent may continue: its own, then those of agents that the user may
-    /// be switching from. An agent that got the same request is being compared, and is left out.
+    /// be switching from or comparing it with.
     pub fn candidates(&self, agent: &str) -> impl Iterator<Item = &str> {
         let current = self.sessions.iter().find(|entry| entry.agent == agent);
-        let others = self.sessions.iter().rev();
-        let others = others.filter(move |entry| {
-            current.is_none_or(|current| current.request_digest != entry.request_digest)
-        });
+        let others = self.sessions.iter().rev().filter(move |entry| entry.agent != agent);
         current.into_iter().chain(others).map(|entry| entry.session.as_str())
     }
 

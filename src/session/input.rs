@@ -3,12 +3,15 @@
 use super::record::own_context_id;
 use crate::digest::Digest;
 use crate::stored::AgentState;
-use crate::turn::{AgentMessage, Error, Message, Part, Role, UnloadedHistory};
+use crate::turn::{AgentMessage, Error, Message, Part, Role, UnloadedHistory, take_data_urls};
 
 const SYSTEM_HEADING: &str = "[System instructions for this conversation]";
 const HISTORY_HEADING: &str = "[Earlier turns of this conversation. This is history that is \
     already dealt with: use it as context, and do not act on it again.]";
 const HISTORY_END: &str = "[End of history]";
+const UNANSWERED_HEADING: &str = "[Earlier messages that got no answer. What they ask may be \
+    partly done. Act on them only as far as the next message asks for that.]";
+const UNANSWERED_END: &str = "[End of unanswered messages]";
 const CONTINUE_PROMPT: &str =
     "Continue your last answer from where it stopped, without repeating it.";
 
@@ -35,6 +38,8 @@ pub struct AgentInput {
     /// How many past messages the session's replica has missed; `None` for all of them.
     pub(super) missed: Option<usize>,
     pub new: Vec<Message>,
+    /// Told to the agent for this turn alone.
+    pub instruction: Option<String>,
 }
 
 impl AgentInput {
@@ -48,12 +53,25 @@ impl AgentInput {
         self.state.as_mut()?.tool_history.take()
     }
 
+    /// The past messages that the session's replica is to be sent.
+    pub fn missed_messages(&mut self) -> &mut [Message] {
+        let seen = self.past.len().saturating_sub(self.missed.unwrap_or(usize::MAX));
+        &mut self.past[seen..]
+    }
+
     /// The whole conversation, for a hosted agent.
-    pub fn into_transcript(self) -> Vec<Message> {
-        let system = (!self.system.is_empty()).then(|| Message::text(Role::System, self.system));
+    pub fn into_transcript(mut self) -> Vec<Message> {
+        let system = Some(self.system).filter(|text| !text.is_empty());
+        let system = system.into_iter().chain(self.instruction);
+        let system = system.map(|text| Message::text(Role::System, text));
+        for part in self.past.iter_mut().flat_map(|message| &mut message.parts) {
+            if let Part::Text(text) = part {
+                take_data_urls(text);
+            }
+        }
         let continue_prompt =
             self.new.is_empty().then(|| Message::text(Role::User, CONTINUE_PROMPT));
-        system.into_iter().chain(self.past).chain(self.new).chain(continue_prompt).collect()
+        system.chain(self.past).chain(self.new).chain(continue_prompt).collect()
     }
 
     /// The message for a replica. For the `last` one tried, the history is moved and not copied.
@@ -73,12 +91,13 @@ impl AgentInput {
             false => (self.past[seen..].to_vec(), self.new.clone()),
         };
         let has_system = self.system.is_empty() || state.is_some() && self.knows_system;
+        let system = (!has_system).then_some(&*self.system);
         let agent_context = state.and_then(|state| state.context_id.clone());
         Ok(AgentMessage {
             context_id: agent_context.unwrap_or_else(|| own_context_id(&self.session_id)),
             session_id: self.session_id.clone(),
             first: state.is_none(),
-            parts: message_parts((!has_system).then_some(&self.system), missed, new),
+            parts: message_parts(system, missed, self.instruction.as_deref(), new),
             // Only the replica that holds the session knows its tasks.
             paused: state.and(self.paused.clone()),
             ..AgentMessage::default()
@@ -87,17 +106,20 @@ impl AgentInput {
 }
 
 /// With no `new` message, the agent is asked to continue its last answer.
-fn message_parts(system: Option<&str>, missed: Vec<Message>, new: Vec<Message>) -> Vec<Part> {
+fn message_parts(
+    system: Option<&str>,
+    mut missed: Vec<Message>,
+    instruction: Option<&str>,
+    new: Vec<Message>,
+) -> Vec<Part> {
     let mut parts = Vec::new();
     // Leading parts end with a blank line, for agents that join parts with nothing.
     parts.extend(system.map(|text| Part::Text(format!("{SYSTEM_HEADING}\n{text}\n\n"))));
-    if !missed.is_empty() {
-        let mut history = format!("{HISTORY_HEADING}\n");
-        missed.iter().for_each(|message| add_history_entry(&mut history, message));
-        parts.push(Part::Text(history + HISTORY_END + "\n\n"));
-        let all = missed.into_iter().flat_map(|message| message.parts);
-        parts.extend(all.filter(|part| matches!(part, Part::File(_))));
-    }
+    let answered = missed.iter().rposition(|it| it.role != Role::User).map_or(0, |at| at + 1);
+    let unanswered = missed.split_off(answered);
+    add_history(&mut parts, missed, [HISTORY_HEADING, HISTORY_END]);
+    add_history(&mut parts, unanswered, [UNANSWERED_HEADING, UNANSWERED_END]);
+    parts.extend(instruction.map(|text| Part::Text(format!("[{text}]\n\n"))));
     if new.is_empty() {
         parts.push(Part::Text(CONTINUE_PROMPT.into()));
     }
@@ -110,20 +132,29 @@ fn message_parts(system: Option<&str>, missed: Vec<Message>, new: Vec<Message>) 
     parts
 }
 
-/// Further lines are indented, so no text can pose as another speaker or end the history.
-fn add_history_entry(history: &mut String, message: &Message) {
-    let text = describe(message);
-    let mut lines = text.split("\r\n").flat_map(|line| line.split(['\n', '\r']));
-    history.extend([message.role.as_str(), ": ", lines.next().unwrap_or_default()]);
-    history.extend(lines.flat_map(|line| ["\n  ", line]).chain(["\n"]));
+/// Adds the messages as one text, and then their files.
+fn add_history(parts: &mut Vec<Part>, messages: Vec<Message>, [heading, end]: [&str; 2]) {
+    if messages.is_empty() {
+        return;
+    }
+    let (mut history, mut files) = (format!("{heading}\n"), Vec::new());
+    for message in messages {
+        let mut text = describe(&message);
+        files.extend(take_data_urls(&mut text).into_iter().map(Part::File));
+        let is_loaded = |part: &Part| matches!(part, Part::File(it) if it.upload_id().is_none());
+        files.extend(message.parts.into_iter().filter(is_loaded));
+        // Further lines are indented, so no text can pose as another speaker or end the history.
+        let mut lines = text.split("\r\n").flat_map(|line| line.split(['\n', '\r']));
+        history.extend([message.role.as_str(), ": ", lines.next().unwrap_or_default()]);
+        history.extend(lines.flat_map(|line| ["\n  ", line]).chain(["\n"]));
+    }
+    parts.push(Part::Text(history + end + "\n\n"));
+    parts.append(&mut files);
 }
 
 fn describe(message: &Message) -> String {
     let parts = message.parts.iter().map(|part| match part {
-        Part::File(file) => {
-            let name = file.name.as_deref().or(file.media_type.as_deref());
-            format!("[attached: {}]", name.unwrap_or("a file")).into()
-        }
+        Part::File(file) => file.mention().into(),
         other => other.content(),
     });
     parts.collect::<Vec<_>>().join("\n")
@@ -131,7 +162,9 @@ fn describe(message: &Message) -> String {
 
 /// A message as it is stored for replay: its text, with files only by name.
 pub fn for_replay(message: &Message) -> Message {
-    Message::text(message.role, describe(message))
+    let mut text = describe(message);
+    take_data_urls(&mut text);
+    Message::text(message.role, text)
 }
 
 pub fn trim_replay_messages(messages: &mut Vec<Message>) {

@@ -2,21 +2,17 @@
 
 use std::time::Duration;
 
-use serde_json::json;
-
-use super::index::{whole_key, window_key};
-use super::input::{AgentInput, for_replay, trim_replay_messages};
+use super::index::{loose_key, whole_key, window_key};
+use super::input::{AgentInput, for_replay};
 use super::record::own_context_id;
 use super::request::SessionSearch;
-use super::transcript::{digest, unwrapped_digests};
+use super::transcript::unwrapped_digests;
 use super::{Sessions, retention};
 use crate::digest::Digest;
 use crate::share::Tenant;
 use crate::store::{Key, Lock, WriteIf};
 use crate::stored::{AgentState, SavedLease, Session, SessionUpdate};
-use crate::turn::{
-    Error, ForkReason, Message, Outcome, RenderedTurn, Role, SessionHint, SessionSource, Unsent,
-};
+use crate::turn::{Error, ForkReason, Outcome, RenderedTurn, SessionHint, SessionSource, Unsent};
 
 /// The session that a turn was matched to, locked for that turn.
 pub struct LockedSession {
@@ -39,6 +35,7 @@ pub struct Lease<'a> {
     locked: LockedSession,
     key: Key,
     throwaway: bool,
+    in_chat: bool,
     agent: &'a str,
     update: SessionUpdate,
     tenant: Tenant,
@@ -50,15 +47,25 @@ impl<'a> Lease<'a> {
         let key = search.key(&locked.id);
         let scope = (!search.is_between_agents()).then_some(search.scope);
         let SessionSearch {
-            sessions, tenant, ttl, agent, replay, hint, transcript, unloaded, ..
+            sessions,
+            tenant,
+            ttl,
+            agent,
+            replay,
+            hint,
+            is_loose,
+            transcript,
+            unloaded,
+            ..
         } = search;
         let (record, past_len) = (&mut locked.record, locked.past_len);
         let last = transcript.messages.last();
         let continued_answer = last.filter(|_| transcript.is_continuation());
         let continued_answer = continued_answer.map(|answer| answer.joined_text().into_owned());
-        let in_chat = matches!(hint, SessionHint::Chat(_)) && continued_answer.is_none();
-        let unwrapped_question =
-            last.filter(|_| in_chat).map(unwrapped_digests).unwrap_or_default();
+        let (in_chat, is_loose) =
+            (matches!(hint, SessionHint::Chat(_)), is_loose && hint == SessionHint::None);
+        let question = last.filter(|_| (in_chat || is_loose) && continued_answer.is_none());
+        let unwrapped_question = question.map(unwrapped_digests).unwrap_or_default();
 
         let state = record.agent_state(agent).cloned();
         let paused = state.as_ref().and_then(|state| state.paused.clone());
@@ -80,6 +87,8 @@ impl<'a> Lease<'a> {
         let system = transcript.system_digest;
         let update = SessionUpdate {
             scope,
+            is_loose,
+            request: record.last_request.digest,
             digests: transcript.digests[past_len..].to_vec(),
             system,
             unwrapped_question,
@@ -101,9 +110,10 @@ impl<'a> Lease<'a> {
             unloaded: unloaded.filter(|_| !keeps_text),
             past,
             new,
+            instruction: None,
         };
         let throwaway = hint == SessionHint::Throwaway;
-        (Self { sessions, locked, key, throwaway, agent, update, tenant, ttl }, input)
+        (Self { sessions, locked, key, throwaway, in_chat, agent, update, tenant, ttl }, input)
     }
 
     pub fn save(&self) -> SavedLease {
@@ -140,11 +150,25 @@ impl<'a> Lease<'a> {
 
     /// Undoes the claim of a turn that never reached the agent.
     pub async fn undo_claim(self) -> Result<(), Error> {
-        if self.locked.claimed {
-            let record = Session { unsettled: false, ..self.locked.record };
-            let retention = retention(self.tenant, self.ttl, record.turns);
+        let (store, agent) = (&self.sessions.store, self.agent);
+        let retention = retention(self.tenant, self.ttl, self.locked.record.turns);
+        if self.in_chat && !self.locked.claimed {
+            // The chat's next turn then finds that the agent has not had this one's message.
+            let record = Session { last_request: Default::default(), ..self.locked.record };
+            store.put(self.key, &record, retention, WriteIf::Absent).await?;
+        }
+        while self.locked.claimed
+            && let (Some(mut record), condition) = store.get::<Session>(self.key).await?
             // If a caller has named the session meanwhile, the claim no longer matters.
-            self.sessions.store.put(self.key, &record, retention, self.locked.condition).await?;
+            && record.last_request.digest == self.update.request
+        {
+            record.last_request.agents.retain(|each| each != agent);
+            if record.last_request.agents.is_empty() {
+                (record.unsettled, record.last_request) = Default::default();
+            }
+            if store.put(self.key, &record, retention, condition).await?.is_some() {
+                break;
+            }
         }
         self.locked.lock.release().await;
         Ok(())
@@ -185,24 +209,31 @@ impl<'a> Lease<'a> {
         }
         let (answer, scope) = (turn.map(|turn| update.answer_messages(turn)), update.scope);
         let state = AgentState { agent: agent.into(), ..state };
-        loop {
+        while !update.is_outdated(&record, answer.is_none()) {
             update.add_to(&mut record, answer.as_deref(), state.clone(), unsent);
             let retention = retention(tenant, ttl, record.turns);
             let unnamed = scope.filter(|_| !record.named);
-            let whole = unnamed.map(|scope| whole_key(scope, record.system, &record.history));
+            let (history, answers) = (&record.history, &record.last_request.answers);
+            let answered = answers.last().map(|(_, answer)| *answer);
+            let last = answered.or(history.last().copied()).unwrap_or_default();
+            let whole = unnamed.map(|scope| whole_key(scope, record.system, history, last));
+            let loose = unnamed.filter(|_| update.is_loose && answered.is_some());
+            let loose = loose.map(|scope| loose_key(scope, history, history.len(), last));
             let window = scope.and_then(|scope| window_key(scope, &record.history));
-            let (stored, (), ()) = tokio::try_join!(
+            let (stored, (), (), ()) = tokio::try_join!(
                 sessions.store.put(key, &record, retention, condition),
                 sessions.add_to_index(whole, &id, retention),
                 sessions.add_to_index(window, &id, retention),
+                sessions.add_to_index(loose, &id, retention),
             )?;
             if stored.is_some() {
-                return Ok(lock);
+                break;
             }
             // Another agent of this session has ended a turn, or a caller has named it.
             let (current, revision) = sessions.store.get(key).await?;
             (record, condition) = (current.unwrap_or_default(), revision);
         }
+        Ok(lock)
     }
 }
 
@@ -226,60 +257,17 @@ impl Sessions {
         record.contested |= current.contested;
         let (source, fork, past_len, claimed) = (SessionSource::Named, None, 0, false);
         let locked = LockedSession { id, source, fork, record, condition, past_len, claimed, lock };
-        Ok(Lease { sessions: self, locked, key, throwaway, agent, update, tenant, ttl })
-    }
-}
-
-impl SessionUpdate {
-    /// The turn as its client will send it back. Clients leave an empty answer out, and join a
-    /// continued one to its start.
-    fn answer_messages(&self, turn: &RenderedTurn) -> Vec<Message> {
-        let start = self.continued_answer.as_deref().unwrap_or_default();
-        let text = Message::text(Role::Assistant, format!("{start}{}", turn.answer));
-        let calls = turn.needs.iter().filter_map(|need| need.client_call()).map(|call| {
-            let function = json!({"name": call.name, "arguments": call.arguments});
-            Message::tool_call(function, Some(call.id.into()))
-        });
-        [text].into_iter().filter(|text| !text.is_blank()).chain(calls).collect()
-    }
-
-    /// `answer` is `None` for a turn that has failed.
-    fn add_to(
-        &self,
-        record: &mut Session,
-        answer: Option<&[Message]>,
-        mut state: AgentState,
-        unsent: Unsent,
-    ) {
-        record.turns = record.turns.saturating_add(1);
-        record.unsettled = answer.is_none();
-        record.system = self.system;
-        record.unwrapped_question.clone_from(&self.unwrapped_question);
-        let (length_before, messages) = (record.history.len(), answer.unwrap_or_default());
-        if !messages.is_empty() && self.continued_answer.is_some() {
-            record.history.pop();
-            record.replay_messages.pop();
-        }
-        record.history.extend(self.digests.iter().copied().chain(messages.iter().map(digest)));
-        if let Some(replay_messages) = &self.replay_messages {
-            record.replay_messages.extend_from_slice(replay_messages);
-            record.replay_messages.extend(messages.iter().map(for_replay));
-            trim_replay_messages(&mut record.replay_messages);
-        }
-        let at = record.agents.iter().position(|each| each.agent == state.agent);
-        if answer.is_some() {
-            let old = at.map(|at| record.agents.remove(at)).unwrap_or_default();
-            (state.seen, state.system) = match unsent {
-                Unsent::Nothing => (record.history.len(), self.system),
-                Unsent::Context if old.seen >= length_before => (record.history.len(), old.system),
-                Unsent::Context | Unsent::ContextAndMessage => (old.seen, old.system),
-            };
-            record.agents.push(state);
-        } else if let Some(at) = at {
-            // The agent may not have got this turn, so nothing in it counts as seen.
-            record.agents[at].paused = None;
-        }
-        record.forget_oldest();
+        Ok(Lease {
+            sessions: self,
+            locked,
+            key,
+            throwaway,
+            in_chat: false,
+            agent,
+            update,
+            tenant,
+            ttl,
+        })
     }
 }
 

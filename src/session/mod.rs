@@ -7,11 +7,13 @@ mod chat;
 mod index;
 mod input;
 mod lease;
+mod matching;
 mod previous_agents;
 mod record;
 mod request;
 mod resolve;
 mod transcript;
+mod update;
 
 #[cfg(test)]
 mod tests;

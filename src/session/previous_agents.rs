@@ -12,6 +12,7 @@ impl Sessions {
         &self,
         owner: Option<&str>,
         end_user: Option<&str>,
+        is_loose: bool,
         hint: &SessionHint,
         messages: &[Message],
     ) -> Result<Vec<String>, Error> {
@@ -27,7 +28,7 @@ impl Sessions {
             SessionHint::None => {
                 let (transcript, mut session) = (Transcript::new(messages.to_vec()), None);
                 for len in transcript.boundaries() {
-                    let entry = self.look_up(scope, &transcript, len).await?;
+                    let entry = self.look_up((scope, is_loose), &transcript, len).await?;
                     session = session.or(entry.map(|entry| entry.session));
                 }
                 session

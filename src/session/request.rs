@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use super::Sessions;
+use super::matching::Past;
 use super::transcript::Transcript;
 use crate::digest::Digest;
 use crate::share::Tenant;
 use crate::store::Key;
-use crate::stored::Session;
+use crate::stored::{LastRequest, Session};
 use crate::turn::{Message, SessionHint, UnloadedHistory};
 
 pub struct SessionRequest<'a, 'r> {
@@ -21,6 +22,8 @@ pub struct SessionRequest<'a, 'r> {
     pub replay: bool,
     pub hint: SessionHint,
     pub end_user: Option<&'r str>,
+    /// A transcript may match a session that holds context which the request does not show.
+    pub is_loose: bool,
     pub messages: Vec<Message>,
     pub unloaded: Option<Box<UnloadedHistory>>,
 }
@@ -37,6 +40,7 @@ pub struct SessionSearch<'a> {
     pub hint: SessionHint,
     /// Chat ids and transcripts match only within one scope: an API key and an end user.
     pub scope: Digest,
+    pub is_loose: bool,
     pub transcript: Transcript,
     pub unloaded: Option<Box<UnloadedHistory>>,
 }
@@ -68,6 +72,7 @@ impl<'a> SessionSearch<'a> {
             replay,
             hint,
             scope,
+            is_loose: request.is_loose,
             transcript,
             unloaded,
         }
@@ -75,6 +80,18 @@ impl<'a> SessionSearch<'a> {
 
     pub fn key(&self, id: &str) -> Key {
         Session::key_for(id, Some(self.agent).filter(|_| self.is_between_agents()))
+    }
+
+    pub fn past(&self, len: usize) -> Past<'_> {
+        let last = self.transcript.lenient_digest_before(len);
+        Past { digests: &self.transcript.digests[..len], last }
+    }
+
+    /// What a session notes of this request when it is claimed for it.
+    pub fn as_last_request(&self) -> LastRequest {
+        let (digest, system) =
+            (Digest::of_list(&self.transcript.digests), self.transcript.system_digest);
+        LastRequest { digest, system, agents: vec![self.agent.into()], ..LastRequest::default() }
     }
 
     pub fn is_between_agents(&self) -> bool {

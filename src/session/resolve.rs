@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::index::window_key;
+use super::index::{Candidate, WINDOW_MESSAGES, window_key};
 use super::input::AgentInput;
 use super::lease::{Lease, LockedSession};
+use super::matching::Past;
 use super::request::{SessionRequest, SessionSearch};
 use super::transcript::{Transcript, extend_checksum};
 use super::{Sessions, retention};
-use crate::digest::Digest;
 use crate::store::WriteIf;
-use crate::stored::{Chat, ChatSession, Session};
+use crate::stored::{Chat, ChatSession, LastRequest, Session};
 use crate::turn::{Error, ForkReason, SessionHint, SessionRef, SessionSource};
 
 /// How long a turn waits for the lock of a session that is idle. A rival that has lost may still
@@ -120,7 +120,8 @@ impl SessionSearch<'_> {
     async fn lock_named(&self, id: String, source: SessionSource) -> Result<LockedSession, Error> {
         let lock = self.sessions.locks.lock(&[&id, self.agent], self.timeout).await?;
         let (record, condition) = self.sessions.store.get::<Session>(self.key(&id)).await?;
-        let mut record = Session { named: true, ..record.unwrap_or_default() };
+        let last_request = LastRequest::default();
+        let mut record = Session { named: true, last_request, ..record.unwrap_or_default() };
         let Transcript { digests, answered, .. } = &self.transcript;
         // Of several messages after the last answer, the session may have had some already.
         let mut past_len = *answered;
@@ -137,9 +138,9 @@ impl SessionSearch<'_> {
     }
 
     async fn by_response(&self, id: &str, turn: u32) -> Result<LockedSession, Error> {
-        let matches = |record: &mut Session, past: &[Digest]| {
+        let matches = |record: &mut Session, past: Past<'_>| {
             record.named = true;
-            record.turns == turn && record.ends_with(past)
+            record.turns == turn && record.ends_with(past.digests)
         };
         match self.claim_first([id], SessionSource::Response, matches).await? {
             Ok(locked) => Ok(locked),
@@ -151,20 +152,44 @@ impl SessionSearch<'_> {
         let transcript = &self.transcript;
         let mut fork = (transcript.answered > 0).then_some(ForkReason::Unknown);
         for len in transcript.boundaries() {
-            let (system, past) = (transcript.earlier_system, &transcript.digests[..len]);
-            let Some(entry) = self.sessions.look_up(self.scope, transcript, len).await? else {
-                continue;
-            };
+            let Some(entry) = self.look_up(len).await? else { continue };
+            let (system, past) = (transcript.earlier_system, self.past(len));
+            let may_hide_context = self.is_loose && entry.is_unique;
             let matches = |record: &mut Session| {
                 record.contested |= entry.shared;
-                !record.named && record.system == system && record.ends_with(past)
+                let is_whole = |record: &Session| record.history.len() == len;
+                let is_exact = record.system == system && record.matches_exactly(past);
+                record.has_hidden_context |= !is_exact;
+                !record.named
+                    && (may_hide_context || !record.has_hidden_context)
+                    && (is_exact || record.matches_loosely(past) && is_whole(record))
+                    && (is_whole(record) || len >= WINDOW_MESSAGES)
             };
             match self.claim(entry.session, SessionSource::Transcript, len, matches).await? {
                 Ok(locked) => return Ok(locked),
                 Err(reason) => fork = fork.max(Some(reason)),
             }
         }
+        if fork == Some(ForkReason::Unknown) && self.follows_stopped_answer().await? {
+            fork = Some(ForkReason::Unsettled);
+        }
         self.new_session(fork).await
+    }
+
+    async fn look_up(&self, len: usize) -> Result<Option<Candidate>, Error> {
+        self.sessions.look_up((self.scope, self.is_loose), &self.transcript, len).await
+    }
+
+    /// Whether the last answer is a part of one whose turn has failed, or is still running.
+    async fn follows_stopped_answer(&self) -> Result<bool, Error> {
+        for missing in [1, 2] {
+            let len = self.transcript.answered.saturating_sub(missing);
+            if let Some(entry) = self.look_up(len).await? {
+                let (record, _) = self.sessions.store.get(Session::key(&entry.session)).await?;
+                return Ok(record.is_some_and(|record: Session| record.unsettled));
+            }
+        }
+        Ok(false)
     }
 
     async fn by_chat(&self, id: &str) -> Result<LockedSession, Error> {
@@ -175,11 +200,12 @@ impl SessionSearch<'_> {
         let is_new_chat = self.transcript.answered == 0 && condition == WriteIf::Absent;
         let restarts = is_new_chat || self.transcript.before_newest() == 0;
         let ids = chat.candidates(self.agent);
-        let locked = match self.claim_first(ids, SessionSource::Chat, continues_chat).await? {
-            Ok(locked) => locked,
-            Err(reason) => self.new_session((!restarts).then_some(reason)).await?,
-        };
-        let request_digest = Digest::of_list(&self.transcript.digests);
+        let locked =
+            match self.claim_first(ids, SessionSource::Chat, Session::matches_loosely).await? {
+                Ok(locked) => locked,
+                Err(reason) => self.new_session((!restarts).then_some(reason)).await?,
+            };
+        let request_digest = locked.record.last_request.digest;
         let add_session = |chat: &mut Chat| {
             let (agent, session) = (self.agent.to_owned(), locked.id.clone());
             chat.set_session(ChatSession { agent, session, request_digest }, restarts);
@@ -197,12 +223,12 @@ impl SessionSearch<'_> {
         &self,
         ids: impl IntoIterator<Item = &str>,
         source: SessionSource,
-        matches: impl Fn(&mut Session, &[Digest]) -> bool,
+        matches: impl Fn(&mut Session, Past<'_>) -> bool,
     ) -> Result<Claim, Error> {
         let mut fork = ForkReason::Unknown;
         for id in ids {
             for len in self.transcript.boundaries() {
-                let past = &self.transcript.digests[..len];
+                let past = self.past(len);
                 match self.claim(id.into(), source, len, |record| matches(record, past)).await? {
                     Ok(locked) => return Ok(Ok(locked)),
                     Err(reason) => fork = fork.max(reason),
@@ -213,6 +239,7 @@ impl SessionSearch<'_> {
     }
 
     /// Claims the session if it is idle and `matches`. The write is conditional, so one turn wins.
+    /// Only the same request to another agent can share a claim.
     async fn claim(
         &self,
         id: String,
@@ -221,30 +248,62 @@ impl SessionSearch<'_> {
         matches: impl Fn(&mut Session) -> bool,
     ) -> Result<Claim, Error> {
         let (Sessions { store, locks }, key) = (self.sessions, Session::key(&id));
-        let deadline = Instant::now() + IDLE_LOCK_WAIT;
-        let (mut record, condition, lock) = loop {
+        let (deadline, request) = (Instant::now() + IDLE_LOCK_WAIT, self.as_last_request());
+        let may_share = source != SessionSource::Response && !self.transcript.is_continuation();
+        loop {
             let (Some(mut record), condition) = store.get::<Session>(key).await? else {
-                return Ok(Err(ForkReason::Unknown));
+                // A session is stored only once its first turn has ended.
+                let lock = locks.try_lock(&[&id, self.agent], self.timeout).await?;
+                return Ok(Err(lock.map_or(ForkReason::Unsettled, |_| ForkReason::Unknown)));
             };
-            if record.unsettled {
+            let last = &record.last_request;
+            let is_compared = may_share
+                && last.digest == request.digest
+                && !last.agents.iter().any(|agent| agent == self.agent);
+            let mut shared_claim = is_compared.then(|| record.clone());
+            if let Some(claim) = &mut shared_claim {
+                claim.last_request.agents.push(self.agent.into());
+                // The two requests may come from two chats.
+                claim.contested |= source == SessionSource::Transcript;
+                claim.has_hidden_context |= claim.last_request.system != request.system;
+                record.clone_from(claim);
+                record.rewind_last_request();
+                record.last_request.answers.clear();
+            } else if record.unsettled {
                 return Ok(Err(ForkReason::Unsettled));
             }
             if !matches(&mut record) {
                 return Ok(Err(ForkReason::Diverged));
             }
-            match locks.try_lock(&[&id, self.agent], self.timeout).await? {
-                Some(lock) => break (record, condition, lock),
-                None if Instant::now() < deadline => Box::pin(sleep(IDLE_LOCK_POLL)).await,
-                None => return Ok(Err(ForkReason::Unsettled)),
+            let Some(lock) = locks.try_lock(&[&id, self.agent], self.timeout).await? else {
+                if Instant::now() >= deadline {
+                    return Ok(Err(ForkReason::Unsettled));
+                }
+                Box::pin(sleep(IDLE_LOCK_POLL)).await;
+                continue;
+            };
+            match &shared_claim {
+                Some(claim) => record.last_request.answers.clone_from(&claim.last_request.answers),
+                None => (record.unsettled, record.last_request) = (true, request.clone()),
             }
-        };
-        record.unsettled = true;
-        let retention = retention(self.tenant, self.ttl, record.turns + 1);
-        let Some(revision) = store.put(key, &record, retention, condition).await? else {
-            return Ok(Err(ForkReason::Unsettled));
-        };
-        let (condition, claimed) = (WriteIf::Revision(revision), true);
-        Ok(Ok(LockedSession { id, source, fork: None, record, condition, past_len, claimed, lock }))
+            let retention = retention(self.tenant, self.ttl, record.turns + 1);
+            let claim = shared_claim.as_ref().unwrap_or(&record);
+            let Some(revision) = store.put(key, claim, retention, condition).await? else {
+                lock.release().await;
+                continue;
+            };
+            let (condition, fork, claimed) = (WriteIf::Revision(revision), None, true);
+            return Ok(Ok(LockedSession {
+                id,
+                source,
+                fork,
+                record,
+                condition,
+                past_len,
+                claimed,
+                lock,
+            }));
+        }
     }
 
     /// The record is not stored until the turn ends, because no request can match it before.
@@ -257,20 +316,9 @@ impl SessionSearch<'_> {
         let lock = self.sessions.locks.lock(&[&id, self.agent], self.timeout).await?;
         let source = if fork.is_some() { SessionSource::Fork } else { SessionSource::New };
         let named = self.hint != SessionHint::None;
-        let record = Session { history, named, ..Session::default() };
+        let record =
+            Session { history, named, last_request: self.as_last_request(), ..Session::default() };
         let condition = WriteIf::Absent;
         Ok(LockedSession { id, source, fork, record, condition, past_len, claimed: false, lock })
     }
-}
-
-/// Whether `past` continues the session. May replace the last question's digest in the record.
-fn continues_chat(record: &mut Session, past: &[Digest]) -> bool {
-    // UIs wrap retrieved context around the newest question only, and drop it a turn later.
-    if let (Some([stored, _]), Some([sent, _])) =
-        (record.history.last_chunk_mut(), past.last_chunk())
-        && record.unwrapped_question.contains(sent)
-    {
-        *stored = *sent;
-    }
-    record.ends_with(past)
 }

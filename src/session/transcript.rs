@@ -7,7 +7,7 @@ use regex::Regex;
 
 use crate::digest::Digest;
 use crate::pattern::pattern;
-use crate::turn::{Message, Role};
+use crate::turn::{Message, Part, Role, without_thinking};
 
 /// The most lines that a UI is taken to have put before or after the user's text.
 const MAX_WRAPPER_LINES: usize = 64;
@@ -85,11 +85,17 @@ impl Transcript {
         self.answered.max(self.messages.len().saturating_sub(1))
     }
 
+    /// The lenient digest of the last of the first `len` messages.
+    pub fn lenient_digest_before(&self, len: usize) -> Digest {
+        self.messages[..len].last().map(lenient_digest).unwrap_or_default()
+    }
+
     /// Where a session's transcript may end, longest first. They differ when several messages
     /// follow the last answer: an empty answer was left out, or the caller sent two at once.
     pub fn boundaries(&self) -> impl Iterator<Item = usize> + use<> {
         let (longest, answered) = (self.before_newest(), self.answered);
-        [longest].into_iter().chain((answered < longest).then_some(answered)).filter(|len| *len > 0)
+        let shortest = (answered < longest).then_some(answered);
+        [longest].into_iter().chain(shortest).filter(move |_| longest > 0)
     }
 }
 
@@ -102,7 +108,16 @@ pub fn digest(message: &Message) -> Digest {
     }
     let text = message.joined_text();
     let text =
-        if message.role == Role::Assistant { without_thinking(&text) } else { (&*text).into() };
+        if message.role == Role::Assistant { without_think_tags(&text) } else { (&*text).into() };
+    digest_with(message.role, &text, attachments(message))
+}
+
+/// Like `digest`, but an answer's white space and thinking do not count.
+pub fn lenient_digest(message: &Message) -> Digest {
+    if message.role != Role::Assistant || message.call_id.is_some() {
+        return digest(message);
+    }
+    let text: String = without_thinking(&message.joined_text()).split_whitespace().collect();
     digest_with(message.role, &text, attachments(message))
 }
 
@@ -123,8 +138,22 @@ pub fn unwrapped_digests(message: &Message) -> Vec<Digest> {
     let ends = breaks().rev().take(MAX_WRAPPER_LINES).map(|at| &text[at..]);
     let starts = breaks().take(MAX_WRAPPER_LINES).map(|at| &text[..at]);
     let files = attachments(message);
-    let candidates = ends.chain(starts).filter(|candidate| candidate.len() <= MAX_UNWRAPPED_BYTES);
+    let of_parts = without_common_start(message);
+    let candidates = ends
+        .chain(starts)
+        .chain(of_parts.as_deref())
+        .filter(|candidate| candidate.len() <= MAX_UNWRAPPED_BYTES);
     candidates.map(|candidate| digest_with(message.role, candidate, files)).collect()
+}
+
+/// The message's text without the lines that all of its text parts start with, if it has several.
+fn without_common_start(message: &Message) -> Option<String> {
+    let texts = Vec::from_iter(message.parts.iter().filter_map(Part::as_text));
+    let [first, others @ ..] = &texts[..] else { return None };
+    let common = |text: &&str| first.bytes().zip(text.bytes()).take_while(|(a, b)| a == b).count();
+    let common = others.iter().map(common).min()?;
+    let start = memchr::memrchr(b'\n', &first.as_bytes()[..common])? + 1;
+    Some(Vec::from_iter(texts.iter().map(|text| &text[start..])).join("\n"))
 }
 
 fn digest_with(role: Role, text: &str, attachments: Digest) -> Digest {
@@ -143,7 +172,8 @@ fn digest_system(text: &str) -> Digest {
     Digest::of([DATE_OR_TIME.replace_all(text, "").as_bytes()])
 }
 
-fn without_thinking(mut text: &str) -> Cow<'_, str> {
+/// Part of the stored digests, so it cannot learn other tags.
+fn without_think_tags(mut text: &str) -> Cow<'_, str> {
     let mut visible = String::new();
     while let Some((before, rest)) = text.split_once("<think>")
         && let Some((_, after)) = rest.split_once("</think>")

@@ -4,6 +4,7 @@
 //! format. A field may be added, with a default. A field that is renamed keeps its stored name
 //! through `#[serde(rename)]`. The test below fails if a stored name changes.
 
+mod file;
 mod message;
 mod question;
 mod session;
@@ -11,13 +12,15 @@ mod slack;
 mod turn;
 mod values;
 
+pub use file::{FileInfo, StoredFile};
 pub use message::{
     AuditEvent, CopyReceipt, EmbeddedQueueEntry, Envelope, MessageKind, MessageState, QueueEntry,
     SendReceipt, StoredMessage,
 };
 pub use question::{CallState, ModelCall, ModelConversation, OpenNeed, OpenQuestion, SubagentNeed};
 pub use session::{
-    AgentState, Chat, ChatSession, IndexEntry, SavedLease, Session, SessionUpdate, ToolTurn,
+    AgentState, Chat, ChatSession, IndexEntry, LastRequest, SavedLease, Session, SessionUpdate,
+    ToolTurn,
 };
 pub use slack::{SlackQueueEntry, SlackRoute};
 pub use turn::{

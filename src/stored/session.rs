@@ -18,7 +18,12 @@ pub struct Session {
     pub named: bool,
     /// Two chats may know its id, so naming it does not open it.
     pub contested: bool,
-    /// In a UI's chat, the digests that the last question may have without the UI's added context.
+    /// It holds context that its client no longer sends, so a copy of the chat must not reach it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_hidden_context: bool,
+    #[serde(skip_serializing_if = "LastRequest::is_none")]
+    pub last_request: LastRequest,
+    /// The digests that the last question may have without the UI's added context.
     #[serde(rename = "cores", skip_serializing_if = "Vec::is_empty")]
     pub unwrapped_question: Vec<Digest>,
     /// The latest messages, once an agent with `history: replay` has taken part.
@@ -26,6 +31,28 @@ pub struct Session {
     pub replay_messages: Vec<Message>,
     #[serde(rename = "threads")]
     pub agents: Vec<AgentState>,
+}
+
+/// The request of a session's latest turn. A UI that compares agents sends it to each of them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LastRequest {
+    /// The default if the session's caller has named it.
+    pub digest: Digest,
+    pub system: Digest,
+    pub agents: Vec<String>,
+    /// Each agent that has answered, with the lenient digest of its last message.
+    pub answers: Vec<(String, Digest)>,
+    /// How many messages the latest of those turns has added to the history.
+    pub added: usize,
+    /// The answer of that turn is several messages, as with calls of the client's tools.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_several_messages: bool,
+}
+
+impl LastRequest {
+    fn is_none(&self) -> bool {
+        self.agents.is_empty() && self.answers.is_empty()
+    }
 }
 
 /// One agent's side of a session.
@@ -77,6 +104,12 @@ pub struct SessionUpdate {
     pub continued_answer: Option<String>,
     /// The scope in which the transcript is indexed. `None` for a call between agents.
     pub scope: Option<Digest>,
+    /// The session is also indexed for loose matching.
+    #[serde(default)]
+    pub is_loose: bool,
+    /// See [`LastRequest::digest`].
+    #[serde(default)]
+    pub request: Digest,
 }
 
 /// All that another gateway needs to record a turn in its session.

@@ -27,6 +27,8 @@ pub struct TurnReport<'a> {
     pub key: Option<&'a str>,
     pub agent: &'a str,
     pub session: Option<&'a SessionRef>,
+    /// Loose matching might have spared the turn its fork.
+    pub could_match_loosely: bool,
     /// `ok`, `cancelled` or an error code.
     pub outcome: &'static str,
     pub result: &'a Result<Usage, Error>,
@@ -54,6 +56,9 @@ impl TurnReport<'_> {
             session = self.session.map(|session| &*session.id),
             source = self.session.map(|session| session.source.as_str()),
             fork = self.session.and_then(|session| session.fork).map(<&str>::from),
+            cure = self.could_match_loosely.then_some(
+                "if the client adds and drops context, name the end user or set `transcripts: loose`"
+            ),
             outcome = self.outcome,
             first_token_ms = self.first_token.map(millis),
             duration_ms = millis(self.duration),

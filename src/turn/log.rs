@@ -1,9 +1,10 @@
 //! The events of one turn. Text is kept as ranges of two growing strings, so that passing a token
 //! on allocates nothing.
 
+use std::collections::VecDeque;
 use std::time::Instant;
 
-use super::{End, Event, Item, SessionRef};
+use super::{End, Event, File, FileSource, Item, SessionRef};
 
 #[derive(Default)]
 pub struct Log {
@@ -13,6 +14,10 @@ pub struct Log {
     pub is_cut_off: bool,
     /// How many events live readers may see before the turn has a proper end. `None` for all.
     pub shown: Option<usize>,
+    /// Files are to become links.
+    pub links_files: bool,
+    /// The entries of the files that wait for their links. Readers stop at the first.
+    waiting_files: VecDeque<usize>,
     pub first_event_at: Option<Instant>,
     /// The bytes of all events.
     pub size: usize,
@@ -55,6 +60,11 @@ impl Log {
             }
             Event::Item(item) => {
                 let size = item.size();
+                if self.links_files
+                    && matches!(item, Item::File(File { source: FileSource::Base64(_), .. }))
+                {
+                    self.waiting_files.push_back(self.entries.len());
+                }
                 (Entry::Item(Box::new((item.clone(), size))), size)
             }
         };
@@ -68,8 +78,26 @@ impl Log {
         self.size + self.entries.len() * size_of::<Entry>()
     }
 
+    /// How many events are in their final form.
     pub fn len(&self) -> usize {
-        self.entries.len()
+        self.waiting_files
+            .front()
+            .filter(|_| self.end.is_none())
+            .map_or(self.entries.len(), |at| *at)
+    }
+
+    pub fn waiting_file(&self) -> Option<&File> {
+        let Entry::Item(sized) = &self.entries[*self.waiting_files.front()?] else { return None };
+        if let Item::File(file) = &sized.0 { Some(file) } else { None }
+    }
+
+    pub fn release_file(&mut self, link: Option<String>) {
+        if let Some((at, link)) = self.waiting_files.pop_front().zip(link)
+            && let Entry::Item(sized) = &mut self.entries[at]
+            && let Item::File(file) = &mut sized.0
+        {
+            file.source = FileSource::Url(link);
+        }
     }
 
     pub fn unread(&self, cursor: &Cursor, live: bool) -> usize {

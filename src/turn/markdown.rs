@@ -1,8 +1,19 @@
 //! An agent's files and data as Markdown. Names and URLs are escaped, so they stay text.
 
+use std::borrow::Cow;
 use std::fmt::Write;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
 
 use super::{File, FileSource, Part};
+use crate::pattern::pattern;
+
+/// A link or an image whose target is a data URL, or a bare one that is too long to be an example.
+static DATA_URL: LazyLock<Regex> = LazyLock::new(|| {
+    let (head, digit) = (r"data:([[:word:]/+.-]*)[[:word:];=.%-]*;base64,", "[A-Za-z0-9+/=_-]");
+    pattern(&format!(r"!?\[((?:\\.|[^\\\[\]])*)\]\({head}({digit}+)\)|{head}({digit}{{256,}})"))
+});
 
 pub fn render(part: &Part) -> String {
     match part {
@@ -26,6 +37,24 @@ fn link(file: &File) -> String {
         FileSource::Url(url) => encode(url),
     };
     format!("{}[{label}]({target})", if is_image { "!" } else { "" })
+}
+
+/// Takes the files out of a text that has them as data URLs, and leaves their names.
+pub fn take_data_urls(text: &mut String) -> Vec<File> {
+    let mut files = Vec::new();
+    let mention = |found: &Captures<'_>| {
+        let group = |at: [usize; 2]| at.into_iter().find_map(|at| Some(found.get(at)?.as_str()));
+        let [name, media_type, bytes] = [[1, 1], [2, 4], [3, 5]]
+            .map(|at| group(at).filter(|text| !text.is_empty()).map(|text| text.replace('\\', "")));
+        let file = File { name, media_type, source: FileSource::Base64(bytes.unwrap_or_default()) };
+        files.push_mut(file).mention()
+    };
+    if text.contains(";base64,")
+        && let Cow::Owned(rest) = DATA_URL.replace_all(text, mention)
+    {
+        *text = rest;
+    }
+    files
 }
 
 fn runs_script(url: &str) -> bool {

@@ -1,6 +1,14 @@
 //! Messages and their parts.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::pattern::pattern;
+
+/// Starts the URL of a file that a request names by its `file_id`, until the file is loaded.
+pub const UPLOAD_SCHEME: &str = "vystak-file:";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -58,6 +66,18 @@ impl FileSource {
     }
 }
 
+impl File {
+    pub fn upload_id(&self) -> Option<&str> {
+        self.source.as_str().strip_prefix(UPLOAD_SCHEME)
+    }
+
+    /// What stands for the file in a text.
+    pub fn mention(&self) -> String {
+        let name = self.name.as_deref().or(self.media_type.as_deref());
+        format!("[attached: {}]", name.unwrap_or("a file"))
+    }
+}
+
 impl Message {
     pub fn new(role: Role, parts: Vec<Part>) -> Self {
         Self { role, parts, call_id: None }
@@ -85,9 +105,23 @@ impl Message {
         self.parts.iter().filter_map(Part::as_text).map(str::len).sum()
     }
 
+    /// An answer that is only reasoning is blank too.
     pub fn is_blank(&self) -> bool {
-        self.parts.iter().all(Part::is_blank)
+        let is_thinking = |text: &str| {
+            text.trim_start().starts_with("<think") && without_thinking(text).trim().is_empty()
+        };
+        self.parts.iter().all(|part| {
+            part.is_blank()
+                || self.role == Role::Assistant && part.as_text().is_some_and(is_thinking)
+        })
     }
+}
+
+/// The text without the blocks that UIs show apart from an answer, and do not send back.
+pub fn without_thinking(text: &str) -> Cow<'_, str> {
+    static THINKING: LazyLock<Regex> =
+        LazyLock::new(|| pattern("(?s)<think>.*?</think>|<thinking>.*?</thinking>"));
+    THINKING.replace_all(text, "")
 }
 
 impl Part {

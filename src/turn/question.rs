@@ -108,6 +108,25 @@ pub struct ClientTools {
 }
 
 impl ClientTools {
+    /// Takes the functions among the `tools`, in the form of either API. A provider's own tools are
+    /// left out.
+    pub fn new(given: &Value, choice: Value) -> Self {
+        let functions =
+            given.as_array().into_iter().flatten().filter(|it| it["type"] == "function");
+        let tools = functions
+            .filter_map(|it| ClientTool::deserialize(it.get("function").unwrap_or(it)).ok());
+        Self { tools: tools.filter(|_| choice != "none").collect(), choice }
+    }
+
+    /// The one function that the choice leaves.
+    pub fn forced(&self) -> Option<&ClientTool> {
+        let name = self.choice["function"]["name"].as_str().or(self.choice["name"].as_str());
+        match &self.tools[..] {
+            [only] if self.choice == "required" => Some(only),
+            tools => tools.iter().find(|tool| Some(&*tool.name) == name),
+        }
+    }
+
     pub fn names(&self) -> Vec<String> {
         self.tools.iter().map(|tool| tool.name.clone()).collect()
     }

@@ -5,24 +5,34 @@
 
 use std::mem::{replace, take};
 
+use serde::de::IgnoredAny;
+
 use super::{End, Event, Item, Need, NeedKind, Part, Question, ToolKind, Usage, markdown, prose};
+
+/// How much of an answer's start is searched for the fence that opens a block.
+const MAX_SPACE_BEFORE_FENCE: usize = 64;
 
 /// What becomes of the files and data in an answer.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum AnswerFormat {
     #[default]
     Markdown,
-    /// Markdown, except that an answer of just one data item is that item's JSON.
+    /// Markdown, except that an answer of just one data item or fenced block is its bare JSON.
     Json,
+    /// Like `Json`, but if the turn ends with a call for the client, that replaces the answer.
+    Call,
     /// They stay apart from the text.
     Parts,
 }
 
 impl AnswerFormat {
-    /// For the `type` of a request's response format.
-    pub fn for_type(kind: &serde_json::Value) -> Self {
-        let wants_json = kind.as_str().is_some_and(|kind| kind.starts_with("json"));
-        if wants_json { Self::Json } else { Self::Markdown }
+    /// For the `type` of a request's response format, and whether it forces a call.
+    pub fn of_request(kind: &serde_json::Value, forces_call: bool) -> Self {
+        match kind.as_str() {
+            _ if forces_call => Self::Call,
+            Some(kind) if kind.starts_with("json") => Self::Json,
+            _ => Self::Markdown,
+        }
     }
 }
 
@@ -40,13 +50,18 @@ pub struct Renderer {
     /// The next answer text starts a paragraph.
     starts_paragraph: bool,
     progress_line_open: bool,
-    /// With `Json`, data that waits to see whether it is the whole answer. With `Parts`, all.
+    /// Only with `Parts`.
     attachments: Vec<Part>,
+    /// The answer so far, while the end may still unwrap it or replace it.
+    held: Option<String>,
+    /// The compact JSON of the data item that the answer starts with.
+    first_data: Option<String>,
 }
 
 impl Renderer {
     pub fn new(format: AnswerFormat) -> Self {
-        Self { format, ..Self::default() }
+        let held = matches!(format, AnswerFormat::Json | AnswerFormat::Call).then(String::new);
+        Self { format, held, ..Self::default() }
     }
 
     pub fn event(&mut self, event: Event<'_>, out: &mut impl FnMut(Text<'_>)) {
@@ -73,21 +88,23 @@ impl Renderer {
         }
     }
 
-    /// The text that the end adds to the answer: what the agent needs, and data that has waited.
+    /// The text that the end adds to the answer: what has been held, and what the agent needs.
     pub fn finish(&mut self, end: &End) -> String {
-        let mut closing = String::new();
+        let held = self.held.take().unwrap_or_default();
+        let is_call = end.needs().iter().any(|need| need.client_call().is_some());
+        let mut closing = match end {
+            End::Failed(_) => return String::new(),
+            _ if is_call && self.format == AnswerFormat::Call => return String::new(),
+            End::Suspended(_, question) if !question.prompt.is_empty() => held,
+            _ => fenced_json(&held).map_or(held, |json| self.first_data.take().unwrap_or(json)),
+        };
         let out = &mut |text: Text<'_>| {
             if let Text::Answer(text) = text {
                 closing.push_str(text);
             }
         };
-        match end {
-            End::Failed(_) => return closing,
-            End::Completed(_) | End::Truncated(_) => {}
-            End::Suspended(_, question) => self.question(question, out),
-        }
-        if let Some(data) = self.take_waiting_data() {
-            closing.push_str(&data.content());
+        if let End::Suspended(_, question) = end {
+            self.question(question, out);
         }
         closing
     }
@@ -98,6 +115,13 @@ impl Renderer {
                 Part::Text(text) => self.answer(text, true, out),
                 Part::Data(data) if self.format == AnswerFormat::Markdown => {
                     self.answer(&prose::describe(data), true, out);
+                }
+                Part::Data(data)
+                    if self.format != AnswerFormat::Parts
+                        && !self.has_answer
+                        && question.prompt.len() == 1 =>
+                {
+                    self.answer(&data.to_string(), true, out);
                 }
                 attachment => self.attachment(attachment.clone(), out),
             }
@@ -117,31 +141,39 @@ impl Renderer {
     }
 
     fn attachment(&mut self, part: Part, out: &mut impl FnMut(Text<'_>)) {
-        let is_first = !self.has_answer && self.attachments.is_empty();
         match (self.format, &part) {
             (AnswerFormat::Parts, _) => self.attachments.push(part),
-            (AnswerFormat::Json, Part::Data(_)) if is_first => self.attachments.push(part),
+            (_, Part::Data(data)) if self.held.is_some() && !self.has_answer => {
+                self.first_data = Some(data.to_string());
+                self.answer(&markdown::render(&part), true, out);
+            }
             _ => self.answer(&markdown::render(&part), true, out),
         }
-    }
-
-    fn take_waiting_data(&mut self) -> Option<Part> {
-        self.attachments.pop_if(|_| self.format == AnswerFormat::Json)
     }
 
     fn answer(&mut self, text: &str, own_paragraph: bool, out: &mut impl FnMut(Text<'_>)) {
         if text.is_empty() {
             return;
         }
-        if let Some(data) = self.take_waiting_data() {
-            self.answer(&markdown::render(&data), true, out);
-        }
         let starts_paragraph = replace(&mut self.starts_paragraph, own_paragraph) || own_paragraph;
-        if replace(&mut self.has_answer, true) && starts_paragraph && !text.starts_with("\n\n") {
-            return out(Text::Answer(&format!("\n\n{text}")));
+        let needs_gap =
+            replace(&mut self.has_answer, true) && starts_paragraph && !text.starts_with("\n\n");
+        let text: &str = if needs_gap { &format!("\n\n{text}") } else { text };
+        let Some(held) = &mut self.held else { return out(Text::Answer(text)) };
+        held.push_str(text);
+        let start = &held[..held.floor_char_boundary(MAX_SPACE_BEFORE_FENCE)].trim_start();
+        let may_be_fenced = start.starts_with("```") || "```".starts_with(start);
+        if self.format == AnswerFormat::Json && !may_be_fenced {
+            out(Text::Answer(&self.held.take().unwrap_or_default()));
         }
-        out(Text::Answer(text));
     }
+}
+
+/// The JSON in a text that is one fenced block of it.
+fn fenced_json(text: &str) -> Option<String> {
+    let code = text.trim().strip_prefix("```")?.strip_suffix("```")?;
+    let code = code.strip_prefix("json").or(code.strip_prefix("JSON")).unwrap_or(code);
+    serde_json::from_str::<IgnoredAny>(code).is_ok().then(|| code.trim().into())
 }
 
 /// A whole turn as text.

@@ -9,7 +9,8 @@ use tokio::sync::{Notify, SetOnce, watch};
 use super::log::{Cursor, Log};
 use super::reader::{Signals, TurnReader};
 use super::{
-    AnswerFormat, End, Error, Event, Item, Part, RenderedTurn, Reservation, SessionRef, TurnId,
+    AnswerFormat, End, Error, Event, File, Item, Part, RenderedTurn, Reservation, SessionRef,
+    TurnId,
 };
 
 /// How many bytes the writer may be ahead of the fastest live reader.
@@ -23,14 +24,15 @@ pub struct TurnWriter {
     /// The first reader was live. A later subscriber must not slow the caller who started the turn.
     is_paced: AtomicBool,
     cancel: Notify,
+    file_added: Notify,
     readers_made: AtomicUsize,
 }
 
 impl TurnWriter {
     pub fn new(id: TurnId, memory: Reservation) -> Self {
         let signals = Arc::new(Signals { id, memory, ..Signals::default() });
-        let (log, has_been_live, is_paced, cancel, readers_made) = Default::default();
-        Self { log, signals, has_been_live, is_paced, cancel, readers_made }
+        let (log, has_been_live, is_paced, cancel, file_added, readers_made) = Default::default();
+        Self { log, signals, has_been_live, is_paced, cancel, file_added, readers_made }
     }
 
     /// The log of a turn that has ended, rebuilt from its stored result.
@@ -87,6 +89,9 @@ impl TurnWriter {
             log.add(event);
             false
         });
+        if let Event::Item(Item::File(_)) = event {
+            self.file_added.notify_one();
+        }
     }
 
     pub fn flush(&self) {
@@ -119,9 +124,32 @@ impl TurnWriter {
         self.log.borrow().len()
     }
 
-    /// Passes on all events so far, whether or not readers see them yet.
+    /// From now on, readers get no file until [`Self::release_file`].
+    pub fn hold_files(&self) {
+        self.log.send_if_modified(|log| {
+            log.links_files = true;
+            false
+        });
+    }
+
+    /// Resolves once a file may be waiting.
+    pub async fn file_added(&self) {
+        self.file_added.notified().await;
+    }
+
+    pub fn waiting_file(&self) -> Option<File> {
+        self.log.borrow().waiting_file().cloned()
+    }
+
+    /// Lets readers have the first waiting file, as a link if there is one.
+    pub fn release_file(&self, link: Option<String>) {
+        self.log.send_modify(|log| log.release_file(link));
+    }
+
+    /// Passes on all events that are in their final form, whether or not readers see them yet.
     pub fn for_each_event(&self, each: impl FnMut(Event<'_>)) {
-        self.log.borrow().read(&mut Cursor::default()).for_each(each);
+        let log = self.log.borrow();
+        log.read(&mut Cursor::default()).take(log.len()).for_each(each);
     }
 
     pub fn memory(&self) -> &Reservation {

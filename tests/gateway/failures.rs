@@ -107,3 +107,25 @@ async fn a_start_that_cannot_work_says_why() {
     }
     assert_eq!(running.ask("a", "hi", false).await.text(), "echo: hi");
 }
+
+#[tokio::test]
+async fn failure_status_is_for_failures_that_may_have_reached_the_agent() {
+    let (agent, (_socket, nowhere)) = (Agent::start(Kind::default()).await, Agent::reserve());
+    let gateway = Gateway::serve(&format!(
+        "gateway: {{keys: [{{name: a, key: set, failure_status: 424}}, {{name: b, key: unset}}]}}\n\
+         agents: [{{name: a, url: '{}'}}, {{name: down, url: '{nowhere}'}}]",
+        agent.url
+    ));
+    for (key, user_agent, model, status) in [
+        ("set", "curl", "a", 424),
+        ("set", "curl", "down", 502),
+        ("unset", "curl", "a", 502),
+        ("unset", "ai/6.0.0 ai-sdk/provider-utils/4.0.0", "a", 424),
+    ] {
+        let headers =
+            vec![("authorization", format!("Bearer {key}")), ("user-agent", user_agent.into())];
+        let mut chat = Chat { model: model.into(), headers, ..Chat::default() };
+        let code = if model == "a" { "agent_failed" } else { "agent_unreachable" };
+        chat.say(&gateway, "fail").await.assert_error(status, code, "");
+    }
+}

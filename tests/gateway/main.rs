@@ -17,6 +17,7 @@ mod endpoint;
 mod failures;
 #[cfg(target_os = "linux")]
 mod faults;
+mod files;
 mod fleet;
 mod formats;
 mod frameworks;
@@ -40,6 +41,7 @@ mod sessions;
 mod sharing;
 mod slack;
 mod store;
+mod structured;
 mod support;
 mod telemetry;
 mod uis;

@@ -1,6 +1,8 @@
 //! Request sequences shaped like those of the chat UIs.
 
-use serde_json::Value;
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -128,4 +130,161 @@ async fn a_background_agent_gets_chores_in_sessions_of_their_own() {
             && calls[0].session() != calls[1].session()
             && calls[0].session() != "s"
     );
+}
+
+fn ann() -> Chat {
+    Chat::with("x-user-id", "ann")
+}
+
+/// Sends the newest question as `wrapped`, and then keeps it as the user has typed it.
+async fn say_wrapped(chat: &mut Chat, gateway: &Gateway, wrapped: Value, typed: Value) -> Reply {
+    let at = chat.messages.len();
+    chat.messages.push(json!({"role": "user", "content": wrapped}));
+    let reply = chat.send(gateway).await;
+    chat.messages[at]["content"] = typed;
+    reply
+}
+
+#[tokio::test]
+async fn context_that_comes_and_goes_needs_an_end_user_a_chat_id_or_loose_transcripts() {
+    let clients = [
+        ("", ann(), true),
+        ("", Chat::with("x-chat-id", "c"), true),
+        ("transcripts: loose", Chat::default(), true),
+        ("", Chat::default(), false),
+    ];
+    for (settings, mut chat, keeps) in clients {
+        let (_agent, gateway) = pair_with(settings).await;
+        let mut sessions = HashSet::new();
+        chat.messages.push(system("The door is open."));
+        for (turn, form) in
+            ["<doc>a</doc>\n\n{}", "{}\n\nUse diffs.", "{}", "{}"].iter().enumerate()
+        {
+            let typed = format!("question {turn}");
+            chat.messages[0] = system(&format!("The door has opened {turn} times."));
+            let wrapped = json!(form.replace("{}", &typed));
+            let reply = say_wrapped(&mut chat, &gateway, wrapped, json!(typed)).await;
+            sessions.insert(reply.session().to_owned());
+        }
+        assert_eq!(sessions.len(), if keeps { 1 } else { 4 }, "{:?}", chat.headers);
+        if !keeps {
+            gateway.logs("set `transcripts: loose`").await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn hidden_context_is_out_of_reach_of_a_chat_with_the_same_answers() {
+    let (_agent, gateway) = pair_with("transcripts: loose").await;
+    let (mut plain, mut with_secret) = (Chat::default(), Chat::default());
+    plain.say(&gateway, "data").await;
+    let wrapped = json!("data \nThe PIN is 4711.");
+    let secret = say_wrapped(&mut with_secret, &gateway, wrapped, json!("data")).await;
+    for mut chat in [plain.clone(), plain] {
+        assert_ne!(chat.say(&gateway, "What is the PIN?").await.session(), secret.session());
+    }
+}
+
+#[tokio::test]
+async fn an_image_in_a_chat_with_a_document_keeps_the_session() {
+    let (_agent, gateway) = pair("").await;
+    let content = |context: &str| {
+        json!([
+            {"type": "text", "text": format!("{context}<attached name=\"a.png\"/>")},
+            {"type": "text", "text": format!("{context}What is this?")},
+            {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}},
+        ])
+    };
+    let mut chat = Chat::with("x-chat-id", "c");
+    let first = say_wrapped(&mut chat, &gateway, content("<doc>a</doc>\n"), content("")).await;
+    assert_eq!(chat.say(&gateway, "And now?").await.session(), first.session());
+}
+
+#[tokio::test]
+async fn an_answer_that_replaces_the_last_one_keeps_the_session() {
+    let (agent, gateway) = pair("").await;
+    let mut chat = ann();
+    let first = chat.say(&gateway, "Explain").await;
+    chat.say(&gateway, "Shorter").await;
+    chat.messages.drain(1..3);
+    for text in ["Go on", "And on"] {
+        assert_eq!(chat.say(&gateway, text).await.session(), first.session());
+        assert_eq!(agent.last().texts(), [text]);
+    }
+}
+
+#[tokio::test]
+async fn thinking_and_white_space_in_an_answer_do_not_count() {
+    let (_agent, gateway) = pair("").await;
+    let mut chat = Chat::default();
+    let first = chat.say(&gateway, "<thinking>hm</thinking> One. Two.").await;
+    chat.messages.pop();
+    chat.messages.extend([assistant("<think>a note</think>"), assistant("echo: One. \n\nTwo.")]);
+    for text in ["Go on", "And on"] {
+        assert_eq!(chat.say(&gateway, text).await.session(), first.session());
+    }
+}
+
+#[tokio::test]
+async fn side_by_side_the_chosen_model_keeps_its_session_in_either_order() {
+    for (template, order) in [Chat::default(), Chat::with("x-chat-id", "c")]
+        .into_iter()
+        .flat_map(|chat| [(chat.clone(), ["a", "b"]), (chat, ["b", "a"])])
+    {
+        let (a, b) = (Agent::start(Kind::default()).await, Agent::start(Kind::default()).await);
+        let gateway = Gateway::serve(&format!(
+            "agents: [{{name: a, url: '{}'}}, {{name: b, url: '{}'}}]",
+            a.url, b.url
+        ));
+        let mut chosen = template;
+        for turn in 0..3 {
+            let before = chosen.clone();
+            for model in order {
+                let mut chat = Chat { model: model.into(), ..before.clone() };
+                a.answer_with(&format!("a says {turn}"));
+                chat.say(&gateway, &format!("question {turn}")).await;
+                if model == "b" {
+                    chosen = chat;
+                }
+            }
+        }
+        let (first, last) = (&b.calls()[0], b.last());
+        assert_eq!((last.session(), last.texts()), (first.session(), vec!["question 2"]));
+        assert_eq!(a.last().session(), first.session());
+        assert_eq!(a.last().history(), ["assistant: echo: question 1"]);
+    }
+}
+
+#[tokio::test]
+async fn a_message_that_failed_is_not_handed_on_as_dealt_with() {
+    let (agent, gateway) = pair("").await;
+    let mut chat = Chat::default();
+    chat.say(&gateway, "one").await;
+    chat.say(&gateway, "fail now").await.assert_error(502, "agent_failed", "on purpose");
+    chat.say(&gateway, "Try again").await;
+    let call = agent.last();
+    assert_eq!(call.history(), ["user: one", "assistant: echo: one"]);
+    let unanswered = call.texts()[1];
+    assert!(unanswered.contains("got no answer") && unanswered.contains("user: fail now"));
+}
+
+#[tokio::test]
+async fn a_fork_after_a_stopped_answer_says_so() {
+    let (_agent, gateway) = pair("").await;
+    let mut chat = Chat::default();
+    chat.say(&gateway, "one").await;
+    drop(chat.open(&gateway, "hold").await);
+    chat.messages.push(assistant("wait"));
+    assert_eq!(chat.say(&gateway, "Never mind").await.source(), "fork");
+    gateway.logs("fork=\"unsettled\"").await;
+}
+
+#[tokio::test]
+async fn a_merge_or_an_unknown_task_never_reaches_the_agent() {
+    let (agent, gateway) = pair("").await;
+    let merge = "You have been provided with a set of responses from various models. Merge them.";
+    assert!(gateway.ask("a", merge, true).await.text().contains("background_agent"));
+    let unknown = Chat::with("x-task", "haiku_generation").say(&gateway, "Write one").await;
+    unknown.assert_error(400, "invalid_request", "X-Task");
+    assert!(agent.calls().is_empty());
 }

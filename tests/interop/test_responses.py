@@ -38,7 +38,7 @@ def test_streamed_responses_chain(client, model):
 
 def test_a_stream_survives_keep_alives_and_raises_on_failure(client):
     with client.responses.stream(model=MODEL, input="slow 1.5 2") as stream:
-        assert "keepalive" in [event.type for event in stream]
+        assert "" in [event.delta for event in stream if event.type.endswith(".delta")]
         assert stream.get_final_response().output_text == "tick 1 tick 2 "
     with (
         pytest.raises(openai.APIError, match="on purpose"),

@@ -5,8 +5,8 @@
 
 use serde_json::json;
 
-use crate::turn::{Message, Role};
-use BackgroundTask::{Fixed, ImagePrompt, JsonTitle, PlainTitle, Summary};
+use crate::turn::{Error, Message, Role};
+use BackgroundTask::{Fixed, ImagePrompt, JsonTitle, PlainTitle, Summary, Unknown};
 
 const MAX_TITLE_WORDS: usize = 8;
 const MAX_TITLE_CHARS: usize = 60;
@@ -18,7 +18,11 @@ pub enum BackgroundTask {
     ImagePrompt,
     Summary,
     Fixed(&'static str),
+    /// Only a model could answer it.
+    Unknown,
 }
+
+const MERGE: BackgroundTask = Fixed("To merge answers, set `gateway.background_agent`.");
 
 /// Open WebUI's task names, how the line after `### Task:` starts, and the answer.
 const OPEN_WEBUI_TASKS: [(&str, &[&str], BackgroundTask); 10] = [
@@ -38,7 +42,7 @@ const OPEN_WEBUI_TASKS: [(&str, &[&str], BackgroundTask); 10] = [
     ("autocomplete_generation", &["You are an autocompletion system"], Fixed(r#"{"text":""}"#)),
     ("context_compaction", &["Summarize the conversation history"], Summary),
     ("function_calling", &[], Fixed(r#"{"tool_calls":[]}"#)),
-    ("moa_response_generation", &[], Fixed("To merge answers, set `gateway.background_agent`.")),
+    ("moa_response_generation", &[], MERGE),
     ("emoji_generation", &[], Fixed("🙂")),
 ];
 
@@ -57,7 +61,7 @@ const PROMPT_MARKERS: [&str; 7] = [
 pub fn recognise(header: Option<&str>, messages: &[Message], live: bool) -> Option<BackgroundTask> {
     let Some(task) = header else { return by_prompt(messages, live) };
     let named = OPEN_WEBUI_TASKS.iter().find(|(name, ..)| *name == task).map(|entry| entry.2);
-    let by_name = if task.contains("title") { PlainTitle } else { Fixed("") };
+    let by_name = if task.contains("title") { PlainTitle } else { Unknown };
     named.or_else(|| by_prompt(messages, live)).or(Some(by_name))
 }
 
@@ -82,7 +86,10 @@ fn by_prompt(messages: &[Message], live: bool) -> Option<BackgroundTask> {
     if text.starts_with("Analyze this conversation and provide:") && wants_title(text) {
         return Some(JsonTitle);
     }
-    // People start real questions with `### Task:` too, but Open WebUI never streams a task.
+    if text.starts_with("You have been provided with a set of responses from various models") {
+        return Some(MERGE);
+    }
+    // People start real questions with `### Task:` too, but Open WebUI never streams these tasks.
     let has_marker = |_: &&str| !live && PROMPT_MARKERS.iter().any(|marker| text.contains(marker));
     let task = text.strip_prefix("### Task:").filter(has_marker)?.trim_start();
     let opens_task = |starts: &[&str]| starts.iter().any(|start| task.starts_with(start));
@@ -90,9 +97,9 @@ fn by_prompt(messages: &[Message], live: bool) -> Option<BackgroundTask> {
 }
 
 impl BackgroundTask {
-    pub fn answer(self, messages: &[Message], wants_json: bool) -> String {
+    pub fn answer(self, messages: &[Message], wants_json: bool) -> Result<String, Error> {
         let prompt = messages.last().map(Message::joined_text).unwrap_or_default();
-        match self {
+        Ok(match self {
             PlainTitle if !wants_json => title(&prompt),
             PlainTitle | JsonTitle => json!({ "title": title(&prompt) }).to_string(),
             ImagePrompt => {
@@ -105,7 +112,12 @@ impl BackgroundTask {
                 old.split("### Recent Messages").next().unwrap_or(old).trim().to_owned()
             }
             Fixed(answer) => answer.into(),
-        }
+            Unknown => {
+                let message = "The gateway has no answer for this `X-Task`. Set `gateway.background_agent`, \
+                               or leave the header out to send the request to the agent.";
+                return Err(Error::invalid("X-Task", message));
+            }
+        })
     }
 }
 

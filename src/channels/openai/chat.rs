@@ -38,6 +38,9 @@ pub async fn serve(caller: Caller, request: Request, api: Api) -> Result<Respons
     };
     if api == Api::Completions {
         parsed.turn.client_tools = Default::default();
+        if parsed.turn.forced_function.take().is_some() {
+            (parsed.turn.format, parsed.turn.schema) = Default::default();
+        }
     }
     let options: Option<StreamOptions> = fields.get("stream_options")?;
     drop(fields);
@@ -170,6 +173,10 @@ impl ChunkEncoder {
         out.extend(b",\"logprobs\":null,\"finish_reason\":null}]}\n\n");
     }
 
+    fn empty_choice(&self) -> &'static str {
+        if self.api == Api::Chat { r#""delta":{}"# } else { r#""text":"","logprobs":null"# }
+    }
+
     fn last_choice(&mut self, out: &mut Vec<u8>, end: &End) {
         for (index, mut call) in tool_calls(end.needs()).into_iter().enumerate() {
             call["index"] = index.into();
@@ -178,8 +185,7 @@ impl ChunkEncoder {
         if self.api == Api::Chat && !self.role_sent {
             self.text(out, Text::Answer(""));
         }
-        let empty =
-            if self.api == Api::Chat { r#""delta":{}"# } else { r#""text":"","logprobs":null"# };
+        let empty = self.empty_choice();
         let reason = finish_reason(matches!(end, End::Truncated(_)), end.needs());
         out.extend(&self.prefix);
         let _ = write!(out, r#"{{"index":0,{empty},"finish_reason":"{reason}"}}]"#);
@@ -199,8 +205,12 @@ impl StreamEncoder for ChunkEncoder {
     }
 
     /// An SSE comment would do for most clients, but LangChain's idle timer counts only chunks.
+    /// Only a client that asks for the usage expects a chunk without a choice.
     fn keep_alive(&mut self, out: &mut Vec<u8>) {
         out.extend(&self.prefix);
+        if !self.include_usage {
+            let _ = write!(out, r#"{{"index":0,{},"finish_reason":null}}"#, self.empty_choice());
+        }
         out.extend(b"]}\n\n");
     }
 

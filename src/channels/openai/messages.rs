@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::turn::{Error, File, FileSource, Message, Part, Role, own_call_id};
+use crate::turn::{Error, File, FileSource, Message, Part, Role, UPLOAD_SCHEME, own_call_id};
 
 #[derive(Deserialize)]
 #[serde(expecting = "an object with `role` and `content`")]
@@ -111,9 +111,18 @@ fn part(mut wire: Value) -> Result<Option<Part>, String> {
         return Ok(Some(Part::Text(text)));
     }
     let kind = take(&mut wire, "/type").unwrap_or_default();
+    let content_fields = ["/file_data", "/file_url", "/image_url", "/file/file_data"];
+    let has_content =
+        content_fields.iter().any(|it| wire.pointer(it).is_some_and(|it| !it.is_null()));
     let mut field = |pointer: &str| {
         take(&mut wire, pointer).ok_or(format!("has no `{}`", pointer[1..].replace('/', ".")))
     };
+    if let Ok(id) = field("/file_id").or_else(|_| field("/file/file_id"))
+        && !has_content
+    {
+        let source = FileSource::Url(format!("{UPLOAD_SCHEME}{id}"));
+        return Ok(Some(Part::File(File { name: Some(id), media_type: None, source })));
+    }
     Ok(Some(match kind.as_str() {
         "text" | "input_text" | "output_text" | "" => Part::Text(field("/text")?),
         "refusal" => Part::Text(field("/refusal")?),
@@ -125,7 +134,7 @@ fn part(mut wire: Value) -> Result<Option<Part>, String> {
             let name = field("/filename").ok();
             Part::File(match field("/file_url") {
                 Ok(url) => by_url(url, name)?,
-                Err(_) => inline(field("/file_data").map_err(no_file_ids)?, name)?,
+                Err(_) => inline(field("/file_data")?, name)?,
             })
         }
         "input_audio" => {
@@ -136,7 +145,7 @@ fn part(mut wire: Value) -> Result<Option<Part>, String> {
             Part::File(File { media_type, ..inline(field("/input_audio/data")?, None)? })
         }
         "file" => {
-            let data = field("/file/file_data").map_err(no_file_ids)?;
+            let data = field("/file/file_data")?;
             Part::File(inline(data, field("/file/filename").ok())?)
         }
         other => return Err(unsupported_type(other)),
@@ -149,10 +158,6 @@ pub fn invalid_field(param: &str, why: &str) -> Error {
 
 pub fn unsupported_type(kind: &str) -> String {
     format!("has the type '{kind:.50}', which an agent cannot be sent")
-}
-
-fn no_file_ids(why: String) -> String {
-    why + "; the gateway stores no files, so a `file_id` cannot be used"
 }
 
 fn take(value: &mut Value, pointer: &str) -> Option<String> {

@@ -2,9 +2,11 @@
 
 mod background_tasks;
 mod chat;
+mod files;
 mod identity;
 mod messages;
 mod models;
+mod pages;
 mod request;
 mod responses;
 
@@ -22,6 +24,7 @@ pub fn routes() -> Router<Arc<Gateway>> {
         .route("/v1/chat/completions", serve(Api::Chat))
         .route("/v1/completions", serve(Api::Completions))
         .merge(responses::routes())
+        .merge(files::routes())
         .route("/v1/models", get(models::list))
         .route("/v1/models/{*id}", get(models::retrieve))
 }

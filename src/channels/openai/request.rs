@@ -1,15 +1,14 @@
 //! Reads the fields and headers that chat, completions and Responses requests share.
 
 use axum::extract::Request;
-use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::background_tasks::{self, BackgroundTask};
 use super::{identity, messages};
 use crate::channels::body::{BodyReader, Fields};
 use crate::channels::middleware::{forwarded_headers, request_id, trace_context};
 use crate::gateway::{Caller, TurnRequest};
-use crate::turn::{AnswerFormat, ClientTool, ClientTools, Error, Message, SessionHint, TurnReader};
+use crate::turn::{AnswerFormat, ClientTools, Error, Message, SessionHint, TurnReader};
 
 /// These reach the agent under `metadata.openai`, as they were sent.
 const FORWARDED_FIELDS: [&str; 16] = [
@@ -52,7 +51,21 @@ impl OpenAiRequest {
             parameters.insert("response_format".into(), format);
         }
         let parameters = Value::Object(parameters);
-        let format = AnswerFormat::for_type(&parameters["response_format"]["type"]);
+        let choice = fields.value("tool_choice")?;
+        let wants_tools = choice == "required"
+            || choice.is_object()
+            || caller.snapshot.config.agents.iter().any(|agent| agent.client_tools);
+        // UIs send many tools with each request, which would cost time to parse.
+        let tools = if wants_tools { fields.value("tools")? } else { Value::Null };
+        let client_tools = ClientTools::new(&tools, choice);
+        let (forced, wanted) = (client_tools.forced(), &parameters["response_format"]);
+        let format = AnswerFormat::of_request(&wanted["type"], forced.is_some());
+        let schema = match forced {
+            Some(function) => {
+                Some(function.parameters.clone().unwrap_or(json!({"type": "object"})))
+            }
+            None => wanted["json_schema"].get("schema").cloned(),
+        };
         let users = [&fields.value("safety_identifier")?, &fields.value("user")?];
         let agent = fields.require("model")?;
         let mut turn = TurnRequest {
@@ -63,14 +76,14 @@ impl OpenAiRequest {
             end_user: identity::end_user(&head.headers, users)?,
             live: fields.flag("stream")?,
             format,
+            schema,
+            forced_function: forced.map(|function| function.name.clone()),
+            client_tools,
             retry_alias: identity::retry_alias(&head, fields.body())?,
             ..TurnRequest::new(agent, Vec::new())
         };
         if parameters.as_object().is_some_and(|given| !given.is_empty()) {
             turn.metadata.insert("openai".into(), parameters);
-        }
-        if caller.snapshot.config.agents.iter().any(|agent| agent.client_tools) {
-            turn.client_tools = client_tools(&fields)?;
         }
         let task = identity::from_headers(&head.headers, &["x-task"])?;
         Ok((Self { turn, task }, fields))
@@ -93,7 +106,7 @@ impl OpenAiRequest {
         if let Some(task) = background_task {
             turn.session = SessionHint::Throwaway;
             if caller.background_agent().is_none() {
-                let answer = task.answer(&turn.messages, turn.format == AnswerFormat::Json);
+                let answer = task.answer(&turn.messages, turn.format == AnswerFormat::Json)?;
                 return caller.gateway.turns.answer_directly(caller, turn, answer).await;
             }
         }
@@ -101,21 +114,12 @@ impl OpenAiRequest {
     }
 }
 
-/// The functions among the `tools`, in the form of either API. A provider's own tools are left out.
-fn client_tools(fields: &Fields) -> Result<ClientTools, Error> {
-    let (given, choice) = (fields.value("tools")?, fields.value("tool_choice")?);
-    let functions = given.as_array().into_iter().flatten().filter(|it| it["type"] == "function");
-    let tools =
-        functions.filter_map(|it| ClientTool::deserialize(it.get("function").unwrap_or(it)).ok());
-    Ok(ClientTools { tools: tools.filter(|_| choice != "none").collect(), choice })
-}
-
 /// The Responses API's `text.format`, as chat's `response_format`, so agents see one form.
 fn as_response_format(mut text: Value) -> Option<Value> {
     let mut format = std::mem::take(text.get_mut("format")?.as_object_mut()?);
     let kind = format.shift_remove("type")?;
     Some(match kind.as_str() {
-        Some("json_schema") => serde_json::json!({"type": kind, "json_schema": format}),
-        _ => serde_json::json!({ "type": kind }),
+        Some("json_schema") => json!({"type": kind, "json_schema": format}),
+        _ => json!({ "type": kind }),
     })
 }

@@ -8,7 +8,10 @@ use super::saving::stream_pieces;
 use crate::session::Lease;
 use crate::stored::{StoredEnd, SubagentNeed};
 use crate::telemetry::{TurnLineage, TurnReport};
-use crate::turn::{AnswerFormat, End, Error, Outcome, Question, RenderedTurn, Usage};
+use crate::turn::{
+    AnswerFormat, End, Error, ErrorCode, ForkReason, Need, NeedKind, Outcome, Question,
+    RenderedTurn, Usage,
+};
 
 /// A turn that has not failed.
 struct Answered {
@@ -41,6 +44,12 @@ impl RunningTurn {
             }
             (outcome.paused, question) = (Some(id), Some(guarded));
         }
+        if let Some(tool) = self.forced_function.take().filter(|_| question.is_none()) {
+            match self.answer_as_call(tool) {
+                Ok(call) => question = Some(call),
+                Err(error) => return lease.record_failure().await.and(Err(error)),
+            }
+        }
         let mut turn =
             self.output.render(self.format, &End::new(Usage::default(), question.clone()));
         turn.truncated = outcome.truncated && question.is_none();
@@ -48,6 +57,21 @@ impl RunningTurn {
         let paused = outcome.paused.clone();
         lease.record_answer(&turn, outcome).await?;
         Ok(Answered { turn, question, paused })
+    }
+
+    fn answer_as_call(&self, tool: String) -> Result<Question, Error> {
+        let answer =
+            self.output.render(AnswerFormat::Json, &End::Completed(Usage::default())).answer;
+        let Ok(arguments) = serde_json::from_str(&answer) else {
+            let message = "`tool_choice` forces a call, so the agent must answer with a JSON object. It said: ";
+            let error =
+                Error::new(ErrorCode::AgentProtocolError, format!("{message}{answer:.500}"));
+            let error = error.with_detail("the answer is no JSON object");
+            return Err(Error { quote_at: Some(message.len() as u16), ..error });
+        };
+        let mut need = Need::new(NeedKind::ClientTool { tool, arguments }, String::new());
+        need.set_id(&format!("{:.12}", self.output.id().uuid.simple().to_string()), 1);
+        Ok(Question { needs: vec![need], ..Question::default() })
     }
 
     /// Ends a turn that has not answered all of the question `id`, with what is still asked.
@@ -131,6 +155,9 @@ impl RunningTurn {
             key: self.caller.owner(),
             agent: &self.entry.label,
             session: end.session.as_ref(),
+            could_match_loosely: end.session.as_ref().and_then(|it| it.fork)
+                == Some(ForkReason::Unknown)
+                && !self.caller.matches_loosely(self.hop.end_user.as_deref()),
             outcome: match (&result, self.stop) {
                 (Ok(_), _) => "ok",
                 (_, Some(StopReason::CallerLeft | StopReason::Cancelled)) => "cancelled",

@@ -12,6 +12,7 @@ use super::saving::{Saver, saved_turn_key, write_saved_turn};
 use super::{Query, Turns};
 use crate::a2a::strip_known;
 use crate::gateway::Caller;
+use crate::responses::object;
 use crate::stored::{Hop, SavedTurn, StreamPiece};
 use crate::turn::{
     Delivery, End, Error, Event, THIS_GATEWAY, TurnId, TurnReader, TurnWriter, Usage, unix_millis,
@@ -51,6 +52,9 @@ impl Turns {
                 id: TurnId { gateway: *THIS_GATEWAY, ..id },
                 live,
                 format,
+                forced_function: record
+                    .resumable_response()
+                    .and_then(|it| object::forced_function(&it.object)),
                 detached: true,
                 ..TurnRequest::new(String::new(), Vec::new())
             };

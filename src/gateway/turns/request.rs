@@ -33,6 +33,10 @@ pub struct TurnRequest {
     pub live: bool,
     /// How the channel will render the answer, which is how the session must record it.
     pub format: AnswerFormat,
+    /// The JSON Schema that the answer is to match.
+    pub schema: Option<Value>,
+    /// The client's function that the answer is to be a call of.
+    pub forced_function: Option<String>,
     /// If a turn has this alias already, the request repeats that turn and starts none.
     pub retry_alias: Option<TurnAlias>,
     /// The task or response that the turn belongs to.
@@ -60,6 +64,8 @@ impl TurnRequest {
             metadata: Map::new(),
             live: false,
             format: AnswerFormat::Markdown,
+            schema: None,
+            forced_function: None,
             retry_alias: None,
             alias_record: None,
             detached: false,

@@ -6,6 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde_json::{Map, Value};
 use tokio::time::{Instant, sleep, timeout};
@@ -19,7 +20,7 @@ use super::saving::Saver;
 use super::subagents::SubagentCalls;
 use crate::agents::{AgentEntry, Call};
 use crate::config::OnDisconnect;
-use crate::gateway::Caller;
+use crate::gateway::{Caller, Files};
 use crate::session::{AgentInput, Lease, SessionRequest};
 use crate::stored::Hop;
 use crate::telemetry::Span;
@@ -34,6 +35,8 @@ const GRACE: Duration = Duration::from_secs(2);
 const WAIT_FOR_TASK_ID: Duration = Duration::from_secs(30);
 /// How far the wall clock of a deadline and the clock of a timer may differ.
 const CLOCK_TOLERANCE: Duration = Duration::from_millis(50);
+const SCHEMA_INSTRUCTION: &str =
+    "Answer the next message with JSON alone, and no other text. It must match this JSON Schema:";
 
 /// A turn that has been admitted. The registry can find it until it is dropped.
 pub struct RunningTurn {
@@ -44,6 +47,8 @@ pub struct RunningTurn {
     pub(super) entry: AgentEntry,
     pub(super) request_id: String,
     pub(super) format: AnswerFormat,
+    /// See [`TurnRequest::forced_function`].
+    pub(super) forced_function: Option<String>,
     /// The bytes of text in the conversation, for an estimate of the usage.
     pub(super) input_bytes: usize,
     detached: bool,
@@ -93,6 +98,7 @@ impl RunningTurn {
             entry: entry.clone(),
             request_id: request.request_id.clone(),
             format: request.format,
+            forced_function: request.forced_function.clone(),
             input_bytes: request.text_len(),
             has_left_hop: false,
             detached: request.detached,
@@ -168,6 +174,9 @@ impl RunningTurn {
         mut saver: Option<Box<Saver>>,
         answered: Option<Box<AnsweredQuestion>>,
     ) {
+        if self.caller.snapshot.config.public_url.is_some() && self.format != AnswerFormat::Parts {
+            calling = Box::pin(with_file_links(calling, self.caller.clone(), self.output.clone()));
+        }
         let result = match &mut saver {
             None => self.unless_stopped(&mut calling, true).await,
             Some(saver) => {
@@ -276,15 +285,26 @@ impl RunningTurn {
                 replay: entry.agent.needs_history().await,
                 hint,
                 end_user: request.end_user.as_deref(),
+                is_loose: caller.matches_loosely(request.end_user.as_deref()),
                 ttl: caller.snapshot.config.session_ttl,
                 messages: take(&mut request.messages),
                 unloaded: request.unloaded.take(),
             };
             caller.gateway.sessions.open(session, |found| output.set_session(found)).await
         });
-        let (lease, input) = self.unless_stopped(opening, false).await?;
+        let (lease, mut input) = self.unless_stopped(opening, false).await?;
         self.hop.session.clone_from(&input.session_id);
-        match caller.enter_hop(&mut self.hop, entry).await {
+        // A hosted agent's model is given the client's own functions.
+        let has_functions = entry.config.client_tools && entry.config.hosted.is_some();
+        let schema =
+            request.schema.take().filter(|_| !has_functions || self.format != AnswerFormat::Call);
+        input.instruction = schema.map(|schema| format!("{SCHEMA_INSTRUCTION}\n{schema}"));
+        let entering = async {
+            Files(caller).load(&mut input.new, true).await?;
+            Files(caller).load(input.missed_messages(), false).await?;
+            caller.enter_hop(&mut self.hop, entry).await
+        };
+        match entering.await {
             Ok(()) => Ok((Box::new(lease), Box::new(input))),
             Err(error) => lease.undo_claim().await.and(Err(error)),
         }
@@ -334,6 +354,23 @@ impl RunningTurn {
         }
         Err(error)
     }
+}
+
+/// Runs an agent's call, and meanwhile turns the files that it returns into links.
+async fn with_file_links<T>(
+    call: impl Future<Output = T>,
+    caller: Caller,
+    output: Arc<TurnWriter>,
+) -> T {
+    output.hold_files();
+    let done = CancellationToken::new();
+    let linking = async {
+        while done.run_until_cancelled(output.file_added()).await.is_some() {
+            Files(&caller).link_waiting(&output).await;
+        }
+        Files(&caller).link_waiting(&output).await;
+    };
+    tokio::join!(call.inspect(|_| done.cancel()), linking).0
 }
 
 /// Resolves when the turn has no reader, and has had none for `grace`.

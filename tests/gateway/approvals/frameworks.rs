@@ -273,7 +273,12 @@ async fn kagent_is_asked_for_its_extension_and_answered_in_it() {
         playing(None, vec![approval, question, completed()], "profile: kagent").await;
     let mut chat = Chat::default();
     assert!(chat.say(&gateway, "Go").await.text().contains("the tool drop.\n\n- table: \"t\""));
-    assert!(chat.say(&gateway, "never").await.text().starts_with("Where?\n\nChoices: Oslo, Rome.\n\n(Reference "));
+    assert!(
+        chat.say(&gateway, "never")
+            .await
+            .text()
+            .starts_with("Where?\n\nChoices: Oslo, Rome.\n\n(Reference ")
+    );
     let refusal = json!({"id": "inner", "approved": false, "rejection_reason": "never"});
     assert_eq!(
         last_message(&agent)["metadata"][URI],

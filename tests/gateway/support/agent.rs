@@ -104,6 +104,7 @@ struct Shared {
     /// Each task's state and text.
     tasks: Mutex<HashMap<String, (&'static str, String)>>,
     demands: Mutex<Option<String>>,
+    answer: Mutex<Option<Value>>,
     cards: AtomicUsize,
     cancels: AtomicUsize,
     flooded: AtomicUsize,
@@ -149,12 +150,13 @@ impl Agent {
             };
             router = router.route(&format!("/.well-known/{name}.json"), get(serve));
         }
-        let (calls, tasks, demands, cards, cancels, flooded) = Default::default();
+        let (calls, tasks, demands, answer, cards, cancels, flooded) = Default::default();
         let shared = Arc::new(Shared {
             kind,
             calls,
             tasks,
             demands,
+            answer,
             cards,
             cancels,
             flooded,
@@ -201,6 +203,15 @@ impl Agent {
     /// Bytes that `flood` has got rid of.
     pub fn flooded(&self) -> usize {
         self.shared.flooded.load(Ordering::SeqCst)
+    }
+
+    /// From now on it says this in place of an echo.
+    pub fn answer_with(&self, text: &str) {
+        self.answer_with_part(json!({ "text": text }));
+    }
+
+    pub fn answer_with_part(&self, part: Value) {
+        *self.shared.answer.lock().unwrap() = Some(part);
     }
 
     /// Lets one held turn go on.
@@ -321,6 +332,7 @@ impl Task {
             self.wait().await;
         }
         self.state("working").await;
+        let answer = self.shared.answer.lock().unwrap().clone();
         match word {
             "resumed" => self.chunk(&format!("answer: {text}")).await,
             "hold" | "mute" | "linger" => {
@@ -363,6 +375,7 @@ impl Task {
             }
             "data" => self.event(json!({"artifact": {"parts": [{"data": {"n": 1}}]}})).await,
             "empty" => {}
+            _ if answer.is_some() => self.event(json!({"artifact": {"parts": [answer]}})).await,
             _ => {
                 self.chunk("echo: ").await;
                 self.chunk(&text).await;

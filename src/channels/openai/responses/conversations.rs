@@ -5,10 +5,10 @@ use axum::body::Body;
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
-use super::items::{self, Page};
-use super::{JsonResult, Path};
+use super::{JsonResult, items};
 use crate::channels::body::{BodyReader, Fields};
-use crate::channels::params::Query;
+use crate::channels::openai::pages::{self, Page};
+use crate::channels::params::{Path, Query};
 use crate::gateway::Caller;
 use crate::responses::{not_found, uuid_in};
 use crate::stored::Conversation;
@@ -72,7 +72,7 @@ pub async fn add_items(caller: Caller, Path(id): Path<String>, body: Body) -> Js
         let mut items = given.clone();
         items::number(&mut items, uuid_in(&id).unwrap_or_default(), conversation.added);
         conversation.added += items.len();
-        let list = items::list(&items, false);
+        let list = pages::list(&items, false);
         conversation.items.extend(items);
         Ok(Json(list))
     };

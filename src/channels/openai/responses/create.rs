@@ -55,8 +55,9 @@ pub async fn create(caller: Caller, request: Request) -> Result<Response, Error>
     let mut messages = Vec::from_iter(instructions.map(|text| Message::text(Role::System, text)));
     messages.extend(earlier.into_iter().chain(items::messages(input.clone())?));
     let mut object = new_object(&fields, conversation.as_deref(), store)?;
-    if !parsed.turn.client_tools.tools.is_empty()
-        && caller.find(&parsed.turn.agent)?.config.client_tools
+    if parsed.turn.forced_function.is_some()
+        || !parsed.turn.client_tools.tools.is_empty()
+            && caller.find(&parsed.turn.agent)?.config.client_tools
     {
         object["tools"] = fields.value("tools")?;
         object["tool_choice"] = fields.get("tool_choice")?.unwrap_or("auto".into());

@@ -172,12 +172,15 @@ impl StreamEncoder for ResponseEncoder {
         out.extend(b"}\n\n");
     }
 
-    /// The first keep-alive is the opening events, which tell the client its response's id.
+    /// Some clients' idle timers count only events, so this sends one that changes nothing. The
+    /// first is the opening events, which tell the client its response's id.
     fn keep_alive(&mut self, out: &mut Vec<u8>) {
-        if self.sequence == 0 {
-            self.begin(out);
-        } else if self.object["background"] != true {
-            self.send(out, "keepalive", json!({}));
+        match self.items.last() {
+            _ if self.sequence == 0 => self.begin(out),
+            _ if self.object["background"] == true => {}
+            None => self.send(out, "response.in_progress", json!({ "response": self.object })),
+            Some((OutputItem::Answer, _)) => self.text(out, Text::Answer("")),
+            Some(_) => self.text(out, Text::Progress("")),
         }
         // All readers of a background response must number its events alike.
         if out.is_empty() {

@@ -13,8 +13,14 @@ use crate::turn::{Error, ErrorCode, Message, own_call_id};
 
 /// References may make the gateway read this many times `limits.body`.
 const MAX_READS_PER_BODY: usize = 4;
-const DEFAULT_PAGE_SIZE: usize = 20;
-const MAX_PAGE_SIZE: usize = 100;
+const PROVIDER_ITEMS: [&str; 6] = [
+    "web_search_call",
+    "file_search_call",
+    "code_interpreter_call",
+    "image_generation_call",
+    "mcp_call",
+    "mcp_list_tools",
+];
 
 /// Checks the items of the field `param`, and brings them into their full form, with references
 /// replaced by what they point to.
@@ -48,6 +54,9 @@ pub async fn read(store: &ResponseStore, given: Value, param: &str) -> Result<Ve
         message(item.clone(), || format!("{param}[{at}]"))?;
         if item["role"].is_string() {
             add_default_fields(&mut item);
+        }
+        if item["type"] != "reasoning" && item["status"].is_null() {
+            item["status"] = "completed".into();
         }
         items.push(item);
     }
@@ -93,6 +102,13 @@ fn add_default_fields(message: &mut Value) {
             _ => json!([{"type": "input_text", "text": text}]),
         };
     }
+    for part in message["content"].as_array_mut().into_iter().flatten() {
+        match part["type"].as_str() {
+            Some("output_text") if part["annotations"].is_null() => part["annotations"] = json!([]),
+            Some("input_image") if part["detail"].is_null() => part["detail"] = "auto".into(),
+            _ => {}
+        }
+    }
 }
 
 /// Gives an id to each item that has none, counting from `first`.
@@ -116,6 +132,8 @@ fn message(mut item: Value, param: impl Fn() -> String) -> Result<Option<Message
     let kind = take("type");
     Ok(Some(match kind.as_str().unwrap_or("message") {
         "reasoning" => return Ok(None),
+        // What another provider's own tools have done shows in the answers that follow.
+        kind if PROVIDER_ITEMS.contains(&kind) => return Ok(None),
         "message" => {
             let role = WireRole::deserialize(take("role"));
             let role =
@@ -132,42 +150,4 @@ fn message(mut item: Value, param: impl Fn() -> String) -> Result<Option<Message
         }
         other => return Err(invalid(&unsupported_type(other))),
     }))
-}
-
-#[derive(Deserialize)]
-pub struct Page {
-    order: Option<Order>,
-    after: Option<String>,
-    limit: Option<usize>,
-}
-
-#[derive(Deserialize, PartialEq)]
-#[serde(rename_all = "lowercase")]
-enum Order {
-    Asc,
-    Desc,
-}
-
-impl Page {
-    pub fn select(self, mut items: Vec<Value>) -> Result<Value, Error> {
-        let limit = self.limit.unwrap_or(DEFAULT_PAGE_SIZE);
-        if !(1..=MAX_PAGE_SIZE).contains(&limit) {
-            return Err(invalid_field("limit", &format!("must be from 1 to {MAX_PAGE_SIZE}")));
-        }
-        if self.order != Some(Order::Asc) {
-            items.reverse();
-        }
-        if let Some(after) = &self.after {
-            let at = items.iter().rposition(|item| item["id"] == **after);
-            items.drain(..=at.ok_or_else(|| not_found("item", after))?);
-        }
-        let has_more = items.len() > limit;
-        items.truncate(limit);
-        Ok(list(&items, has_more))
-    }
-}
-
-pub fn list(items: &[Value], has_more: bool) -> Value {
-    let [first, last] = [items.first(), items.last()].map(|item| item.map(|item| &item["id"]));
-    json!({"object": "list", "data": items, "first_id": first, "last_id": last, "has_more": has_more})
 }

@@ -8,16 +8,14 @@ mod items;
 
 use std::sync::Arc;
 
-use axum::extract::FromRequestParts;
-use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::channels::params::Query;
+use super::pages::Page;
+use crate::channels::params::{Path, Query};
 use crate::channels::respond;
 use crate::gateway::{Caller, Gateway, TurnAlias};
 use crate::responses::not_found;
@@ -25,7 +23,6 @@ use crate::responses::object::{self, IN_PROGRESS};
 use crate::stored::StoredResponse;
 use crate::turn::{AnswerFormat, End, Error, ErrorCode};
 use events::ResponseEncoder;
-use items::Page;
 
 type JsonResult = Result<Json<Value>, Error>;
 
@@ -40,19 +37,6 @@ pub fn routes() -> Router<Arc<Gateway>> {
         .route("/v1/conversations/{id}", get(c::retrieve).post(c::update).delete(c::delete))
         .route("/v1/conversations/{id}/items", get(c::list_items).post(c::add_items))
         .route("/v1/conversations/{id}/items/{item}", get(c::get_item).delete(c::delete_item))
-}
-
-/// A request's path parameters, with errors in OpenAI's shape.
-struct Path<T>(T);
-
-impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {
-    type Rejection = Error;
-
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Error> {
-        let path = axum::extract::Path::from_request_parts(parts, state).await;
-        let path = path.map_err(|why| Error::new(ErrorCode::InvalidRequest, why.body_text()))?;
-        Ok(Self(path.0))
-    }
 }
 
 /// The query parameters of `retrieve`.
