@@ -1,4 +1,4 @@
-# The settings under `gateway` and in the first agent are the defaults.
+# The settings under `gateway` and in the first agent are the defaults, but for one.
 # production.yaml shows keys, replicas and credentials.
 gateway:
   listen: 127.0.0.1:18080
@@ -8,7 +8,7 @@ gateway:
   cors_origins: []
   console: true
   transcripts: exact
-  # failure_status: 424
+  failure_status: 424 # the default is each failure's own 5xx
   # public_url: https://agents.example.com
   # background_agent: weather-agent
   limits:

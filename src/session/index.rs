@@ -36,6 +36,13 @@ pub fn loose_key(scope: Digest, history: &[Digest], len: usize, answer: Digest) 
     Key::new("loose", &[&scope.bytes(), &len, &earlier.bytes(), &answer.bytes()])
 }
 
+/// For a window without its last question, which a UI may have wrapped in context.
+pub fn wrapped_window_key(scope: Digest, history: &[Digest]) -> Option<Key> {
+    let [earlier @ .., _, answer] = history.last_chunk::<WINDOW_MESSAGES>()?;
+    let earlier = Digest::of_list(earlier);
+    Some(Key::new("wrapped window", &[&scope.bytes(), &earlier.bytes(), &answer.bytes()]))
+}
+
 pub fn window_key(scope: Digest, history: &[Digest]) -> Option<Key> {
     let window = history.last_chunk::<WINDOW_MESSAGES>()?;
     Some(Key::new("window", &[&scope.bytes(), &Digest::of_list(window).bytes()]))
@@ -57,7 +64,7 @@ impl Sessions {
         let Some(&exact_last) = past.last() else { return Ok(None) };
         let whole = |last| whole_key(scope, transcript.earlier_system, past, last);
         let loose = |len| is_loose.then(|| loose_key(scope, past, len, last));
-        let (mut found, window, similar) = tokio::try_join!(
+        let (mut found, mut window, similar) = tokio::try_join!(
             get(Some(whole(last))),
             get(window_key(scope, past)),
             get(loose(len))
@@ -65,6 +72,13 @@ impl Sessions {
         if found.is_none() && exact_last != last {
             // Earlier releases have indexed by the exact digest.
             found = get(Some(whole(exact_last))).await?;
+        }
+        if found.is_none()
+            && let Some(window) = &mut window
+            && let Some(wrapped) = get(wrapped_window_key(scope, past)).await?
+        {
+            // The request may come from that chat, which has dropped its context.
+            window.shared |= wrapped.shared || wrapped.session != window.session;
         }
         let is_shared = |entry: &Option<IndexEntry>| entry.as_ref().is_some_and(|it| it.shared);
         // One chat's whole transcript may equal the last messages of another.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::index::{loose_key, whole_key, window_key};
+use super::index::{loose_key, whole_key, window_key, wrapped_window_key};
 use super::input::{AgentInput, for_replay};
 use super::record::own_context_id;
 use super::request::SessionSearch;
@@ -65,6 +65,7 @@ impl<'a> Lease<'a> {
         let (in_chat, is_loose) =
             (matches!(hint, SessionHint::Chat(_)), is_loose && hint == SessionHint::None);
         let question = last.filter(|_| (in_chat || is_loose) && continued_answer.is_none());
+        let may_be_wrapped = last.is_some_and(|last| last.joined_text().contains('\n'));
         let unwrapped_question = question.map(unwrapped_digests).unwrap_or_default();
 
         let state = record.agent_state(agent).cloned();
@@ -88,6 +89,7 @@ impl<'a> Lease<'a> {
         let update = SessionUpdate {
             scope,
             is_loose,
+            may_be_wrapped,
             request: record.last_request.digest,
             digests: transcript.digests[past_len..].to_vec(),
             system,
@@ -220,10 +222,13 @@ impl<'a> Lease<'a> {
             let loose = unnamed.filter(|_| update.is_loose && answered.is_some());
             let loose = loose.map(|scope| loose_key(scope, history, history.len(), last));
             let window = scope.and_then(|scope| window_key(scope, &record.history));
-            let (stored, (), (), ()) = tokio::try_join!(
+            let wrapped = unnamed.filter(|_| update.may_be_wrapped);
+            let wrapped = wrapped.and_then(|scope| wrapped_window_key(scope, history));
+            let (stored, ..) = tokio::try_join!(
                 sessions.store.put(key, &record, retention, condition),
                 sessions.add_to_index(whole, &id, retention),
                 sessions.add_to_index(window, &id, retention),
+                sessions.add_to_index(wrapped, &id, retention),
                 sessions.add_to_index(loose, &id, retention),
             )?;
             if stored.is_some() {

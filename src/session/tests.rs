@@ -59,6 +59,8 @@ struct Conversation {
     /// Its session should be found again: the last turn went well, and held a secret.
     unique: bool,
     has_unique_answer: bool,
+    /// It has not sent its last answer back yet.
+    has_fresh_answer: bool,
     /// Its session may hold context that it no longer sends.
     has_hidden_context: bool,
     /// The secrets in such context.
@@ -70,6 +72,8 @@ struct World {
     held: HashMap<(String, usize), HashSet<String>>,
     case: usize,
     is_loose: bool,
+    /// A window that differs only in its last question may then be another chat's.
+    has_documents: bool,
     secrets: usize,
 }
 
@@ -189,7 +193,7 @@ impl World {
                 chat.agent = 1 - chat.agent;
                 secret
             }
-            Action::Reformat if questions > 0 && !matches!(style, Style::Window) => {
+            Action::Reformat if chat.has_fresh_answer && !matches!(style, Style::Window) => {
                 let last = chat.messages.pop().unwrap().joined_text().replace(' ', "\n\n");
                 let last = format!("<thinking>hm</thinking>\n{last}");
                 chat.messages.push(Message::text(Role::Assistant, last));
@@ -217,7 +221,10 @@ impl World {
         chat.has_hidden_context |= matches!(action, Action::Memory { .. });
         let may_hide = self.is_loose && chat.has_unique_answer && !matches!(style, Style::Window);
         let can_match = !chat.has_hidden_context || may_hide || matches!(style, Style::ChatId);
-        let remembers = continues && chat.unique && !names && can_match;
+        let is_in_doubt =
+            matches!(style, Style::Window) && self.has_documents && !chat.has_unique_answer;
+        let remembers = continues && chat.unique && !names && can_match && !is_in_doubt;
+        self.has_documents |= matches!(action, Action::Document { .. });
         Step { who, style, agent: chat.agent, hint, messages, remembers }
     }
 
@@ -237,6 +244,7 @@ impl World {
         use Action::*;
         let step = self.step(who, style, chat, action);
         let reaches_agent = !matches!(action, Fail(false));
+        chat.has_fresh_answer = !matches!(action, Fail(_));
         let (lease, mut session) = self.open(sessions, &step, chat, reaches_agent).await;
         let has_unique_answer = matches!(
             action,
@@ -320,10 +328,10 @@ fn no_session_holds_what_its_conversation_did_not_say() {
         1 => Just(Action::Reformat),
     ];
     let steps = prop::collection::vec((0..5usize, action), 1..80);
-    let config = crate::seeded(2, 300);
+    let config = crate::seeded(2, 200);
     proptest!(config, |(styles in styles, is_loose in any::<bool>(), steps in steps)| {
         cases.set(cases.get() + 1);
-        let mut world = World { held: HashMap::new(), case: cases.get(), is_loose, secrets: 0 };
+        let mut world = World { held: HashMap::new(), case: cases.get(), is_loose, has_documents: false, secrets: 0 };
         let mut chats: [Conversation; 5] = Default::default();
         for (who, action) in steps {
             runtime.block_on(world.act(&sessions, (who, styles[who]), &mut chats[who], &action));

@@ -107,6 +107,9 @@ pub struct SessionUpdate {
     /// The session is also indexed for loose matching.
     #[serde(default)]
     pub is_loose: bool,
+    /// The newest question has several lines, so some of them may be a UI's context.
+    #[serde(default)]
+    pub may_be_wrapped: bool,
     /// See [`LastRequest::digest`].
     #[serde(default)]
     pub request: Digest,

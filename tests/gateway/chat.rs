@@ -60,7 +60,7 @@ async fn a_silent_agent_gets_keep_alives_and_a_token_is_not_held_back() {
     let mut response = Chat::default().open(&gateway, "mute").await;
     let mut next =
         async || String::from_utf8(response.chunk().await.unwrap().unwrap().into()).unwrap();
-    assert!(next().await.ends_with("\"choices\":[]}\n\n"));
+    assert!(next().await.contains(r#""choices":[{"index":0,"delta":{},"finish_reason":null}]"#));
     agent.release();
     while !next().await.contains("wait ") {}
     agent.release();

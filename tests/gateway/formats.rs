@@ -325,7 +325,7 @@ async fn responses_go_on(gateway: &Gateway, agent: &Agent, ids: &Value) {
     assert_eq!(agent.last().texts(), ["more"]);
     let cut_off = get(&ids["running_response"], "").await;
     assert_eq!(
-        (string(&cut_off["status"]), string(&cut_off["error"]["code"])),
+        (string(&cut_off["status"]), string(&cut_off["error"]["gateway_code"])),
         ("failed", "agent_failed")
     );
 }

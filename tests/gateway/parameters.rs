@@ -48,7 +48,7 @@ async fn files_become_file_parts_in_each_dialect_and_api() {
         "holds a file",
     );
     let by_id = json!({"role": "user", "content": [{"type": "file", "file": {"file_id": "f"}}]});
-    Chat::of([by_id]).send(&gateway).await.assert_error(400, "invalid_request", "file_id");
+    Chat::of([by_id]).send(&gateway).await.assert_error(404, "not_found", "no file 'f'");
 }
 
 #[tokio::test]

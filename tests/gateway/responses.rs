@@ -54,7 +54,7 @@ async fn a_late_failure_is_an_error_event_then_a_failed_response() {
     let events = gateway.respond(json!({"input": "garbage", "stream": true})).await.frames();
     let [.., error, failed] = &events[..] else { panic!() };
     assert_eq!((&error["type"], &error["message"]), (&json!("error"), &error["error"]["message"]));
-    assert_eq!(failed["response"]["error"]["code"], "agent_protocol_error");
+    assert_eq!(failed["response"]["error"]["gateway_code"], "agent_protocol_error");
     assert_eq!(Reply::of(gateway.get(&path(&failed["response"]))).await.json()["status"], "failed");
     gateway.respond(json!({"input": "fail", "stream": true})).await.assert_error(
         502,
@@ -263,7 +263,7 @@ async fn a_background_response_that_a_crash_failed_can_be_built_on() {
     for object in &objects {
         let next = respond_after(&gateway, "a", object, "next").await;
         assert_eq!(text(&next.json()), "echo: next");
-        assert_eq!(agent.last().history(), ["user: mute"]);
+        assert_eq!(agent.last().unanswered(), ["user: mute"]);
         assert_eq!(Reply::of(gateway.get(&path(object))).await.json()["status"], "failed");
     }
 }

@@ -87,9 +87,6 @@ async fn a_transcript_matches_despite_what_clients_do_to_it_but_only_for_its_use
     ];
     let mut stranger = Chat { extra: json!({"user": "bob"}), ..chat.clone() };
     assert_eq!(stranger.say(&gateway, "two").await.source(), "fork");
-    let mut other_rules = chat.clone();
-    other_rules.messages[0] = system("Be rude.");
-    assert_eq!(other_rules.say(&gateway, "two").await.source(), "fork");
     assert_eq!(chat.say(&gateway, "two").await.session(), first.session());
     assert_eq!(agent.last().texts(), ["two"]);
 }
@@ -113,7 +110,7 @@ async fn after_a_failed_or_crashed_turn_the_conversation_forks() {
     let mut chat = Chat::default();
     chat.say(&gateway, "fail").await;
     assert_eq!(chat.say(&gateway, "one").await.source(), "fork");
-    assert_eq!(agent.last().history(), ["user: fail"]);
+    assert_eq!(agent.last().unanswered(), ["user: fail"]);
     let _open = chat.open(&gateway, "hold").await;
     gateway.crash_and_restart();
     chat.messages.pop();

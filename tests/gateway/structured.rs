@@ -37,8 +37,10 @@ async fn a_forced_function_gets_the_answer_as_its_arguments_or_an_error() {
     agent.answer_with(FENCED);
     for (stream, field) in [(false, "message"), (true, "delta")] {
         let reply = chat(stream).say(&gateway, "Ada").await;
-        let call = &reply.frames()[0]["choices"][0][field]["tool_calls"][0]["function"];
-        assert_eq!(*call, json!({"name": "person", "arguments": r#"{"age":36}"#}));
+        let path = format!("/choices/0/{field}/tool_calls/0/function");
+        let call = reply.frames().iter().find_map(|frame| frame.pointer(&path).cloned());
+        let wanted = json!({"name": "person", "arguments": r#"{"age":36}"#});
+        assert_eq!(call, Some(wanted), "{}", reply.body);
         assert_eq!(reply.text(), "");
         assert!(agent.last().texts()[0].contains(r#"{"title":"Person"}"#));
     }

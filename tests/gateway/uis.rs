@@ -264,8 +264,7 @@ async fn a_message_that_failed_is_not_handed_on_as_dealt_with() {
     chat.say(&gateway, "Try again").await;
     let call = agent.last();
     assert_eq!(call.history(), ["user: one", "assistant: echo: one"]);
-    let unanswered = call.texts()[1];
-    assert!(unanswered.contains("got no answer") && unanswered.contains("user: fail now"));
+    assert_eq!(call.unanswered(), ["user: fail now"]);
 }
 
 #[tokio::test]
@@ -287,4 +286,20 @@ async fn a_merge_or_an_unknown_task_never_reaches_the_agent() {
     let unknown = Chat::with("x-task", "haiku_generation").say(&gateway, "Write one").await;
     unknown.assert_error(400, "invalid_request", "X-Task");
     assert!(agent.calls().is_empty());
+}
+
+#[tokio::test]
+async fn a_chat_that_drops_its_context_is_not_taken_for_the_window_of_another() {
+    let (agent, gateway) = pair("").await;
+    agent.answer_with("ok");
+    let (mut longer, mut wrapping) = (Chat::default(), Chat::default());
+    let mut session = String::new();
+    for text in ["The PIN is 4711", "hi", "hi", "hi", "hi"] {
+        session = longer.say(&gateway, text).await.session().to_owned();
+    }
+    for _ in 0..3 {
+        wrapping.say(&gateway, "hi").await;
+    }
+    say_wrapped(&mut wrapping, &gateway, json!("<doc/>\nhi"), json!("hi")).await;
+    assert_ne!(wrapping.say(&gateway, "What is the PIN?").await.session(), session);
 }

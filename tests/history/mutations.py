@@ -44,22 +44,22 @@ MUTANTS = [
         [
             Edit(
                 RESOLVE,
-                "locks.try_lock(&[&id, self.agent],",
-                "locks.try_lock(&[&id, &if BROKEN { crate::turn::THIS_GATEWAY.to_string() }"
-                " else { self.agent.into() }],",
+                "Some(lock) = locks.try_lock(&[&id, self.agent],",
+                "Some(lock) = locks.try_lock(&[&id, &if BROKEN"
+                " { crate::turn::THIS_GATEWAY.to_string() } else { self.agent.into() }],",
             ),
-            after(RESOLVE, "record.unsettled = true;", UNCONDITIONAL),
+            before(RESOLVE, "let claim = shared_claim.as_ref()", UNCONDITIONAL),
         ],
     ),
     Mutant(
         "edit-keeps-session",
         Check.MIXED,
-        [before(RESOLVE, "!record.named && record.system == system", "BROKEN ||")],
+        [after(RESOLVE, "record.has_hidden_context |= !is_exact;", "BROKEN ||")],
     ),
     Mutant(
         "fork-gets-no-history",
         Check.LOST_HISTORY,
-        [after("session/input.rs", "if !missed.is_empty()", "&& !BROKEN")],
+        [after("session/input.rs", "if messages.is_empty()", "|| BROKEN")],
     ),
     Mutant(
         "transcript-is-not-indexed",
@@ -126,7 +126,7 @@ MUTANTS = [
         [
             before(
                 RESOLVE,
-                "let mut record = Session { named: true, ..record.unwrap_or_default() };",
+                "let mut record = Session { named: true, last_request,",
                 "let lock = if BROKEN { lock.release().await;"
                 f" self.sessions.locks.lock({OWN_LOCK}, self.timeout).await? }} else {{ lock }};",
             )

@@ -56,6 +56,7 @@ async fn a_hosted_agent_asks_and_runs_the_tool_once_after_a_restart() {
             gateway.metric(r#"decisions_total{agent="a",decision="approved"}"#).await,
             Some(1.0)
         );
+        gateway.logs("approved").await;
         let log = gateway.log();
         let line = log.lines().find(|line| line.contains("approved")).unwrap();
         assert!(line.contains("ann") && line.contains("ask_b") && !line.contains("wipe"), "{line}");

@@ -71,7 +71,15 @@ impl Call {
 
     /// The lines of the history that the message brings.
     pub fn history(&self) -> Vec<&str> {
-        let part = self.texts().into_iter().find(|text| text.starts_with("[Earlier turns"));
+        self.lines_under("[Earlier turns")
+    }
+
+    pub fn unanswered(&self) -> Vec<&str> {
+        self.lines_under("[Earlier messages that got no answer")
+    }
+
+    fn lines_under(&self, heading: &str) -> Vec<&str> {
+        let part = self.texts().into_iter().find(|text| text.starts_with(heading));
         part.unwrap_or_default()
             .lines()
             .filter(|line| !line.starts_with('[') && !line.is_empty())
