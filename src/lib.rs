@@ -15,6 +15,7 @@ mod digest;
 mod gateway;
 mod json;
 mod nats;
+mod owner;
 mod pattern;
 mod responses;
 mod server;
@@ -24,6 +25,7 @@ mod store;
 mod stored;
 mod telemetry;
 mod turn;
+mod usage;
 
 pub use cli::run;
 

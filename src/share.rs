@@ -12,7 +12,7 @@ use crate::digest::Digest;
 /// A key may hold this many times what is still free. So one key gets at most 8/9 of a limit.
 const HELD_PER_FREE: u64 = 8;
 
-/// Whom something is counted against: an API key, or Slack. It is stored with records.
+/// Whom something is counted against: an API key, a person, or Slack. It is stored with records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Tenant(pub u64);
 
@@ -101,7 +101,11 @@ impl Share {
             let mut counts = self.pool.0.lock();
             let amount = self.amount.swap(0, Relaxed);
             counts.total -= amount;
-            *counts.by_tenant.entry(self.tenant).or_default() -= amount;
+            let of_tenant = counts.by_tenant.entry(self.tenant).or_default();
+            *of_tenant -= amount;
+            if *of_tenant == 0 {
+                counts.by_tenant.remove(&self.tenant);
+            }
         }
     }
 }

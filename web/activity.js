@@ -137,7 +137,7 @@ export function activityView(signal) {
     } catch (error) {
       const { code, message } = ApiError.of(error);
       const other =
-        code === "route_denied" && el("button", { onclick: askForKey }, "Use another key");
+        code === "route_denied" && el("button", { onclick: () => askForKey() }, "Use another key");
       if (shown !== (shown = code)) fill(view, notice("Activity cannot be shown", message, other));
     }
   }

@@ -1,4 +1,6 @@
-// Requests to the gateway, with the user's key.
+// Requests to the gateway, with the user's key or token.
+
+import { accessToken } from "./tokens.js";
 
 const KEY = "vystak-gateway.key";
 
@@ -36,7 +38,8 @@ export function storeKey(key, lasting = false) {
  * @param {string} path Relative, so that the console also works under a proxy's prefix.
  * @param {{body?: unknown, headers?: Record<string, string>, signal?: AbortSignal, key?: string | null}} options
  */
-export function send(path, { body, headers, signal, key = storedKey() } = {}) {
+export async function send(path, { body, headers, signal, key = storedKey() } = {}) {
+  key ??= await accessToken();
   // A header is made of bytes, and the gateway compares those of the key's UTF-8.
   const bytes = key && String.fromCharCode(...new TextEncoder().encode(key));
   return fetch(path, {

@@ -21,6 +21,8 @@ class Directory extends EventTarget {
   agents = [];
   /** @type {string | null} The name of the user's key. */
   key = null;
+  /** @type {{id: string, name: string} | null} Set once the user has signed in at an issuer. */
+  person = null;
   admin = false;
   /** @type {ApiError | null} Why the last refresh failed. */
   error = null;

@@ -8,6 +8,8 @@ import { directory } from "./directory.js";
 import { el, fill } from "./dom.js";
 import { askForKey } from "./key.js";
 import { sidebar } from "./sidebar.js";
+import { finishSignIn } from "./sign-in.js";
+import { usageView } from "./usage.js";
 import { iconButton, notice } from "./widgets.js";
 
 /**
@@ -21,6 +23,7 @@ const [header, body] = [el("header", { tabindex: -1 }), el("div", { class: "view
 const banner = el("p", { class: "banner", role: "status" });
 let leave = new AbortController();
 let blocked = false;
+let signInFault = await finishSignIn();
 
 /** @returns {View} */
 function currentView() {
@@ -28,15 +31,20 @@ function currentView() {
   if (blocked) return blockedView;
   if (page === "agents") return agentsView;
   if (page === "activity") return activityView;
+  if (page === "usage") return usageView;
   return (signal) => chatView(page === "new" ? { agent: name } : { id: name }, signal);
 }
 
 /** @type {View} */
 function blockedView() {
-  const enter = el("button", { class: "primary", onclick: askForKey }, "Enter a key");
+  const enter = el("button", { class: "primary", onclick: () => askForKey() }, "Sign in");
   const why = directory.needsKey
-    ? notice("This gateway needs a key", "Ask whoever runs it for one.", enter)
-    : notice("The agents cannot be listed", directory.error?.message ?? "");
+    ? notice("This gateway needs you to sign in", "Ask whoever runs it for access.", enter)
+    : notice(
+        "The agents cannot be listed",
+        directory.error?.message ?? "",
+        directory.error?.code === "route_denied" && enter,
+      );
   return [el("h1", {}, "Console"), why];
 }
 
@@ -54,17 +62,21 @@ function show() {
 }
 
 function follow() {
+  if (!directory.error && directory.person?.id !== person) return location.reload();
   const wasBlocked = blocked;
   blocked = Boolean(directory.error) && directory.agents.length === 0;
   banner.textContent = (!blocked && directory.error?.message) || chats.fault;
   if (blocked || wasBlocked || !body.hasChildNodes()) show();
-  if (directory.needsKey && !wasBlocked) askForKey();
+  if (directory.needsKey && !wasBlocked) askForKey(signInFault);
+  signInFault = "";
 }
 
-await chats.load();
+await directory.refresh();
+const person = directory.person?.id;
+await chats.load(person);
 document.body.append(sidebar(), el("main", {}, header, banner, body));
 directory.addEventListener("change", follow);
 chats.addEventListener("fault", follow);
 window.addEventListener("hashchange", show);
-await directory.refresh();
+follow();
 setInterval(() => document.hidden || directory.needsKey || directory.refresh(), REFRESH_MS);

@@ -12,7 +12,8 @@ const SOURCES = {
 
 /** @type {Record<string, string>} */
 const FORKS = {
-  unknown: "no session has had these earlier messages; " +
+  unknown:
+    "no session has had these earlier messages; " +
     "it may have expired. If the client adds and drops context, name the end user or set `transcripts: loose`",
   diverged: "the earlier messages are not the session's latest, as after an edit or a regenerate",
   unsettled: "the session's last turn failed, was stopped, or was still running",

@@ -64,6 +64,7 @@ export function sidebar() {
       link("#/new", icon("plus"), "New chat"),
       link("#/agents", icon("agents"), "Agents"),
       link("#/activity", icon("activity"), "Activity"),
+      link("#/usage", icon("usage"), "Usage"),
       el("h2", {}, "Chats"),
       chats.all.length === 0 &&
         el("p", { class: "muted none" }, "Your chats are kept in this browser."),
@@ -75,9 +76,13 @@ export function sidebar() {
         directory.key &&
           el(
             "button",
-            { class: "plain", title: "Change key", onclick: askForKey },
+            {
+              class: "plain",
+              title: directory.person ? "Sign out" : "Change key",
+              onclick: () => askForKey(),
+            },
             icon("key"),
-            directory.key,
+            directory.person?.name ?? directory.key,
           ),
       ),
     );

@@ -5,6 +5,7 @@ import { el, fill, svg } from "./dom.js";
 /** @import { Attributes, Child } from "./dom.js" */
 
 const ICONS = {
+  usage: "M5 20v-8M12 20V4M19 20v-12",
   activity: "M2 12h4l3-7 5 14 3-7h5",
   agents: "M9 3h6v5H9zM3 16h6v5H3zM15 16h6v5h-6zM12 8v4M6 16v-4h12v4",
   attach: "M16 8v8a4.5 4.5 0 0 1-9 0V6.5a3 3 0 0 1 6 0V15a1.5 1.5 0 0 1-3 0V8",

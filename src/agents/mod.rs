@@ -25,7 +25,7 @@ use crate::turn::{
 pub use directory::{AgentEntry, CAPABILITY_PREFIX, Directory, capability_in, find};
 pub use health::{Fault, Health};
 pub use hosted::HostedAgent;
-pub use http_client::http_client;
+pub use http_client::{client_for, http_client};
 pub use remote::{RemoteAgent, Replica};
 
 #[async_trait]
@@ -43,6 +43,7 @@ pub trait Agent: Send + Sync {
     async fn reattach(
         &self,
         _: &SavedTurn,
+        _user_token: Option<&str>,
         _: &TurnWriter,
         _: &Delivery,
     ) -> Result<Outcome, Error> {
@@ -85,6 +86,8 @@ pub struct Call<'a> {
     pub trace: TraceContext,
     /// The headers of the client's request that some agent's `forward_headers` names.
     pub client_headers: &'a [(String, String)],
+    /// The token of the signed-in person who asks. Only an agent with `user_token` may get it.
+    pub user_token: Option<&'a str>,
     pub hop: Hop,
     /// The caller's mailbox address.
     pub sender: String,

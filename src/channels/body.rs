@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::auth::ApiKey;
+use crate::auth::Credential;
 use crate::config::Limits;
 use crate::gateway::Caller;
 use crate::json;
@@ -27,13 +27,13 @@ const VALUE_BYTES: usize = 96;
 pub struct BodyReader<'a> {
     pub limits: Limits,
     pub memory: Reservation,
-    pub key: Option<&'a ApiKey>,
+    pub credential: Option<&'a Credential>,
 }
 
 impl<'a> BodyReader<'a> {
     pub fn of(caller: &'a Caller) -> Self {
         let (limits, memory) = (caller.snapshot.config.limits, caller.memory.clone());
-        Self { limits, memory, key: caller.key.as_deref() }
+        Self { limits, memory, credential: caller.credential.as_deref() }
     }
 
     pub async fn fields(&self, body: Body) -> Result<Fields, Error> {
@@ -92,7 +92,7 @@ impl<'a> BodyReader<'a> {
             }
             bytes.extend_from_slice(&chunk);
             if let Some(key) =
-                self.key.filter(|_| received > LARGE_UPLOAD_BYTES && upload_permit.is_none())
+                self.credential.filter(|_| received > LARGE_UPLOAD_BYTES && upload_permit.is_none())
             {
                 upload_permit = key.admit_large_upload().await;
             }

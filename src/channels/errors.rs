@@ -15,7 +15,7 @@ fn status(code: ErrorCode) -> StatusCode {
         ErrorCode::RouteDenied => StatusCode::FORBIDDEN,
         ErrorCode::RateLimitExceeded | ErrorCode::MailboxFull => StatusCode::TOO_MANY_REQUESTS,
         ErrorCode::ModelNotFound | ErrorCode::NotFound => StatusCode::NOT_FOUND,
-        ErrorCode::IdempotencyConflict => StatusCode::CONFLICT,
+        ErrorCode::IdempotencyConflict | ErrorCode::SessionBusy => StatusCode::CONFLICT,
         ErrorCode::RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         ErrorCode::AgentUnreachable | ErrorCode::AgentFailed | ErrorCode::AgentProtocolError => {
             StatusCode::BAD_GATEWAY

@@ -57,7 +57,7 @@ async fn handle(state: Arc<MiddlewareState>, mut request: Request<Incoming>) -> 
     request.headers_mut().insert(REQUEST_ID, id.clone());
     let shows_in_activity =
         request.method() == Method::POST && !request.uri().path().starts_with("/console");
-    let caller = gateway.authenticate(bearer_token(request.headers().get(AUTHORIZATION)));
+    let caller = gateway.authenticate(bearer_token(request.headers().get(AUTHORIZATION))).await;
     let admitted = admit(&request, caller.as_ref().ok());
     request.extensions_mut().insert(caller.clone());
     let failure_status = failure_status(request.headers(), caller.as_ref().ok());
@@ -89,7 +89,7 @@ async fn handle(state: Arc<MiddlewareState>, mut request: Request<Incoming>) -> 
         tracing::info!(request_id, code, param = error.param, detail = error.detail, "refused");
         gateway.metrics.record_refusal(error.code);
         if shows_in_activity {
-            let key = caller.as_ref().ok().and_then(Caller::owner);
+            let key = caller.as_ref().ok().and_then(Caller::key_name);
             gateway.activity.record_refusal(request_id.unwrap_or_default(), key, error);
         }
     }
@@ -164,7 +164,7 @@ pub fn is_trusted_host(host: &str, config: &Config) -> bool {
     let is_ip_or_localhost =
         |host: Host<&str>| !matches!(host, Host::Domain(name) if name != "localhost");
     let allows_host = |origin: &String| origin == "*" || origin.ends_with(&format!("://{host}"));
-    !config.keys.is_empty()
+    !config.is_open()
         || url.is_ok_and(|url| url.host().is_some_and(is_ip_or_localhost))
         || config.cors_origins.iter().any(allows_host)
 }
@@ -186,7 +186,10 @@ impl FromRequestParts<Arc<Gateway>> for Caller {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self, Error> {
-        parts.extensions.remove().unwrap_or_else(|| gateway.authenticate(None))
+        match parts.extensions.remove() {
+            Some(caller) => caller,
+            None => gateway.authenticate(None).await,
+        }
     }
 }
 

@@ -9,12 +9,15 @@ mod middleware;
 mod openai;
 mod params;
 mod respond;
+mod sessions;
 mod slack;
 mod status;
+mod usage;
 
 use std::sync::Arc;
 
 use axum::Router;
+use axum::routing::{delete, get};
 
 use crate::counter::Counter;
 use crate::gateway::Gateway;
@@ -27,7 +30,10 @@ pub use slack::Slack;
 /// The routes that `openapi.yaml` describes: all but the console's.
 fn api_routes(connections: Counter) -> Router<Arc<Gateway>> {
     let channels = openai::routes().merge(a2a::routes()).merge(messages::routes());
-    channels.merge(status::routes(connections))
+    channels
+        .merge(status::routes(connections))
+        .route("/v1/usage", get(usage::list))
+        .route("/v1/sessions/{id}", delete(sessions::delete))
 }
 
 pub fn routes(gateway: &Arc<Gateway>, connections: Counter) -> Router<Arc<Gateway>> {

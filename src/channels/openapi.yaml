@@ -164,6 +164,36 @@ paths:
   /v1/models/{id}:
     parameters: [*id]
     get: {summary: One model, responses: *one}
+  /v1/sessions/{id}:
+    parameters: [*id]
+    delete:
+      summary: Forget a session and the text stored for it
+      parameters:
+        - {name: key, in: query, schema: *text, description: "For an admin: its key or issuer"}
+        - {name: user, in: query, schema: *text, description: "With an issuer: the person's `sub`"}
+      responses: *one
+  /v1/usage:
+    get:
+      summary: Turns and tokens by day
+      parameters:
+        - {name: since, in: query, schema: *text, description: "A date, a time or Unix seconds"}
+        - {name: group_by, in: query, schema: *text, example: "agent,key,user"}
+      responses:
+        "200":
+          description: The caller's own, or all for an admin
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [data]
+                properties:
+                  data:
+                    type: array
+                    items:
+                      type: object
+                      required: [day, turns, failures, input_tokens, output_tokens,
+                        estimated_tokens, estimated]
+        default: *error
 
   /agents/{name}/a2a:
     parameters: [*name]
@@ -309,7 +339,7 @@ paths:
 
 components:
   securitySchemes:
-    key: {type: http, scheme: bearer, description: Needed if keys are configured}
+    key: {type: http, scheme: bearer, description: "An API key or an issuer's JWT, if any are configured"}
   responses:
     Error:
       description: In OpenAI's shape

@@ -10,6 +10,7 @@ use futures_util::{FutureExt, TryFutureExt};
 use super::{ConfigArgs, printable};
 use crate::a2a::{Card, Dialect, NO_PROFILE, Skill, vystak};
 use crate::agents::{Agent, AgentStatus, HostedAgent, RemoteAgent, Replica, http_client};
+use crate::auth::Issuer;
 use crate::channels::Slack;
 use crate::config::{AddressSource, AgentConfig, Config};
 use crate::nats;
@@ -31,6 +32,12 @@ pub async fn check(args: ConfigArgs, offline: bool, run_turns: bool) -> Result<(
         ensure!(client.server_info().jetstream, "{label} has no JetStream; start it with -js");
         let usable = JetStream::check(store, config.limits.store as u64).await;
         usable.with_context(|| format!("cannot use {label}"))?;
+    }
+    for issuer in config.issuers.iter().filter(|_| !offline) {
+        if let Err(error) = Issuer::new(issuer, &[])?.keys.refreshed().await {
+            let (name, why) = (&issuer.access.name, printable(&error.detail.unwrap_or_default()));
+            anyhow::bail!("cannot fetch the keys of the issuer '{name}': {why}");
+        }
     }
     let hosted = || config.agents.iter().filter_map(|agent| Some((agent, agent.hosted.as_ref()?)));
     // The log shows the progress of an installation.

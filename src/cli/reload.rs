@@ -63,7 +63,10 @@ async fn apply(gateway: &Gateway, mut config: Config, at_startup: &Config) -> Re
     // The listener has not moved, so exposure is checked for the address from startup.
     config.listen = at_startup.listen;
     config.check_exposure().map_err(|error| error.to_string())?;
-    if config.keys.is_empty() && !gateway.snapshot().config.keys.is_empty() {
+    if config.tls.is_none() && gateway.snapshot().tls.is_some() {
+        tracing::warn!("there is no `tls` any more, so new connections are plain HTTP");
+    }
+    if config.is_open() && !gateway.snapshot().config.is_open() {
         tracing::warn!("there are no API keys any more, so no caller needs one");
     }
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));

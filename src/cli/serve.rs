@@ -67,7 +67,9 @@ async fn serve(args: ServerArgs, config_args: Option<ConfigArgs>, traces: Traces
     let _ = std::io::stdout().write_all(banner.as_bytes());
 
     let router = with_middleware(channels::routes(&gateway, connections.clone()), gateway.clone());
-    let server = Server { router, limits, connections };
+    let for_tls = gateway.clone();
+    let tls = Box::new(move || for_tls.snapshot().tls.clone());
+    let server = Server { router, limits, connections, tls };
     let shutdown = async {
         let reloading = config_args.map(|args| reload::watch(&gateway, args, files, &mut hangup));
         tokio::select! {
@@ -95,23 +97,24 @@ fn local_address(mut address: SocketAddr) -> SocketAddr {
 }
 
 fn banner(snapshot: &ConfigSnapshot, address: SocketAddr, sample_question: &str) -> String {
-    let mut text = format!("vystak-gateway is listening on http://{address}\n\nModels:\n");
+    let scheme = snapshot.config.scheme();
+    let mut text = format!("vystak-gateway is listening on {scheme}://{address}\n\nModels:\n");
     let mut offered = snapshot.directory.entries.iter().filter(|entry| entry.offered);
     for agent in offered.clone() {
         text += &format!("  {}\n", agent.model());
     }
     let address = local_address(address);
     let Some(model) = offered.next().map(|agent| agent.model()) else {
-        return text + &format!("  none over chat\n\nTry it:\n  curl http://{address}/health\n\n");
+        return text
+            + &format!("  none over chat\n\nTry it:\n  curl {scheme}://{address}/health\n\n");
     };
     let (model, message) = (json!(model), json!({"role": "user", "content": sample_question}));
-    let key =
-        if snapshot.config.keys.is_empty() { "" } else { r#"-H "Authorization: Bearer $KEY" "# };
+    let key = if snapshot.config.is_open() { "" } else { r#"-H "Authorization: Bearer $KEY" "# };
     if snapshot.config.console {
-        text += &format!("\nChat in a browser:\n  http://{address}/\n");
+        text += &format!("\nChat in a browser:\n  {scheme}://{address}/\n");
     }
     text + &format!(
-        "\nTry it:\n  curl -N http://{address}/v1/chat/completions -H 'Content-Type: application/json' \
+        "\nTry it:\n  curl -N {scheme}://{address}/v1/chat/completions -H 'Content-Type: application/json' \
          {key}-d '{{\"model\":{model},\"stream\":true,\"messages\":[{message}]}}'\n\n"
     )
 }

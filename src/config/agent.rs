@@ -18,7 +18,7 @@ pub(super) const KEYS: SectionKeys = SectionKeys {
             on_disconnect timeout subagents mailbox capabilities accept_from model default_model \
             instructions description skills mcp_servers max_steps max_history tool_timeout \
             secrets profile context dialect card_url forward_headers extensions proxy token_command \
-            token_ttl aws_sigv4 needs_approval client_tools",
+            token_ttl aws_sigv4 user_token needs_approval client_tools",
     vystak: "models framework sessions memory services resources workspace guardrails \
              compaction heartbeat schedules",
     strict: false,
@@ -26,7 +26,7 @@ pub(super) const KEYS: SectionKeys = SectionKeys {
 
 /// The keys that count only for an agent that is called over HTTP.
 pub(super) const HTTP_KEYS: &str = "headers oauth ca_file dialect card_url forward_headers extensions \
-                                    proxy token_command token_ttl aws_sigv4";
+                                    proxy token_command token_ttl aws_sigv4 user_token";
 
 #[derive(Clone, PartialEq)]
 pub struct AgentConfig {

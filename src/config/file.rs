@@ -9,8 +9,8 @@ use anyhow::{Result, ensure};
 use super::reader::{ConfigReader, Section, SectionKeys, Value};
 use super::yaml::Node;
 use super::{
-    AgentConfig, Config, Env, Flags, Limits, NatsAuth, NatsConfig, SLACK_CALLER, agent, client,
-    keys, vystak,
+    AgentConfig, Config, Env, Flags, Limits, NatsAuth, NatsConfig, SLACK_CALLER, TlsConfig, agent,
+    client, keys, oidc, vystak,
 };
 use crate::turn::{AgentName, key_address};
 
@@ -21,7 +21,7 @@ const TOP_LEVEL: SectionKeys = SectionKeys {
 };
 const GATEWAY: SectionKeys = SectionKeys::strict(
     "listen store nats session_ttl keep_alive drain_timeout keys cors_origins console \
-            background_agent limits public_url",
+            background_agent limits public_url tls oidc",
 );
 
 pub const PYTHON_PROJECT: &str = "a project that is written in Python cannot be read; describe its \
@@ -96,7 +96,7 @@ fn read_subagents(entry: &Section, agent: &AgentName, config: &Config) -> Result
 /// The addresses for a name in `agent`'s `accept_from`. It may mean an agent, an API key, or both.
 fn addresses_of(name: &str, agent: &AgentName, config: &Config) -> Result<Vec<String>, String> {
     let found = config.resolve(name, Some(&agent.namespace)).map(|found| found.address());
-    if name == SLACK_CALLER || config.keys.iter().any(|key| key.name == name) {
+    if name == SLACK_CALLER || config.caller_names().any(|other| other == name) {
         return Ok(found.into_iter().chain([key_address(name)]).collect());
     }
     found.map(|address| vec![address]).map_err(|why| why + ", and no key has that name")
@@ -121,6 +121,12 @@ fn read_gateway(value: Value<'_>, config: &mut Config) -> Result<()> {
     for entry in gateway.list("keys", Ok)? {
         config.keys.push(keys::read(entry, config)?);
     }
+    gateway.reject_null("oidc")?;
+    for entry in gateway.list("oidc", Ok)? {
+        config.issuers.push(oidc::read(entry, config)?);
+    }
+    gateway.reject_null("tls")?;
+    config.tls = gateway.get("tls").map(TlsConfig::read).transpose()?;
     config.cors_origins = gateway.list("cors_origins", |origin| origin.parse(parse_origin))?;
     gateway.set("console", &mut config.console, Value::flag)?;
     gateway.set("drain_timeout", &mut config.drain_timeout, Value::duration)?;

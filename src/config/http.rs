@@ -29,6 +29,7 @@ pub struct HttpConfig {
     /// The URIs of the A2A extensions to ask for, as the value of a header.
     pub extensions: Option<HeaderValue>,
     pub auth: Option<Auth>,
+    pub user_token: Option<UserToken>,
     /// The certificates of a private certificate authority.
     pub ca_pem: Option<Vec<u8>>,
     pub proxy: Option<Proxy>,
@@ -38,6 +39,14 @@ pub struct HttpConfig {
 pub enum Auth {
     Token(TokenSource),
     AwsSigV4 { service: String, region: String },
+}
+
+/// How the agent gets the token of the signed-in person who asks.
+#[derive(Clone, PartialEq)]
+pub enum UserToken {
+    Forward,
+    /// For one that is meant for the agent, by RFC 8693.
+    Exchange(Box<OAuth>),
 }
 
 #[derive(Clone, PartialEq)]
@@ -73,13 +82,16 @@ impl HttpConfig {
         let extensions = agent.list("extensions", |uri| {
             uri.parse(|text| Url::parse(text).map(|_| text.to_owned()))
         })?;
+        let auth = read_auth(agent)?;
+        let user_token = agent.get("user_token").map(|it| read_user_token(it, auth.as_ref()));
         Ok(Self {
+            user_token: user_token.transpose()?,
+            auth,
             headers: agent.get_or("headers", HeaderMap::new(), read_headers)?,
             forward_headers: agent.list("forward_headers", |name| name.parse(parse_forwarded))?,
             extensions: HeaderValue::try_from(extensions.join(", "))
                 .ok()
                 .filter(|it| !it.is_empty()),
-            auth: read_auth(agent)?,
             ca_pem: agent.get("ca_file").map(read_ca_file).transpose()?,
             proxy: agent.get("proxy").map(Proxy::read).transpose()?,
         })
@@ -129,6 +141,19 @@ fn read_auth(agent: &Section<'_>) -> Result<Option<Auth>> {
     }))
 }
 
+fn read_user_token(value: Value<'_>, auth: Option<&Auth>) -> Result<UserToken> {
+    match (value.one_of(&[("forward", false), ("exchange", true)])?, auth) {
+        (_, Some(Auth::AwsSigV4 { .. })) => {
+            Err(value.error("an agent with `aws_sigv4` cannot have this too"))
+        }
+        (false, _) => Ok(UserToken::Forward),
+        (true, Some(Auth::Token(TokenSource::OAuth(oauth)))) => {
+            Ok(UserToken::Exchange(oauth.clone()))
+        }
+        (true, _) => Err(value.error("`exchange` needs the agent's `oauth`")),
+    }
+}
+
 /// A list is a program with its arguments, and a text is a line for the shell.
 fn read_command(value: Value<'_>) -> Result<Vec<String>> {
     match value.list() {
@@ -160,12 +185,8 @@ fn read_oauth(value: Value<'_>) -> Result<OAuth> {
     })
 }
 
-fn read_ca_file(value: Value<'_>) -> Result<Vec<u8>> {
-    let path = value.path()?;
-    let pem = value
-        .env()
-        .read(&path)
-        .map_err(|why| value.error(format_args!("cannot read {}: {why}", path.display())))?;
+pub(super) fn read_ca_file(value: Value<'_>) -> Result<Vec<u8>> {
+    let (path, pem) = (value.path()?, value.file()?);
     match Certificate::from_pem_bundle(&pem) {
         Ok(certificates) if !certificates.is_empty() => Ok(pem),
         _ => Err(value.error(format_args!("{} holds no PEM certificate", path.display()))),

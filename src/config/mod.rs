@@ -13,11 +13,13 @@ mod keys;
 mod limits;
 mod model;
 mod nats;
+mod oidc;
 mod python;
 mod reader;
 mod route_table;
 mod skill;
 mod slack;
+mod tls;
 mod vystak;
 mod yaml;
 
@@ -40,14 +42,16 @@ pub use env::{Env, SourceFiles};
 pub use file::{parse_listen, parse_store};
 pub use fingerprint::Fingerprint;
 pub use hosted::{HostedConfig, McpConfig, McpTransport};
-pub use http::{Auth, HttpConfig, OAuth, Proxy, TokenSource};
-pub use keys::{KeyConfig, RateLimit};
+pub use http::{Auth, HttpConfig, OAuth, Proxy, TokenSource, UserToken};
+pub use keys::{Access, KeyConfig, RateLimit};
 pub use limits::Limits;
 pub use model::{ModelApi, ModelConfig};
 pub use nats::{NatsAuth, NatsConfig};
+pub use oidc::{IssuerAddress, IssuerConfig, is_secure};
 pub use python::{PythonConfig, REQUIREMENTS_FILE};
 pub use skill::{SKILL_FILE, SkillConfig};
 pub use slack::{SlackConfig, SlackCredentials, SlackPolicy};
+pub use tls::TlsConfig;
 
 /// Files that `serve` looks for when it is given no flags.
 const DEFAULT_FILES: [&str; 2] = ["vystak.yaml", "vystak.yml"];
@@ -71,6 +75,8 @@ pub struct Config {
     pub drain_timeout: Duration,
     pub limits: Limits,
     pub keys: Vec<KeyConfig>,
+    pub issuers: Vec<IssuerConfig>,
+    pub tls: Option<TlsConfig>,
     /// For callers without a key, and the default for each key.
     pub client: ClientConfig,
     /// Where users reach the gateway, without a slash at the end.
@@ -106,6 +112,8 @@ impl Default for Config {
             drain_timeout: Duration::from_secs(25),
             limits: Limits::default(),
             keys: Vec::new(),
+            issuers: Vec::new(),
+            tls: None,
             client: ClientConfig::default(),
             public_url: None,
             allow_anonymous: false,
@@ -169,9 +177,24 @@ impl Config {
         Ok(config)
     }
 
+    /// Whether callers need neither a key nor a token.
+    pub fn is_open(&self) -> bool {
+        self.keys.is_empty() && self.issuers.is_empty()
+    }
+
+    /// The names of the keys and the issuers.
+    pub fn caller_names(&self) -> impl Iterator<Item = &str> {
+        let keys = self.keys.iter().map(|key| &key.access);
+        keys.chain(self.issuers.iter().map(|issuer| &issuer.access)).map(|access| &*access.name)
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
+    }
+
     /// Whether the gateway listens beyond loopback with no API keys.
     pub fn is_open_to_network(&self) -> bool {
-        self.keys.is_empty() && !self.listen.ip().to_canonical().is_loopback()
+        self.is_open() && !self.listen.ip().to_canonical().is_loopback()
     }
 
     pub fn check_exposure(&self) -> Result<()> {

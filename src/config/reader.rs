@@ -180,6 +180,13 @@ impl<'a> Value<'a> {
     }
 
     /// A relative path starts at the directory of the file that holds this value.
+    /// The content of the file that the value names.
+    pub fn file(self) -> Result<Vec<u8>> {
+        let path = self.path()?;
+        let unreadable = |why| self.error(format_args!("cannot read {}: {why}", path.display()));
+        self.env().read(&path).map_err(unreadable)
+    }
+
     pub fn path(self) -> Result<PathBuf> {
         Ok(self.node.position.file().with_file_name(self.text()?))
     }

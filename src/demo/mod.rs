@@ -118,7 +118,7 @@ pub fn start(gateway: SocketAddr) -> anyhow::Result<Config> {
     }
     configs[0].subagents = configs[1..3].iter().map(|config| config.name.clone()).collect();
     let connections = Counter::default();
-    let server = Server { router, limits, connections };
+    let server = Server { router, limits, connections, tls: Box::new(|| None) };
     tokio::spawn(server.serve(listener, std::future::pending()));
     Ok(Config { agents: configs, ..Config::default() })
 }

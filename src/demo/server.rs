@@ -53,7 +53,8 @@ pub fn routes(card: &'static CardText, agent: DemoAgent, url: &Url, config: Arc<
     let card_json = a2a::card(card.name, card.description, &[skill], url.as_str(), false);
     let server = DemoServer { card, agent: Arc::new(agent), tasks: Arc::default() };
     let call = async move |body: Body| {
-        let reader = BodyReader { limits: config.limits, memory: Default::default(), key: None };
+        let reader =
+            BodyReader { limits: config.limits, memory: Default::default(), credential: None };
         serve_a2a(&server, body, reader, &config).await
     };
     Router::new().route("/.well-known/agent-card.json", get(Json(card_json))).route("/", post(call))

@@ -23,7 +23,9 @@ impl Caller {
     /// Puts a turn under its parent, if it has one, and refuses it if it would cause a loop.
     pub(super) async fn find_parent(&self, hop: &mut Hop, turn: &TurnRequest) -> Result<(), Error> {
         let SessionHint::Named(session) = &turn.session else { return Ok(()) };
-        if self.acts_as().is_none() && (self.key.is_some() || turn.origin == CallOrigin::Client) {
+        if self.acts_as().is_none()
+            && (self.credential.is_some() || turn.origin == CallOrigin::Client)
+        {
             return Ok(());
         }
         let (first, mut lease) = (hop.clone(), None);
@@ -69,7 +71,7 @@ impl Caller {
 
     /// Marks the turn as running, so that the calls which its agent makes find it as their parent.
     pub(super) async fn enter_hop(&self, hop: &mut Hop, entry: &AgentEntry) -> Result<(), Error> {
-        let may_call = self.snapshot.config.keys.is_empty() || !entry.config.subagents.is_empty();
+        let may_call = self.snapshot.config.is_open() || !entry.config.subagents.is_empty();
         if !may_call && hop.parent.is_none() {
             return Ok(());
         }

@@ -1,8 +1,11 @@
 //! Stores a caller's uploads, and the files of agents that users fetch by a link.
 
+use std::time::Duration;
+
 use base64::Engine;
-use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use base64::prelude::BASE64_STANDARD;
+use parking_lot::Mutex;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use uuid::Uuid;
 
 use super::{Caller, Gateway};
@@ -11,12 +14,14 @@ use crate::share::Tenant;
 use crate::store::{EvictionClass, Key, Retention, WriteIf};
 use crate::stored::{FileInfo, StoredFile};
 use crate::turn::{
-    Error, ErrorCode, File, FileSource, Message, Part, Reservation, TurnWriter, unix_now,
+    Error, ErrorCode, File, FileSource, Message, Part, Reservation, TurnWriter, decode_base64,
+    unix_millis, unix_now,
 };
 
 /// The list of a caller's uploads is one record, which each upload writes anew.
 const MAX_UPLOADS: usize = 10_000;
 const MAX_NAME_BYTES: usize = 255;
+const ENCODED_IN_LINK: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 pub struct Files<'a>(pub &'a Caller);
 
@@ -37,7 +42,7 @@ impl Gateway {
 
 impl Files<'_> {
     fn key(&self, kind: &str, id: &str) -> Key {
-        Key::new(kind, &[self.0.owner().unwrap_or_default().as_bytes(), id.as_bytes()])
+        Key::new(kind, &[self.0.owner.id().as_bytes(), id.as_bytes()])
     }
 
     fn retention(&self) -> Retention {
@@ -45,7 +50,7 @@ impl Files<'_> {
         Retention { tenant: self.0.tenant, ttl, eviction: EvictionClass::Normal }
     }
 
-    /// A file with a new id that cannot be guessed.
+    /// A file with a new id that cannot be guessed. Ids sort by age.
     pub fn new_file(
         &self,
         name: Option<&str>,
@@ -53,14 +58,15 @@ impl Files<'_> {
         content: Vec<u8>,
     ) -> StoredFile {
         let shortened = |text: &str| text[..text.floor_char_boundary(MAX_NAME_BYTES)].to_owned();
+        let now = unix_now();
         let info = FileInfo {
-            id: format!("file-{}", Uuid::new_v4().simple()),
+            id: format!("file-{:012x}{}", unix_millis(), Uuid::new_v4().simple()),
             name: name.map(shortened),
             media_type: media_type.map(shortened),
             purpose: String::new(),
             bytes: content.len(),
-            created_at: unix_now(),
-            expires_at: unix_now().saturating_add(self.retention().ttl.as_secs()),
+            created_at: now,
+            expires_at: now.saturating_add(self.retention().ttl.as_secs()),
         };
         StoredFile { info, content }
     }
@@ -71,7 +77,9 @@ impl Files<'_> {
             return Err(Error::new(ErrorCode::RequestTooLarge, message));
         }
         let key = self.key("file", &file.info.id);
-        self.0.gateway.store.put(key, file, self.retention(), WriteIf::Absent).await?;
+        let ttl = Duration::from_secs(file.info.expires_at - file.info.created_at);
+        let retention = Retention { ttl, ..self.retention() };
+        self.0.gateway.store.put(key, file, retention, WriteIf::Absent).await?;
         self.change_list(|list| list.push(file.info.clone())).await
     }
 
@@ -87,6 +95,7 @@ impl Files<'_> {
         let update = |list: &mut Vec<FileInfo>| {
             list.retain(|info| info.expires_at > unix_now());
             change(list);
+            list.sort_by(|one, other| one.id.cmp(&other.id));
             self.retention()
         };
         self.0.gateway.store.update(self.key("files", ""), update).await.map(drop)
@@ -134,10 +143,10 @@ impl Files<'_> {
     }
 
     /// Stores the files that wait in a turn's log, and puts their links there. A file that cannot
-    /// be stored stays as it is, so nothing is lost.
-    pub(super) async fn link_waiting(&self, output: &TurnWriter) {
+    /// be stored stays as it is, so nothing is lost. `linked` gets the keys of the records.
+    pub(super) async fn link_waiting(&self, output: &TurnWriter, linked: &Mutex<Vec<Key>>) {
         while let Some(file) = output.waiting_file() {
-            let link = self.link(file).await.inspect_err(|error| {
+            let link = self.link(file, linked).await.inspect_err(|error| {
                 let detail = error.detail.as_deref().unwrap_or(&error.message);
                 tracing::warn!(detail, "an agent's file could not be stored, and stays a data URL");
             });
@@ -145,18 +154,17 @@ impl Files<'_> {
         }
     }
 
-    async fn link(&self, file: File) -> Result<String, Error> {
-        // A2A allows both alphabets, with or without padding.
-        let digits = file.source.as_str().replace(['\r', '\n', '='], "");
-        let content = BASE64_STANDARD_NO_PAD.decode(digits.replace('-', "+").replace('_', "/"));
+    async fn link(&self, file: File, linked: &Mutex<Vec<Key>>) -> Result<String, Error> {
+        let content = decode_base64(file.source.as_str());
         let content = content.map_err(|why| Error::invalid("file", why.to_string()))?;
         let stored = self.new_file(file.name.as_deref(), file.media_type.as_deref(), content);
         let FileInfo { id, name, .. } = &stored.info;
+        linked.lock().push(link_key(id));
         self.0.gateway.store.put(link_key(id), &stored, self.retention(), WriteIf::Absent).await?;
         let base = self.0.snapshot.config.public_url.as_deref().unwrap_or_default();
         // A name of only dots would be read as a step in the path.
         let name = name.as_deref().filter(|name| !name.trim_matches('.').is_empty());
-        let name = utf8_percent_encode(name.unwrap_or("file"), NON_ALPHANUMERIC).to_string();
-        Ok(format!("{base}/files/{id}/{}", name.replace("%2E", ".")))
+        let name = utf8_percent_encode(name.unwrap_or("file"), ENCODED_IN_LINK);
+        Ok(format!("{base}/files/{id}/{name}"))
     }
 }

@@ -2,6 +2,7 @@
 
 mod call_graph;
 mod files;
+mod forget;
 mod hops;
 mod mail;
 mod permissions;
@@ -11,15 +12,17 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 use tokio::time::timeout;
+use tokio_rustls::rustls::ServerConfig;
 
 use crate::agents::Directory;
-use crate::auth::ApiKeys;
+use crate::auth::{Authenticator, Rates};
 use crate::broker::Broker;
-use crate::config::Config;
+use crate::config::{Config, TlsConfig};
 use crate::session::Sessions;
 use crate::share::Pool;
 use crate::store::Store;
 use crate::telemetry::{Activity, Metrics, Traces};
+use crate::usage::UsageLedger;
 use call_graph::CallGraph;
 
 pub use files::Files;
@@ -33,9 +36,11 @@ pub struct Gateway {
     pub broker: Arc<Broker>,
     pub metrics: Metrics,
     pub activity: Activity,
+    pub usage: Arc<UsageLedger>,
     /// The bytes that count against `limits.memory`.
     pub memory: Pool,
     snapshot: RwLock<Arc<ConfigSnapshot>>,
+    rates: Arc<Rates>,
     traces: Traces,
     sessions: Sessions,
     call_graph: CallGraph,
@@ -45,7 +50,8 @@ pub struct Gateway {
 pub struct ConfigSnapshot {
     pub config: Config,
     pub directory: Directory,
-    keys: ApiKeys,
+    pub authenticator: Authenticator,
+    pub tls: Option<Arc<ServerConfig>>,
 }
 
 impl ConfigSnapshot {
@@ -54,9 +60,11 @@ impl ConfigSnapshot {
         broker: &Arc<Broker>,
         old: Option<&Self>,
     ) -> anyhow::Result<Arc<Self>> {
+        let tls = config.tls.as_ref().map(TlsConfig::server_config).transpose()?;
+        let none = Authenticator::default();
+        let authenticator = Authenticator::new(&config, old.map_or(&none, |it| &it.authenticator))?;
         let directory = Directory::new(&config, broker, old.map(|old| &old.directory)).await?;
-        let keys = ApiKeys::new(&config.keys, old.map_or(&ApiKeys::default(), |old| &old.keys));
-        Ok(Arc::new(Self { config, directory, keys }))
+        Ok(Arc::new(Self { config, directory, authenticator, tls }))
     }
 }
 
@@ -67,6 +75,8 @@ impl Gateway {
             snapshot: RwLock::new(ConfigSnapshot::new(config, &broker, None).await?),
             turns: Turns::new(store.clone()),
             sessions: Sessions::new(store.clone()),
+            rates: Rates::start(&store),
+            usage: UsageLedger::start(store.clone()),
             broker,
             store,
             traces,
@@ -95,5 +105,6 @@ impl Gateway {
         let limit = self.snapshot().config.drain_timeout;
         self.turns.drain(async { _ = timeout(limit, stop_now).await }).await;
         self.snapshot().directory.stop();
+        self.usage.save_before_exit().await;
     }
 }

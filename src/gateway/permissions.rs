@@ -7,9 +7,10 @@ use uuid::Uuid;
 
 use super::{ConfigSnapshot, Gateway, TurnRequest};
 use crate::agents::{self, AgentEntry};
-use crate::auth::ApiKey;
-use crate::config::{ClientConfig, SLACK_CALLER};
+use crate::auth::{Credential, Person};
+use crate::config::{Access, ClientConfig, SLACK_CALLER};
 use crate::digest::Digest;
+use crate::owner::Owner;
 use crate::responses::ResponseStore;
 use crate::share::Tenant;
 use crate::turn::{Error, ErrorCode, Reservation, SessionHint, key_address};
@@ -20,7 +21,11 @@ pub struct Caller {
     pub gateway: Arc<Gateway>,
     pub snapshot: Arc<ConfigSnapshot>,
     /// `None` if no keys are configured, or the caller is a hosted agent or Slack.
-    pub key: Option<Arc<ApiKey>>,
+    pub credential: Option<Arc<Credential>>,
+    /// Whatever is stored for the caller is stored under this.
+    pub owner: Owner,
+    /// The token of the person who asks. A hosted agent holds it for its subagents' `user_token`.
+    pub user_token: Option<Arc<str>>,
     pub tenant: Tenant,
     /// The memory of this request: its body, and the stored text that it has read.
     pub memory: Reservation,
@@ -39,26 +44,35 @@ enum EntryPoint {
 }
 
 impl Gateway {
-    pub fn authenticate(self: &Arc<Self>, secret: Option<&[u8]>) -> Result<Caller, Error> {
+    pub async fn authenticate(self: &Arc<Self>, secret: Option<&[u8]>) -> Result<Caller, Error> {
         let snapshot = self.snapshot();
-        let key = snapshot.keys.authenticate(secret)?;
-        let agent =
-            key.as_ref().and_then(|key| snapshot.directory.position(key.config.acts_as.as_ref()?));
-        let tenant = key.as_ref().map_or(Tenant::NONE, |key| snapshot.tenant(&key.config.name));
-        Ok(Caller { key, agent, ..Caller::new(self, snapshot, tenant, EntryPoint::Chat) })
+        let Some(credential) = snapshot.authenticator.authenticate(secret).await? else {
+            return Ok(Caller::new(self, snapshot, Tenant::NONE, EntryPoint::Chat));
+        };
+        let Credential { access, owner, person, .. } = &*credential;
+        let tenant = snapshot.tenant(owner);
+        Ok(Caller {
+            agent: access.acts_as.as_ref().and_then(|name| snapshot.directory.position(name)),
+            owner: owner.clone(),
+            user_token: person.as_ref().map(|person| person.token.clone()),
+            credential: Some(credential.clone()),
+            ..Caller::new(self, snapshot, tenant, EntryPoint::Chat)
+        })
     }
 
     pub fn slack_caller(self: &Arc<Self>) -> Caller {
-        let snapshot = self.snapshot();
-        Caller::new(self, snapshot.clone(), snapshot.tenant(SLACK_CALLER), EntryPoint::Slack)
+        let (snapshot, owner) = (self.snapshot(), Owner::of_key(SLACK_CALLER));
+        let tenant = snapshot.tenant(&owner);
+        Caller { owner, ..Caller::new(self, snapshot, tenant, EntryPoint::Slack) }
     }
 }
 
 impl ConfigSnapshot {
     /// A key that is alone shares with nobody, so it may use each limit to the full.
-    fn tenant(&self, owner: &str) -> Tenant {
+    pub(super) fn tenant(&self, owner: &Owner) -> Tenant {
         let owners = self.config.keys.len().max(1) + usize::from(self.config.slack.is_some());
-        if owners > 1 { Tenant::named(owner) } else { Tenant::NONE }
+        let is_alone = owners == 1 && self.config.issuers.is_empty();
+        if is_alone || owner.id().is_empty() { Tenant::NONE } else { Tenant::named(owner.id()) }
     }
 }
 
@@ -73,7 +87,9 @@ impl Caller {
         Self {
             gateway: gateway.clone(),
             snapshot,
-            key: None,
+            credential: None,
+            owner: Owner::default(),
+            user_token: None,
             tenant,
             memory,
             agent: None,
@@ -96,24 +112,33 @@ impl Caller {
         let agent = self.snapshot.directory.position(entry.name());
         Self {
             agent,
+            user_token: self.user_token.clone(),
             ..Self::new(&self.gateway, self.snapshot.clone(), self.tenant, EntryPoint::Peers)
         }
     }
 
-    /// The key's name, or `slack`. Whatever is stored for a caller is stored under it.
-    pub fn owner(&self) -> Option<&str> {
+    fn access(&self) -> Option<&Access> {
+        self.credential.as_ref().map(|credential| &credential.access)
+    }
+
+    pub fn person(&self) -> Option<&Person> {
+        self.credential.as_ref()?.person.as_ref()
+    }
+
+    /// The name of its key or issuer, or `slack`. Many people may share it; see `owner`.
+    pub fn key_name(&self) -> Option<&str> {
         match self.entry_point {
             EntryPoint::Slack => Some(SLACK_CALLER),
-            EntryPoint::Chat | EntryPoint::Peers => self.key.as_ref().map(|key| &*key.config.name),
+            EntryPoint::Chat | EntryPoint::Peers => self.access().map(|access| &*access.name),
         }
     }
 
     pub fn client_config(&self) -> ClientConfig {
-        self.key.as_ref().map_or(self.snapshot.config.client, |key| key.config.client)
+        self.access().map_or(self.snapshot.config.client, |access| access.client)
     }
 
     /// Whether a transcript may match a session that holds context which it does not show.
-    pub fn matches_loosely(&self, end_user: Option<&str>) -> bool {
+    pub fn may_match_loosely(&self, end_user: Option<&str>) -> bool {
         end_user.is_some() || self.client_config().loose_transcripts
     }
 
@@ -124,8 +149,7 @@ impl Caller {
 
     /// An admin may see addresses, every agent, and other callers' activity.
     pub fn is_admin(&self) -> bool {
-        self.entry_point != EntryPoint::Slack
-            && self.key.as_ref().is_none_or(|key| key.config.admin)
+        self.entry_point != EntryPoint::Slack && self.access().is_none_or(|access| access.admin)
     }
 
     /// The agents that it may call.
@@ -145,7 +169,7 @@ impl Caller {
 
     fn is_accepted_by(&self, entry: &AgentEntry) -> bool {
         let Some(accepted) = &entry.config.accept_from else { return true };
-        let own = [self.acts_as().map(AgentEntry::address), self.owner().map(key_address)];
+        let own = [self.acts_as().map(AgentEntry::address), self.key_name().map(key_address)];
         own == [None, None] || own.iter().flatten().any(|own| accepted.contains(own))
     }
 
@@ -154,8 +178,8 @@ impl Caller {
             let channel = self.snapshot.config.slack.as_ref();
             return channel.is_some_and(|channel| channel.agents.contains(entry.name()));
         }
-        let allowed = self.key.as_ref().is_none_or(|key| key.may_use(entry.name()));
-        let is_listed = || self.key.as_ref().is_none_or(|key| key.config.agents.is_some());
+        let allowed = self.access().is_none_or(|access| access.may_use(entry.name()));
+        let is_listed = || self.access().is_none_or(|access| access.agents.is_some());
         allowed
             && match self.acts_as() {
                 Some(calling_agent) => calling_agent.config.subagents.contains(entry.name()),
@@ -215,7 +239,7 @@ impl Caller {
     pub fn background_agent(&self) -> Option<&AgentEntry> {
         let name =
             self.snapshot.config.background_agent.as_ref().filter(|_| self.agent.is_none())?;
-        let allowed = self.key.as_ref().is_none_or(|key| key.may_use(name));
+        let allowed = self.access().is_none_or(|access| access.may_use(name));
         self.snapshot.directory.entry(name).filter(|_| allowed)
     }
 
@@ -233,9 +257,9 @@ impl Caller {
                 let TurnRequest { end_user, session, messages, .. } = request;
                 let (sessions, user) = (&self.gateway.sessions, end_user.as_deref());
                 let used = sessions.agents_of(
-                    self.owner(),
+                    &self.owner,
                     user,
-                    self.matches_loosely(user),
+                    self.may_match_loosely(user),
                     session,
                     messages,
                 );
@@ -248,13 +272,13 @@ impl Caller {
         Ok(self.background_agent().filter(|_| is_background_task).unwrap_or(entry))
     }
 
-    /// Counts a request that stores something, but runs no turn, against the key's rate.
-    pub fn charge(&self) -> Result<(), Error> {
-        self.key.as_ref().map_or(Ok(()), |key| key.charge_rate_limit())
+    /// Counts a turn, or a request that stores something, against the caller's rates.
+    pub fn charge(&self, end_user: Option<&str>) -> Result<(), Error> {
+        self.credential.as_ref().map_or(Ok(()), |it| self.gateway.rates.charge(it, end_user))
     }
 
     pub fn responses(&self) -> ResponseStore {
-        let (store, owner) = (self.gateway.store.clone(), self.owner().unwrap_or_default());
+        let (store, owner) = (self.gateway.store.clone(), self.owner.clone());
         ResponseStore::new(store, owner, self.tenant, self.memory.clone(), &self.snapshot.config)
     }
 }

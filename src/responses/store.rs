@@ -8,6 +8,7 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use crate::config::Config;
+use crate::owner::Owner;
 use crate::share::Tenant;
 use crate::store::{EvictionClass, Key, Retention, Store, WriteIf};
 use crate::stored::{Conversation, StoredResponse};
@@ -23,8 +24,7 @@ pub const MAX_ITEMS: usize = 10_000;
 #[derive(Clone)]
 pub struct ResponseStore {
     store: Store,
-    /// The name of the caller's key.
-    owner: String,
+    owner: Owner,
     tenant: Tenant,
     /// What is read counts as memory of the request that reads it.
     memory: Reservation,
@@ -54,13 +54,13 @@ pub fn not_found(what: &str, id: &str) -> Error {
 impl ResponseStore {
     pub fn new(
         store: Store,
-        owner: &str,
+        owner: Owner,
         tenant: Tenant,
         memory: Reservation,
         config: &Config,
     ) -> Self {
         let (ttl, max_bytes) = (config.session_ttl, config.limits.body);
-        Self { store, owner: owner.into(), tenant, memory, ttl, max_bytes }
+        Self { store, owner, tenant, memory, ttl, max_bytes }
     }
 
     /// For storing a turn's result. That must not be refused, and its request has been counted.
@@ -69,7 +69,7 @@ impl ResponseStore {
     }
 
     fn key(&self, id: &str) -> Key {
-        Key::new("openai", &[self.owner.as_bytes(), id.as_bytes()])
+        Key::new("openai", &[self.owner.id().as_bytes(), id.as_bytes()])
     }
 
     /// An id without `prefix` is not looked up, because it may name a record of another type.

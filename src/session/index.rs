@@ -13,15 +13,6 @@ pub const WINDOW_MESSAGES: usize = 8;
 /// How many last messages a loose match may differ in: two turns, if an answer was replaced.
 const LOOSE_MESSAGES: usize = 4;
 
-/// A session that a transcript may continue.
-pub struct Candidate {
-    pub session: String,
-    /// Another session has had the same transcript.
-    pub shared: bool,
-    /// No other session has had even a similar one.
-    pub is_unique: bool,
-}
-
 /// `last` stands for the history's last digest.
 pub fn whole_key(scope: Digest, system: Digest, history: &[Digest], last: Digest) -> Key {
     let earlier = &history[..history.len().saturating_sub(1)];
@@ -48,14 +39,29 @@ pub fn window_key(scope: Digest, history: &[Digest]) -> Option<Key> {
     Some(Key::new("window", &[&scope.bytes(), &Digest::of_list(window).bytes()]))
 }
 
+/// The first request of a session that is found by its transcript. Until it has an answer, no other
+/// index entry leads to that session.
+#[derive(Clone)]
+pub struct UnansweredRequest {
+    pub(super) scope: Digest,
+    pub(super) digest: Digest,
+    pub(super) session: String,
+    pub(super) retention: Retention,
+}
+
+fn unanswered_key(scope: Digest, request: Digest) -> Key {
+    Key::new("unanswered", &[&scope.bytes(), &request.bytes()])
+}
+
 impl Sessions {
     /// The session whose latest messages may be the transcript's first `len`. Check its record.
     pub(super) async fn look_up(
         &self,
-        (scope, is_loose): (Digest, bool),
+        scope: Digest,
+        is_loose: bool,
         transcript: &Transcript,
         len: usize,
-    ) -> Result<Option<Candidate>, Error> {
+    ) -> Result<Option<IndexEntry>, Error> {
         let get = async |key: Option<Key>| match key {
             Some(key) => self.store.get::<IndexEntry>(key).await.map(|(entry, _)| entry),
             None => Ok(None),
@@ -64,10 +70,11 @@ impl Sessions {
         let Some(&exact_last) = past.last() else { return Ok(None) };
         let whole = |last| whole_key(scope, transcript.earlier_system, past, last);
         let loose = |len| is_loose.then(|| loose_key(scope, past, len, last));
-        let (mut found, mut window, similar) = tokio::try_join!(
+        let (mut found, mut window, similar, shortened) = tokio::try_join!(
             get(Some(whole(last))),
             get(window_key(scope, past)),
-            get(loose(len))
+            get(loose(len)),
+            get(loose(len + 2))
         )?;
         if found.is_none() && exact_last != last {
             // Earlier releases have indexed by the exact digest.
@@ -80,20 +87,30 @@ impl Sessions {
             // The request may come from that chat, which has dropped its context.
             window.shared |= wrapped.shared || wrapped.session != window.session;
         }
-        let is_shared = |entry: &Option<IndexEntry>| entry.as_ref().is_some_and(|it| it.shared);
-        // One chat's whole transcript may equal the last messages of another.
-        let (shared, has_similar) = (is_shared(&found) || is_shared(&window), is_shared(&similar));
-        if found.is_none() && is_shared(&window) {
+        if found.is_none() && window.as_ref().is_some_and(|window| window.shared) {
             return Ok(None);
         }
-        let entry = match found.or(window).or(similar) {
-            None => get(loose(len + 2)).await?,
-            entry => entry,
-        };
-        Ok(entry.map(|entry| {
-            let is_unique = !(shared || has_similar || entry.shared);
-            Candidate { session: entry.session, shared, is_unique }
+        // The request may come from the chat of any of these, and the first is the most likely.
+        let entries = [found, window, similar, shortened].into_iter().flatten();
+        Ok(entries.reduce(|first, other| {
+            let shared = first.shared || other.shared || first.session != other.session;
+            IndexEntry { shared, ..first }
         }))
+    }
+
+    /// The session in which a request with these messages has failed or been stopped.
+    pub(super) async fn unanswered(
+        &self,
+        scope: Digest,
+        messages: &[Digest],
+    ) -> Result<Option<IndexEntry>, Error> {
+        Ok(self.store.get(unanswered_key(scope, Digest::of_list(messages))).await?.0)
+    }
+
+    /// Notes that a turn's request may stay without its answer, though the agent has had it.
+    pub async fn note_unanswered(&self, request: &UnansweredRequest) -> Result<(), Error> {
+        let UnansweredRequest { scope, digest, session, retention } = request;
+        self.add_to_index(Some(unanswered_key(*scope, *digest)), session, *retention).await
     }
 
     /// Points the entry at this session, and flags it as shared if another session has had it.

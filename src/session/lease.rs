@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::index::{loose_key, whole_key, window_key, wrapped_window_key};
+use super::index::{UnansweredRequest, loose_key, whole_key, window_key, wrapped_window_key};
 use super::input::{AgentInput, for_replay};
 use super::record::own_context_id;
 use super::request::SessionSearch;
@@ -11,7 +11,7 @@ use super::{Sessions, retention};
 use crate::digest::Digest;
 use crate::share::Tenant;
 use crate::store::{Key, Lock, WriteIf};
-use crate::stored::{AgentState, SavedLease, Session, SessionUpdate};
+use crate::stored::{AgentState, SavedLease, Session, SessionUpdate, StoredText};
 use crate::turn::{Error, ForkReason, Outcome, RenderedTurn, SessionHint, SessionSource, Unsent};
 
 /// The session that a turn was matched to, locked for that turn.
@@ -90,6 +90,7 @@ impl<'a> Lease<'a> {
             scope,
             is_loose,
             may_be_wrapped,
+            texts: Vec::new(),
             request: record.last_request.digest,
             digests: transcript.digests[past_len..].to_vec(),
             system,
@@ -116,6 +117,20 @@ impl<'a> Lease<'a> {
         };
         let throwaway = hint == SessionHint::Throwaway;
         (Self { sessions, locked, key, throwaway, in_chat, agent, update, tenant, ttl }, input)
+    }
+
+    pub fn as_unanswered(&self) -> Option<UnansweredRequest> {
+        let LockedSession { id, record, claimed, .. } = &self.locked;
+        Some(UnansweredRequest {
+            scope: self.update.scope.filter(|_| !claimed && !record.named)?,
+            digest: self.update.request,
+            session: id.clone(),
+            retention: retention(self.tenant, self.ttl, 1),
+        })
+    }
+
+    pub fn note_text(&mut self, text: StoredText) {
+        self.update.texts.push(text);
     }
 
     pub fn save(&self) -> SavedLease {
@@ -147,6 +162,9 @@ impl<'a> Lease<'a> {
     /// Records a turn that may have reached the agent, and went wrong. The lock keeps the
     /// session's next turn waiting while the agent is being stopped.
     pub async fn record_failure(self) -> Result<Lock, Error> {
+        if let Some(request) = self.as_unanswered() {
+            self.sessions.note_unanswered(&request).await?;
+        }
         self.record(None, AgentState::default(), Unsent::Nothing).await
     }
 

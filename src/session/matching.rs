@@ -1,9 +1,10 @@
 //! Whether a request's earlier messages are a session's, given what clients do to the last turn.
 //!
-//! A record that matches takes on the client's form of that turn, so older turns are always equal.
+//! Matching changes the record, so a record that has not matched must not be stored.
+//! One that matches takes on the client's form of that turn, so older turns are always equal.
 
 use crate::digest::Digest;
-use crate::stored::Session;
+use crate::stored::{AgentState, Session};
 
 /// A request's messages up to a boundary.
 #[derive(Clone, Copy)]
@@ -25,7 +26,7 @@ impl Session {
             // The agents whose answers were not chosen have not seen the one that was.
             for (agent, _) in answers.iter().filter(|(_, answer)| *answer != past.last) {
                 let state = self.agents.iter_mut().filter(|state| state.agent == *agent);
-                state.for_each(|state| state.seen = state.seen.min(before.len()));
+                state.for_each(|state| state.pass_over(before.len()));
             }
         }
         self.ends_with(past.digests)
@@ -72,5 +73,13 @@ impl Session {
         let added = std::mem::take(&mut self.last_request.added);
         self.history.truncate(self.history.len().saturating_sub(added));
         self.replay_messages.truncate(self.replay_messages.len().saturating_sub(added));
+    }
+}
+
+impl AgentState {
+    /// The chat goes on from another agent's answer, after `len` messages. So its next message is
+    /// no reply to what this agent has asked.
+    pub fn pass_over(&mut self, len: usize) {
+        (self.seen, self.paused) = (self.seen.min(len), None);
     }
 }

@@ -21,12 +21,14 @@ mod tests;
 use std::time::Duration;
 
 use crate::share::Tenant;
-use crate::store::{EvictionClass, Locks, Retention, Store};
+use crate::store::{EvictionClass, Lock, Locks, Retention, Store};
+use crate::turn::Error;
 
+pub use index::UnansweredRequest;
 pub use input::{AgentInput, for_replay};
 pub use lease::Lease;
 pub use record::own_context_id;
-pub use request::{SessionRequest, prefix};
+pub use request::SessionRequest;
 pub use transcript::{digest as message_digest, extend_checksum};
 
 pub struct Sessions {
@@ -38,6 +40,11 @@ pub struct Sessions {
 impl Sessions {
     pub fn new(store: Store) -> Self {
         Self { locks: Locks::new(&store), store }
+    }
+
+    /// Keeps turns of the session from running at the agent. `None` if one is running.
+    pub async fn try_lock(&self, id: &str, agent: &str) -> Result<Option<Lock>, Error> {
+        self.locks.try_lock(&[id, agent], Duration::ZERO).await
     }
 }
 

@@ -1,8 +1,9 @@
 //! Finds the agents that a conversation has used, without claiming its session.
 
 use super::Sessions;
-use super::request::{prefix, scope};
+use super::request::scope;
 use super::transcript::Transcript;
+use crate::owner::Owner;
 use crate::stored::{Chat, Session};
 use crate::turn::{Error, Message, SessionHint};
 
@@ -10,13 +11,13 @@ impl Sessions {
     /// The ids of the agents that have answered in the turn's session, the most recent first.
     pub async fn agents_of(
         &self,
-        owner: Option<&str>,
+        owner: &Owner,
         end_user: Option<&str>,
         is_loose: bool,
         hint: &SessionHint,
         messages: &[Message],
     ) -> Result<Vec<String>, Error> {
-        let prefix = prefix(owner);
+        let prefix = owner.session_prefix();
         let scope = scope(&prefix, end_user);
         let session = match hint {
             SessionHint::Named(id) | SessionHint::Stored(id) => Some(prefix + id),
@@ -28,7 +29,7 @@ impl Sessions {
             SessionHint::None => {
                 let (transcript, mut session) = (Transcript::new(messages.to_vec()), None);
                 for len in transcript.boundaries() {
-                    let entry = self.look_up((scope, is_loose), &transcript, len).await?;
+                    let entry = self.look_up(scope, is_loose, &transcript, len).await?;
                     session = session.or(entry.map(|entry| entry.session));
                 }
                 session

@@ -6,14 +6,15 @@ use super::Sessions;
 use super::matching::Past;
 use super::transcript::Transcript;
 use crate::digest::Digest;
+use crate::owner::Owner;
 use crate::share::Tenant;
 use crate::store::Key;
 use crate::stored::{LastRequest, Session};
 use crate::turn::{Message, SessionHint, UnloadedHistory};
 
 pub struct SessionRequest<'a, 'r> {
-    /// The name of the caller's API key. Keys never share a session.
-    pub owner: Option<&'r str>,
+    /// Owners never share a session.
+    pub owner: &'r Owner,
     pub tenant: Tenant,
     pub ttl: Duration,
     pub agent: &'a str,
@@ -38,16 +39,11 @@ pub struct SessionSearch<'a> {
     pub timeout: Duration,
     pub replay: bool,
     pub hint: SessionHint,
-    /// Chat ids and transcripts match only within one scope: an API key and an end user.
+    /// Chat ids and transcripts match only within one scope: an owner and an end user.
     pub scope: Digest,
     pub is_loose: bool,
     pub transcript: Transcript,
     pub unloaded: Option<Box<UnloadedHistory>>,
-}
-
-/// What an API key's session ids start with, in the store and at the agent.
-pub fn prefix(owner: Option<&str>) -> String {
-    owner.map(|owner| format!("{owner}:")).unwrap_or_default()
 }
 
 pub fn scope(prefix: &str, end_user: Option<&str>) -> Digest {
@@ -59,7 +55,8 @@ impl<'a> SessionSearch<'a> {
         let SessionRequest { owner, tenant, ttl, agent, timeout, replay, hint, unloaded, .. } =
             request;
         // An inherited id has its prefix already.
-        let prefix = prefix(owner.filter(|_| !matches!(hint, SessionHint::Inherited(_))));
+        let is_inherited = matches!(hint, SessionHint::Inherited(_));
+        let prefix = if is_inherited { String::new() } else { owner.session_prefix() };
         let scope = scope(&prefix, request.end_user);
         let transcript = Transcript::new(request.messages);
         Self {

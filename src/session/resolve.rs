@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::index::{Candidate, WINDOW_MESSAGES, window_key};
+use super::index::{WINDOW_MESSAGES, window_key};
 use super::input::AgentInput;
 use super::lease::{Lease, LockedSession};
 use super::matching::Past;
@@ -13,13 +13,15 @@ use super::request::{SessionRequest, SessionSearch};
 use super::transcript::{Transcript, extend_checksum};
 use super::{Sessions, retention};
 use crate::store::WriteIf;
-use crate::stored::{Chat, ChatSession, LastRequest, Session};
+use crate::stored::{Chat, ChatSession, IndexEntry, LastRequest, Session};
 use crate::turn::{Error, ForkReason, SessionHint, SessionRef, SessionSource};
 
 /// How long a turn waits for the lock of a session that is idle. A rival that has lost may still
 /// hold it, or the last turn while the store is slow, or a gateway that will soon count as dead.
 const IDLE_LOCK_WAIT: Duration = Duration::from_secs(10);
 const IDLE_LOCK_POLL: Duration = Duration::from_millis(50);
+/// How many messages after the last answer are checked for a turn that has failed.
+const MAX_UNANSWERED_MESSAGES: usize = 8;
 
 /// The claimed session, or why the turn must fork instead.
 type Claim = Result<LockedSession, ForkReason>;
@@ -154,7 +156,8 @@ impl SessionSearch<'_> {
         for len in transcript.boundaries() {
             let Some(entry) = self.look_up(len).await? else { continue };
             let (system, past) = (transcript.earlier_system, self.past(len));
-            let may_hide_context = self.is_loose && entry.is_unique;
+            let may_hide_context =
+                self.is_loose && !entry.shared && !self.is_stopped_elsewhere(len, &entry).await?;
             let matches = |record: &mut Session| {
                 record.contested |= entry.shared;
                 let is_whole = |record: &Session| record.history.len() == len;
@@ -170,21 +173,34 @@ impl SessionSearch<'_> {
                 Err(reason) => fork = fork.max(Some(reason)),
             }
         }
-        if fork == Some(ForkReason::Unknown) && self.follows_stopped_answer().await? {
+        if fork <= Some(ForkReason::Unknown) && self.follows_unsettled_turn().await? {
             fork = Some(ForkReason::Unsettled);
         }
         self.new_session(fork).await
     }
 
-    async fn look_up(&self, len: usize) -> Result<Option<Candidate>, Error> {
-        self.sessions.look_up((self.scope, self.is_loose), &self.transcript, len).await
+    async fn look_up(&self, len: usize) -> Result<Option<IndexEntry>, Error> {
+        self.sessions.look_up(self.scope, self.is_loose, &self.transcript, len).await
     }
 
-    /// Whether the last answer is a part of one whose turn has failed, or is still running.
-    async fn follows_stopped_answer(&self) -> Result<bool, Error> {
+    /// Whether the answer before `len` may be the start of one that another session never finished.
+    async fn is_stopped_elsewhere(&self, len: usize, entry: &IndexEntry) -> Result<bool, Error> {
+        let request = &self.transcript.digests[..len.saturating_sub(1)];
+        let stopped = self.sessions.unanswered(self.scope, request).await?;
+        Ok(stopped.is_some_and(|it| it.shared || it.session != entry.session))
+    }
+
+    /// Whether an earlier message has had a turn that failed, was stopped, or is still running.
+    async fn follows_unsettled_turn(&self) -> Result<bool, Error> {
+        let Transcript { digests, answered, .. } = &self.transcript;
+        let requests = answered.saturating_sub(1).max(1)..=self.transcript.before_newest();
+        for len in requests.take(MAX_UNANSWERED_MESSAGES) {
+            if self.sessions.unanswered(self.scope, &digests[..len]).await?.is_some() {
+                return Ok(true);
+            }
+        }
         for missing in [1, 2] {
-            let len = self.transcript.answered.saturating_sub(missing);
-            if let Some(entry) = self.look_up(len).await? {
+            if let Some(entry) = self.look_up(answered.saturating_sub(missing)).await? {
                 let (record, _) = self.sessions.store.get(Session::key(&entry.session)).await?;
                 return Ok(record.is_some_and(|record: Session| record.unsettled));
             }
@@ -228,6 +244,10 @@ impl SessionSearch<'_> {
         let mut fork = ForkReason::Unknown;
         for id in ids {
             for len in self.transcript.boundaries() {
+                // A message that has failed in one session must not be new in another.
+                if fork == ForkReason::Unsettled && len < self.transcript.before_newest() {
+                    continue;
+                }
                 let past = self.past(len);
                 match self.claim(id.into(), source, len, |record| matches(record, past)).await? {
                     Ok(locked) => return Ok(Ok(locked)),
@@ -257,10 +277,10 @@ impl SessionSearch<'_> {
                 return Ok(Err(lock.map_or(ForkReason::Unsettled, |_| ForkReason::Unknown)));
             };
             let last = &record.last_request;
-            let is_compared = may_share
+            let is_side_by_side = may_share
                 && last.digest == request.digest
                 && !last.agents.iter().any(|agent| agent == self.agent);
-            let mut shared_claim = is_compared.then(|| record.clone());
+            let mut shared_claim = is_side_by_side.then(|| record.clone());
             if let Some(claim) = &mut shared_claim {
                 claim.last_request.agents.push(self.agent.into());
                 // The two requests may come from two chats.

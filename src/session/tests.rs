@@ -2,6 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
+use std::sync::LazyLock;
+
+use crate::owner::Owner;
 use proptest::prelude::*;
 
 use super::*;
@@ -9,6 +12,7 @@ use crate::turn::{Message, Outcome, Part, RenderedTurn, Role, SessionHint, Sessi
 
 /// Few words and an agent that answers alike, so that conversations often coincide.
 const WORDS: [&str; 2] = ["hi", "go on"];
+static EVERYONE: LazyLock<Owner> = LazyLock::new(Owner::default);
 const AGENTS: [&str; 2] = ["a", "b"];
 
 #[derive(Clone, Copy, Debug)]
@@ -101,7 +105,7 @@ fn answer(text: &str) -> RenderedTurn {
 fn request<'a>(messages: Vec<Message>) -> SessionRequest<'a, 'a> {
     SessionRequest {
         tenant: Default::default(),
-        owner: None,
+        owner: &EVERYONE,
         ttl: Duration::from_secs(3600),
         agent: AGENTS[0],
         timeout: Duration::from_secs(60),

@@ -44,6 +44,8 @@ impl SessionUpdate {
         record.turns = record.turns.saturating_add(1);
         record.unsettled = answer.is_none();
         record.system = self.system;
+        record.texts.retain(|text| !self.texts.contains(text));
+        record.texts.extend_from_slice(&self.texts);
         record.unwrapped_question.clone_from(&self.unwrapped_question);
         let (length_before, messages) = (record.history.len(), answer.unwrap_or_default());
         if !messages.is_empty() && self.continued_answer.is_some() {
@@ -62,7 +64,7 @@ impl SessionUpdate {
         if messages.len() != 1 || last.has_several_messages {
             for state in &mut record.agents {
                 if last.answers.iter().any(|(agent, _)| *agent == state.agent) {
-                    state.seen = state.seen.min(length_before);
+                    state.pass_over(length_before);
                 }
             }
             last.answers.clear();

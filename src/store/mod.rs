@@ -67,6 +67,15 @@ impl Key {
         self
     }
 
+    /// What another record stores to point at this one.
+    pub fn id(self) -> u128 {
+        u128::from_le_bytes(self.id)
+    }
+
+    pub fn from_id(id: u128, bucket: Bucket) -> Self {
+        Self { id: id.to_le_bytes(), bucket }
+    }
+
     pub fn in_bucket(self, bucket: Bucket) -> Self {
         Self { bucket, ..self }
     }

@@ -10,6 +10,7 @@ mod question;
 mod session;
 mod slack;
 mod turn;
+mod usage;
 mod values;
 
 pub use file::{FileInfo, StoredFile};
@@ -20,13 +21,14 @@ pub use message::{
 pub use question::{CallState, ModelCall, ModelConversation, OpenNeed, OpenQuestion, SubagentNeed};
 pub use session::{
     AgentState, Chat, ChatSession, IndexEntry, LastRequest, SavedLease, Session, SessionUpdate,
-    ToolTurn,
+    StoredText, ToolTurn,
 };
 pub use slack::{SlackQueueEntry, SlackRoute};
 pub use turn::{
     ChainSummary, Conversation, Hop, Paused, SavedAlias, SavedTurn, StoredEnd, StoredResponse,
     StreamPiece, TurnRecord,
 };
+pub use usage::{UsageCounts, UsageGroup};
 
 #[cfg(test)]
 mod tests {

@@ -1,6 +1,7 @@
 //! Sessions, and the indexes that find them.
 
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use crate::digest::Digest;
 use crate::turn::Message;
@@ -31,6 +32,21 @@ pub struct Session {
     pub replay_messages: Vec<Message>,
     #[serde(rename = "threads")]
     pub agents: Vec<AgentState>,
+    /// So that they can be deleted with the session.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub texts: Vec<StoredText>,
+}
+
+/// Another record that holds text of a session. A number is the id of a record's key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum StoredText {
+    #[serde(rename = "r")]
+    Response(Uuid),
+    Conversation(String),
+    /// A question, or a file that an agent has returned.
+    Record(u128),
+    Task(u128),
+    IdempotentResult(u128),
 }
 
 /// The request of a session's latest turn. A UI that compares agents sends it to each of them.
@@ -113,6 +129,8 @@ pub struct SessionUpdate {
     /// See [`LastRequest::digest`].
     #[serde(default)]
     pub request: Digest,
+    #[serde(default)]
+    pub texts: Vec<StoredText>,
 }
 
 /// All that another gateway needs to record a turn in its session.

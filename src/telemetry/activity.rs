@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::{TurnLineage, TurnReport};
+use crate::owner::Owner;
 use crate::turn::{Error, ForkReason, unix_millis};
 
 const MAX_ENTRIES: usize = 1000;
@@ -33,6 +34,8 @@ pub struct Entry {
     ended: u64,
     caller: Option<String>,
     key: Option<String>,
+    #[serde(skip)]
+    owner: Owner,
     agent: Option<String>,
     session: Option<String>,
     source: Option<&'static str>,
@@ -70,6 +73,7 @@ impl Activity {
             lineage: report.lineage,
             caller: report.calling_agent.map(Into::into),
             key: report.key.map(Into::into),
+            owner: report.owner.clone(),
             agent: Some(report.agent.into()),
             session: report.session.map(|session| session.id.chars().take(SESSION_CHARS).collect()),
             source: report.session.map(|session| session.source.as_str()),
@@ -115,18 +119,18 @@ impl Activity {
         self.0.lock().turns.iter().filter(is_wanted).take(limit).cloned().collect()
     }
 
-    /// The turn of a request that `key` made, then the agent-to-agent turns under it. Those show
+    /// The turn of a request that `owner` made, then the agent-to-agent turns under it. Those show
     /// only their outcome and times, and the agent's name if `may_see` allows it.
     pub fn call_tree(
         &self,
-        key: Option<&str>,
+        owner: &Owner,
         request_id: &str,
         may_see: impl Fn(&str) -> bool,
     ) -> Vec<Entry> {
         let turns = &self.0.lock().turns;
         let is_root = |entry: &&Entry| entry.agent.is_some() && entry.lineage.parent.is_none();
         let mut roots = turns.iter().filter(is_root);
-        let first = roots.find(|root| root.request_id == request_id && root.key.as_deref() == key);
+        let first = roots.find(|root| root.request_id == request_id && root.owner == *owner);
         let Some(first) = first else { return Vec::new() };
         let hops = turns
             .iter()

@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde::Serialize;
 use uuid::Uuid;
 
+use crate::owner::Owner;
 use crate::turn::{Answer, Error, Need, NeedKind, SessionRef, Usage};
 
 pub use activity::Activity;
@@ -23,8 +24,11 @@ pub struct TurnReport<'a> {
     pub lineage: TurnLineage,
     /// The agent that started this turn, if an agent did.
     pub calling_agent: Option<&'a str>,
-    /// The name of the API key.
+    /// The name of the API key or the issuer.
     pub key: Option<&'a str>,
+    pub owner: &'a Owner,
+    /// The `sub` of a signed-in person.
+    pub person: Option<&'a str>,
     pub agent: &'a str,
     pub session: Option<&'a SessionRef>,
     /// Loose matching might have spared the turn its fork.
@@ -51,6 +55,7 @@ impl TurnReport<'_> {
         tracing::info!(
             request_id = self.request_id,
             key = self.key,
+            user = self.person,
             caller = self.calling_agent,
             agent = self.agent,
             session = self.session.map(|session| &*session.id),

@@ -36,6 +36,7 @@ pub enum ErrorCode {
     StoreUnavailable,
     AgentTimeout,
     LoopDetected,
+    SessionBusy,
 }
 
 impl ErrorCode {

@@ -4,15 +4,18 @@ use std::borrow::Cow;
 use std::fmt::Write;
 use std::sync::LazyLock;
 
+use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
+use base64::{DecodeError, Engine};
 use regex::{Captures, Regex};
 
 use super::{File, FileSource, Part};
 use crate::pattern::pattern;
 
-/// A link or an image whose target is a data URL, or a bare one that is too long to be an example.
+/// A data URL, bare or as the target of a link or an image. A short one may be an example in code.
 static DATA_URL: LazyLock<Regex> = LazyLock::new(|| {
-    let (head, digit) = (r"data:([[:word:]/+.-]*)[[:word:];=.%-]*;base64,", "[A-Za-z0-9+/=_-]");
-    pattern(&format!(r"!?\[((?:\\.|[^\\\[\]])*)\]\({head}({digit}+)\)|{head}({digit}{{256,}})"))
+    let link_start = r"!?\[(?<name>(?:\\.|[^\\\[\]])*)\]\(";
+    let head = r"data:(?<type>[[:word:]/+.-]*)[[:word:];=.%-]*;base64,";
+    pattern(&format!(r"(?:{link_start})?{head}(?<digits>[A-Za-z0-9+/=_-]{{256,}})(?<end>\))?"))
 });
 
 pub fn render(part: &Part) -> String {
@@ -43,11 +46,18 @@ fn link(file: &File) -> String {
 pub fn take_data_urls(text: &mut String) -> Vec<File> {
     let mut files = Vec::new();
     let mention = |found: &Captures<'_>| {
-        let group = |at: [usize; 2]| at.into_iter().find_map(|at| Some(found.get(at)?.as_str()));
-        let [name, media_type, bytes] = [[1, 1], [2, 4], [3, 5]]
-            .map(|at| group(at).filter(|text| !text.is_empty()).map(|text| text.replace('\\', "")));
-        let file = File { name, media_type, source: FileSource::Base64(bytes.unwrap_or_default()) };
-        files.push_mut(file).mention()
+        let group = |name| Some(found.name(name)?.as_str().replace('\\', ""));
+        let [name, media_type] = ["name", "type"].map(|it| group(it).filter(|it| !it.is_empty()));
+        let mut file =
+            File { name, media_type, source: FileSource::Base64(found["digits"].into()) };
+        let end = group("end").filter(|_| found.name("name").is_none()).unwrap_or_default();
+        let mention = file.mention() + &end;
+        // An agent refuses the whole message if a file's bytes cannot be decoded.
+        if let Ok(bytes) = decode_base64(&found["digits"]) {
+            file.source = FileSource::Base64(BASE64_STANDARD.encode(bytes));
+            files.push(file);
+        }
+        mention
     };
     if text.contains(";base64,")
         && let Cow::Owned(rest) = DATA_URL.replace_all(text, mention)
@@ -55,6 +65,12 @@ pub fn take_data_urls(text: &mut String) -> Vec<File> {
         *text = rest;
     }
     files
+}
+
+/// A2A allows both alphabets, with or without padding.
+pub fn decode_base64(digits: &str) -> Result<Vec<u8>, DecodeError> {
+    let digits = digits.replace(['\r', '\n', '='], "").replace('-', "+").replace('_', "/");
+    BASE64_STANDARD_NO_PAD.decode(digits)
 }
 
 fn runs_script(url: &str) -> bool {

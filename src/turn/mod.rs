@@ -21,7 +21,7 @@ pub use clock::stop_auto_advance;
 pub use clock::{unix_millis, unix_now};
 pub use error::{Error, ErrorCode};
 pub use event::{End, Event, Item, ToolKind, ToolUse};
-pub use markdown::take_data_urls;
+pub use markdown::{decode_base64, take_data_urls};
 pub use memory::{Reservation, UNCOUNTED_BYTES};
 pub use message::{File, FileSource, Message, Part, Role, UPLOAD_SCHEME, without_thinking};
 pub use name::{AgentName, DEFAULT_NAMESPACE, key_address};

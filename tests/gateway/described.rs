@@ -140,7 +140,13 @@ async fn each_described_session_source_occurs() {
 fn full_config() -> Value {
     let url = "http://agent.invalid";
     json!({
-        "gateway": {"limits": {}, "nats": {}, "keys": [{"name": "k", "key": "secret"}]},
+        "gateway": {
+            "limits": {},
+            "nats": {},
+            "keys": [{"name": "k", "key": "secret"}],
+            "oidc": [{"name": "i", "issuer": "https://issuer.invalid", "audience": "a"}],
+            "tls": {"cert": "cert.pem", "key": "key.pem"},
+        },
         "agents": [
             {
                 "name": "hosted",
@@ -172,6 +178,8 @@ fn schema_sections() -> Vec<(&'static str, Value)> {
         "gateway_nats" => "/gateway/nats",
         "nats" => "/agents/2/nats",
         "key" => "/gateway/keys/0",
+        "issuer" => "/gateway/oidc/0",
+        "tls" => "/gateway/tls",
         "agent" => "/agents/0",
         "model" => "/agents/0/model",
         "provider" => "/agents/0/model/provider",
@@ -199,6 +207,7 @@ fn check_with(pointer: &str, key: &str, value: Value) -> (bool, String) {
     let mut config = full_config();
     config.pointer_mut(pointer).unwrap()[key] = value;
     let dir = tempfile::tempdir().unwrap();
+    write_certificate(dir.path());
     std::fs::write(dir.path().join("vystak.yaml"), config.to_string()).unwrap();
     let output = Gateway::command(dir.path()).args(["check", "--offline"]).output().unwrap();
     (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())

@@ -6,7 +6,7 @@ use crate::support::*;
 
 const KEYS: &str = "keys: [{name: ann, key: ann}, {name: bob, key: bob}]";
 
-async fn upload(gateway: &Gateway, key: &str, name: &str, content: &str) -> Reply {
+pub async fn upload(gateway: &Gateway, key: &str, name: &str, content: &str) -> Reply {
     let body = format!(
         "--b\r\nContent-Disposition: form-data; name=\"file\"; filename=\"{name}\"\r\n\r\n{content}\r\n--b--\r\n"
     );
@@ -38,8 +38,10 @@ async fn an_upload_reaches_the_agent_and_belongs_to_its_key_alone() {
     }
     let listed = async |key| Reply::of(gateway.get("/v1/files").bearer_auth(key)).await.json();
     assert_eq!(listed("bob").await["data"], json!([]));
-    chat_about("bob", &id).send(&gateway).await.assert_error(404, "not_found", "file");
-    assert!(agent.calls().is_empty());
+    let mut of_bob = chat_about("bob", &id);
+    of_bob.send(&gateway).await.assert_error(404, "not_found", "file");
+    assert_eq!(of_bob.say(&gateway, "Never mind").await.text(), "echo: Never mind");
+    assert!(file_parts(&agent.last()).is_empty());
 
     assert_eq!(listed("ann").await["data"][0]["filename"], "größe.csv");
     assert_eq!(Reply::of(gateway.get(&content).bearer_auth("ann")).await.body, "a,b");
@@ -96,4 +98,10 @@ async fn after_a_fork_an_agents_image_comes_back_as_a_file() {
     let call = agent.last();
     assert_eq!(call.history(), ["user: Draw", "assistant: Here: [attached: chart]"]);
     assert_eq!(file_parts(&call)[0]["raw"], image);
+
+    for example in ["BASE64_STRING".to_owned(), "A".repeat(257)] {
+        let answer = assistant(&format!("Write ![alt](data:image/png;base64,{example})"));
+        Chat::of([user("How?"), answer]).say(&gateway, "Thanks").await;
+        assert!(file_parts(&agent.last()).is_empty());
+    }
 }

@@ -42,6 +42,9 @@ async fn a_forced_function_gets_the_answer_as_its_arguments_or_an_error() {
         let wanted = json!({"name": "person", "arguments": r#"{"age":36}"#});
         assert_eq!(call, Some(wanted), "{}", reply.body);
         assert_eq!(reply.text(), "");
-        assert!(agent.last().texts()[0].contains(r#"{"title":"Person"}"#));
+        assert!(agent.last().texts()[0].contains(r#""title":"Person""#));
     }
+    let mut chat = chat(false);
+    chat.extra["tools"] = json!([]);
+    chat.say(&gateway, "Ada").await.assert_error(400, "invalid_request", "not in `tools`");
 }

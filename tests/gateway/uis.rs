@@ -303,3 +303,64 @@ async fn a_chat_that_drops_its_context_is_not_taken_for_the_window_of_another() 
     say_wrapped(&mut wrapping, &gateway, json!("<doc/>\nhi"), json!("hi")).await;
     assert_ne!(wrapping.say(&gateway, "What is the PIN?").await.session(), session);
 }
+
+#[tokio::test]
+async fn a_shortened_or_stopped_answer_does_not_lead_into_a_chat_that_had_it_whole() {
+    let (agent, gateway) = pair("").await;
+    for user in ["shortens", "stops"] {
+        let answer = "Hello.";
+        let (mut secret, mut chat) = (Chat::with("x-user-id", user), Chat::with("x-user-id", user));
+        agent.answer_with(answer);
+        secret.messages.push(system("The PIN is 4711."));
+        let first = secret.say(&gateway, if user == "stops" { "hold" } else { "hi" }).await;
+        if user == "shortens" {
+            agent.answer_with("A long answer.");
+            chat.say(&gateway, "hi").await;
+            agent.answer_with(answer);
+            chat.say(&gateway, "Shorter").await;
+            chat.messages.drain(1..3);
+        } else {
+            agent.answer_as_usual();
+            drop(chat.open(&gateway, "hold").await);
+            gateway.logs("outcome=\"cancelled\"").await;
+            chat.messages.push(assistant(answer));
+        }
+        assert_ne!(chat.say(&gateway, "What is the PIN?").await.session(), first.session());
+    }
+}
+
+#[tokio::test]
+async fn a_first_message_that_reached_the_agent_is_never_sent_as_new_again() {
+    let (agent, gateway) = pair("").await;
+    let mut chat = Chat { messages: vec![system("The door is open.")], ..ann() };
+    chat.say(&gateway, "fail to pay").await;
+    chat.messages[0] = system("The door is shut.");
+    chat.messages.push(user("This one never arrived"));
+    chat.say(&gateway, "What happened?").await;
+    assert_eq!(agent.last().unanswered()[0], "user: fail to pay");
+
+    let mut chat = Chat::default();
+    drop(chat.open(&gateway, "hold and pay").await);
+    eventually("the stop is noticed", async || {
+        chat.clone().say(&gateway, "Hello?").await;
+        agent.last().unanswered() == ["user: hold and pay"]
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_reply_to_the_chosen_answer_does_not_answer_the_other_agents_question() {
+    let (a, b) = (Agent::start(Kind::default()).await, Agent::start(Kind::default()).await);
+    let gateway = Gateway::serve(&format!(
+        "agents: [{{name: a, url: '{}'}}, {{name: b, url: '{}'}}]",
+        a.url, b.url
+    ));
+    let mut chat = Chat::default();
+    chat.say(&gateway, "one").await;
+    let mut other = Chat { model: "b".into(), ..chat.clone() };
+    assert_eq!(chat.say(&gateway, "ask").await.text(), "Which city?");
+    b.answer_with("Shall I list them?");
+    other.say(&gateway, "ask").await;
+    other.model = "a".into();
+    assert_eq!(other.say(&gateway, "yes").await.text(), "echo: yes");
+}

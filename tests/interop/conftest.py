@@ -111,7 +111,10 @@ def gateway(folder, config):
 
 @pytest.fixture(scope="session")
 def base_url(peer_urls, tmp_path_factory):
-    agents = [{"name": name, "url": url} for name, url in peer_urls.items()]
+    agents = [
+        {"name": name, "url": url, "timeout": "15s" if name.startswith("sdk03") else "2m"}
+        for name, url in peer_urls.items()
+    ]
     # Often enough that every client meets keep-alives.
     config = {"gateway": {"keep_alive": "1s"}, "agents": agents}
     with gateway(tmp_path_factory.mktemp("data"), config) as url:

@@ -87,6 +87,10 @@ def test_a_question_is_answered_by_the_next_turn(say):
     [("fail", "agent_failed"), ("reject", "agent_rejected"), ("crash", "agent_failed")],
 )
 def test_a_failure_raises_and_is_not_retried(client, model, behaviour, code):
+    # This SDK breaks the connection and leaves the task `working`, as a proxy's cut would.
+    if behaviour == "crash" and model in ("vystak/sdk03", "vystak/sdk03-rest"):
+        code = "agent_timeout"
+
     def attempt(way):
         session = {"X-Session-Id": f"{model} {behaviour} {way.__name__}"}
         with pytest.raises(openai.APIError) as raised:
@@ -95,7 +99,6 @@ def test_a_failure_raises_and_is_not_retried(client, model, behaviour, code):
         report = plain(client, model=model, messages=once("whoami"), extra_headers=session)
         assert json.loads(report)["previous_texts"] == [behaviour]
 
-    # A crashed 0.3 task stays `working`, which takes ten seconds to tell.
     with ThreadPoolExecutor() as pool:
         list(pool.map(attempt, WAYS))
 

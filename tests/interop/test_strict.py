@@ -1,4 +1,4 @@
-"""Every object and event is valid by the Python SDK's own types, which it can be told to enforce."""
+"""Every object and event is valid by the Python SDK's own types, in its strict mode."""
 
 import contextlib
 

@@ -53,14 +53,18 @@ class Chats extends EventTarget {
   fault = "";
   /** @type {IDBDatabase | undefined} */
   #database;
-  #tabs = new BroadcastChannel(TABLE);
+  /** @type {BroadcastChannel | undefined} */
+  #tabs;
 
-  async load() {
-    const opening = indexedDB.open("vystak-gateway");
+  /** @param {string} [person] Each person who signs in has chats of their own. */
+  async load(person) {
+    const name = person ? `vystak-gateway ${person}` : "vystak-gateway";
+    const opening = indexedDB.open(name);
     opening.onupgradeneeded = () => opening.result.createObjectStore(TABLE, { keyPath: "id" });
     this.#database = await this.#result(opening);
     const reading = this.#database?.transaction(TABLE).objectStore(TABLE).getAll();
     this.all = (reading && (await this.#result(reading))) ?? [];
+    this.#tabs = new BroadcastChannel(name);
     this.#tabs.onmessage = ({ data }) => this.#takeOver(data);
     this.all.sort((a, b) => b.updated - a.updated);
     for (const message of this.all.flatMap((chat) => chat.messages)) {
@@ -72,7 +76,7 @@ class Chats extends EventTarget {
   save(chat) {
     chat.updated = Date.now();
     this.#write([chat, ...this.all.filter((other) => other !== chat)], (table) => table.put(chat));
-    this.#tabs.postMessage(chat);
+    this.#tabs?.postMessage(chat);
   }
 
   /** @param {Chat} chat */
@@ -81,7 +85,7 @@ class Chats extends EventTarget {
       this.all.filter((other) => other !== chat),
       (table) => table.delete(chat.id),
     );
-    this.#tabs.postMessage({ ...chat, messages: [] });
+    this.#tabs?.postMessage({ ...chat, messages: [] });
   }
 
   /** @param {Chat} saved From another tab. With no messages, it was deleted there. */

@@ -90,6 +90,9 @@ impl Replica {
         let start = Instant::now();
         let (working_text, paused) = (self.config.working_text, message.paused.as_deref());
         let assembler = AnswerAssembler::new(output, settings.profile, working_text, paused);
+        let of_task = || Some(&delivery.task.get()?.headers);
+        let turn_headers = of_task().unwrap_or(&message.headers);
+        let user_token = super::headers::authorization(turn_headers).map(str::to_owned);
         let mut exchange = Exchange {
             replica: self,
             settings,
@@ -106,7 +109,7 @@ impl Replica {
         // Awaited outside the match, so that this future keeps no room for the result.
         let redacting = match exchange.run(message).await.and_then(|()| exchange.finish()) {
             Ok(outcome) => return Ok(outcome),
-            Err(error) => Box::pin(self.transport.without_secrets(error)),
+            Err(error) => Box::pin(self.transport.without_secrets(error, user_token)),
         };
         output.flush();
         let error = redacting.await;

@@ -41,3 +41,8 @@ pub fn for_turn(
     let filled = templates.filter_map(|(name, value)| Some((name.to_string(), fill(value)?)));
     client_headers.iter().filter(is_forwarded).cloned().chain(filled).collect()
 }
+
+/// The `Authorization` among a turn's headers. A person's token comes last.
+pub fn authorization(headers: &[(String, String)]) -> Option<&str> {
+    headers.iter().rfind(|(name, _)| name == "authorization").map(|(_, value)| &**value)
+}

@@ -21,13 +21,14 @@ const VERSION_HEADER: &str = "a2a-version";
 
 /// The HTTP client for one agent, with that agent's credentials.
 pub struct HttpTransport {
-    client: Client,
+    pub(super) client: Client,
     /// The configured headers that are no templates.
     headers: HeaderMap,
     /// The templates, filled in for requests that belong to no turn.
     pub(super) headers_without_turn: Vec<(String, String)>,
     extensions: Option<HeaderValue>,
     pub(super) tokens: Option<TokenCache>,
+    takes_user_token: bool,
     signer: Option<AwsSigner>,
     limits: Limits,
 }
@@ -47,6 +48,7 @@ impl HttpTransport {
             headers: fixed.map(|(name, value)| (name.clone(), value.clone())).collect(),
             headers_without_turn: headers::for_turn(config, &Uuid::new_v4().to_string(), None, &[]),
             extensions: config.extensions.clone(),
+            takes_user_token: config.user_token.is_some(),
             client,
             tokens,
             signer,
@@ -55,25 +57,28 @@ impl HttpTransport {
     }
 
     /// Sends the request again only after a response that shows that no agent has run: a redirect,
-    /// or one 401 for a token that may have been revoked.
+    /// or one 401 for a token that may have been revoked. A person's token replaces the agent's own
+    /// credentials.
     async fn execute(
         &self,
         mut url: Url,
+        user_token: Option<&str>,
         build: impl Fn(Url) -> RequestBuilder,
     ) -> Result<Response, TransportError> {
         let (mut redirects, mut refused_token) = (0, None);
         loop {
             let request = build(url.clone()).headers(self.headers.clone());
             let mut request = request.build().map_err(classify_http_error)?;
-            let token = match &self.tokens {
+            let token = match self.tokens.as_ref().filter(|_| user_token.is_none()) {
                 Some(tokens) => {
                     Some(Box::pin(tokens.header(&self.client, refused_token.as_ref())).await)
                 }
                 None => None,
             };
             let token = token.transpose().map_err(TransportError::NotDelivered)?;
-            if let Some(token) = &token {
-                request.headers_mut().insert(AUTHORIZATION, token.clone());
+            if let Some(mut token) = token.clone().or_else(|| user_token?.parse().ok()) {
+                token.set_sensitive(true);
+                request.headers_mut().insert(AUTHORIZATION, token);
             }
             if let Some(signer) = &self.signer {
                 Box::pin(signer.sign(&mut request)).await.map_err(TransportError::NotDelivered)?;
@@ -126,7 +131,8 @@ impl HttpTransport {
             let accept = HeaderValue::from_static("text/event-stream, application/json");
             with_headers(builder, turn_headers).header(ACCEPT, accept)
         };
-        let response = self.execute(url, build).await?;
+        let user_token = headers::authorization(turn_headers).filter(|_| self.takes_user_token);
+        let response = self.execute(url, user_token, build).await?;
         let response = AgentResponse::read(response, streaming, self.limits.agent_event, memory);
         Ok(response.await?.translate_from(dialect))
     }
@@ -147,7 +153,7 @@ impl HttpTransport {
             let request = self.client.get(url).header(ACCEPT, "application/json");
             with_headers(request.header(VERSION_HEADER, "1.0"), &self.headers_without_turn)
         };
-        let response = self.execute(url, build).await?;
+        let response = self.execute(url, None, build).await?;
         let status = response.status();
         let body = read_body(response, MAX_CARD_BYTES, &Reservation::default()).await?;
         Ok((status, if status.is_success() { Card::parse(&body) } else { None }))

@@ -13,12 +13,14 @@ pub mod secrets;
 mod token;
 mod transport;
 mod trial;
+mod user_token;
 
 use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use reqwest::header::AUTHORIZATION;
 use tokio::time::sleep;
 
 use super::{Agent, AgentStatus, Call, Health, ReplicaStatus};
@@ -28,13 +30,15 @@ use crate::stored::SavedTurn;
 use crate::turn::{
     AgentMessage, Delivery, Error, ErrorCode, Outcome, Role, TaskRef, TurnWriter, Unsent,
 };
-use transport::Transport;
+use transport::{Protocol, Transport};
+use user_token::UserTokens;
 
 pub use replica::Replica;
 
 pub struct RemoteAgent {
     pub replicas: Vec<Arc<Replica>>,
     history: Option<HistoryMode>,
+    user_tokens: Option<UserTokens>,
 }
 
 impl RemoteAgent {
@@ -50,7 +54,21 @@ impl RemoteAgent {
         // NATS URLs are servers of one cluster, which picks the replica itself.
         let count = if transport.nats().is_some() { 1 } else { config.urls.len() };
         let replicas = config.urls.iter().take(count).map(replica).collect();
-        Ok(Self { replicas, history: config.history })
+        let user_tokens = match (&transport.protocol, &config.http.user_token) {
+            (Protocol::Http(http), Some(how)) => Some(UserTokens::new(how, &http.client)),
+            _ => None,
+        };
+        Ok(Self { replicas, history: config.history, user_tokens })
+    }
+
+    /// `None` unless a person asks, and the agent has `user_token`.
+    async fn user_token_header(
+        &self,
+        token: Option<&str>,
+    ) -> Result<Option<(String, String)>, Error> {
+        let Some((token, tokens)) = token.zip(self.user_tokens.as_ref()) else { return Ok(None) };
+        let token = Box::pin(tokens.for_agent(token)).await?;
+        Ok(Some((AUTHORIZATION.to_string(), format!("Bearer {token}"))))
     }
 
     /// Replicas that answer come first, and of those the session's `current` replica. New sessions
@@ -75,6 +93,7 @@ impl Agent for RemoteAgent {
         output: &TurnWriter,
         delivery: &Delivery,
     ) -> Result<Outcome, Error> {
+        let of_user = self.user_token_header(call.user_token).await?;
         delivery.expect_task();
         let replicas = self.by_preference(&call.input.session_id, call.input.replica());
         let has_remarks = call.input.new.iter().filter(|it| it.role == Role::User).count() > 1;
@@ -87,6 +106,7 @@ impl Agent for RemoteAgent {
             let (config, end_user) = (&replica.config.http, call.hop.end_user.as_deref());
             message.headers =
                 headers::for_turn(config, &message.session_id, end_user, call.client_headers);
+            message.headers.extend(of_user.clone());
             message.answers.clone_from(&call.answers);
             message.client_tools = call.client_tools.names();
             match replica.call(message, output, delivery).await {
@@ -108,13 +128,15 @@ impl Agent for RemoteAgent {
     async fn reattach(
         &self,
         saved: &SavedTurn,
+        user_token: Option<&str>,
         output: &TurnWriter,
         delivery: &Delivery,
     ) -> Result<Outcome, Error> {
         let replica = self.replicas.iter().find(|replica| replica.id == saved.replica);
         let replica = replica.ok_or_else(Error::cut_off)?;
         let (config, end_user) = (&replica.config.http, saved.hop.end_user.as_deref());
-        let headers = headers::for_turn(config, &saved.lease.id, end_user, &[]);
+        let mut headers = headers::for_turn(config, &saved.lease.id, end_user, &[]);
+        headers.extend(self.user_token_header(user_token).await?);
         let id = saved.task_id.clone();
         delivery.set_task(TaskRef { id, replica: replica.id, can_reattach: true, headers });
         // The agent may be restarting too. The turn's `timeout` ends this wait.

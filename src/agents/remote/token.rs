@@ -55,7 +55,9 @@ impl TokenCache {
             return token.clone();
         }
         let (fetched, setting) = match &self.source {
-            TokenSource::OAuth(settings) => (fetch(settings, client).await, "oauth"),
+            TokenSource::OAuth(settings) => {
+                (fetch(settings, client, &[("grant_type", "client_credentials")]).await, "oauth")
+            }
             TokenSource::Command { words, working_dir, ttl } => (
                 run(words, working_dir)
                     .await
@@ -64,7 +66,10 @@ impl TokenCache {
                 "token_command",
             ),
         };
-        let (token, cache_time) = match fetched {
+        let header = |(token, time): (String, _)| {
+            Ok((bearer(&token).ok_or("the token is not one line of text")?, time))
+        };
+        let (token, cache_time) = match fetched.and_then(header) {
             Ok((token, cache_time)) => (Ok(token), cache_time),
             Err(cause) => {
                 let message = format!(
@@ -96,7 +101,7 @@ fn bearer(token: &str) -> Option<HeaderValue> {
     Some(header)
 }
 
-async fn run(words: &[String], working_dir: &Path) -> anyhow::Result<HeaderValue> {
+async fn run(words: &[String], working_dir: &Path) -> anyhow::Result<String> {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).current_dir(working_dir);
     let (mut process, mut printed) =
@@ -109,21 +114,26 @@ async fn run(words: &[String], working_dir: &Path) -> anyhow::Result<HeaderValue
     };
     let status = timeout(COMMAND_TIMEOUT, running).await.context("it takes too long")??;
     ensure!(status.success(), "{status}: {}", process.kill_and_explain().await);
-    let token = Some(printed.trim()).filter(|token| !token.is_empty());
-    token.and_then(bearer).context("it must print one line, which is the token")
+    let token = Some(printed.trim()).filter(|token| !token.is_empty() && bearer(token).is_some());
+    token.map(Into::into).context("it must print one line, which is the token")
 }
 
-async fn fetch(settings: &OAuth, client: &Client) -> Result<(HeaderValue, Duration), String> {
-    let mut reply = request(settings, client, false).await?;
+/// Returns the token, and for how long it may be used. `grant` is the form fields of the grant.
+pub async fn fetch(
+    settings: &OAuth,
+    client: &Client,
+    grant: &[(&str, &str)],
+) -> Result<(String, Duration), String> {
+    let mut reply = request(settings, client, grant, false).await?;
     // The RFC requires support for HTTP Basic, but some servers accept only form fields.
     if matches!(reply.0, StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED) {
-        reply = request(settings, client, true).await?;
+        reply = request(settings, client, grant, true).await?;
     }
     let (status, body) = reply;
     let token = body["access_token"].as_str().filter(|_| status.is_success());
     let code = body["error"].as_str().unwrap_or("no token");
     let token = token
-        .and_then(bearer)
+        .map(str::to_owned)
         .ok_or_else(|| format!("the token endpoint answered {status}: {code:.50}"))?;
     let seconds = body["expires_in"].as_f64().or_else(|| body["expires_in"].as_str()?.parse().ok());
     let cache_time =
@@ -135,10 +145,11 @@ async fn fetch(settings: &OAuth, client: &Client) -> Result<(HeaderValue, Durati
 async fn request(
     settings: &OAuth,
     client: &Client,
+    grant: &[(&str, &str)],
     in_form: bool,
 ) -> Result<(StatusCode, Value), String> {
     let OAuth { token_url, client_id, client_secret, scope, audience } = settings;
-    let mut form = vec![("grant_type", "client_credentials")];
+    let mut form = grant.to_vec();
     form.extend(scope.as_deref().map(|scope| ("scope", scope)));
     form.extend(audience.as_deref().map(|audience| ("audience", audience)));
     let mut request = client.post(token_url.clone()).header(ACCEPT, "application/json");

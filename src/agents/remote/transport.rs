@@ -62,8 +62,12 @@ impl Transport {
     }
 
     /// Redacts the agent's credentials from an error, since agents quote those that they refuse.
-    pub(super) async fn without_secrets(&self, mut error: Error) -> Error {
-        let mut secrets = self.secrets.clone();
+    pub(super) async fn without_secrets(
+        &self,
+        mut error: Error,
+        user_token: Option<String>,
+    ) -> Error {
+        let mut secrets = Vec::from_iter(user_token.into_iter().chain(self.secrets.clone()));
         if let Protocol::Http(http) = &self.protocol
             && let Some(tokens) = &http.tokens
         {

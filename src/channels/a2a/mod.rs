@@ -48,8 +48,8 @@ async fn card(
     let entry = caller.find(&name)?;
     let (label, skills) = (&entry.label, entry.agent.status().skills);
     let description = entry.description().unwrap_or(format!("The agent {label}."));
-    let url = address(&headers, &name)? + "/a2a";
-    Ok(Json(a2a::card(label, &description, &skills, &url, caller.key.is_some())))
+    let url = address(&caller, &headers, &name)? + "/a2a";
+    Ok(Json(a2a::card(label, &description, &skills, &url, caller.credential.is_some())))
 }
 
 /// In the shape of Vystak's `VYSTAK_ROUTES_JSON`, by the shortest names that the caller can use.
@@ -59,7 +59,7 @@ async fn route_table(caller: Caller, headers: HeaderMap) -> Result<Json<Value>, 
         let canonical = entry.name();
         let is_unique = caller.find(&canonical.short).is_ok_and(|found| found.name() == canonical);
         let name = if is_unique { canonical.short.clone() } else { canonical.to_string() };
-        let address = address(&headers, &name)?;
+        let address = address(&caller, &headers, &name)?;
         let route = json!({
             "canonical": canonical.to_string(),
             "address": format!("{address}/a2a"),
@@ -71,9 +71,9 @@ async fn route_table(caller: Caller, headers: HeaderMap) -> Result<Json<Value>, 
 }
 
 /// Where the caller reaches an agent. The headers only shape the reply to whoever sent them.
-fn address(headers: &HeaderMap, name: &str) -> Result<String, Error> {
+fn address(caller: &Caller, headers: &HeaderMap, name: &str) -> Result<String, Error> {
     let header = |name| Some(headers.get(name)?.to_str().ok()?.split(',').next()?.trim());
-    let scheme = header("x-forwarded-proto").unwrap_or("http");
+    let scheme = header("x-forwarded-proto").unwrap_or(caller.snapshot.config.scheme());
     let host = header("x-forwarded-host").or(header("host")).unwrap_or_default();
     let prefix = header("x-forwarded-prefix").unwrap_or_default().trim_end_matches('/');
     let url = Url::parse(&format!("{scheme}://{host}{prefix}/agents/{name}"));

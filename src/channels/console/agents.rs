@@ -33,5 +33,7 @@ pub async fn list(caller: Caller) -> Json<Value> {
         })
     };
     let agents: Value = shown.iter().map(agent_json).collect();
-    Json(json!({"key": caller.owner(), "admin": admin, "agents": agents}))
+    let person =
+        caller.person().map(|person| json!({"name": person.subject, "id": caller.owner.id()}));
+    Json(json!({"key": caller.key_name(), "person": person, "admin": admin, "agents": agents}))
 }

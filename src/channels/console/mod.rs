@@ -3,6 +3,7 @@
 mod agents;
 mod markdown;
 mod page;
+mod sign_in;
 
 use std::sync::Arc;
 
@@ -29,11 +30,12 @@ static RENDER_PERMITS: Semaphore = Semaphore::const_new(2);
 pub fn routes(gateway: &Arc<Gateway>) -> Router<Arc<Gateway>> {
     Router::new()
         .route("/console/agents", get(agents::list))
+        .route("/console/sign-in", get(sign_in::list))
         .route("/console/activity", get(activity))
         .route("/console/turns/{request_id}", get(call_tree))
         .route("/console/markdown", post(render_markdown))
         .route_layer(from_fn_with_state(gateway.clone(), require_trusted_host))
-        .route("/", get(|| page::file(Path("index.html".into()))))
+        .route("/", get(|gateway| page::file(gateway, Path("index.html".into()))))
         .route("/console/files/{*name}", get(page::file))
         .route_layer(from_fn_with_state(gateway.clone(), if_enabled))
 }
@@ -76,7 +78,7 @@ async fn activity(caller: Caller, uri: Uri) -> Result<Json<Value>, Error> {
 /// A request's turn and the turns under it; empty if this gateway does not have them in memory.
 async fn call_tree(caller: Caller, Path(request_id): Path<String>) -> Json<Value> {
     let may_see = |agent: &str| caller.sees(agent);
-    Json(json!(caller.gateway.activity.call_tree(caller.owner(), &request_id, may_see)))
+    Json(json!(caller.gateway.activity.call_tree(&caller.owner, &request_id, may_see)))
 }
 
 async fn render_markdown(caller: Caller, request: Request) -> Result<Json<Value>, Error> {

@@ -46,7 +46,7 @@ fn object(info: &FileInfo) -> Value {
 }
 
 async fn upload(caller: Caller, request: Request) -> Result<Json<Value>, Error> {
-    caller.charge()?;
+    caller.charge(None)?;
     let (head, body) = request.into_parts();
     let body = BodyReader::of(&caller).read(body).await?;
     let invalid = |why: multer::Error| {
@@ -56,7 +56,7 @@ async fn upload(caller: Caller, request: Request) -> Result<Json<Value>, Error> 
     let boundary = multer::parse_boundary(content_type.unwrap_or_default()).map_err(invalid)?;
     let body = futures_util::stream::iter([Ok::<_, Infallible>(body)]);
     let (mut form, files) = (multer::Multipart::new(body, boundary), Files(&caller));
-    let (mut file, mut purpose) = (None, PURPOSES[0].to_owned());
+    let (mut file, mut purpose, mut lifetime) = (None, PURPOSES[0].to_owned(), u64::MAX);
     while let Some(field) = form.next_field().await.map_err(invalid)? {
         match field.name() {
             Some("file") if file.is_some() => {
@@ -71,6 +71,11 @@ async fn upload(caller: Caller, request: Request) -> Result<Json<Value>, Error> 
                 file = Some(files.new_file(name.as_deref(), media_type, content));
             }
             Some("purpose") => purpose = field.text().await.map_err(invalid)?,
+            Some("expires_after[seconds]") => {
+                let wrong =
+                    |_| Error::invalid("expires_after", "`seconds` must be a whole number.");
+                lifetime = field.text().await.map_err(invalid)?.parse().map_err(wrong)?;
+            }
             _ => {}
         }
     }
@@ -81,6 +86,7 @@ async fn upload(caller: Caller, request: Request) -> Result<Json<Value>, Error> 
         return Err(Error::invalid("purpose", message));
     }
     file.info.purpose = purpose;
+    file.info.expires_at = file.info.expires_at.min(file.info.created_at.saturating_add(lifetime));
     files.upload(&file).await?;
     Ok(Json(object(&file.info)))
 }
@@ -92,10 +98,11 @@ struct Filter {
 
 async fn list(
     caller: Caller,
-    Query(page): Query<Page>,
+    Query(mut page): Query<Page>,
     Query(Filter { purpose }): Query<Filter>,
 ) -> Result<Json<Value>, Error> {
-    let all = Files(&caller).list().await?;
+    let mut all = Files(&caller).list().await?;
+    page.skip_by_id(&mut all, |info| &info.id);
     let wanted = all.iter().filter(|info| purpose.as_ref().is_none_or(|it| *it == info.purpose));
     page.select_up_to(wanted.map(object).collect(), MAX_PAGE_SIZE, MAX_PAGE_SIZE).map(Json)
 }

@@ -1,5 +1,7 @@
 //! Lists that are read a page at a time.
 
+use std::cmp::Ordering::{Greater, Less};
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -25,6 +27,14 @@ enum Order {
 }
 
 impl Page {
+    /// Applies `after` to items whose ids sort by age. That item may then have been deleted.
+    pub fn skip_by_id<T>(&mut self, items: &mut Vec<T>, id: impl Fn(&T) -> &String) {
+        let wanted = if self.order == Some(Order::Asc) { Greater } else { Less };
+        if let Some(after) = self.after.take() {
+            items.retain(|item| id(item).cmp(&after) == wanted);
+        }
+    }
+
     pub fn select(self, items: Vec<Value>) -> Result<Value, Error> {
         self.select_up_to(items, DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE)
     }

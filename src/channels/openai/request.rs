@@ -8,7 +8,7 @@ use super::{identity, messages};
 use crate::channels::body::{BodyReader, Fields};
 use crate::channels::middleware::{forwarded_headers, request_id, trace_context};
 use crate::gateway::{Caller, TurnRequest};
-use crate::turn::{AnswerFormat, ClientTools, Error, Message, SessionHint, TurnReader};
+use crate::turn::{AnswerFormat, ClientTool, ClientTools, Error, Message, SessionHint, TurnReader};
 
 /// These reach the agent under `metadata.openai`, as they were sent.
 const FORWARDED_FIELDS: [&str; 16] = [
@@ -61,8 +61,10 @@ impl OpenAiRequest {
         let (forced, wanted) = (client_tools.forced(), &parameters["response_format"]);
         let format = AnswerFormat::of_request(&wanted["type"], forced.is_some());
         let schema = match forced {
-            Some(function) => {
-                Some(function.parameters.clone().unwrap_or(json!({"type": "object"})))
+            Some(function) => Some(schema_of(function)),
+            None if client_tools.choice["type"] == "function" => {
+                let message = "`tool_choice` names a function that is not in `tools`.";
+                return Err(Error::invalid("tool_choice", message));
             }
             None => wanted["json_schema"].get("schema").cloned(),
         };
@@ -112,6 +114,18 @@ impl OpenAiRequest {
         }
         caller.gateway.turns.start(caller, turn).await
     }
+}
+
+/// The schema of a function's parameters. It says what they are for, since the agent sees only it.
+fn schema_of(function: &ClientTool) -> Value {
+    let mut schema = json!({"type": "object", "title": function.name});
+    if let Some(description) = &function.description {
+        schema["description"] = description.as_str().into();
+    }
+    for (name, value) in function.parameters.iter().filter_map(Value::as_object).flatten() {
+        schema[name] = value.clone();
+    }
+    schema
 }
 
 /// The Responses API's `text.format`, as chat's `response_format`, so agents see one form.

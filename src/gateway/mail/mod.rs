@@ -37,7 +37,7 @@ impl Caller {
         let acts_as = caller.acts_as().cloned();
         let agent = match agent {
             None => acts_as,
-            Some(name) if caller.key.is_none() => Some(caller.find(name)?.clone()),
+            Some(name) if caller.credential.is_none() => Some(caller.find(name)?.clone()),
             Some(name) if acts_as.as_ref().is_some_and(|it| it.name().answers_to(name)) => acts_as,
             Some(_) => {
                 let reason = "A key reads only its own mailbox.";
@@ -52,18 +52,20 @@ impl Caller {
     }
 
     pub(super) fn key_mailbox(&self) -> String {
-        key_address(self.owner().unwrap_or(ANONYMOUS))
+        key_address(self.key_name().map_or(ANONYMOUS, |_| self.owner.id()))
     }
 
     /// The mailboxes that the caller may know of.
     fn visible_addresses(&self) -> Vec<String> {
         if !self.is_admin() {
             let agents = self.visible().chain(self.acts_as()).map(AgentEntry::address);
-            return agents.chain(self.owner().map(key_address)).collect();
+            return agents.chain([self.key_mailbox()]).collect();
         }
         let agents = self.snapshot.directory.entries.iter().map(AgentEntry::address);
-        let keys = self.snapshot.config.keys.iter().map(|key| &*key.name);
-        agents.chain(keys.chain(self.key.is_none().then_some(ANONYMOUS)).map(key_address)).collect()
+        let keys = self.snapshot.config.keys.iter().map(|key| &*key.access.name);
+        agents
+            .chain(keys.chain(self.credential.is_none().then_some(ANONYMOUS)).map(key_address))
+            .collect()
     }
 
     /// Empty while the store is down, so that the other metrics are still served.
@@ -110,7 +112,11 @@ impl MailboxClient {
     }
 
     pub fn lease_ref(&self, id: Uuid, delivery_count: Option<u32>) -> LeaseRef<'_> {
-        LeaseRef { id, mailbox: self.caller.key.as_ref().map(|_| &*self.mailbox), delivery_count }
+        LeaseRef {
+            id,
+            mailbox: self.caller.credential.as_ref().map(|_| &*self.mailbox),
+            delivery_count,
+        }
     }
 
     /// A message can be read by its sender, its receiver and an admin.

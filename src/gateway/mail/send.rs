@@ -8,7 +8,6 @@ use super::{MailboxClient, Result};
 use crate::agents::{AgentEntry, CAPABILITY_PREFIX};
 use crate::broker::{DAY_MS, Envelope, SendReceipt, StoredMessage, new_id};
 use crate::gateway::hops::{check_cycle, check_hops};
-use crate::session;
 use crate::stored::Hop;
 use crate::stored::MessageKind::{Announcement, Request};
 use crate::turn::{Error, ErrorCode, unix_millis};
@@ -31,7 +30,7 @@ impl MailboxClient {
     pub async fn send(&self, mut request: SendRequest) -> Result<SendReceipt> {
         let (gateway, limits) = (&self.caller.gateway, self.caller.snapshot.config.limits);
         gateway.store.health()?;
-        self.caller.charge()?;
+        self.caller.charge(None)?;
         let reply_to = request.reply_to.as_ref().filter(|address| **address != self.mailbox);
         let reply_to = reply_to.map(|address| self.agent_at(address, "reply_to")).transpose()?;
         let reply_address = reply_to.map_or(self.mailbox.clone(), AgentEntry::address);
@@ -73,7 +72,7 @@ impl MailboxClient {
     /// The message, before it inherits anything from a parent.
     fn new_message(&self, request: &mut SendRequest, reply_to: String) -> StoredMessage {
         let (id, now) = (new_id(), unix_millis());
-        let prefix = session::prefix(self.caller.owner());
+        let prefix = self.caller.owner.session_prefix();
         let trace: Vec<_> = self.agent.iter().map(|agent| agent.label.clone()).collect();
         let envelope = Envelope {
             id,
@@ -91,7 +90,10 @@ impl MailboxClient {
             ..Envelope::default()
         };
         let body = std::mem::take(&mut request.body);
-        StoredMessage::new(envelope, body, Some(self.mailbox.clone()), self.caller.tenant)
+        StoredMessage {
+            end_user: self.caller.person().map(|person| person.subject.clone()),
+            ..StoredMessage::new(envelope, body, Some(self.mailbox.clone()), self.caller.tenant)
+        }
     }
 
     /// The message named by `parent_id`, else the one leased in the session that `thread_id` names.
@@ -103,7 +105,7 @@ impl MailboxClient {
             return broker.leased_message(&self.mailbox, session).await;
         };
         let was_received = |parent: &StoredMessage| {
-            self.caller.key.is_none() || self.is_receiver(&parent.envelope)
+            self.caller.credential.is_none() || self.is_receiver(&parent.envelope)
         };
         let reason = match broker.message(id).await?.filter(was_received) {
             Some(parent) if parent.envelope.expires_at > unix_millis() => return Ok(Some(parent)),

@@ -5,12 +5,13 @@ use std::mem::{replace, take};
 use super::records::AliasRecord;
 use super::running::{RunningTurn, StopReason};
 use super::saving::stream_pieces;
+use crate::config::SLACK_CALLER;
 use crate::session::Lease;
-use crate::stored::{StoredEnd, SubagentNeed};
+use crate::stored::{StoredEnd, StoredText, SubagentNeed, UsageCounts};
 use crate::telemetry::{TurnLineage, TurnReport};
 use crate::turn::{
     AnswerFormat, End, Error, ErrorCode, ForkReason, Need, NeedKind, Outcome, Question,
-    RenderedTurn, Usage,
+    RenderedTurn, Usage, without_thinking,
 };
 
 /// A turn that has not failed.
@@ -28,7 +29,7 @@ impl RunningTurn {
 
     async fn record_answer(
         &mut self,
-        lease: Box<Lease<'_>>,
+        mut lease: Box<Lease<'_>>,
         mut outcome: Outcome,
     ) -> Result<Answered, Error> {
         let (needs, of_subagents) = (take(&mut outcome.needs), self.leave_hop(false).await);
@@ -37,6 +38,7 @@ impl RunningTurn {
         if let Some((id, mut guarded)) =
             opening.open(needs, of_subagents, outcome.paused.clone()).await?
         {
+            lease.note_text(StoredText::Record(opening.key(&id).id()));
             let own_words = question.into_iter().flat_map(|plain| plain.prompt);
             guarded.prompt.splice(..0, own_words);
             if self.format == AnswerFormat::Parts {
@@ -53,6 +55,7 @@ impl RunningTurn {
         let mut turn =
             self.output.render(self.format, &End::new(Usage::default(), question.clone()));
         turn.truncated = outcome.truncated && question.is_none();
+        self.has_estimated_usage = outcome.usage.is_none();
         turn.usage = outcome.usage.unwrap_or(Usage::estimate(self.input_bytes, turn.answer.len()));
         let paused = outcome.paused.clone();
         lease.record_answer(&turn, outcome).await?;
@@ -62,7 +65,7 @@ impl RunningTurn {
     fn answer_as_call(&self, tool: String) -> Result<Question, Error> {
         let answer =
             self.output.render(AnswerFormat::Json, &End::Completed(Usage::default())).answer;
-        let Ok(arguments) = serde_json::from_str(&answer) else {
+        let Ok(arguments) = serde_json::from_str(&without_thinking(&answer)) else {
             let message = "`tool_choice` forces a call, so the agent must answer with a JSON object. It said: ";
             let error =
                 Error::new(ErrorCode::AgentProtocolError, format!("{message}{answer:.500}"));
@@ -140,6 +143,24 @@ impl RunningTurn {
         self.output.end(end);
     }
 
+    /// A turn counts for whoever has started its chain of calls. The session id starts with them.
+    fn count_usage(&self, report: &TurnReport<'_>) {
+        let config = &self.caller.snapshot.config;
+        let is_caller =
+            |name: &&str| !config.is_open() || *name == SLACK_CALLER && config.slack.is_some();
+        let first_caller = self.hop.session.split_once(':').map(|(name, _)| name).filter(is_caller);
+        let usage = report.result.as_ref().copied().unwrap_or_default();
+        let counts = UsageCounts {
+            turns: 1,
+            failures: (!matches!(report.outcome, "ok" | "cancelled")).into(),
+            input_tokens: usage.input_tokens,
+            output_tokens: usage.output_tokens,
+            estimated_tokens: if self.has_estimated_usage { usage.total() } else { 0 },
+        };
+        let (key, user) = (first_caller.or(report.key), self.hop.end_user.as_deref());
+        self.caller.gateway.usage.add(report.agent, key, user, counts);
+    }
+
     fn report(&mut self, end: StoredEnd, asks: bool) {
         let result = end.result.map(|turn| turn.usage);
         let first_event = self.output.first_event_at().map(|at| at - self.started.into_std());
@@ -152,12 +173,14 @@ impl RunningTurn {
                 root: self.hop.root,
             },
             calling_agent: self.hop.caller(),
-            key: self.caller.owner(),
+            key: self.caller.key_name(),
+            owner: &self.caller.owner,
+            person: self.caller.person().map(|person| &*person.subject),
             agent: &self.entry.label,
             session: end.session.as_ref(),
             could_match_loosely: end.session.as_ref().and_then(|it| it.fork)
                 == Some(ForkReason::Unknown)
-                && !self.caller.matches_loosely(self.hop.end_user.as_deref()),
+                && !self.caller.may_match_loosely(self.hop.end_user.as_deref()),
             outcome: match (&result, self.stop) {
                 (Ok(_), _) => "ok",
                 (_, Some(StopReason::CallerLeft | StopReason::Cancelled)) => "cancelled",
@@ -168,6 +191,7 @@ impl RunningTurn {
             duration,
         };
         report.log();
+        self.count_usage(&report);
         self.caller.gateway.metrics.record_turn(&report);
         if self.caller.snapshot.config.console {
             self.caller.gateway.activity.record_turn(&report);

@@ -44,7 +44,7 @@ use records::StoredTurn;
 use running::RunningTurn;
 use sdk_retries::{Attempt, Attempts};
 
-pub use records::{AliasRecord, TurnRecordHandle};
+pub use records::{AliasRecord, KEPT_FOR, TurnRecordHandle};
 pub use request::{TurnAlias, TurnRequest};
 
 /// How long stopped turns get to tell their callers and cancel their tasks.
@@ -106,8 +106,11 @@ impl Turns {
     pub async fn start(
         self: &Arc<Self>,
         caller: &Caller,
-        request: TurnRequest,
+        mut request: TurnRequest,
     ) -> Result<TurnReader, Error> {
+        if let Some(person) = caller.person() {
+            request.end_user = Some(person.subject.clone());
+        }
         let entry = caller.choose_agent(&request).await?.clone();
         let max = caller.snapshot.config.limits.messages;
         if request.messages.len() > max {
@@ -176,7 +179,7 @@ impl Turns {
         let result = Ok(RenderedTurn { answer, usage, ..RenderedTurn::default() });
         let end = StoredEnd { session, result, paused: None };
         if let Some(record) = request.alias_record {
-            caller.charge()?;
+            caller.charge(request.end_user.as_deref())?;
             record.finish(caller, &end).await?;
         }
         let output = TurnWriter::replay(request.id, end.session, end.result, caller.memory.clone());
@@ -303,7 +306,7 @@ impl Turns {
     }
 
     /// Counts a new turn against the gateway's limits and its key's.
-    fn permit(&self, caller: &Caller, live: bool) -> Result<Permit, Error> {
+    fn permit(&self, caller: &Caller, request: &TurnRequest) -> Result<Permit, Error> {
         // Taken before the check, so that a drain which begins in between waits for this turn.
         let work = self.work.token();
         self.readiness()?;
@@ -314,8 +317,10 @@ impl Turns {
             );
             Error::new(ErrorCode::Overloaded, message).retry_soon()
         })?;
-        let of_key = caller.key.as_ref().map(|key| key.admit_turn()).transpose()?;
-        Ok(Arc::new((work, open, of_key, live.then(|| self.streamed.try_acquire(usize::MAX)))))
+        let of_key = caller.credential.as_ref().map(|it| it.admit_turn()).transpose()?;
+        caller.charge(request.end_user.as_deref())?;
+        let streamed = request.live.then(|| self.streamed.try_acquire(usize::MAX));
+        Ok(Arc::new((work, open, of_key, streamed)))
     }
 
     /// Refuses new turns and lets the open ones finish, until `deadline`. Then it stops the rest.

@@ -57,7 +57,7 @@ impl AnsweredQuestion {
 }
 
 impl Questions<'_> {
-    fn key(&self, id: &str) -> Key {
+    pub fn key(&self, id: &str) -> Key {
         Key::new("question", &[&self.hop.session, &self.entry.id, id].map(str::as_bytes))
     }
 
@@ -195,7 +195,7 @@ impl Questions<'_> {
     fn report(&self, request_id: &str, need: &Need, answer: &Answer) {
         let report = DecisionReport {
             request_id,
-            key: self.caller.owner(),
+            key: self.caller.key_name(),
             user: self.hop.end_user.as_deref(),
             agent: &self.entry.label,
             session: &self.hop.session,

@@ -110,13 +110,14 @@ impl RunningTurn {
         let _ = caller.enter_hop(&mut self.hop, &entry).await;
         let (delivery, format) = (Delivery::default(), self.format);
         delivery.set_acted();
+        let token = caller.user_token.as_deref();
         let calling = Box::pin(async {
             if output.event_count() == 0 {
-                return entry.agent.reattach(&saved, &output, &delivery).await;
+                return entry.agent.reattach(&saved, token, &output, &delivery).await;
             }
             // Readers have had the start already, so only the rest of the whole answer is added.
             let whole = TurnWriter::new(output.id(), output.memory().another());
-            let outcome = entry.agent.reattach(&saved, &whole, &delivery).await?;
+            let outcome = entry.agent.reattach(&saved, token, &whole, &delivery).await?;
             let whole = whole.render(format, &End::Completed(Usage::default())).answer;
             output.push(Event::Answer(&output.with_answer(|known| rest_of(&whole, known))));
             Ok(outcome)

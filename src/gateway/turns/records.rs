@@ -10,7 +10,9 @@ use crate::digest::Digest;
 use crate::gateway::Caller;
 use crate::responses::{PendingResponse, object};
 use crate::store::{Bucket, EvictionClass, Key, Retention, WriteIf};
-use crate::stored::{SavedAlias, SavedTurn, StoredEnd, StoredResponse, StreamPiece, TurnRecord};
+use crate::stored::{
+    SavedAlias, SavedTurn, StoredEnd, StoredResponse, StoredText, StreamPiece, TurnRecord,
+};
 use crate::turn::{AnswerFormat, Error, ErrorCode, TurnId};
 
 /// A larger result under an idempotency key is kept only if its owner still has room for it.
@@ -38,12 +40,12 @@ pub struct TurnRecordHandle {
 }
 
 fn idempotency_key(caller: &Caller, key: &str) -> Key {
-    let digest = Digest::of([caller.owner().unwrap_or_default(), key]);
+    let digest = Digest::of([caller.owner.id(), key]);
     Key::new("idempotency", &[&digest.bytes()]).in_bucket(Bucket::Results)
 }
 
 fn task_key(caller: &Caller, agent: &str, id: &str) -> Key {
-    let names = [caller.owner().unwrap_or_default(), agent, id].map(str::as_bytes);
+    let names = [caller.owner.id(), agent, id].map(str::as_bytes);
     Key::new("task", &names).in_bucket(Bucket::Results)
 }
 
@@ -114,6 +116,19 @@ impl AliasRecord {
     pub(super) fn resumable_response(&self) -> Option<&StoredResponse> {
         let Self::Response(pending) = self else { return None };
         Some(&pending.response).filter(|response| response.object["background"] == true)
+    }
+
+    /// Where the turn's text will be stored.
+    pub(super) fn texts(&self) -> Vec<StoredText> {
+        match self {
+            Self::IdempotencyKey(keyed) => vec![StoredText::IdempotentResult(keyed.key.id())],
+            Self::Task { task, .. } => vec![StoredText::Task(task.key.id())],
+            Self::Response(PendingResponse { response, conversation, .. }) => {
+                let own = StoredText::Response(response.turn_id.uuid);
+                let own = (response.object["store"] == true).then_some(own);
+                own.into_iter().chain(conversation.clone().map(StoredText::Conversation)).collect()
+            }
+        }
     }
 
     /// `None` if the turn need not outlive its gateway.

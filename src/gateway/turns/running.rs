@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use serde_json::{Map, Value};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -21,8 +22,9 @@ use super::subagents::SubagentCalls;
 use crate::agents::{AgentEntry, Call};
 use crate::config::OnDisconnect;
 use crate::gateway::{Caller, Files};
-use crate::session::{AgentInput, Lease, SessionRequest};
-use crate::stored::Hop;
+use crate::session::{AgentInput, Lease, SessionRequest, UnansweredRequest};
+use crate::store::Key;
+use crate::stored::{Hop, StoredText};
 use crate::telemetry::Span;
 use crate::turn::{
     AnswerFormat, CallOrigin, Delivery, End, Error, ErrorCode, Outcome, Permit, SessionHint,
@@ -51,7 +53,10 @@ pub struct RunningTurn {
     pub(super) forced_function: Option<String>,
     /// The bytes of text in the conversation, for an estimate of the usage.
     pub(super) input_bytes: usize,
+    pub(super) has_estimated_usage: bool,
     detached: bool,
+    /// Noted as soon as the caller leaves, since its next message may come before the turn ends.
+    unanswered: Option<Box<UnansweredRequest>>,
     pub(super) started: Instant,
     pub(super) hop: Hop,
     /// It has been removed from the call graph.
@@ -86,7 +91,7 @@ impl RunningTurn {
         request: &TurnRequest,
     ) -> Result<(Box<Self>, TurnReader), Error> {
         let turns = &caller.gateway.turns;
-        let permit = turns.permit(caller, request.live)?;
+        let permit = turns.permit(caller, request)?;
         let output = Arc::new(TurnWriter::new(request.id, caller.memory.another()));
         let mut reader = output.reader(request.live);
         reader.hold(permit.clone());
@@ -100,8 +105,10 @@ impl RunningTurn {
             format: request.format,
             forced_function: request.forced_function.clone(),
             input_bytes: request.text_len(),
+            has_estimated_usage: false,
             has_left_hop: false,
             detached: request.detached,
+            unanswered: None,
             started: Instant::now(),
             hop: Hop::first(caller, entry, request),
             span: None,
@@ -133,6 +140,7 @@ impl RunningTurn {
         if !entry.config.client_tools {
             request.client_tools = Default::default();
         }
+        self.unanswered = lease.as_unanswered().map(Box::new);
         let saver = Saver::new(&self, &lease, &input, &request);
 
         let metadata = with_origin(take(&mut request.metadata), &self.hop);
@@ -145,6 +153,7 @@ impl RunningTurn {
             may_truncate: request.origin == CallOrigin::Client,
             trace: request.trace.clone(),
             client_headers: &request.client_headers,
+            user_token: caller.user_token.as_deref(),
             hop: self.hop.clone(),
             sender: caller.acts_as().map_or_else(|| caller.key_mailbox(), AgentEntry::address),
             tenant: caller.tenant,
@@ -170,12 +179,15 @@ impl RunningTurn {
         &mut self,
         mut calling: BoxFuture<'_, Result<Outcome, Error>>,
         delivery: &Delivery,
-        lease: Box<Lease<'_>>,
+        mut lease: Box<Lease<'_>>,
         mut saver: Option<Box<Saver>>,
         answered: Option<Box<AnsweredQuestion>>,
     ) {
+        let mut linked_files = None;
         if self.caller.snapshot.config.public_url.is_some() && self.format != AnswerFormat::Parts {
-            calling = Box::pin(with_file_links(calling, self.caller.clone(), self.output.clone()));
+            let (caller, output) = (self.caller.clone(), self.output.clone());
+            let linked = linked_files.insert(Arc::default());
+            calling = Box::pin(with_file_links(calling, caller, output, Arc::clone(linked)));
         }
         let result = match &mut saver {
             None => self.unless_stopped(&mut calling, true).await,
@@ -188,6 +200,9 @@ impl RunningTurn {
                 Box::pin(async { tokio::join!(waiting, saver.run(delivery, &done)).0 }).await
             }
         };
+        for file in linked_files.into_iter().flat_map(|linked| take(&mut *linked.lock())) {
+            lease.note_text(StoredText::Record(file.id()));
+        }
         let saved = saver.filter(|saver| saver.has_saved_task());
         match result {
             Ok(outcome) => Box::pin(self.succeed(lease, outcome)).await,
@@ -278,21 +293,22 @@ impl RunningTurn {
         let output = self.output.clone();
         let opening = pin!(async {
             let session = SessionRequest {
-                owner: caller.owner(),
+                owner: &caller.owner,
                 tenant: caller.tenant,
                 agent: &entry.id,
                 timeout: entry.config.timeout,
                 replay: entry.agent.needs_history().await,
                 hint,
                 end_user: request.end_user.as_deref(),
-                is_loose: caller.matches_loosely(request.end_user.as_deref()),
+                is_loose: caller.may_match_loosely(request.end_user.as_deref()),
                 ttl: caller.snapshot.config.session_ttl,
                 messages: take(&mut request.messages),
                 unloaded: request.unloaded.take(),
             };
             caller.gateway.sessions.open(session, |found| output.set_session(found)).await
         });
-        let (lease, mut input) = self.unless_stopped(opening, false).await?;
+        let (mut lease, mut input) = self.unless_stopped(opening, false).await?;
+        self.records.iter().flat_map(AliasRecord::texts).for_each(|text| lease.note_text(text));
         self.hop.session.clone_from(&input.session_id);
         // A hosted agent's model is given the client's own functions.
         let has_functions = entry.config.client_tools && entry.config.hosted.is_some();
@@ -300,13 +316,34 @@ impl RunningTurn {
             request.schema.take().filter(|_| !has_functions || self.format != AnswerFormat::Call);
         input.instruction = schema.map(|schema| format!("{SCHEMA_INSTRUCTION}\n{schema}"));
         let entering = async {
-            Files(caller).load(&mut input.new, true).await?;
+            let newest = input.new.len().saturating_sub(1);
+            let (earlier, newest) = input.new.split_at_mut(newest);
+            Files(caller).load(newest, true).await?;
+            Files(caller).load(earlier, false).await?;
             Files(caller).load(input.missed_messages(), false).await?;
             caller.enter_hop(&mut self.hop, entry).await
         };
         match entering.await {
             Ok(()) => Ok((Box::new(lease), Box::new(input))),
             Err(error) => lease.undo_claim().await.and(Err(error)),
+        }
+    }
+
+    /// Resolves when the turn has no reader, and has had none for `grace`.
+    async fn unread_for(&self, grace: Option<Duration>) {
+        loop {
+            self.output.abandoned().await;
+            let (readers, left) = (self.output.readers_made(), Instant::now());
+            if let Some(request) = &self.unanswered {
+                // If this fails, it is noted when the turn ends.
+                let _ = Box::pin(self.caller.gateway.sessions.note_unanswered(request)).await;
+            }
+            if let Some(grace) = grace {
+                sleep_until(left + grace).await;
+            }
+            if self.output.readers_made() == readers && self.output.is_abandoned() {
+                return;
+            }
         }
     }
 
@@ -322,7 +359,7 @@ impl RunningTurn {
         let stop = tokio::select! {
             biased;
             result = work => return result,
-            () = unread_for(&self.output, called.then_some(GRACE)), if needs_reader => StopReason::CallerLeft,
+            () = self.unread_for(called.then_some(GRACE)), if needs_reader => StopReason::CallerLeft,
             () = self.output.cancel_requested() => StopReason::Cancelled,
             () = sleep(self.hop.time_left()) => StopReason::Timeout,
             () = self.caller.gateway.turns.stop.cancelled() => StopReason::Shutdown,
@@ -361,30 +398,17 @@ async fn with_file_links<T>(
     call: impl Future<Output = T>,
     caller: Caller,
     output: Arc<TurnWriter>,
+    linked: Arc<Mutex<Vec<Key>>>,
 ) -> T {
     output.hold_files();
     let done = CancellationToken::new();
     let linking = async {
         while done.run_until_cancelled(output.file_added()).await.is_some() {
-            Files(&caller).link_waiting(&output).await;
+            Files(&caller).link_waiting(&output, &linked).await;
         }
-        Files(&caller).link_waiting(&output).await;
+        Files(&caller).link_waiting(&output, &linked).await;
     };
     tokio::join!(call.inspect(|_| done.cancel()), linking).0
-}
-
-/// Resolves when the turn has no reader, and has had none for `grace`.
-async fn unread_for(output: &TurnWriter, grace: Option<Duration>) {
-    loop {
-        output.abandoned().await;
-        let readers = output.readers_made();
-        if let Some(grace) = grace {
-            sleep(grace).await;
-        }
-        if output.readers_made() == readers && output.is_abandoned() {
-            return;
-        }
-    }
 }
 
 /// Says who calls and through which agents. This replaces whatever the caller has claimed.

@@ -48,7 +48,7 @@ pub struct Attempt {
 
 impl Attempt {
     pub fn new(caller: &Caller, request: Digest, number: u32) -> Self {
-        let owner = caller.owner().unwrap_or_default().as_bytes();
+        let owner = caller.owner.id().as_bytes();
         Self { request: Digest::of([owner, &request.bytes()]), number, id: TurnId::new() }
     }
 

@@ -51,7 +51,7 @@ async fn gateway() -> (Caller, Arc<HeldAgent>, impl Sized) {
     let gateway = gateway.await.unwrap();
     let agent = Arc::new(HeldAgent { runs: 0.into(), release: Semaphore::new(0) });
     Arc::get_mut(&mut gateway.snapshot.write()).unwrap().directory.entries[0].agent = agent.clone();
-    (gateway.authenticate(None).unwrap(), agent, (clock, dir))
+    (gateway.authenticate(None).await.unwrap(), agent, (clock, dir))
 }
 
 /// Returns once the turn's agent has been called.

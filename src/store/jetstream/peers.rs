@@ -11,7 +11,9 @@ use uuid::Uuid;
 
 use super::{JetStream, nats_error};
 use crate::store::Result;
+use crate::turn::THIS_GATEWAY;
 
+const ALL_GATEWAYS: Uuid = Uuid::nil();
 const REPLY_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The subject on which the sender of a request waits for its reply.
@@ -42,6 +44,25 @@ impl JetStream {
         let reply = self.connection()?.client.request(self.subject(to), bytes.into());
         let reply = timeout(REPLY_TIMEOUT, reply).await.map_err(nats_error)?;
         rmp_serde::from_slice(&reply.map_err(nats_error)?.payload).map_err(nats_error)
+    }
+
+    /// Tells all other gateways. One that is not connected misses it.
+    pub async fn broadcast(&self, news: &impl Serialize) {
+        let bytes = rmp_serde::to_vec_named(&(*THIS_GATEWAY, news));
+        if let (Ok(()), Ok(connection), Ok(bytes)) = (self.health(), self.connection(), bytes) {
+            let _ = connection.client.publish(self.subject(ALL_GATEWAYS), bytes.into()).await;
+        }
+    }
+
+    pub async fn broadcasts<T: DeserializeOwned>(
+        &self,
+    ) -> Result<impl Stream<Item = T> + Unpin + use<T>> {
+        let client = &self.connection.wait().await.client;
+        let messages = client.subscribe(self.subject(ALL_GATEWAYS)).await.map_err(nats_error)?;
+        Ok(messages.filter_map(|message| {
+            let news = rmp_serde::from_slice::<(Uuid, T)>(&message.payload).ok();
+            std::future::ready(news.filter(|(from, _)| *from != *THIS_GATEWAY).map(|news| news.1))
+        }))
     }
 
     /// Receives the requests to `address` until the stream is dropped. Malformed ones are skipped.

@@ -213,13 +213,17 @@ impl Agent {
         self.shared.flooded.load(Ordering::SeqCst)
     }
 
-    /// From now on it says this in place of an echo.
+    /// From now on it says this, whatever the first word is.
     pub fn answer_with(&self, text: &str) {
         self.answer_with_part(json!({ "text": text }));
     }
 
     pub fn answer_with_part(&self, part: Value) {
         *self.shared.answer.lock().unwrap() = Some(part);
+    }
+
+    pub fn answer_as_usual(&self) {
+        self.shared.answer.lock().unwrap().take();
     }
 
     /// Lets one held turn go on.
@@ -342,6 +346,7 @@ impl Task {
         self.state("working").await;
         let answer = self.shared.answer.lock().unwrap().clone();
         match word {
+            _ if answer.is_some() => self.event(json!({"artifact": {"parts": [answer]}})).await,
             "resumed" => self.chunk(&format!("answer: {text}")).await,
             "hold" | "mute" | "linger" => {
                 self.chunk("wait ").await;
@@ -383,7 +388,6 @@ impl Task {
             }
             "data" => self.event(json!({"artifact": {"parts": [{"data": {"n": 1}}]}})).await,
             "empty" => {}
-            _ if answer.is_some() => self.event(json!({"artifact": {"parts": [answer]}})).await,
             _ => {
                 self.chunk("echo: ").await;
                 self.chunk(&text).await;

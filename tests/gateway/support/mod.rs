@@ -1,6 +1,7 @@
 mod agent;
 mod client;
 mod front;
+mod issuer;
 pub mod model;
 mod nats;
 mod process;
@@ -11,6 +12,7 @@ use std::time::Duration;
 pub use agent::{Agent, Call, Kind};
 pub use client::{Chat, Reply, a2a_message, assistant, system, user};
 pub use front::Front;
+pub use issuer::Issuer;
 pub use nats::{CLUSTER_SERVER, Nats, SYSTEM_SERVER};
 pub use process::{Gateway, signal};
 
@@ -62,4 +64,12 @@ pub async fn within_limit<T>(what: &str, future: impl Future<Output = T>) -> T {
 pub fn echo_history(turns: impl IntoIterator<Item = usize>) -> Vec<String> {
     let lines = |n| [format!("user: turn {n}"), format!("assistant: echo: turn {n}")];
     turns.into_iter().flat_map(lines).collect()
+}
+
+/// Writes a new `cert.pem` and `key.pem` for 127.0.0.1, and returns the certificate.
+pub fn write_certificate(dir: &std::path::Path) -> rcgen::Certificate {
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    std::fs::write(dir.join("cert.pem"), made.cert.pem()).unwrap();
+    std::fs::write(dir.join("key.pem"), made.signing_key.serialize_pem()).unwrap();
+    made.cert
 }

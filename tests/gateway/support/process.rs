@@ -112,7 +112,7 @@ fn spawn(dir: &Path, command: &mut Command) -> (Child, String, String) {
         let read = stdout.read_line(&mut banner).unwrap();
         assert!(read > 0, "no start: {}", std::fs::read_to_string(dir.join("log")).unwrap());
     }
-    let url = banner.split_whitespace().find(|word| word.starts_with("http://")).unwrap();
+    let url = banner.split_whitespace().find(|word| word.contains("://")).unwrap();
     (child, url.to_owned(), banner)
 }
 

@@ -34,6 +34,10 @@ impl Server {
         Self { url: super::serve(Router::new().fallback(handle)).await, received }
     }
 
+    pub fn received(&self) -> Vec<Received> {
+        self.received.lock().unwrap().clone()
+    }
+
     pub fn posts(&self) -> Vec<Received> {
         let all = self.received.lock().unwrap();
         all.iter().filter(|request| request.method == Method::POST).cloned().collect()

@@ -20,7 +20,7 @@ fn object(id: &str, conversation: &Conversation) -> Json<Value> {
 }
 
 async fn fields(caller: &Caller, body: Body) -> Result<Fields, Error> {
-    caller.charge()?;
+    caller.charge(None)?;
     BodyReader::of(caller).optional_fields(body).await
 }
 

@@ -1,5 +1,7 @@
 //! The accept loop. `axum::serve` leaves Nagle's algorithm on, and has no limits or deadlines.
 
+mod http2;
+
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
@@ -15,9 +17,13 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
-use tokio::net::{TcpListener, TcpSocket};
+use std::pin::Pin;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutWriter;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::server::TlsStream;
 use tower::{Service, ServiceExt};
 use tower_http::normalize_path::NormalizePath;
 
@@ -31,6 +37,7 @@ const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 /// Past this many of them, further ones are closed.
 const MAX_SPARE_CONNECTIONS: usize = 1024;
 const SPARE_HEADER_TIME: Duration = Duration::from_secs(2);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long open connections get to finish their replies at shutdown.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -38,6 +45,8 @@ pub struct Server<S> {
     pub router: S,
     pub limits: Limits,
     pub connections: Counter,
+    /// Asked for each new connection, so that a reload can change the certificate.
+    pub tls: Box<dyn Fn() -> Option<Arc<ServerConfig>> + Send + Sync>,
 }
 
 /// A client's connection. Each request has it among its extensions.
@@ -128,11 +137,42 @@ where
             });
             let mut stream = TimeoutWriter::new(stream);
             stream.set_timeout(Some(self.limits.write_time));
-            let serving = if is_spare { &spare_http } else { &http }.serve_connection(
-                TokioIo::new(Box::pin(stream)),
-                TowerToHyperService::new(service),
-            );
-            tokio::spawn(graceful.watch(serving).map(|_| drop(guard)));
+            let (stream, http) = (Box::pin(stream), if is_spare { &spare_http } else { &http });
+            let Some(tls) = (self.tls)() else {
+                let service = TowerToHyperService::new(service);
+                let serving = http.serve_connection(TokioIo::new(stream), service);
+                tokio::spawn(graceful.watch(serving).map(|_| drop(guard)));
+                continue;
+            };
+            let (http, watcher, limits) = (http.clone(), graceful.watcher(), self.limits);
+            tokio::spawn(async move {
+                let _guard = guard;
+                let handshake = Box::pin(handshake(tls, stream, is_spare, limits));
+                let Some(stream) = handshake.await else { return };
+                if stream.get_ref().1.alpn_protocol() == Some(b"h2") {
+                    return Box::pin(http2::serve(stream, service, limits, watcher)).await;
+                }
+                let service = TowerToHyperService::new(service);
+                let _ = watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await;
+            });
         }
     }
+}
+
+type Socket = Pin<Box<TimeoutWriter<TcpStream>>>;
+
+async fn handshake(
+    mut tls: Arc<ServerConfig>,
+    socket: Socket,
+    is_spare: bool,
+    limits: Limits,
+) -> Option<TlsStream<Socket>> {
+    let mut time = HANDSHAKE_TIMEOUT.min(limits.header_time);
+    if is_spare {
+        // Only HTTP/1 can end a connection after one request.
+        Arc::make_mut(&mut tls).alpn_protocols.clear();
+        time = time.min(SPARE_HEADER_TIME);
+    }
+    let stream = timeout(time, TlsAcceptor::from(tls).accept(socket)).await.ok()?;
+    stream.inspect_err(|error| tracing::debug!("a TLS handshake failed: {error}")).ok()
 }
