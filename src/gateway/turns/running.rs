@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -333,13 +333,14 @@ impl RunningTurn {
     async fn unread_for(&self, grace: Option<Duration>) {
         loop {
             self.output.abandoned().await;
-            let (readers, left) = (self.output.readers_made(), Instant::now());
-            if let Some(request) = &self.unanswered {
+            let readers = self.output.readers_made();
+            if let Some(request) = self.unanswered.clone() {
+                let gateway = self.caller.gateway.clone();
                 // If this fails, it is noted when the turn ends.
-                let _ = Box::pin(self.caller.gateway.sessions.note_unanswered(request)).await;
+                tokio::spawn(async move { gateway.sessions.note_unanswered(&request).await });
             }
             if let Some(grace) = grace {
-                sleep_until(left + grace).await;
+                sleep(grace).await;
             }
             if self.output.readers_made() == readers && self.output.is_abandoned() {
                 return;
