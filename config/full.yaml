@@ -6,6 +6,7 @@ gateway:
   keep_alive: 15s
   drain_timeout: 25s
   cors_origins: []
+  push_allow: []
   console: true
   transcripts: exact
   failure_status: 424 # the default is each failure's own 5xx

@@ -1,12 +1,12 @@
 //! Whom a stored thing belongs to. Every lookup on a caller's behalf needs one.
 
-use std::sync::Arc;
+use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
 
 /// An API key, a signed-in person, or Slack. The default is everyone, on a gateway without keys.
-#[derive(Clone, Default, PartialEq)]
-pub struct Owner(Option<Arc<str>>);
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Owner(Option<Box<str>>);
 
 impl Owner {
     pub fn of_key(name: &str) -> Self {

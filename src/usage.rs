@@ -1,27 +1,19 @@
 //! Sums turns and tokens by day, agent, key and end user.
-//!
-//! A turn only adds to a table in memory. Each second that table is added to the store's records,
-//! which all gateways share.
 
 use std::collections::{BTreeMap, HashMap};
-use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use parking_lot::Mutex;
-use tokio::time::{sleep, timeout};
 
 use crate::digest::Digest;
 use crate::share::Tenant;
-use crate::store::{Bucket, Key, Retention, Store};
+use crate::store::{Batch, BatchWriter, Bucket, Key, Retention, Store};
 use crate::stored::{UsageCounts, UsageGroup};
 use crate::turn::{Error, unix_now};
 
 pub const DAY_SECONDS: u64 = 24 * 3600;
 pub const KEPT_DAYS: u64 = 90;
-const SAVE_EVERY: Duration = Duration::from_secs(1);
-const LAST_SAVE_TIMEOUT: Duration = Duration::from_secs(1);
 /// A day's rows are spread over this many records by their end user, so each write stays small.
 const RECORDS_PER_DAY: u8 = 16;
 /// A key can make end users up. Past this many rows of it in a record, new ones count as no user.
@@ -33,13 +25,11 @@ const RETENTION: Retention =
 
 /// Days are counted from 1970, in UTC.
 pub type Day = u64;
-type Rows = Vec<(UsageGroup, UsageCounts)>;
+type Rows = HashMap<UsageGroup, UsageCounts>;
 
 pub struct UsageLedger {
     store: Store,
-    unsaved: Mutex<HashMap<(Day, UsageGroup), UsageCounts>>,
-    /// Held while counts are on their way from `unsaved` to the store.
-    saving: tokio::sync::Mutex<()>,
+    pub writer: Arc<BatchWriter<Rows>>,
 }
 
 pub fn today() -> Day {
@@ -55,69 +45,27 @@ fn record_number(user: Option<&str>) -> u8 {
 }
 
 impl UsageLedger {
-    pub fn start(store: Store) -> Arc<Self> {
-        let (unsaved, saving) = Default::default();
-        let ledger = Arc::new(Self { store, unsaved, saving });
-        let saver = ledger.clone();
-        tokio::spawn(async move {
-            loop {
-                sleep(SAVE_EVERY).await;
-                // The store logs its own failures, and the counts wait for the next try.
-                let _ = saver.save().await;
-            }
-        });
-        ledger
+    pub fn start(store: Store) -> Self {
+        Self { writer: BatchWriter::start(store.clone()), store }
     }
 
     pub fn add(&self, agent: &str, key: Option<&str>, user: Option<&str>, counts: UsageCounts) {
-        let user = user.map(|user| user[..user.floor_char_boundary(MAX_USER_BYTES)].into());
-        let group = UsageGroup { agent: Some(agent.into()), key: key.map(Into::into), user };
-        *self.unsaved.lock().entry((today(), group)).or_default() += counts;
-    }
-
-    pub async fn save_before_exit(&self) {
-        if timeout(LAST_SAVE_TIMEOUT, self.save()).await != Ok(Ok(())) {
-            tracing::warn!("the usage of the last turns could not be stored");
-        }
-    }
-
-    async fn save(&self) -> Result<(), Error> {
-        let _saving = self.saving.lock().await;
-        let mut by_record: HashMap<_, Rows> = HashMap::new();
-        for ((day, group), counts) in take(&mut *self.unsaved.lock()) {
-            let number = record_number(group.user.as_deref());
-            by_record.entry((day, number)).or_default().push((group, counts));
-        }
-        let mut result = Ok(());
-        for ((day, number), new) in by_record {
-            let add = |rows: &mut Rows| {
-                add_rows(rows, &new);
-                RETENTION
-            };
-            if result.is_ok() {
-                result = self.store.update(record_key(day, number), add).await.map(drop);
-            }
-            if result.is_err() {
-                let mut unsaved = self.unsaved.lock();
-                for (group, counts) in new {
-                    *unsaved.entry((day, group)).or_default() += counts;
-                }
-            }
-        }
-        result
+        let user = user.map(|user| &user[..user.floor_char_boundary(MAX_USER_BYTES)]);
+        let record = record_key(today(), record_number(user));
+        let [agent, key, user] = [Some(agent), key, user].map(|name| name.map(Into::into));
+        let group = UsageGroup { agent, key, user };
+        self.writer.change(record, RETENTION, |rows| *rows.entry(group).or_default() += counts);
     }
 
     /// The sums from the day `since` on. `regroup` says which group a row counts for, if any.
     /// With `user`, rows of other end users may be left out.
     pub async fn sums(
-        self: &Arc<Self>,
+        &self,
         since: Day,
         user: Option<&str>,
         regroup: impl Fn(UsageGroup) -> Option<UsageGroup>,
     ) -> Result<BTreeMap<(Day, UsageGroup), UsageCounts>, Error> {
-        let ledger = self.clone();
-        // In a task of its own, so that a caller who leaves cannot lose counts.
-        tokio::spawn(async move { ledger.save().await }).await.map_err(|_| Error::cut_off())??;
+        self.writer.save().await?;
         let own = user.map(|user| record_number(Some(user)));
         let numbers = own.map_or(0..RECORDS_PER_DAY, |number| number..number + 1);
         let days = since.max(today().saturating_sub(KEPT_DAYS))..=today();
@@ -139,19 +87,19 @@ impl UsageLedger {
     }
 }
 
-fn add_rows(rows: &mut Rows, new: &Rows) {
-    let mut sums: HashMap<_, _> = take(rows).into_iter().collect();
-    let mut rows_of_key = HashMap::<_, usize>::new();
-    sums.keys().for_each(|group| *rows_of_key.entry(group.key.clone()).or_default() += 1);
-    for (mut group, counts) in new.iter().cloned() {
-        if !sums.contains_key(&group) {
-            let count = rows_of_key.entry(group.key.clone()).or_default();
-            group.user.take_if(|_| *count >= MAX_ROWS_OF_KEY);
-            *count += 1;
+impl Batch for Rows {
+    fn add(&mut self, newer: &Self) {
+        let mut rows_of_key = HashMap::<_, usize>::new();
+        self.keys().for_each(|group| *rows_of_key.entry(group.key.clone()).or_default() += 1);
+        for (mut group, counts) in newer.clone() {
+            if !self.contains_key(&group) {
+                let count = rows_of_key.entry(group.key.clone()).or_default();
+                group.user.take_if(|_| *count >= MAX_ROWS_OF_KEY);
+                *count += 1;
+            }
+            *self.entry(group).or_default() += counts;
         }
-        *sums.entry(group).or_default() += counts;
     }
-    rows.extend(sums);
 }
 
 #[cfg(test)]
@@ -166,10 +114,10 @@ mod tests {
             (group, UsageCounts { turns: 1, ..UsageCounts::default() })
         };
         let mut rows = Rows::new();
-        add_rows(&mut rows, &(0..3000).map(|user| row("flood", user)).collect());
-        add_rows(&mut rows, &vec![row("quiet", 0)]);
+        rows.add(&(0..3000).map(|user| row("flood", user)).collect());
+        rows.add(&[row("quiet", 0)].into());
         assert_eq!(rows.len(), MAX_ROWS_OF_KEY + 2);
-        assert_eq!(rows.iter().map(|(_, counts)| counts.turns).sum::<u64>(), 3001);
-        assert!(rows.iter().any(|(group, _)| *group == row("quiet", 0).0));
+        assert_eq!(rows.values().map(|counts| counts.turns).sum::<u64>(), 3001);
+        assert!(rows.contains_key(&row("quiet", 0).0));
     }
 }

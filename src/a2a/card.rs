@@ -1,7 +1,7 @@
 //! Agent cards of every version, and the interfaces that they list.
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{Dialect, vystak};
 
@@ -126,36 +126,6 @@ impl Card {
             || self.supported_interfaces.is_some()
             || vystak::is_first_generation(&self.json)
     }
-}
-
-/// A card that the gateway serves. It has the fields of both 1.0 and 0.3.
-pub fn card(name: &str, description: &str, skills: &[Skill], url: &str, needs_key: bool) -> Value {
-    let interface =
-        |version| json!({"url": url, "protocolBinding": "JSONRPC", "protocolVersion": version});
-    let mut card = json!({
-        "name": name,
-        "description": description,
-        "version": env!("CARGO_PKG_VERSION"),
-        "supportedInterfaces": [interface("1.0"), interface("0.3")],
-        "url": url,
-        "preferredTransport": "JSONRPC",
-        "protocolVersion": "0.3.0",
-        "capabilities": {"streaming": true},
-        "defaultInputModes": ["text/plain"],
-        "defaultOutputModes": ["text/plain"],
-        "skills": skills,
-    });
-    for skill in card["skills"].as_array_mut().into_iter().flatten() {
-        skill["tags"] = json!([skill["id"]]);
-    }
-    if needs_key {
-        let bearer = json!({"scheme": "bearer"});
-        let scheme = json!({"httpAuthSecurityScheme": bearer, "type": "http", "scheme": "bearer"});
-        card["securitySchemes"] = json!({ "key": scheme });
-        card["securityRequirements"] = json!([{"schemes": {"key": {"list": []}}}]);
-        card["security"] = json!([{"key": []}]);
-    }
-    card
 }
 
 /// ProtoJSON writers put an empty string for a field that is not set.

@@ -9,6 +9,7 @@ pub const INTERNAL: i64 = -32603;
 pub const SERVER_ERROR: i64 = -32000;
 pub const TASK_NOT_FOUND: i64 = -32001;
 pub const TASK_NOT_CANCELABLE: i64 = -32002;
+pub const PUSH_NOT_SUPPORTED: i64 = -32003;
 pub const UNSUPPORTED_OPERATION: i64 = -32004;
 pub const CONTENT_TYPE_NOT_SUPPORTED: i64 = -32005;
 pub const INVALID_RESPONSE: i64 = -32006;

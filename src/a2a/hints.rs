@@ -100,9 +100,10 @@ impl<'a> Metadata<'a> {
     pub fn usage(&self, key: &str) -> Option<Usage> {
         let usage: Value = self.get(key)?;
         // Counts arrive as floats from servers built on protobuf.
-        let count = |keys: [&str; 3]| keys.iter().find_map(|key| usage[key].as_f64());
-        let input = count(["promptTokenCount", "input_tokens", "prompt_tokens"]);
-        let output = count(["candidatesTokenCount", "output_tokens", "completion_tokens"]);
+        let count = |keys: [&str; 4]| keys.iter().find_map(|key| usage[key].as_f64());
+        let input = count(["promptTokenCount", "input_tokens", "inputTokens", "prompt_tokens"]);
+        let output =
+            count(["candidatesTokenCount", "output_tokens", "outputTokens", "completion_tokens"]);
         input.or(output)?;
         let to_integer = |count: Option<f64>| count.unwrap_or(0.0) as u64;
         Some(Usage { input_tokens: to_integer(input), output_tokens: to_integer(output) })

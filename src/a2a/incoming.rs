@@ -1,10 +1,11 @@
-//! The requests that the gateway accepts as an A2A server: JSON-RPC, in 1.0 and 0.3.
+//! The requests that the gateway accepts as an A2A server: in 1.0, 0.3 and 0.1.
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::Dialect;
 use super::parts::{CowStr, WirePart, non_empty};
+use super::{Dialect, push};
+use crate::stored::PushConfig;
 use crate::turn::{Error, Part};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -14,6 +15,12 @@ pub enum Method {
     Get,
     Cancel,
     Subscribe,
+    List,
+    SetPush,
+    GetPush,
+    ListPush,
+    DeletePush,
+    ExtendedCard,
 }
 
 impl Method {
@@ -25,11 +32,24 @@ impl Method {
             "GetTask" => (Self::Get, Dialect::V1),
             "CancelTask" => (Self::Cancel, Dialect::V1),
             "SubscribeToTask" => (Self::Subscribe, Dialect::V1),
+            "ListTasks" => (Self::List, Dialect::V1),
+            "CreateTaskPushNotificationConfig" => (Self::SetPush, Dialect::V1),
+            "GetTaskPushNotificationConfig" => (Self::GetPush, Dialect::V1),
+            "ListTaskPushNotificationConfigs" => (Self::ListPush, Dialect::V1),
+            "DeleteTaskPushNotificationConfig" => (Self::DeletePush, Dialect::V1),
+            "GetExtendedAgentCard" => (Self::ExtendedCard, Dialect::V1),
             "message/send" => (Self::Send, Dialect::V03),
             "message/stream" => (Self::Stream, Dialect::V03),
             "tasks/get" => (Self::Get, Dialect::V03),
             "tasks/cancel" => (Self::Cancel, Dialect::V03),
             "tasks/resubscribe" => (Self::Subscribe, Dialect::V03),
+            "tasks/pushNotificationConfig/set" => (Self::SetPush, Dialect::V03),
+            "tasks/pushNotificationConfig/get" => (Self::GetPush, Dialect::V03),
+            "tasks/pushNotificationConfig/list" => (Self::ListPush, Dialect::V03),
+            "tasks/pushNotificationConfig/delete" => (Self::DeletePush, Dialect::V03),
+            "agent/getAuthenticatedExtendedCard" => (Self::ExtendedCard, Dialect::V03),
+            "tasks/send" => (Self::Send, Dialect::V01),
+            "tasks/sendSubscribe" => (Self::Stream, Dialect::V01),
             _ => return None,
         })
     }
@@ -37,18 +57,28 @@ impl Method {
 
 /// A message from a client.
 pub struct IncomingMessage {
+    pub dialect: Dialect,
+    pub id: Option<String>,
     pub parts: Vec<Part>,
     pub context_id: Option<String>,
-    /// The task whose question this message answers.
+    /// The task whose question this message answers. In 0.1 the client also names a new task.
     pub task_id: Option<String>,
     /// The message's and the request's metadata, merged. The request's wins on a shared key.
     pub metadata: Map<String, Value>,
     /// Whether the client wants the response only once the task has ended.
     pub blocking: bool,
+    pub history_length: Value,
+    pub push: Option<PushConfig>,
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Params<'a> {
+    /// These two count only in 0.1.
+    #[serde(default)]
+    id: Value,
+    #[serde(default)]
+    session_id: Value,
     #[serde(borrow)]
     message: Message<'a>,
     #[serde(default)]
@@ -61,14 +91,16 @@ struct Params<'a> {
 struct Message<'a> {
     #[serde(borrow)]
     parts: Vec<WirePart<'a>>,
+    #[serde(default)]
+    message_id: Value,
     context_id: Option<CowStr<'a>>,
     task_id: Option<CowStr<'a>>,
     metadata: Option<Map<String, Value>>,
 }
 
 impl IncomingMessage {
-    pub fn parse(params: &str) -> Result<Self, Error> {
-        let Params { message, configuration, metadata } =
+    pub fn parse(params: &str, dialect: Dialect) -> Result<Self, Error> {
+        let Params { id, session_id, message, mut configuration, metadata } =
             serde_json::from_str(params).map_err(|error| {
                 Error::invalid("params", format!("`params` is wrong: {:.300}.", error.to_string()))
             })?;
@@ -83,10 +115,26 @@ impl IncomingMessage {
                 "The message is empty, or a part has no content.",
             )
         })?;
+        let text = |value: &Value| value.as_str().filter(|it| !it.is_empty()).map(str::to_owned);
+        let (task_id, context_id) = match dialect {
+            Dialect::V01 => (text(&id), text(&session_id)),
+            _ => [&message.task_id, &message.context_id]
+                .map(|id| non_empty(id).map(Into::into))
+                .into(),
+        };
+        let names = ["taskPushNotificationConfig", "pushNotificationConfig"];
+        let push = names.iter().map(|name| &configuration[name]).find(|it| it.is_object());
         Ok(Self {
+            dialect,
+            id: text(&message.message_id),
             parts,
-            context_id: non_empty(&message.context_id).map(Into::into),
-            task_id: non_empty(&message.task_id).map(Into::into),
+            context_id,
+            task_id,
+            push: push.map(|config| push::parse_config(config, dialect.is_v1())).transpose()?,
+            history_length: configuration
+                .get_mut("historyLength")
+                .map(Value::take)
+                .unwrap_or_default(),
             metadata: message.metadata.into_iter().chain(metadata).flatten().collect(),
             blocking: configuration["returnImmediately"] != true
                 && configuration["blocking"] != false,

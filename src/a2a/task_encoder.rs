@@ -1,17 +1,51 @@
-//! Writes the tasks and stream events that the gateway sends as an A2A server, in 1.0 or 0.3.
+//! Writes the tasks and stream events that the gateway sends as an A2A server.
 
 use serde_json::{Value, json};
 
 use super::{Dialect, OutgoingParts};
-use crate::turn::{End, ErrorCode, Part, RenderedTurn};
+use crate::stored::{TaskMessage, TurnRecord};
+use crate::turn::{End, ErrorCode, NeedKind, Part, RenderedTurn, TurnId};
 
 /// Encodes one task in the client's dialect.
 pub struct TaskEncoder {
     pub dialect: Dialect,
+    /// The client has said `A2A-Version: 1.0`, so even metadata has names in camel case.
+    pub is_strict: bool,
     pub id: String,
-    pub context_id: String,
-    /// Why the last answer to the task's question did not reach the agent.
-    pub undelivered: Option<ErrorCode>,
+    pub record: TurnRecord,
+    /// How many of the last messages of the history to show.
+    pub history_length: usize,
+}
+
+/// The state of a task as the dialect writes it. `end` is `None` while its turn runs.
+pub fn state_name(end: Option<&End>, dialect: Dialect) -> String {
+    let has_all_states = dialect != Dialect::V01;
+    let only_signs_in = |end: &End| {
+        let is_sign_in =
+            end.needs().iter().map(|need| matches!(need.kind, NeedKind::SignIn { .. }));
+        is_sign_in.min() == Some(true)
+    };
+    let state = match end {
+        None => "working",
+        Some(end) if only_signs_in(end) && has_all_states => "auth-required",
+        Some(End::Suspended(..)) => "input-required",
+        Some(End::Completed(_) | End::Truncated(_)) => "completed",
+        Some(End::Failed(error)) if error.cancelled => "canceled",
+        Some(End::Failed(it)) if it.code == ErrorCode::AgentRejected && has_all_states => {
+            "rejected"
+        }
+        Some(End::Failed(_)) => "failed",
+    };
+    match dialect.is_v1() {
+        true => format!("TASK_STATE_{}", state.to_uppercase().replace('-', "_")),
+        false => state.into(),
+    }
+}
+
+/// The message of a turn's last status. Its id is the same for every reader.
+pub fn question_message(turn_id: TurnId, text: &str) -> TaskMessage {
+    let (id, parts) = (format!("{}-end", turn_id.uuid), vec![Part::Text(text.into())]);
+    TaskMessage { id, is_from_agent: true, parts }
 }
 
 impl TaskEncoder {
@@ -26,11 +60,25 @@ impl TaskEncoder {
         let (answer, question) =
             turn.answer.split_at(turn.answer.floor_char_boundary(question_start));
         let question = if answer.is_empty() { question } else { question.trim_start_matches('\n') };
+        // First-generation Vystak agents read nothing but the status.
+        let in_status =
+            if self.dialect == Dialect::V01 && end.is_some() { &turn.answer } else { question };
         let answer = (!answer.is_empty()).then(|| self.answer(answer));
-        let mut task = self.status_and_metadata(end, question);
+        let mut task = self.status_and_metadata(end, in_status);
         task["id"] = self.id.as_str().into();
-        task["contextId"] = self.context_id.as_str().into();
+        let context = if self.dialect == Dialect::V01 { "sessionId" } else { "contextId" };
+        task[context] = self.record.context_id.as_str().into();
         task["artifacts"] = answer.into_iter().chain(self.attachments(turn)).collect();
+        let updated =
+            self.record.updated.and_then(|it| jiff::Timestamp::from_millisecond(it as i64).ok());
+        if let Some(updated) = updated {
+            task["status"]["timestamp"] = updated.to_string().into();
+        }
+        let history = &self.record.history;
+        let shown = &history[history.len().saturating_sub(self.history_length)..];
+        if !shown.is_empty() {
+            task["history"] = shown.iter().map(|message| self.message(message)).collect();
+        }
         self.with_kind("task", task)
     }
 
@@ -40,34 +88,58 @@ impl TaskEncoder {
         if self.dialect.is_v1() { json!({ "task": task }) } else { task }
     }
 
-    pub fn answer_event(&self, text: &str, append: bool) -> Value {
-        self.artifact_event(json!({"artifact": self.answer(text), "append": append}))
+    /// The whole answer as a message of A2A 1.0, in place of a task.
+    pub fn message_event(&self, turn: RenderedTurn) -> Value {
+        let mut message = question_message(self.record.turn_id, &turn.answer);
+        message.parts.retain(|part| !part.is_blank() || turn.attachments.is_empty());
+        message.parts.extend(turn.attachments);
+        let mut message = self.message(&message);
+        message["contextId"] = self.record.context_id.as_str().into();
+        json!({ "message": message })
     }
 
-    pub fn progress_event(&self, text: &str) -> Value {
-        self.status_event(json!({"status": self.status("working", Some(text))}), false)
+    pub fn answer_event(&self, text: &str, append: bool) -> Value {
+        self.artifact_event(self.answer(text), "append", append)
+    }
+
+    /// `number` counts the turn's progress events.
+    pub fn progress_event(&self, text: &str, number: usize) -> Value {
+        let id = format!("{}-{number}", self.record.turn_id.uuid);
+        let message = TaskMessage { id, is_from_agent: true, parts: vec![Part::Text(text.into())] };
+        let state = state_name(None, self.dialect);
+        let status = json!({"state": state, "message": self.message(&message)});
+        self.status_event(json!({ "status": status }), false)
     }
 
     /// The events that end a stream: the attachments, and the final status with any question.
     pub fn last_events(&self, mut turn: RenderedTurn, end: &End) -> impl Iterator<Item = Value> {
-        let whole =
-            |artifact| self.artifact_event(json!({"artifact": artifact, "lastChunk": true}));
+        let whole = |artifact| self.artifact_event(artifact, "lastChunk", true);
         let question = turn.take_question();
         let status = self.status_and_metadata(Some(end), question.trim_start_matches('\n'));
         self.attachments(&turn).map(whole).into_iter().chain([self.status_event(status, true)])
     }
 
-    fn status_and_metadata(&self, end: Option<&End>, question: &str) -> Value {
-        let (state, text) = match end {
-            None => ("working", None),
-            Some(End::Suspended(..)) if question.is_empty() => ("input-required", None),
-            Some(End::Suspended(..)) => ("input-required", Some(question)),
-            Some(End::Completed(_) | End::Truncated(_)) => ("completed", None),
-            Some(End::Failed(error)) if error.cancelled => ("canceled", None),
-            Some(End::Failed(error)) => ("failed", Some(&*error.message)),
+    fn status_and_metadata(&self, end: Option<&End>, text: &str) -> Value {
+        let mut status = json!({"state": state_name(end, self.dialect)});
+        let text = match end {
+            Some(End::Failed(error)) => {
+                if error.cancelled {
+                    ""
+                } else {
+                    &error.message
+                }
+            }
+            _ => text,
         };
+        if !text.is_empty() {
+            status["message"] = self.message(&question_message(self.record.turn_id, text));
+        }
+        let undelivered = self.record.undelivered;
         let mut metadata = match end.map(End::usage) {
-            Some(Ok(_)) if self.undelivered.is_some() => json!({"code": self.undelivered}),
+            Some(Ok(_)) if undelivered.is_some() => json!({ "code": undelivered }),
+            Some(Ok(usage)) if usage.total() > 0 && self.is_strict => {
+                json!({"usage": {"inputTokens": usage.input_tokens, "outputTokens": usage.output_tokens}})
+            }
             Some(Ok(usage)) if usage.total() > 0 => json!({ "usage": usage }),
             Some(Err(error)) if !error.cancelled => json!({"code": error.code}),
             _ => json!({}),
@@ -77,28 +149,34 @@ impl TaskEncoder {
         {
             metadata["needs"] = json!(question.needs);
         }
-        json!({"status": self.status(state, text), "metadata": metadata})
+        json!({"status": status, "metadata": metadata})
     }
 
-    fn status(&self, state: &str, text: Option<&str>) -> Value {
-        let (state, role) = if self.dialect.is_v1() {
-            (format!("TASK_STATE_{}", state.to_uppercase().replace('-', "_")), "ROLE_AGENT")
-        } else {
-            (state.into(), "agent")
-        };
-        let Some(text) = text else { return json!({ "state": state }) };
-        let parts = self.parts(&[Part::Text(text.into())]);
-        let message = json!({"messageId": uuid::Uuid::new_v4(), "role": role, "parts": parts});
-        json!({"state": state, "message": self.with_kind("message", message)})
+    fn message(&self, TaskMessage { id, is_from_agent, parts }: &TaskMessage) -> Value {
+        let roles =
+            if self.dialect.is_v1() { ["ROLE_USER", "ROLE_AGENT"] } else { ["user", "agent"] };
+        let role = roles[usize::from(*is_from_agent)];
+        self.with_kind(
+            "message",
+            json!({"messageId": id, "role": role, "parts": self.parts(parts)}),
+        )
     }
 
     fn answer(&self, text: &str) -> Value {
-        json!({"artifactId": "answer", "parts": self.parts(&[Part::Text(text.into())])})
+        self.artifact(0, &[Part::Text(text.into())])
     }
 
     fn attachments(&self, turn: &RenderedTurn) -> Option<Value> {
         let parts = Some(&turn.attachments).filter(|parts| !parts.is_empty())?;
-        Some(json!({"artifactId": "attachments", "parts": self.parts(parts)}))
+        Some(self.artifact(1, parts))
+    }
+
+    fn artifact(&self, index: usize, parts: &[Part]) -> Value {
+        let (name, parts) = (["answer", "attachments"][index], self.parts(parts));
+        match self.dialect {
+            Dialect::V01 => json!({"name": name, "index": index, "parts": parts}),
+            _ => json!({"artifactId": name, "parts": parts}),
+        }
     }
 
     fn parts(&self, parts: &[Part]) -> Value {
@@ -110,7 +188,11 @@ impl TaskEncoder {
         })
     }
 
-    fn artifact_event(&self, event: Value) -> Value {
+    fn artifact_event(&self, artifact: Value, flag: &str, is_set: bool) -> Value {
+        let mut event = json!({ "artifact": artifact });
+        let flagged =
+            if self.dialect == Dialect::V01 { &mut event["artifact"] } else { &mut event };
+        flagged[flag] = is_set.into();
         self.event("artifactUpdate", "artifact-update", event)
     }
 
@@ -122,13 +204,17 @@ impl TaskEncoder {
     }
 
     fn event(&self, wrapper: &str, kind: &str, mut event: Value) -> Value {
+        if self.dialect == Dialect::V01 {
+            event["id"] = self.id.as_str().into();
+            return event;
+        }
         event["taskId"] = self.id.as_str().into();
-        event["contextId"] = self.context_id.as_str().into();
+        event["contextId"] = self.record.context_id.as_str().into();
         if self.dialect.is_v1() { json!({ wrapper: event }) } else { self.with_kind(kind, event) }
     }
 
     fn with_kind(&self, kind: &str, mut object: Value) -> Value {
-        if !self.dialect.is_v1() {
+        if self.dialect == Dialect::V03 {
             object["kind"] = kind.into();
         }
         object

@@ -139,6 +139,10 @@ impl Fields {
         self.text.as_bytes()
     }
 
+    pub fn text(&self) -> &str {
+        self.text.trim_start_matches('\u{feff}')
+    }
+
     /// A field's JSON, as it was sent. `None` if it is missing or null.
     fn json(&self, name: &str) -> Option<&str> {
         self.text.get(self.ranges.get(name)?.clone()).filter(|json| *json != "null")

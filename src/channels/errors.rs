@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::turn::{Error, ErrorCode};
 
-fn status(code: ErrorCode) -> StatusCode {
+pub fn status(code: ErrorCode) -> StatusCode {
     match code {
         ErrorCode::InvalidRequest | ErrorCode::AgentRejected => StatusCode::BAD_REQUEST,
         ErrorCode::InvalidApiKey => StatusCode::UNAUTHORIZED,

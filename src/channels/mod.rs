@@ -22,7 +22,9 @@ use axum::routing::{delete, get};
 use crate::counter::Counter;
 use crate::gateway::Gateway;
 
-pub use a2a::server::{RequestError, Task, TaskRunner, serve as serve_a2a};
+pub use a2a::binding::RequestError;
+pub use a2a::deliveries::send_push_notifications;
+pub use a2a::server::{Task, TaskRunner, serve_json_rpc};
 pub use body::BodyReader;
 pub use middleware::with_middleware;
 pub use slack::Slack;

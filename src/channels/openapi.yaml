@@ -198,21 +198,28 @@ paths:
   /agents/{name}/a2a:
     parameters: [*name]
     post:
-      summary: Call an agent by A2A 1.0 or 0.3
+      summary: Call an agent by A2A 1.0, 0.3 or 0.1, in JSON-RPC
+      parameters: &a2a_headers [*once, {name: A2A-Version, in: header, schema: *text}]
       requestBody:
         required: true
         content:
           application/json:
             schema:
               type: object
-              required: [method, params]
+              required: [method]
               properties:
                 jsonrpc: {const: "2.0"}
                 id: {type: [string, number]}
                 params: *map
                 method:
                   enum: [SendMessage, SendStreamingMessage, GetTask, CancelTask, SubscribeToTask,
-                    message/send, message/stream, tasks/get, tasks/cancel, tasks/resubscribe]
+                    ListTasks, CreateTaskPushNotificationConfig, GetTaskPushNotificationConfig,
+                    ListTaskPushNotificationConfigs, DeleteTaskPushNotificationConfig,
+                    GetExtendedAgentCard, message/send, message/stream, tasks/get, tasks/cancel,
+                    tasks/resubscribe, tasks/pushNotificationConfig/set,
+                    tasks/pushNotificationConfig/get, tasks/pushNotificationConfig/list,
+                    tasks/pushNotificationConfig/delete, agent/getAuthenticatedExtendedCard,
+                    tasks/send, tasks/sendSubscribe]
       responses:
         "200":
           description: A JSON-RPC result or error, or a stream of them
@@ -220,14 +227,26 @@ paths:
             application/json: {schema: {type: object, required: [jsonrpc, id]}}
             text/event-stream: {schema: *text}
         default: *error
+  /agents/{name}/a2a/{path}:
+    parameters: [*name, {name: path, in: path, required: true, schema: *text, example: "message:send"}]
+    get: &rest
+      summary: Call an agent by the REST binding of A2A 1.0
+      parameters: *a2a_headers
+      responses:
+        default:
+          description: A result or an error as A2A describes it, or a stream of results
+          content: {application/json: {schema: *map}, text/event-stream: {schema: *text}}
+    post: *rest
+    delete: *rest
   /agents/{name}/.well-known/agent-card.json: &card
     parameters: [*name]
     get:
       summary: An agent's card
       responses:
         "200":
-          description: For A2A 1.0 and 0.3
-          content: {application/json: {schema: {type: object, required: [name, url, supportedInterfaces]}}}
+          description: "For A2A 1.0 and 0.3, or with `A2A-Version: 1.0` for that alone"
+          content: {application/json: {schema: {type: object, required: [name, supportedInterfaces]}}}
+        "304": {description: It has the `ETag` of the request's `If-None-Match`}
         default: *error
   /agents/{name}/.well-known/agent.json: *card
   /v1/routes:

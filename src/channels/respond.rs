@@ -15,6 +15,12 @@ use crate::turn::{AnswerFormat, End, RenderedTurn, Renderer, Text, TurnReader, U
 /// About the size of the server-sent event for one token.
 const EVENT_BYTES: usize = 256;
 
+pub const STREAM_HEADERS: [(HeaderName, HeaderValue); 3] = [
+    (CONTENT_TYPE, HeaderValue::from_static("text/event-stream")),
+    (CACHE_CONTROL, HeaderValue::from_static("no-cache, no-transform")),
+    (HeaderName::from_static("x-accel-buffering"), HeaderValue::from_static("no")),
+];
+
 /// Writes the server-sent events of one API straight into the body's buffer.
 pub trait StreamEncoder: Send + 'static {
     /// Called once, before all other events.
@@ -65,12 +71,7 @@ pub async fn stream(
         }
     }
     reader.wait_for_session().await;
-    let headers = [
-        (CONTENT_TYPE, HeaderValue::from_static("text/event-stream")),
-        (CACHE_CONTROL, HeaderValue::from_static("no-cache, no-transform")),
-        (HeaderName::from_static("x-accel-buffering"), HeaderValue::from_static("no")),
-    ];
-    let mut response = with_session(headers, &reader);
+    let mut response = with_session(STREAM_HEADERS, &reader);
     // Boxed, or the future of each write would hold further copies of all three.
     let state = Box::new((reader, Renderer::new(format), encoder));
     let chunks = unfold((state, Stage::Start), move |(mut state, mut stage)| async move {

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::signals::Signals;
 use super::{ConfigArgs, ServerArgs, block_on, reload};
+use crate::agents::http_client;
 use crate::channels::{self, with_middleware};
 use crate::config::Config;
 use crate::counter::Counter;
@@ -61,6 +62,7 @@ async fn serve(args: ServerArgs, config_args: Option<ConfigArgs>, traces: Traces
         gateway = Gateway::new(config, store, traces) => gateway?,
         () = stop.next() => return Ok(()),
     };
+    tokio::spawn(channels::send_push_notifications(gateway.clone(), http_client()?));
     let slack = channels::Slack::start(&gateway)?;
     let banner = banner(&gateway.snapshot(), listener.local_addr()?, sample_question);
     // A closed standard output is no reason to stop serving.

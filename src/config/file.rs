@@ -21,7 +21,7 @@ const TOP_LEVEL: SectionKeys = SectionKeys {
 };
 const GATEWAY: SectionKeys = SectionKeys::strict(
     "listen store nats session_ttl keep_alive drain_timeout keys cors_origins console \
-            background_agent limits public_url tls oidc",
+            background_agent limits public_url tls oidc push_allow",
 );
 
 pub const PYTHON_PROJECT: &str = "a project that is written in Python cannot be read; describe its \
@@ -127,6 +127,7 @@ fn read_gateway(value: Value<'_>, config: &mut Config) -> Result<()> {
     }
     gateway.reject_null("tls")?;
     config.tls = gateway.get("tls").map(TlsConfig::read).transpose()?;
+    config.push_allow = gateway.list("push_allow", |url| url.parse(parse_base_url))?;
     config.cors_origins = gateway.list("cors_origins", |origin| origin.parse(parse_origin))?;
     gateway.set("console", &mut config.console, Value::flag)?;
     gateway.set("drain_timeout", &mut config.drain_timeout, Value::duration)?;
@@ -145,14 +146,17 @@ fn parse_origin(text: &str) -> Result<String, &'static str> {
 }
 
 fn parse_public_url(text: &str) -> Result<String, &'static str> {
+    Ok(parse_base_url(text)?.as_str().trim_end_matches('/').into())
+}
+
+fn parse_base_url(text: &str) -> Result<url::Url, &'static str> {
     let is_plain = |url: &url::Url| {
         matches!(url.scheme(), "http" | "https")
             && !url.authority().contains('@')
             && url[url::Position::AfterPath..].is_empty()
     };
     let url = url::Url::parse(text).ok().filter(is_plain);
-    let url = url.ok_or("expected a URL such as https://agents.example.com, with no query")?;
-    Ok(url.as_str().trim_end_matches('/').into())
+    url.ok_or("expected a URL such as https://example.com/path, with no query")
 }
 
 /// An address and port; `localhost:PORT` and a bare port mean loopback.

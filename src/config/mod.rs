@@ -84,6 +84,8 @@ pub struct Config {
     /// Whether the gateway may listen beyond loopback with no API keys.
     pub allow_anonymous: bool,
     pub cors_origins: Vec<String>,
+    /// The URLs under which callers may have their tasks reported.
+    pub push_allow: Vec<url::Url>,
     /// Whether the web console is served.
     pub console: bool,
     pub agents: Vec<AgentConfig>,
@@ -118,6 +120,7 @@ impl Default for Config {
             public_url: None,
             allow_anonymous: false,
             cors_origins: Vec::new(),
+            push_allow: Vec::new(),
             console: true,
             offered: None,
             agents: Vec::new(),

@@ -3,16 +3,19 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use axum::body::Body;
+use axum::http::HeaderMap;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use parking_lot::Mutex;
 use url::Url;
 
 use super::{CardText, DemoAgent, Input, Reply};
-use crate::a2a::{self, IncomingMessage, Skill};
-use crate::channels::{BodyReader, RequestError, Task, TaskRunner, serve_a2a};
+use crate::a2a::{self, IncomingMessage, ServedCard, Skill};
+use crate::channels::{BodyReader, RequestError, Task, TaskRunner, serve_json_rpc};
 use crate::config::Config;
+use crate::stored::TurnRecord;
 use crate::turn::{
     End, Error, Event, NeedKind, Part, Question, SessionRef, SessionSource, TurnId, TurnWriter,
     Usage,
@@ -50,12 +53,15 @@ pub fn routes(card: &'static CardText, agent: DemoAgent, url: &Url, config: Arc<
         description: card.description.into(),
         examples: card.examples.iter().map(|&example| example.into()).collect(),
     };
-    let card_json = a2a::card(card.name, card.description, &[skill], url.as_str(), false);
+    let (name, description, url) = (card.name, card.description, url.as_str());
+    let card_json =
+        ServedCard { name, description, skills: &[skill], url, ..ServedCard::default() }
+            .for_any_version();
     let server = DemoServer { card, agent: Arc::new(agent), tasks: Arc::default() };
-    let call = async move |body: Body| {
+    let call = async move |headers: HeaderMap, body: Body| {
         let reader =
             BodyReader { limits: config.limits, memory: Default::default(), credential: None };
-        serve_a2a(&server, body, reader, &config).await
+        serve_json_rpc(&server, (&headers, body), reader, &config).await
     };
     Router::new().route("/.well-known/agent-card.json", get(Json(card_json))).route("/", post(call))
 }
@@ -118,10 +124,12 @@ impl DemoServer {
 impl TaskRun {
     fn to_task(&self, live: bool) -> Task {
         let (id, context_id) = (self.task_id.clone(), self.context_id.clone());
-        Task { id, context_id, resumed: false, undelivered: None, reader: self.output.reader(live) }
+        let record = TurnRecord { context_id, ..TurnRecord::new(self.output.id()) };
+        Task { id, record, reader: self.output.reader(live) }
     }
 }
 
+#[async_trait]
 impl TaskRunner for DemoServer {
     async fn start(&self, message: IncomingMessage, live: bool) -> Result<Task, RequestError> {
         let new_id = || uuid::Uuid::new_v4().to_string();
@@ -132,7 +140,7 @@ impl TaskRunner for DemoServer {
                 let Some(End::Suspended(_, mut question)) = task.reader.end() else {
                     return Err(RequestError::not_asking());
                 };
-                (id, task.context_id, question.needs.pop())
+                (id, task.record.context_id, question.needs.pop())
             }
         };
         let mut texts: Vec<_> =
@@ -154,7 +162,10 @@ impl TaskRunner for DemoServer {
     async fn cancel(&self, mut task: Task) -> Result<(), RequestError> {
         self.latest_run(&task.id)?.output.request_cancel();
         if let End::Suspended(..) = task.reader.wait_for_end().await {
-            self.end_run(self.add_run(task.id, task.context_id), End::Failed(Error::cancelled()));
+            self.end_run(
+                self.add_run(task.id, task.record.context_id),
+                End::Failed(Error::cancelled()),
+            );
         }
         Ok(())
     }

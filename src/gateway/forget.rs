@@ -69,7 +69,7 @@ impl Caller {
                 let message = "This request was run, and its session has been deleted.";
                 let error = Error::new(ErrorCode::IdempotencyConflict, message);
                 let result = Err(Error { delivered: true, ..error });
-                let ended = Some(StoredEnd { session: None, result, paused: None });
+                let ended = Some(StoredEnd::new(None, result));
                 let retention = Retention::coordination(tenant, KEPT_FOR);
                 store
                     .put(key, &TurnRecord { ended, ..record }, retention, condition)

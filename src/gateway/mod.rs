@@ -6,10 +6,13 @@ mod forget;
 mod hops;
 mod mail;
 mod permissions;
+mod task_list;
 mod turns;
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::future::try_join;
 use parking_lot::RwLock;
 use tokio::time::timeout;
 use tokio_rustls::rustls::ServerConfig;
@@ -20,7 +23,9 @@ use crate::broker::Broker;
 use crate::config::{Config, TlsConfig};
 use crate::session::Sessions;
 use crate::share::Pool;
-use crate::store::Store;
+use crate::store::{BatchWriter, Store};
+use crate::stored::TaskList;
+
 use crate::telemetry::{Activity, Metrics, Traces};
 use crate::usage::UsageLedger;
 use call_graph::CallGraph;
@@ -28,7 +33,9 @@ use call_graph::CallGraph;
 pub use files::Files;
 pub use mail::{MailboxClient, SendRequest};
 pub use permissions::Caller;
-pub use turns::{AliasRecord, TurnAlias, TurnRecordHandle, TurnRequest, Turns};
+pub use turns::{AliasRecord, KEPT_FOR, TurnAlias, TurnRecordHandle, TurnRequest, Turns};
+
+const LAST_SAVE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Gateway {
     pub turns: Arc<Turns>,
@@ -36,7 +43,8 @@ pub struct Gateway {
     pub broker: Arc<Broker>,
     pub metrics: Metrics,
     pub activity: Activity,
-    pub usage: Arc<UsageLedger>,
+    pub usage: UsageLedger,
+    pub task_lists: Arc<BatchWriter<TaskList>>,
     /// The bytes that count against `limits.memory`.
     pub memory: Pool,
     snapshot: RwLock<Arc<ConfigSnapshot>>,
@@ -77,6 +85,7 @@ impl Gateway {
             sessions: Sessions::new(store.clone()),
             rates: Rates::start(&store),
             usage: UsageLedger::start(store.clone()),
+            task_lists: BatchWriter::start(store.clone()),
             broker,
             store,
             traces,
@@ -105,6 +114,9 @@ impl Gateway {
         let limit = self.snapshot().config.drain_timeout;
         self.turns.drain(async { _ = timeout(limit, stop_now).await }).await;
         self.snapshot().directory.stop();
-        self.usage.save_before_exit().await;
+        let saving = try_join(self.usage.writer.save(), self.task_lists.save());
+        if !matches!(timeout(LAST_SAVE_TIMEOUT, saving).await, Ok(Ok(_))) {
+            tracing::warn!("the usage of the last turns could not be stored");
+        }
     }
 }

@@ -102,6 +102,11 @@ impl Caller {
         Self::new(gateway, gateway.snapshot(), tenant, EntryPoint::Peers)
     }
 
+    /// For work that goes on for an owner after their request, whose rights were checked then.
+    pub fn on_behalf_of(gateway: &Arc<Gateway>, owner: Owner, tenant: Tenant) -> Self {
+        Self { owner, ..Self::of_broker(gateway, tenant) }
+    }
+
     /// The same caller on the routes by which agents call agents.
     pub fn on_peer_routes(self) -> Self {
         Self { entry_point: EntryPoint::Peers, ..self }

@@ -116,7 +116,7 @@ pub fn stored_end(response: StoredResponse) -> Option<StoredEnd> {
             Err(Error::new(code.unwrap_or(ErrorCode::AgentFailed), message))
         }
     };
-    Some(StoredEnd { session, result, paused: None })
+    Some(StoredEnd::new(session, result))
 }
 
 /// The items that a response's output can have, in their order: reasoning, the answer, reasoning.

@@ -1,5 +1,6 @@
 //! Expiring key-value records with compare-and-set, queues and locks, on disk or in NATS.
 
+mod batches;
 mod database;
 mod embedded;
 mod jetstream;
@@ -25,6 +26,7 @@ use crate::share::Tenant;
 use crate::turn::{Error, ErrorCode, Reservation};
 use embedded::Embedded;
 
+pub use batches::{Batch, BatchWriter};
 pub use jetstream::{JetStream, PendingReply};
 pub use locks::{Lock, Locks};
 pub use queue::QueueDepth;
@@ -34,14 +36,14 @@ type Result<T, E = Error> = std::result::Result<T, E>;
 /// A digest of a record's kind and names, so that keys have one size and hold no text.
 type KeyId = [u8; 16];
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
     id: KeyId,
     bucket: Bucket,
 }
 
 /// Groups records by how long they live, because NATS has one maximum age for each bucket.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Bucket {
     /// As long as `session_ttl`.
     Sessions,

@@ -9,6 +9,7 @@ mod message;
 mod question;
 mod session;
 mod slack;
+mod task;
 mod turn;
 mod usage;
 mod values;
@@ -24,6 +25,7 @@ pub use session::{
     StoredText, ToolTurn,
 };
 pub use slack::{SlackQueueEntry, SlackRoute};
+pub use task::{PushConfig, PushDelivery, TaskList, TaskMessage};
 pub use turn::{
     ChainSummary, Conversation, Hop, Paused, SavedAlias, SavedTurn, StoredEnd, StoredResponse,
     StreamPiece, TurnRecord,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::{SavedLease, SubagentNeed};
+use super::{SavedLease, SubagentNeed, TaskMessage};
 use crate::digest::Digest;
 use crate::turn::{Error, ErrorCode, RenderedTurn, SessionRef, TurnId, unix_now};
 
@@ -32,6 +32,18 @@ pub struct TurnRecord {
     /// For a task that asks again: why the last answer did not reach its agent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub undelivered: Option<ErrorCode>,
+    /// For a task: its messages, but for its latest answer or question.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<TaskMessage>,
+    /// For a task: when it was last written, in Unix milliseconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub updated: Option<u64>,
+    /// For a task: its turn answers a question.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_resumed: bool,
+    /// For a task: it was sent in A2A 0.1, whose other methods have the names of 0.3.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_first_generation: bool,
 }
 
 impl TurnRecord {
@@ -53,9 +65,16 @@ pub struct StoredEnd {
     /// As [`AgentState::paused`](super::AgentState).
     #[serde(default)]
     pub paused: Option<String>,
+    /// The agent has answered with an A2A message, and has made no task.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_bare_message: bool,
 }
 
 impl StoredEnd {
+    pub fn new(session: Option<SessionRef>, result: Result<RenderedTurn, Error>) -> Self {
+        Self { session, result, paused: None, is_bare_message: false }
+    }
+
     /// Whether the agent may have got the turn's message.
     pub fn reached_agent(&self) -> bool {
         self.result.as_ref().err().is_none_or(|error| error.delivered)

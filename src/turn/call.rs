@@ -44,6 +44,8 @@ pub struct Outcome {
     pub unsent: Unsent,
     /// The answer stops at the token limit that the caller has set.
     pub truncated: bool,
+    /// The agent has answered with an A2A message, and has made no task.
+    pub is_bare_message: bool,
     pub usage: Option<Usage>,
     /// What the session is to keep of a hosted agent's tool calls. Only that agent's code reads it.
     pub tool_history: Option<String>,

@@ -229,7 +229,7 @@ async fn refusals_are_json_rpc_errors_but_for_keys_and_rates() {
     };
     let hi = || a2a_message("hi", json!({}));
     let cases = [
-        ("a", "tasks/send", hi(), -32601, "not served"),
+        ("a", "tasks/shout", hi(), -32601, "not served"),
         ("a", "SendMessage", json!({"message": {}}), -32602, "parts"),
         ("a", "SendMessage", a2a_message(" ", json!({})), -32602, "empty"),
         ("a", "SendMessage", in_context("hi", "two\nlines"), -32602, "one line"),

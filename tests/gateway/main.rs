@@ -14,6 +14,8 @@ mod credentials;
 mod demo;
 mod described;
 mod endpoint;
+mod endpoint_push;
+mod endpoint_versions;
 mod failures;
 #[cfg(target_os = "linux")]
 mod faults;

@@ -252,7 +252,8 @@ impl<'w> AnswerAssembler<'w> {
     /// Call once the turn has ended without an error.
     pub fn finish(mut self, client_tools: &[String]) -> Outcome {
         self.release_artifacts();
-        let asks = self.asks();
+        let (asks, is_bare_message) =
+            (self.asks(), self.last_was_bare_message && self.task_id.is_none());
         let paused = self.task_id.filter(|_| asks).and_then(|task_id| {
             self.emitter
                 .output
@@ -265,7 +266,16 @@ impl<'w> AnswerAssembler<'w> {
         let needs = needs.map(|need| question::for_person_unless_offered(need, client_tools));
         let (context_id, question, needs) = (self.context_id, self.question, needs.collect());
         let question_data = question::to_pass_on(self.question_data);
-        Outcome { context_id, paused, question, needs, question_data, usage, ..Outcome::default() }
+        Outcome {
+            context_id,
+            paused,
+            question,
+            needs,
+            question_data,
+            is_bare_message,
+            usage,
+            ..Outcome::default()
+        }
     }
 
     fn read_hints<const N: usize>(&mut self, metadata: [Option<&RawValue>; N]) -> Hints {

@@ -1,217 +1,283 @@
 //! An A2A server over anything that can run tasks: the gateway, or a demo agent.
 
-use std::io::Write;
-use std::mem::replace;
-
+use async_trait::async_trait;
 use axum::Json;
 use axum::body::Body;
+use axum::http::HeaderMap;
+use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::a2a::{IncomingMessage, Method, TaskEncoder, codes};
+use super::binding::{Binding, RequestError, asks_for_v1};
+use super::events::{self, EventEncoder};
+use crate::a2a::{Dialect, IncomingMessage, Method, TaskEncoder, codes};
 use crate::channels::body::{BodyReader, Fields};
-use crate::channels::respond::{self, StreamEncoder};
 use crate::config::Config;
-use crate::turn::{AnswerFormat, End, Error, ErrorCode, RenderedTurn, Text, TurnReader};
+use crate::stored::TurnRecord;
+use crate::turn::{AnswerFormat, End, Error, ErrorCode, RenderedTurn, TurnReader};
 
 pub struct Task {
     pub id: String,
-    pub context_id: String,
+    pub record: TurnRecord,
     /// Its latest turn, running or ended.
     pub reader: TurnReader,
-    /// The latest turn answers a question. If the agent does not get it, the question stays open.
-    pub resumed: bool,
-    /// Why the last answer to its question did not reach the agent.
-    pub undelivered: Option<ErrorCode>,
 }
 
 /// What a server needs from the agent behind it.
-pub trait TaskRunner {
+#[async_trait]
+pub trait TaskRunner: Clone + Send + Sync + 'static {
     /// Starts a task, or resumes one that has asked a question.
     async fn start(&self, message: IncomingMessage, live: bool) -> Result<Task, RequestError>;
     async fn find(&self, id: &str, live: bool) -> Result<Task, RequestError>;
     /// Returns once a task that was running, or asking, has ended.
     async fn cancel(&self, task: Task) -> Result<(), RequestError>;
-}
 
-/// Why a request failed, with its JSON-RPC error code.
-pub struct RequestError(i64, Box<Error>);
-
-impl RequestError {
-    fn new(code: i64, message: impl Into<String>) -> Self {
-        Self(code, Box::new(Error::new(ErrorCode::InvalidRequest, message)))
+    async fn record(&self, id: &str) -> Result<TurnRecord, RequestError> {
+        Ok(self.find(id, false).await?.record)
     }
 
-    pub fn no_such_task() -> Self {
-        Error::new(ErrorCode::NotFound, "There is no such task. It may have expired.").into()
+    async fn list(&self, _: &Call<'_>, _params: &Value) -> Result<Value, RequestError> {
+        Err(RequestError::new(codes::UNSUPPORTED_OPERATION, "This agent does not list its tasks."))
     }
 
-    pub fn not_asking() -> Self {
-        let message = "That task is not waiting for an answer. Leave out `taskId`.";
-        Self::new(codes::UNSUPPORTED_OPERATION, message)
-    }
-
-    /// Clients and proxies know what to do with a 401 or a 429, so those keep their HTTP status.
-    pub fn into_response(self, id: &Value) -> Response {
-        use ErrorCode::{InvalidApiKey, MailboxFull, RateLimitExceeded};
-        if matches!(self.1.code, InvalidApiKey | RateLimitExceeded | MailboxFull) {
-            return self.1.into_response();
-        }
-        let mut response = Json(self.to_json(id)).into_response();
-        response.extensions_mut().insert(*self.1);
-        response
-    }
-
-    fn to_json(&self, id: &Value) -> Value {
-        let Self(code, error) = self;
-        let error = json!({"code": code, "message": error.message, "data": {"code": error.code}});
-        json!({"jsonrpc": "2.0", "id": id, "error": error})
-    }
-
-    /// An answer that did not reach the agent is an error of the request, and not of the task.
-    fn of_undelivered_answer(resumed: bool, end: Option<&End>) -> Option<Self> {
-        let error = end?.usage().err()?;
-        (resumed && !error.delivered && !error.cancelled).then(|| error.clone().into())
+    async fn configure_push(&self, _: &Call<'_>, _params: &Value) -> Result<Value, RequestError> {
+        Err(RequestError::no_push())
     }
 }
 
-impl From<Error> for RequestError {
-    fn from(error: Error) -> Self {
-        let code = match error.code {
-            ErrorCode::InvalidRequest | ErrorCode::RequestTooLarge => codes::INVALID_PARAMS,
-            ErrorCode::NotFound => codes::TASK_NOT_FOUND,
-            _ => codes::SERVER_ERROR,
-        };
-        Self(code, Box::new(error))
-    }
+/// A request, whichever binding it has come by.
+pub struct Call<'a> {
+    pub method: Method,
+    pub dialect: Dialect,
+    pub binding: &'a Binding,
+    pub config: &'a Config,
 }
 
-pub async fn serve(
-    tasks: &impl TaskRunner,
+/// Reads a request's JSON. Bodies are read as JSON whatever their type, so that only explains a failure.
+pub async fn read_body(
+    reader: BodyReader<'_>,
     body: Body,
+    headers: &HeaderMap,
+    binding: &Binding,
+) -> Result<Fields, Box<Response>> {
+    let media_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let is_other_type = binding.is_strict && media_type.is_some_and(|it| !it.contains("json"));
+    let read = match binding.request_id {
+        Some(_) => reader.fields(body).await,
+        None => reader.optional_fields(body).await,
+    };
+    read.map_err(|error| {
+        let code = match error.code {
+            ErrorCode::Overloaded => return error.into_response().into(),
+            ErrorCode::InvalidRequest if is_other_type => codes::CONTENT_TYPE_NOT_SUPPORTED,
+            _ => codes::PARSE_ERROR,
+        };
+        binding.refuse(RequestError(code, error.into())).into()
+    })
+}
+
+pub async fn serve_json_rpc(
+    tasks: &impl TaskRunner,
+    (headers, body): (&HeaderMap, Body),
     reader: BodyReader<'_>,
     config: &Config,
 ) -> Response {
-    let request = match reader.fields(body).await {
+    let version = asks_for_v1(headers);
+    let is_strict = *version.as_ref().unwrap_or(&true);
+    let mut binding = Binding { request_id: Some(Value::Null), is_strict };
+    let request = match read_body(reader, body, headers, &binding).await {
         Ok(request) => request,
-        Err(error) if error.code == ErrorCode::Overloaded => return error.into_response(),
-        Err(error) => {
-            return RequestError(codes::PARSE_ERROR, error.into()).into_response(&Value::Null);
-        }
+        Err(refusal) => return *refusal,
     };
-    let id = request.value("id").unwrap_or_default();
-    handle(tasks, request, &id, config).await.unwrap_or_else(|error| error.into_response(&id))
-}
-
-#[derive(Deserialize)]
-#[serde(expecting = "an object")]
-struct TaskParams {
-    id: String,
-}
-
-async fn handle(
-    tasks: &impl TaskRunner,
-    request: Fields,
-    id: &Value,
-    config: &Config,
-) -> Result<Response, RequestError> {
-    let invalid = |error: Error| RequestError(codes::INVALID_REQUEST, error.into());
-    let name: String = request.require("method").map_err(invalid)?;
-    let (method, dialect) = Method::from_name(&name).ok_or_else(|| {
-        let message =
-            format!("'{name:.100}' is not served. Send, stream, get, subscribe and cancel are.");
-        RequestError::new(codes::METHOD_NOT_FOUND, message)
-    })?;
-    let task = match method {
-        Method::Send | Method::Stream => {
-            let message = IncomingMessage::parse(request.require_json("params")?)?;
+    match read_method(&request, &mut binding).and_then(|method| version.and(Ok(method))) {
+        Ok((method, dialect)) => {
+            let call = Call { method, dialect, binding: &binding, config };
+            let params = request.require_json("params");
+            let message = call.sends().then(|| IncomingMessage::parse(params?, dialect));
+            let params = if call.sends() {
+                Value::Null
+            } else {
+                request.value("params").unwrap_or_default()
+            };
             drop(request);
-            let waits = message.blocking && method == Method::Send;
-            let mut task = tasks.start(message, method == Method::Stream).await?;
-            if waits {
-                task.reader.wait_for_end().await;
-            }
-            task
+            call.serve(tasks, message, params).await
         }
-        Method::Get | Method::Subscribe | Method::Cancel => {
-            let TaskParams { id } = request.require("params")?;
-            if method == Method::Cancel {
-                let task = tasks.find(&id, false).await?;
-                if matches!(task.reader.end(), Some(End::Completed(_) | End::Failed(_))) {
-                    let message = "The task has ended.";
-                    return Err(RequestError::new(codes::TASK_NOT_CANCELABLE, message));
-                }
-                tasks.cancel(task).await?;
+        Err(error) => binding.refuse(error),
+    }
+}
+
+/// Also gives the binding the request's id.
+fn read_method(request: &Fields, binding: &mut Binding) -> Result<(Method, Dialect), RequestError> {
+    let invalid = |error: Error| RequestError(codes::INVALID_REQUEST, error.into());
+    let id = request.value("id").unwrap_or_default();
+    if !(id.is_null() || id.is_string() || id.is_number()) {
+        return Err(invalid(Error::invalid("id", "`id` must be a string or a number.")));
+    }
+    binding.request_id = Some(id);
+    if request.get::<Value>("jsonrpc").map_err(invalid)?.is_some_and(|version| version != "2.0") {
+        return Err(invalid(Error::invalid("jsonrpc", "`jsonrpc` must be \"2.0\".")));
+    }
+    let name: String = request.require("method").map_err(invalid)?;
+    Method::from_name(&name).ok_or_else(|| {
+        let message =
+            format!("'{name:.100}' is not served. /openapi.json lists the methods that are.");
+        RequestError::new(codes::METHOD_NOT_FOUND, message)
+    })
+}
+
+/// A text that must be there.
+pub fn required<'a>(params: &'a Value, name: &str) -> Result<&'a str, Error> {
+    let missing =
+        || Error::invalid(format!("params.{name}"), format!("`params.{name}` must be a string."));
+    params[name].as_str().filter(|text| !text.is_empty()).ok_or_else(missing)
+}
+
+/// The REST binding, like ProtoJSON, has numbers as text.
+pub fn count(value: &Value, name: &str) -> Result<Option<usize>, Error> {
+    let number = value.as_u64().or_else(|| value.as_str()?.parse().ok());
+    let wrong =
+        || Error::invalid(name, format!("`{name}` must be a whole number, and not negative."));
+    (!value.is_null()).then(|| number.map(|it| it as usize).ok_or_else(wrong)).transpose()
+}
+
+impl Call<'_> {
+    pub fn sends(&self) -> bool {
+        matches!(self.method, Method::Send | Method::Stream)
+    }
+
+    /// A call that `sends` has a `message`, and any other has `params`.
+    pub async fn serve(
+        &self,
+        tasks: &impl TaskRunner,
+        message: Option<Result<IncomingMessage, Error>>,
+        params: Value,
+    ) -> Response {
+        let task_id = message.as_ref().and_then(|it| it.as_ref().ok()?.task_id.clone());
+        let served = match (message, self.method) {
+            (Some(Ok(message)), _) => self.send(tasks, message).await,
+            (Some(Err(error)), _) => Err(error.into()),
+            (None, Method::Get | Method::Cancel | Method::Subscribe) => {
+                self.follow(tasks, &params).await
             }
-            tasks.find(&id, method == Method::Subscribe).await?
-        }
-    };
-    let Task { id: task_id, context_id, reader, resumed, undelivered } = task;
-    let task = TaskEncoder { dialect, id: task_id, context_id, undelivered };
-    let format = AnswerFormat::Parts;
-    if matches!(method, Method::Stream | Method::Subscribe) {
-        let encoder = EventEncoder { task, request_id: id.clone(), resumed, append: false };
-        return Ok(respond::stream(reader, format, encoder, config.keep_alive, true).await);
-    }
-    let (turn, end) = reader.render(format);
-    // A task that has lost its gateway may go on at the next one.
-    let end = end.filter(|_| !reader.is_cut_off());
-    if let Some(error) = RequestError::of_undelivered_answer(resumed, end.as_ref()) {
-        return Err(error);
-    }
-    let encode = if method == Method::Send { TaskEncoder::task_event } else { TaskEncoder::task };
-    let result = encode(&task, &turn, end.as_ref());
-    Ok(Json(json!({"jsonrpc": "2.0", "id": id, "result": result})).into_response())
-}
-
-struct EventEncoder {
-    task: TaskEncoder,
-    request_id: Value,
-    resumed: bool,
-    /// The answer's artifact has been started, so further text is appended to it.
-    append: bool,
-}
-
-impl EventEncoder {
-    fn write(&self, out: &mut Vec<u8>, result: &Value) {
-        let id = &self.request_id;
-        let _ = write!(out, "data: {{\"jsonrpc\":\"2.0\",\"id\":{id},\"result\":{result}}}\n\n");
-    }
-}
-
-impl StreamEncoder for EventEncoder {
-    fn start(&mut self, out: &mut Vec<u8>) {
-        self.write(out, &self.task.task_event(&RenderedTurn::default(), None));
-    }
-
-    fn text(&mut self, out: &mut Vec<u8>, text: Text<'_>) {
-        let event = match text {
-            Text::Answer(text) => self.task.answer_event(text, replace(&mut self.append, true)),
-            Text::Progress(text) => self.task.progress_event(text),
+            (None, Method::List) => tasks.list(self, &params).await.map(|it| self.reply(it)),
+            (None, Method::ExtendedCard) => {
+                Err(RequestError::new(codes::UNSUPPORTED_OPERATION, "There is no extended card."))
+            }
+            (None, _) => tasks.configure_push(self, &params).await.map(|it| self.reply(it)),
         };
-        self.write(out, &event);
+        served.unwrap_or_else(|error| match (self.method, self.dialect) {
+            // A first-generation Vystak agent takes a JSON-RPC error for an empty answer.
+            (Method::Send, Dialect::V01) if !error.keeps_http_status() => {
+                let task = self.encoder(task_id.unwrap_or_default(), TurnRecord::default(), None);
+                let failed = End::Failed(*error.1.clone());
+                let mut response = self.reply(task.task(&RenderedTurn::default(), Some(&failed)));
+                response.extensions_mut().insert(*error.1);
+                response
+            }
+            _ => self.binding.refuse(error),
+        })
     }
 
-    /// A question is not part of the answer here: it goes in the task's last status.
-    fn closing_text(&mut self, _: &mut Vec<u8>, _: &str) {}
-
-    fn keep_alive(&mut self, out: &mut Vec<u8>) {
-        out.extend(b": ping\n\n");
+    fn reply(&self, result: Value) -> Response {
+        Json(self.binding.result(result)).into_response()
     }
 
-    fn end(&mut self, out: &mut Vec<u8>, end: End, reader: &TurnReader) {
-        let cut_off = reader.is_cut_off().then(|| {
-            let message = "The gateway has stopped. Get the task to see how it goes on.";
-            Error::new(ErrorCode::Overloaded, message).into()
-        });
-        if let Some(error) =
-            cut_off.or(RequestError::of_undelivered_answer(self.resumed, Some(&end)))
-        {
-            return out.extend(format!("data: {}\n\n", error.to_json(&self.request_id)).bytes());
+    pub fn encoder(
+        &self,
+        id: String,
+        record: TurnRecord,
+        history_length: Option<usize>,
+    ) -> TaskEncoder {
+        let is_old = record.is_first_generation && self.dialect == Dialect::V03;
+        let dialect = if is_old { Dialect::V01 } else { self.dialect };
+        let all = if dialect == Dialect::V01 { 0 } else { usize::MAX };
+        let is_strict = self.binding.is_strict;
+        TaskEncoder {
+            dialect,
+            is_strict,
+            id,
+            record,
+            history_length: history_length.unwrap_or(all),
         }
-        for event in self.task.last_events(reader.render(AnswerFormat::Parts).0, &end) {
-            self.write(out, &event);
-        }
     }
+
+    async fn send(
+        &self,
+        tasks: &impl TaskRunner,
+        message: IncomingMessage,
+    ) -> Result<Response, RequestError> {
+        let history_length = count(&message.history_length, "historyLength")?;
+        let (waits, live) = (message.blocking, self.method == Method::Stream);
+        let Task { id, mut record, mut reader } = tasks.start(message, live).await?;
+        if live {
+            let encoder = EventEncoder::new(self.encoder(id, record, history_length), self.binding);
+            return Ok(encoder.stream(reader, self.config.keep_alive).await);
+        }
+        let mut is_bare_message = false;
+        if waits {
+            let end = reader.wait_for_end().await;
+            record.updated = Some(crate::turn::unix_millis());
+            if self.binding.is_strict
+                && self.dialect.is_v1()
+                && matches!(end, End::Completed(_))
+                && !record.is_resumed
+            {
+                let ended = tasks.record(&id).await.ok().and_then(|record| record.ended);
+                is_bare_message = ended.is_some_and(|end| end.is_bare_message);
+            }
+        }
+        let (task, (turn, end)) = (self.encoder(id, record, history_length), snapshot(&reader));
+        if let Some(error) = events::undelivered_answer(&task.record, end.as_ref()) {
+            return Err(error);
+        }
+        Ok(self.reply(match is_bare_message {
+            true => task.message_event(turn),
+            false => task.task_event(&turn, end.as_ref()),
+        }))
+    }
+
+    /// Gets, cancels or subscribes to a task.
+    async fn follow(
+        &self,
+        tasks: &impl TaskRunner,
+        params: &Value,
+    ) -> Result<Response, RequestError> {
+        let (id, live) = (required(params, "id")?, self.method == Method::Subscribe);
+        let history_length = count(&params["historyLength"], "historyLength")?;
+        let mut task = tasks.find(id, live).await?;
+        let end = task.reader.end().filter(|_| !task.reader.is_cut_off());
+        let asks = matches!(end, Some(End::Suspended(..)));
+        let is_strict = self.binding.is_strict && self.dialect.is_v1();
+        match self.method {
+            Method::Cancel if end.is_some() && !asks => {
+                return Err(RequestError::new(codes::TASK_NOT_CANCELABLE, "The task has ended."));
+            }
+            Method::Subscribe if end.is_some() && !asks && is_strict => {
+                let message = "The task has ended. Get it instead.";
+                return Err(RequestError::new(codes::UNSUPPORTED_OPERATION, message));
+            }
+            Method::Cancel => {
+                tasks.cancel(task).await?;
+                task = tasks.find(id, false).await?;
+            }
+            _ => {}
+        }
+        let (Task { id, record, reader }, keep_alive) = (task, self.config.keep_alive);
+        let task = self.encoder(id, record, history_length);
+        if !live {
+            let (turn, end) = snapshot(&reader);
+            return Ok(self.reply(task.task(&turn, end.as_ref())));
+        }
+        let encoder = EventEncoder::new(task, self.binding);
+        Ok(match asks && is_strict {
+            true => encoder.stream_next_turn(tasks.clone(), snapshot(&reader), keep_alive),
+            false => encoder.stream(reader, keep_alive).await,
+        })
+    }
+}
+
+/// A turn so far, and its end. One that has lost its gateway has none: it may go on at the next.
+pub fn snapshot(reader: &TurnReader) -> (RenderedTurn, Option<End>) {
+    let (turn, end) = reader.render(AnswerFormat::Parts);
+    (turn, end.filter(|_| !reader.is_cut_off()))
 }

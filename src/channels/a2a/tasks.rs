@@ -1,21 +1,31 @@
-//! A2A tasks as turns. A task belongs to the key that started it.
+//! A2A tasks as turns. A task belongs to the key or the person that started it.
 
+use std::mem::take;
+
+use async_trait::async_trait;
 use axum::http::HeaderMap;
+use serde_json::Value;
 use uuid::Uuid;
 
-use super::server::{RequestError, Task, TaskRunner};
-use crate::a2a::{IncomingMessage, answers_in};
+use super::binding::RequestError;
+use super::push::{self, Webhooks};
+use super::server::{Call, Task, TaskRunner};
+use super::{history, listing};
+use crate::a2a::{Dialect, IncomingMessage, answers_in};
 use crate::channels::middleware::{forwarded_headers, request_id, trace_context};
+use crate::digest::Digest;
 use crate::gateway::{AliasRecord, Caller, TurnAlias, TurnRecordHandle, TurnRequest};
-use crate::stored::TurnRecord;
+use crate::stored::{PushConfig, TurnRecord};
 use crate::turn::{
-    AnswerFormat, CallOrigin, Error, ErrorCode, Message, ResumeTarget, Role, SessionHint, TurnId,
-    question_id_of,
+    AnswerFormat, CallOrigin, End, Error, ErrorCode, Message, ResumeTarget, Role, SessionHint,
+    TurnId, TurnReader, question_id_of,
 };
 
 /// Longer than a chat client's, because an id that an agent passes on starts with a key's name.
 const MAX_SESSION_ID_BYTES: usize = 512;
+const MAX_TASK_ID_BYTES: usize = 256;
 
+#[derive(Clone)]
 pub struct AgentTasks {
     pub caller: Caller,
     /// The agent's name, as the caller wrote it.
@@ -23,16 +33,39 @@ pub struct AgentTasks {
     pub headers: HeaderMap,
 }
 
+/// `agent` is the agent's id.
+pub async fn find_task(
+    caller: &Caller,
+    agent: &str,
+    id: &str,
+    live: bool,
+) -> Result<Option<Task>, Error> {
+    let alias = TurnAlias::Task { agent: agent.into(), id: id.into() };
+    let Some(reader) = caller.gateway.turns.open(caller, &alias, live).await? else {
+        return Ok(None);
+    };
+    let task = TurnRecordHandle::read_task(caller, agent, id).await?;
+    Ok(task.map(|TurnRecordHandle { mut record, .. }| {
+        // The reader has the end, and a task that has ended has had its answer.
+        (record.ended, record.turn_id) = (None, reader.turn_id());
+        record.is_resumed &= reader.end().is_none();
+        Task { id: id.into(), record, reader }
+    }))
+}
+
 impl AgentTasks {
-    fn agent_id(&self) -> Result<&str, Error> {
+    pub fn agent_id(&self) -> Result<&str, Error> {
         Ok(&self.caller.find(&self.agent)?.id)
     }
 
-    fn alias(&self, id: &str) -> Result<TurnAlias, Error> {
-        Ok(TurnAlias::Task { agent: self.agent_id()?.into(), id: id.into() })
+    /// What this caller reads counts against the memory only until it is dropped.
+    pub fn for_one_read(&self) -> Caller {
+        let mut caller = self.caller.clone();
+        caller.memory = caller.memory.another();
+        caller
     }
 
-    async fn read(&self, id: &str) -> Result<TurnRecordHandle, RequestError> {
+    pub async fn read(&self, id: &str) -> Result<TurnRecordHandle, RequestError> {
         let task = TurnRecordHandle::read_task(&self.caller, self.agent_id()?, id).await?;
         task.ok_or_else(RequestError::no_such_task)
     }
@@ -41,49 +74,100 @@ impl AgentTasks {
     async fn next_record(
         &self,
         message: &IncomingMessage,
+        id: &str,
         turn_id: TurnId,
     ) -> Result<(TurnRecordHandle, Option<Box<TurnRecord>>), RequestError> {
-        let Some(id) = &message.task_id else {
-            let named = message.metadata.get("sessionId").and_then(|id| id.as_str());
-            let session_id = named.filter(|id| !id.is_empty()).map(str::to_owned);
-            let context_id = message.context_id.clone().or(session_id.clone());
-            let context_id = context_id.unwrap_or_else(|| Uuid::new_v4().to_string());
-            let record = TurnRecord { context_id, session_id, ..TurnRecord::new(turn_id) };
-            let id = turn_id.uuid.to_string();
-            return Ok((
-                TurnRecordHandle::new_task(&self.caller, self.agent_id()?, &id, record),
-                None,
-            ));
+        let (agent, is_first_generation) = (self.agent_id()?, message.dialect == Dialect::V01);
+        let named = match message.task_id {
+            Some(_) => TurnRecordHandle::read_task(&self.caller, agent, id).await?,
+            None => None,
         };
-        let mut task = self.read(id).await?;
-        if message.context_id.as_ref().is_some_and(|given| *given != task.record.context_id) {
-            let message = "`contextId` is not that of the task.";
-            return Err(Error::invalid("params.message.contextId", message).into());
-        }
-        if !task.record.asks() {
-            return Err(RequestError::not_asking());
-        }
-        let question = Box::new(task.record.clone());
-        task.record = TurnRecord { turn_id, ended: None, undelivered: None, ..task.record };
-        Ok((task, Some(question)))
+        let session_id = message.metadata.get("sessionId").and_then(Value::as_str);
+        let session_id = session_id.filter(|id| !id.is_empty()).map(str::to_owned);
+        let context_id = message.context_id.clone().or(session_id.clone());
+        let mut task = match named {
+            // In 0.1, a client may give a new task the id of one that has ended.
+            Some(task)
+                if is_first_generation && task.record.ended.is_some() && !task.record.asks() =>
+            {
+                task
+            }
+            Some(task) => return answer_question(task, message, turn_id),
+            None if message.task_id.is_some() && !is_first_generation => {
+                return Err(RequestError::no_such_task());
+            }
+            None => TurnRecordHandle::new_task(&self.caller, agent, id, TurnRecord::default()),
+        };
+        let earlier = Some(take(&mut task.record.context_id)).filter(|id| !id.is_empty());
+        let context_id = context_id.or(earlier).unwrap_or_else(|| Uuid::new_v4().to_string());
+        task.record =
+            TurnRecord { context_id, session_id, is_first_generation, ..TurnRecord::new(turn_id) };
+        history::add(&mut task.record, message);
+        Ok((task, None))
     }
-}
 
-impl TaskRunner for AgentTasks {
-    async fn start(&self, message: IncomingMessage, live: bool) -> Result<Task, RequestError> {
-        let turn_id = TurnId::new();
-        let (next, question) = self.next_record(&message, turn_id).await?;
-        let resumed = question.is_some();
+    /// A repeat may have another JSON-RPC id, message id or binding.
+    fn idempotency_alias(&self, message: &IncomingMessage) -> Result<Option<TurnAlias>, Error> {
+        let key = self.headers.get("idempotency-key").map(|key| key.as_bytes());
+        let Some(key) = key.filter(|key| !key.is_empty()) else { return Ok(None) };
+        let IncomingMessage { parts, context_id, task_id, metadata, .. } = message;
+        let request = serde_json::json!([self.agent_id()?, parts, context_id, task_id, metadata]);
+        let request = Digest::of(["a2a", &request.to_string()]);
+        Ok(Some(TurnAlias::IdempotencyKey { key: String::from_utf8_lossy(key).into(), request }))
+    }
+
+    /// The task of the turn that a request has repeated.
+    async fn repeated(
+        &self,
+        task_id: Option<String>,
+        mut first: TurnReader,
+        live: bool,
+    ) -> Result<Task, RequestError> {
+        first.wait_for_session().await;
+        let id = task_id.unwrap_or_else(|| first.turn_id().uuid.to_string());
+        let found = self.find(&id, live).await;
+        found.map_err(|missing| first.early_failure().map_or(missing, RequestError::from))
+    }
+
+    /// The task has started, so a failure here must not make its caller send it again.
+    async fn notify_webhooks(&self, task_id: &str, new: Option<PushConfig>) {
+        let notifying = async {
+            let webhooks = Webhooks { caller: &self.caller, agent: self.agent_id()?, task_id };
+            if let Some(new) = new {
+                webhooks.set(new).await?;
+            }
+            webhooks.notify(webhooks.all().await?).await
+        };
+        if let Err(error) = notifying.await {
+            tracing::warn!(task_id, detail = error.detail, "a push notification is lost: {error}");
+        }
+    }
+
+    async fn start_turn(
+        &self,
+        mut message: IncomingMessage,
+        live: bool,
+    ) -> Result<Task, RequestError> {
+        let (turns, retry_alias) = (&self.caller.gateway.turns, self.idempotency_alias(&message)?);
+        if let Some(alias) = &retry_alias
+            && let Some(first) = turns.open(&self.caller, alias, false).await?
+        {
+            return self.repeated(message.task_id, first, live).await;
+        }
+        let (turn_id, new_webhook) = (TurnId::new(), message.push.take());
+        let id = message.task_id.clone().unwrap_or(turn_id.uuid.to_string());
+        let (next, question) = self.next_record(&message, &id, turn_id).await?;
+        let record =
+            TurnRecord { updated: Some(crate::turn::unix_millis()), ..next.record.clone() };
         let IncomingMessage { task_id, parts, metadata, .. } = message;
-        let context_id = next.record.context_id.clone();
-        let session = next.record.session_id.clone().unwrap_or(context_id.clone());
+        let session = record.session_id.clone().unwrap_or(record.context_id.clone());
         let paused = question.as_ref().and_then(|question| question.ended.as_ref()?.paused.clone());
         let is_for_question = |(id, _): &(String, _)| paused.as_deref() == Some(question_id_of(id));
         let resume = match answers_in(&parts).filter(|all| all.iter().all(is_for_question)) {
             Some(answers) => ResumeTarget::Needs { answers, relayed: false },
             None => ResumeTarget::Only(paused),
         };
-        let text = |value: &serde_json::Value| value.as_str().map(str::to_owned);
+        let text = |value: &Value| value.as_str().map(str::to_owned);
         let last_hop = metadata.get("trace").and_then(|trace| text(trace.as_array()?.last()?));
         let request = TurnRequest {
             id: turn_id,
@@ -98,10 +182,14 @@ impl TaskRunner for AgentTasks {
             live,
             format: AnswerFormat::Parts,
             alias_record: Some(Box::new(AliasRecord::Task { task: next, question })),
+            retry_alias,
             detached: true,
             ..TurnRequest::new(self.agent.clone(), vec![Message::new(Role::User, parts)])
         };
-        let mut reader = self.caller.gateway.turns.start(&self.caller, request).await?;
+        let mut reader = turns.start(&self.caller, request).await?;
+        if reader.turn_id() != turn_id {
+            return self.repeated(task_id, reader, live).await;
+        }
         reader.wait_for_session().await;
         match reader.early_failure().filter(|_| reader.session().is_none()) {
             Some(Error { code: ErrorCode::IdempotencyConflict, .. }) => {
@@ -109,22 +197,76 @@ impl TaskRunner for AgentTasks {
             }
             Some(error) => Err(error.into()),
             None => {
-                let id = task_id.unwrap_or(turn_id.uuid.to_string());
-                Ok(Task { id, context_id, reader, resumed, undelivered: None })
+                self.caller.add_to_task_list(self.agent_id()?, &id);
+                if new_webhook.is_some() || record.is_resumed {
+                    self.notify_webhooks(&id, new_webhook).await;
+                }
+                Ok(Task { id, record, reader })
             }
         }
     }
+}
+
+fn answer_question(
+    mut task: TurnRecordHandle,
+    message: &IncomingMessage,
+    turn_id: TurnId,
+) -> Result<(TurnRecordHandle, Option<Box<TurnRecord>>), RequestError> {
+    if message.context_id.as_ref().is_some_and(|given| *given != task.record.context_id) {
+        let message = "`contextId` is not that of the task.";
+        return Err(Error::invalid("params.message.contextId", message).into());
+    }
+    if !task.record.asks() {
+        return Err(RequestError::not_asking());
+    }
+    let question = Box::new(task.record.clone());
+    history::add(&mut task.record, message);
+    let is_resumed = true;
+    task.record = TurnRecord { turn_id, ended: None, undelivered: None, is_resumed, ..task.record };
+    Ok((task, Some(question)))
+}
+
+#[async_trait]
+impl TaskRunner for AgentTasks {
+    async fn start(&self, message: IncomingMessage, live: bool) -> Result<Task, RequestError> {
+        message.push.iter().try_for_each(|config| push::check_allowed(&self.caller, config))?;
+        if message.dialect == Dialect::V01
+            && message.task_id.as_ref().is_some_and(|id| id.len() > MAX_TASK_ID_BYTES)
+        {
+            let message = format!("A task's `id` has at most {MAX_TASK_ID_BYTES} bytes.");
+            return Err(Error::invalid("params.id", message).into());
+        }
+        let this = self.clone();
+        // In a task of its own, so that a caller who leaves still has its task listed and reported.
+        let starting = tokio::spawn(async move { this.start_turn(message, live).await });
+        starting.await.map_err(|_| Error::cut_off())?
+    }
 
     async fn find(&self, id: &str, live: bool) -> Result<Task, RequestError> {
-        let reader = self.caller.gateway.turns.open(&self.caller, &self.alias(id)?, live).await?;
-        let reader = reader.ok_or_else(RequestError::no_such_task)?;
-        // A task has the id of its first turn, so any other turn answers a question.
-        let resumed = reader.end().is_none() && id != reader.turn_id().uuid.to_string();
-        let TurnRecord { context_id, undelivered, .. } = self.read(id).await?.record;
-        Ok(Task { id: id.into(), context_id, reader, resumed, undelivered })
+        let task = find_task(&self.for_one_read(), self.agent_id()?, id, live).await?;
+        task.ok_or_else(RequestError::no_such_task)
     }
 
     async fn cancel(&self, task: Task) -> Result<(), RequestError> {
-        Ok(self.caller.gateway.turns.cancel(&self.caller, &self.alias(&task.id)?).await?)
+        let asked = matches!(task.reader.end(), Some(End::Suspended(..)));
+        let alias = TurnAlias::Task { agent: self.agent_id()?.into(), id: task.id.clone() };
+        self.caller.gateway.turns.cancel(&self.caller, &alias).await?;
+        // The end of a running turn is reported anyway.
+        if asked {
+            self.notify_webhooks(&task.id, None).await;
+        }
+        Ok(())
+    }
+
+    async fn record(&self, id: &str) -> Result<TurnRecord, RequestError> {
+        Ok(self.read(id).await?.record)
+    }
+
+    async fn list(&self, call: &Call<'_>, params: &Value) -> Result<Value, RequestError> {
+        listing::list(self, call, params).await
+    }
+
+    async fn configure_push(&self, call: &Call<'_>, params: &Value) -> Result<Value, RequestError> {
+        push::configure(self, call, params).await
     }
 }

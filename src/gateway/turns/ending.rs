@@ -55,6 +55,7 @@ impl RunningTurn {
         let mut turn =
             self.output.render(self.format, &End::new(Usage::default(), question.clone()));
         turn.truncated = outcome.truncated && question.is_none();
+        self.is_bare_message = outcome.is_bare_message;
         self.has_estimated_usage = outcome.usage.is_none();
         turn.usage = outcome.usage.unwrap_or(Usage::estimate(self.input_bytes, turn.answer.len()));
         let paused = outcome.paused.clone();
@@ -123,7 +124,12 @@ impl RunningTurn {
             Ok(turn) => End::new(turn.usage, question.clone()),
             Err(error) => End::Failed(Error { reported: true, ..error.clone() }),
         };
-        let mut stored = StoredEnd { session: self.output.session(), result, paused };
+        let mut stored = StoredEnd {
+            session: self.output.session(),
+            result,
+            paused,
+            is_bare_message: self.is_bare_message,
+        };
         for mut record in take(&mut self.records) {
             if let (true, AliasRecord::Response(pending)) =
                 (record.resumable_response().is_some(), &mut record)

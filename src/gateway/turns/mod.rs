@@ -177,7 +177,7 @@ impl Turns {
         let id = Uuid::new_v4().to_string();
         let session = Some(SessionRef { id, source: SessionSource::New, turn: 1, fork: None });
         let result = Ok(RenderedTurn { answer, usage, ..RenderedTurn::default() });
-        let end = StoredEnd { session, result, paused: None };
+        let end = StoredEnd::new(session, result);
         if let Some(record) = request.alias_record {
             caller.charge(request.end_user.as_deref())?;
             record.finish(caller, &end).await?;

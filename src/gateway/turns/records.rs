@@ -13,7 +13,7 @@ use crate::store::{Bucket, EvictionClass, Key, Retention, WriteIf};
 use crate::stored::{
     SavedAlias, SavedTurn, StoredEnd, StoredResponse, StoredText, StreamPiece, TurnRecord,
 };
-use crate::turn::{AnswerFormat, Error, ErrorCode, TurnId};
+use crate::turn::{AnswerFormat, Error, ErrorCode, TurnId, unix_millis};
 
 /// A larger result under an idempotency key is kept only if its owner still has room for it.
 const LARGE_RESULT_BYTES: usize = 64 << 10;
@@ -89,6 +89,7 @@ impl TurnRecordHandle {
             task if task.ended.is_none() || task.asks() => EvictionClass::Normal,
             _ => EvictionClass::Low,
         };
+        self.record.updated = self.record.request.is_none().then(unix_millis);
         let retention = Retention { tenant: caller.tenant, ttl: KEPT_FOR, eviction };
         let written = caller.gateway.store.put(self.key, &self.record, retention, self.condition);
         let revision = written.await?;
@@ -215,7 +216,7 @@ impl AliasRecord {
                 let error = Error::new(ErrorCode::IdempotencyConflict, message);
                 let (session, result) =
                     (end.session.clone(), Err(Error { delivered: true, ..error }));
-                keyed.store_end(caller, StoredEnd { session, result, paused: None }).await
+                keyed.store_end(caller, StoredEnd::new(session, result)).await
             }
             Self::IdempotencyKey(keyed) | Self::Task { task: keyed, .. } => {
                 keyed.store_end(caller, end.clone()).await
@@ -285,7 +286,7 @@ pub async fn cancel_question(caller: &Caller, alias: &TurnAlias) -> Result<(), E
         && task.record.asks()
     {
         let result = Err(Error::cancelled());
-        task.record.ended = Some(StoredEnd { session: None, result, paused: None });
+        task.record.ended = Some(StoredEnd::new(None, result));
         task.write(caller).await?;
     }
     Ok(())

@@ -54,6 +54,8 @@ pub struct RunningTurn {
     /// The bytes of text in the conversation, for an estimate of the usage.
     pub(super) input_bytes: usize,
     pub(super) has_estimated_usage: bool,
+    /// See [`Outcome::is_bare_message`].
+    pub(super) is_bare_message: bool,
     detached: bool,
     /// Noted as soon as the caller leaves, since its next message may come before the turn ends.
     unanswered: Option<Box<UnansweredRequest>>,
@@ -106,6 +108,7 @@ impl RunningTurn {
             forced_function: request.forced_function.clone(),
             input_bytes: request.text_len(),
             has_estimated_usage: false,
+            is_bare_message: false,
             has_left_hop: false,
             detached: request.detached,
             unanswered: None,

@@ -1,0 +1,46 @@
+//! What is stored of an A2A task beside its turn: its history, and where to report on it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::owner::Owner;
+use crate::share::Tenant;
+use crate::turn::Part;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct TaskMessage {
+    pub id: String,
+    pub is_from_agent: bool,
+    pub parts: Vec<Part>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct TaskList {
+    /// Oldest first.
+    pub ids: Vec<String>,
+}
+
+/// A caller's webhook for one task.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PushConfig {
+    pub id: String,
+    pub url: String,
+    /// The webhook gets it back, to know the sender by.
+    pub token: Option<String>,
+    /// The two words of the `Authorization` header.
+    pub scheme: Option<String>,
+    pub credentials: Option<String>,
+    /// Notifications are in A2A 1.0, and not in 0.3.
+    pub is_v1: bool,
+}
+
+/// A notification that is due when the task's running turn ends.
+#[derive(Serialize, Deserialize)]
+pub struct PushDelivery {
+    pub owner: Owner,
+    pub tenant: Tenant,
+    /// The agent's id.
+    pub agent: String,
+    pub task_id: String,
+    pub config_id: String,
+    pub attempts: u32,
+}
