@@ -1,8 +1,8 @@
 //! The benchmark's A2A 1.0 agent. It does as little as it can, and needs no crate.
 //!
 //! `SendMessage` gets 64 words in one reply. `SendStreamingMessage` gets them as 64 events, each
-//! in a write of its own; with `slowly` in the message, two seconds apart, and with `hugely`, each
-//! repeated so that they come to about 30 MiB.
+//! in a write of its own; with `paced` in the message, 10 ms apart; with `slowly`, two seconds
+//! apart; and with `hugely`, each repeated so that they come to about 30 MiB.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -10,7 +10,8 @@ use std::thread;
 use std::time::Duration;
 
 const WORDS: usize = 64;
-const SLOW_PACE: Duration = Duration::from_secs(2);
+const PAUSES: [(&str, Duration); 2] =
+    [("paced", Duration::from_millis(10)), ("slowly", Duration::from_secs(2))];
 const HUGE_REPEATS: usize = 70_000;
 const STACK_BYTES: usize = 64 << 10;
 const TASK: &str = "5eb5a2c4-0d0c-4a0e-9f53-6f1c7a1d2b3e";
@@ -73,14 +74,14 @@ fn send_events(mut stream: &TcpStream, context: &str, request: &str) -> io::Resu
     let head = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked";
     stream
         .write_all(format!("{head}\r\n\r\n{}", chunk(task(context, "WORKING", ""))).as_bytes())?;
-    let is_slow = request.contains("slowly");
+    let pause = PAUSES.iter().find(|(word, _)| request.contains(word));
     let repeats = if request.contains("hugely") { HUGE_REPEATS } else { 1 };
     for n in 0..WORDS {
         let text = format!("word{n} ").repeat(repeats);
         let fields = format!(r#""artifact":{},"append":{}"#, artifact(&text), n > 0);
         stream.write_all(update("artifactUpdate", fields).as_bytes())?;
-        if is_slow {
-            thread::sleep(SLOW_PACE);
+        if let Some((_, pause)) = pause {
+            thread::sleep(*pause);
         }
     }
     let end = update("statusUpdate", r#""status":{"state":"TASK_STATE_COMPLETED"}"#.into());

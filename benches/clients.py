@@ -4,6 +4,7 @@ import asyncio
 import http.client
 import json
 import re
+import ssl
 import statistics
 import subprocess
 import time
@@ -14,6 +15,25 @@ from targets import Target
 
 ANSWER = "".join(f"word{n} " for n in range(64))
 QUESTION = "Tell me about the number NUMBER, please."
+# What the OpenAI SDK for Python sends. Its retry count makes the gateway keep track of the request.
+HEADERS = {
+    "Accept": "application/json",
+    "Accept-Encoding": "gzip, deflate",
+    "Authorization": "Bearer unused",
+    "Content-Type": "application/json",
+    "User-Agent": "OpenAI/Python 3.76.1",
+    "X-Stainless-Arch": "x64",
+    "X-Stainless-Async": "false",
+    "X-Stainless-Lang": "python",
+    "X-Stainless-OS": "Linux",
+    "X-Stainless-Package-Version": "3.76.1",
+    "X-Stainless-Read-Timeout": "600",
+    "X-Stainless-Retry-Count": "0",
+    "X-Stainless-Runtime": "CPython",
+    "X-Stainless-Runtime-Version": "3.11.2",
+}
+HEADER_LINES = [f"{name}: {value}" for name, value in HEADERS.items()]
+PACED_TURNS_EACH = 6
 
 
 @dataclass
@@ -25,11 +45,13 @@ class Run:
     p99_ms: float
 
 
-def wrk(target: Target, stream: bool, connections: int, seconds: int) -> Run:
+def wrk(target: Target, stream: bool, connections: int, seconds: int, paced: bool = False) -> Run:
     """Every request is a new conversation, with a question of its own."""
-    script, url = Path(__file__).with_name("load.lua"), f"http://127.0.0.1:{target.port}"
+    script, url = Path(__file__).with_name("load.lua"), target.url
     options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "10s", "-s", str(script)]
-    arguments = [target.body(QUESTION, stream), str(time.time_ns() // 1000)]
+    options += [f"-H{line}" for line in HEADER_LINES]
+    arguments = [target.body(QUESTION + " paced" * paced, stream), str(time.time_ns() // 1000)]
+    arguments += [str(connections * PACED_TURNS_EACH)] * paced
     before = target.cpu_seconds()
     output = subprocess.check_output(["wrk", *options, url + target.path, "--", *arguments])
     cpu = settled_cpu_seconds(target) - before
@@ -59,6 +81,9 @@ def failed_turns(target: Target) -> int:
 
 
 def connect(target: Target) -> http.client.HTTPConnection:
+    if target.certificate:
+        context = ssl.create_default_context(cafile=target.certificate)
+        return http.client.HTTPSConnection("127.0.0.1", target.port, timeout=30, context=context)
     return http.client.HTTPConnection("127.0.0.1", target.port, timeout=30)
 
 
@@ -107,6 +132,36 @@ def long_turn_ms(target: Target, earlier: int) -> float:
     return statistics.median(times[1:]) * 1000
 
 
+async def cpu_us_by_turn(target: Target, chats: int, turns: int) -> list[float]:
+    """The CPU time of a chat's first turn, of its second, and so on, over 16 connections."""
+    start, answer = time.time_ns(), {"role": "assistant", "content": ANSWER}
+    head = "\r\n".join([f"POST {target.path} HTTP/1.1", "Host: bench", *HEADER_LINES])
+
+    def request(chat: int, turn: int) -> bytes:
+        questions = ({"role": "user", "content": f"{start} {chat} {n}"} for n in range(turn + 1))
+        messages = [message for question in questions for message in (question, answer)][:-1]
+        body = json.dumps({"model": "vystak/a", "messages": messages})
+        return f"{head}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+
+    async def send(requests: list[bytes], source: bytes) -> None:
+        reader, writer = await asyncio.open_connection("127.0.0.1", target.port)
+        for each in requests:
+            writer.write(each)
+            reply = await reader.readuntil(b"\r\n\r\n")
+            if not reply.startswith(b"HTTP/1.1 200") or b"x-session-source: " + source not in reply:
+                raise SystemExit(f"a chat failed, or lost its session: {reply!r}")
+            await reader.readexactly(int(re.findall(rb"content-length: (\d+)", reply)[0]))
+        writer.close()
+
+    costs = []
+    for turn in range(turns):
+        requests, before = [request(chat, turn) for chat in range(chats)], target.cpu_seconds()
+        source = b"transcript" if turn else b"new"
+        await asyncio.gather(*(send(requests[n::16], source) for n in range(16)))
+        costs.append((settled_cpu_seconds(target) - before) / chats * 1e6)
+    return costs
+
+
 async def memory_with_streams(target: Target, count: int) -> float:
     """Its memory once this many streams are open, and each has had a further word since."""
 
@@ -123,7 +178,7 @@ async def memory_with_streams(target: Target, count: int) -> float:
         await reader.readuntil(b"word")
 
     streams: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
-    async with asyncio.timeout(100):
+    async with asyncio.timeout(120):
         while len(streams) < count:
             streams += await asyncio.gather(*(start(len(streams) + n) for n in range(50)))
         await asyncio.gather(*(stays_live(reader) for reader, _ in streams))

@@ -1,10 +1,17 @@
 -- For wrk: posts the body given as its argument, with a new number in place of NUMBER each time.
+-- A third argument is how many requests to make, so that the run's end cuts none of them off.
 local before, after, count
 
 function init(args)
   before, after = args[1]:match("^(.*)NUMBER(.*)$")
   count = tonumber(args[2])
-  wrk.headers["Content-Type"] = "application/json"
+  local left = tonumber(args[3])
+  if left then
+    function delay()
+      left = left - 1
+      return left < 0 and 1e6 or 0
+    end
+  end
 end
 
 function request()

@@ -11,6 +11,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import clients
@@ -19,8 +20,11 @@ import targets
 from clients import Run, wrk
 from targets import Target
 
-ROUNDS, ROUND_SECONDS = 7, 3
-STREAMS = 8000
+ROUNDS, ROUND_SECONDS = 5, 3
+PACED_CONNECTIONS, PACED_SECONDS = 200, 6
+CHATS = 5000
+# An open stream takes two file descriptors, and a port at the client's one address.
+STREAMS = min(25_000, targets.MAX_FILES // 2 - 100)
 SESSIONS = 1_000_000
 SOAK_MINUTES = 10
 LONG_BACKLOG, MAIL_ROUNDS = 1_000_000, 30
@@ -46,6 +50,16 @@ def table(title: str, ours: list[Run], theirs: list[Run], fields: Sequence[str] 
         row(field, figure(ours, field), figure(theirs, field))
 
 
+def compare(title: str, ours: list[Run], theirs: list[Run], fields: Sequence[str] = FIELDS) -> None:
+    """The medians of each side, and the median and the range of the rounds' ratios."""
+    print(title)
+    for field in fields:
+        values = [[getattr(run, field) for run in side] for side in (ours, theirs)]
+        ratios = sorted(one / other for one, other in zip(*values, strict=True))
+        medians = "".join(f"{statistics.median(each):>10.2f}" for each in (*values, ratios))
+        print(f"  {field:<30}{medians}  ({ratios[0]:.2f} to {ratios[-1]:.2f})")
+
+
 def throughput(agent: Target, dir: Path) -> None:
     """The two take turns, so that the machine's noise hits both alike."""
     with (
@@ -69,19 +83,82 @@ def throughput(agent: Target, dir: Path) -> None:
                         clients.check_answer(target, stream)
                         results.append(wrk(target, stream, connections, ROUND_SECONDS))
                         clients.check_answer(target, stream)
-                table(f"{title}, connections: {connections}", *runs)
+                compare(f"{title}, connections: {connections}", *runs)
         direct = clients.first_token_ms(agent)
         added = [clients.first_token_ms(target) - direct for target in (gateway, nginx)]
         print(f"added time to first token: gateway {added[0]:.2f} ms, nginx {added[1]:.2f} ms")
 
 
+def paced(agent: Target, dir: Path) -> None:
+    """Tokens come 10 ms apart, as from a model, so each needs a read and a write of its own."""
+    for title, certificate in (("plain", None), ("TLS", targets.make_certificate(dir))):
+        with (
+            targets.gateway(agent, dir, certificate=certificate) as gateway,
+            targets.nginx(agent, dir, certificate) as nginx,
+        ):
+            runs: tuple[list[Run], list[Run]] = ([], [])
+            for _ in range(ROUNDS):
+                for target, results in zip((gateway, nginx), runs, strict=True):
+                    clients.check_answer(target, stream=True)
+                    results.append(wrk(target, True, PACED_CONNECTIONS, PACED_SECONDS, paced=True))
+            compare(f"{title}: gateway, nginx, ratio", *runs, ["cpu_us", "p99_ms"])
+
+
+def chats(agent: Target, dir: Path) -> None:
+    with targets.gateway(agent, dir, agent_streams=False) as gateway:
+        rounds = [asyncio.run(clients.cpu_us_by_turn(gateway, CHATS, 5)) for _ in range(ROUNDS)]
+    first, fifth = (statistics.median(costs[turn] for costs in rounds) for turn in (0, 4))
+    ratio = statistics.median(costs[4] / costs[0] for costs in rounds)
+    print(f"CPU of a first turn: {first:.0f} us; of a fifth: {fifth:.0f} us; ratio {ratio:.2f}")
+
+
 def streams(agent: Target, dir: Path) -> None:
-    for start in (targets.gateway, targets.nginx):
-        with start(agent, dir) as target:
+    limits = {"open_turns": 2 * STREAMS, "connections": 2 * STREAMS}
+    (dir / "gateway.json").write_text(json.dumps({"gateway": {"limits": limits}}))
+    gateway = targets.gateway(agent, dir, "--config", str(dir / "gateway.json"))
+    for name, start in (("gateway", gateway), ("nginx", targets.nginx(agent, dir))):
+        with start as target:
             clients.check_answer(target, stream=True)
             before = target.memory_mib()
             after = asyncio.run(clients.memory_with_streams(target, STREAMS))
-            print(f"{start.__name__}: {(after - before) * 1024 / STREAMS:.1f} KiB a stream")
+            print(f"{name}: {STREAMS:,} streams, {(after - before) * 1024 / STREAMS:.1f} KiB each")
+        # The agent's threads end at their next write.
+        time.sleep(5)
+
+
+def cores(agent: Target, dir: Path) -> None:
+    """The second core also has the agent and the load."""
+    with (
+        targets.gateway(agent, dir, agent_streams=False, cores=targets.BOTH_CORES) as two,
+        targets.gateway(agent, dir / "one", agent_streams=False) as one,
+    ):
+        runs = [wrk(each, False, 64, ROUND_SECONDS) for each in (two, one) * ROUNDS]
+        compare("two cores, one core, ratio", runs[::2], runs[1::2])
+
+
+def cluster(agent: Target, dir: Path) -> None:
+    """The gateways share one core. NATS, the agent and the load share the other."""
+    with targets.nats(dir) as nats, ExitStack() as stack, ThreadPoolExecutor() as pool:
+        store, gateways = ["--store", f"nats://127.0.0.1:{nats.port}"], []
+        for count in (1, 2, 3):
+            start = targets.gateway(agent, dir / str(count), *store, agent_streams=False)
+            gateways.append(stack.enter_context(start))
+            rates = [
+                sum(run.per_second for run in pool.map(load_briefly, gateways))
+                for _ in range(ROUNDS)
+            ]
+            print(f"gateways: {count}; turns a second: {statistics.median(rates):,.0f}")
+        totals = [0]
+        for turns in (1, 2):
+            before = nats.requests()
+            asyncio.run(clients.cpu_us_by_turn(gateways[0], CHATS, turns))
+            totals.append(nats.requests() - before)
+        first, later = totals[1] / CHATS, (totals[2] - totals[1]) / CHATS
+        print(f"requests to NATS: {first:.1f} for a first turn, {later:.1f} for a later one")
+
+
+def load_briefly(gateway: Target) -> Run:
+    return wrk(gateway, False, 16, ROUND_SECONDS)
 
 
 def memory(agent: Target, dir: Path) -> None:
@@ -223,16 +300,14 @@ def soak(agent: Target, dir: Path) -> None:
 
 
 def main() -> None:
-    parts = {
-        part.__name__: part
-        for part in (throughput, streams, memory, history, sessions, shared, messages, soak)
-    }
+    against_nginx = (throughput, paced, streams)
+    alone = (chats, cores, memory, history, sessions, shared, cluster, messages, soak)
+    parts = {part.__name__: part for part in (*against_nginx, *alone)}
     parser = argparse.ArgumentParser(prog="benches/run", description=__doc__)
     parser.add_argument("parts", nargs="*", choices=[[], *parts], help="default: all")
     chosen = parser.parse_args().parts or list(parts)
     os.sched_setaffinity(0, {targets.LOAD_CORE})
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (targets.MAX_FILES, targets.MAX_FILES))
     for name in chosen:
         print(f"\n== {name}")
         with tempfile.TemporaryDirectory(dir=targets.BINARIES) as dir, targets.agent() as agent:

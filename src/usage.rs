@@ -1,16 +1,16 @@
 //! Sums turns and tokens by day, agent, key and end user.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::digest::Digest;
 use crate::share::Tenant;
-use crate::store::{Batch, BatchWriter, Bucket, Key, Retention, Store};
+use crate::store::{Batch, BatchWriter, Bucket, EvictionClass, Key, Retention, Store};
 use crate::stored::{UsageCounts, UsageGroup};
-use crate::turn::{Error, unix_now};
+use crate::turn::{Error, Reservation, unix_now};
 
 pub const DAY_SECONDS: u64 = 24 * 3600;
 pub const KEPT_DAYS: u64 = 90;
@@ -19,9 +19,15 @@ const RECORDS_PER_DAY: u8 = 16;
 /// A key can make end users up. Past this many rows of it in a record, new ones count as no user.
 const MAX_ROWS_OF_KEY: usize = 1024;
 const MAX_USER_BYTES: usize = 255;
+/// About what a row of a reply takes.
+const ROW_BYTES: usize = 512;
 const READS_AT_ONCE: usize = 32;
-const RETENTION: Retention =
-    Retention::never_evicted(Tenant::NONE, Duration::from_secs(KEPT_DAYS * DAY_SECONDS));
+/// Usage shares the store as a key does, so it is evicted only if nobody has stored more.
+static RETENTION: LazyLock<Retention> = LazyLock::new(|| Retention {
+    tenant: Tenant::named(":usage"),
+    ttl: Duration::from_secs(KEPT_DAYS * DAY_SECONDS),
+    eviction: EvictionClass::Normal,
+});
 
 /// Days are counted from 1970, in UTC.
 pub type Day = u64;
@@ -37,7 +43,7 @@ pub fn today() -> Day {
 }
 
 fn record_key(day: Day, number: u8) -> Key {
-    Key::new("usage", &[&day.to_le_bytes(), &[number]]).in_bucket(Bucket::Routes)
+    Key::new("daily usage", &[&day.to_le_bytes(), &[number]]).in_bucket(Bucket::Routes)
 }
 
 fn record_number(user: Option<&str>) -> u8 {
@@ -54,7 +60,7 @@ impl UsageLedger {
         let record = record_key(today(), record_number(user));
         let [agent, key, user] = [Some(agent), key, user].map(|name| name.map(Into::into));
         let group = UsageGroup { agent, key, user };
-        self.writer.change(record, RETENTION, |rows| *rows.entry(group).or_default() += counts);
+        self.writer.change(record, *RETENTION, |rows| *rows.entry(group).or_default() += counts);
     }
 
     /// The sums from the day `since` on. `regroup` says which group a row counts for, if any.
@@ -63,6 +69,7 @@ impl UsageLedger {
         &self,
         since: Day,
         user: Option<&str>,
+        memory: &Reservation,
         regroup: impl Fn(UsageGroup) -> Option<UsageGroup>,
     ) -> Result<BTreeMap<(Day, UsageGroup), UsageCounts>, Error> {
         self.writer.save().await?;
@@ -82,6 +89,7 @@ impl UsageLedger {
                     *sums.entry((day, group)).or_default() += counts;
                 }
             }
+            memory.try_grow_to(sums.len() * ROW_BYTES)?;
         }
         Ok(sums)
     }

@@ -29,7 +29,9 @@ pub async fn verify(issuers: &[Issuer], secret: &[u8]) -> Result<Credential, Err
     else {
         return Err(refuse(match issuers.is_empty() {
             true => "The API key is not valid.",
-            false => "This is not a valid API key, and not a signed JWT.",
+            false => {
+                "This is not a valid API key, and not a JWT that is signed with a supported algorithm."
+            }
         }));
     };
     let url = claims["iss"].as_str().map(|url| url.trim_end_matches('/'));
@@ -41,6 +43,12 @@ pub async fn verify(issuers: &[Issuer], secret: &[u8]) -> Result<Credential, Err
     })?;
     if header.alg.family() == AlgorithmFamily::Hmac {
         return Err(refuse("The token must be signed with an asymmetric algorithm."));
+    }
+    let is_for_logout = header.typ.as_deref().is_some_and(|kind| kind.ends_with("logout+jwt"));
+    if is_for_logout || claims.get("cnf").is_some() || header.crit.is_some() {
+        return Err(refuse(
+            "The token is not a plain bearer token: see its `typ`, `cnf` and `crit`.",
+        ));
     }
     let verified = |published: &Published| issuer.claims_of(token, &header, published);
     let claims = match issuer.keys.known().as_deref().and_then(verified) {

@@ -44,7 +44,7 @@ pub async fn list(caller: Caller, Query(query): Query<UsageQuery>) -> Result<Jso
             user: kept("user", user),
         })
     };
-    let sums = caller.gateway.usage.sums(since, only_user, regroup).await?;
+    let sums = caller.gateway.usage.sums(since, only_user, &caller.memory, regroup).await?;
     let row = |((day, group), counts): ((Day, UsageGroup), UsageCounts)| {
         let start = Timestamp::from_second((day * DAY_SECONDS) as i64).unwrap_or_default();
         let (mut row, group) = (json!(counts), json!(group));
@@ -61,7 +61,9 @@ fn parse_day(text: &str) -> Result<Day, Error> {
     let time = || text.replace(' ', "+").parse::<Timestamp>().ok();
     let date =
         || Some(text.parse::<Date>().ok()?.to_zoned_datetime(TimeZone::UTC).ok()?.timestamp());
-    let seconds = text.parse().ok().or_else(|| Some(time().or_else(date)?.as_second()));
+    // A small number is more likely a year, or a date without its dashes.
+    let number = text.parse().ok().filter(|seconds| !(1..100_000_000).contains(seconds));
+    let seconds = number.or_else(|| Some(time().or_else(date)?.as_second()));
     let message = "`since` must be a date such as 2026-12-01, an RFC 3339 time, or Unix seconds.";
     let seconds: i64 = seconds.ok_or_else(|| Error::invalid("since", message))?;
     Ok(seconds.max(0) as u64 / DAY_SECONDS)

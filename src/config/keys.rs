@@ -87,7 +87,7 @@ pub(super) fn read_agents(list: Value<'_>, config: &Config) -> Result<Option<Vec
 pub(super) fn parse_name(text: &str) -> Result<String, &'static str> {
     let is_forbidden = |c: char| c == ':' || c.is_control();
     if text.is_empty() || text == SLACK_CALLER || text.contains(is_forbidden) {
-        return Err("a key's name holds no colon, and is not empty or `slack`");
+        return Err("the name holds no colon, and is not empty or `slack`");
     }
     Ok(text.to_owned())
 }

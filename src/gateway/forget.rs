@@ -7,7 +7,7 @@ use super::turns::KEPT_FOR;
 use crate::owner::Owner;
 use crate::responses::{ResponseStore, not_found};
 use crate::store::{Bucket, Key, Lock, Retention};
-use crate::stored::{Session, StoredEnd, StoredText, TurnRecord};
+use crate::stored::{RecordRef, Session, StoredEnd, TurnRecord};
 use crate::turn::{Error, ErrorCode};
 
 impl Caller {
@@ -41,8 +41,8 @@ impl Caller {
         let (store, mut found) = (&self.gateway.store, false);
         for callee in agents.iter().copied().map(Some).chain([None]) {
             let key = Session::key_for(id, callee);
-            let Some(Session { texts, .. }) = store.get(key).await?.0 else { continue };
-            for text in texts {
+            let Some(Session { records_with_text, .. }) = store.get(key).await?.0 else { continue };
+            for text in records_with_text {
                 self.delete_text(owner, text).await?;
             }
             // It goes last, so that a request that has failed halfway can be repeated.
@@ -52,18 +52,18 @@ impl Caller {
         Ok(found)
     }
 
-    async fn delete_text(&self, owner: &Owner, text: StoredText) -> Result<(), Error> {
+    async fn delete_text(&self, owner: &Owner, text: RecordRef) -> Result<(), Error> {
         let (store, config) = (&self.gateway.store, &self.snapshot.config);
         let tenant = self.snapshot.tenant(owner);
         let responses =
             ResponseStore::new(store.clone(), owner.clone(), tenant, self.memory.another(), config);
         match text {
-            StoredText::Response(id) => responses.delete(&format!("resp_{}", id.simple())).await,
-            StoredText::Conversation(id) => responses.delete(&id).await,
-            StoredText::Record(id) => store.delete(Key::from_id(id, Bucket::Sessions)).await,
-            StoredText::Task(id) => store.delete(Key::from_id(id, Bucket::Results)).await,
+            RecordRef::Response(id) => responses.delete(&format!("resp_{}", id.simple())).await,
+            RecordRef::Conversation(id) => responses.delete(&id).await,
+            RecordRef::QuestionOrFile(id) => store.delete(Key::from_id(id, Bucket::Sessions)).await,
+            RecordRef::Task(id) => store.delete(Key::from_id(id, Bucket::Results)).await,
             // The record stays, or its request could run a second time.
-            StoredText::IdempotentResult(id) => {
+            RecordRef::IdempotentResult(id) => {
                 let key = Key::from_id(id, Bucket::Results);
                 let (Some(record), condition) = store.get(key).await? else { return Ok(()) };
                 let message = "This request was run, and its session has been deleted.";

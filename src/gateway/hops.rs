@@ -66,6 +66,12 @@ impl Hop {
         self.trace.iter().rev().nth(1).map(String::as_str)
     }
 
+    /// The key or issuer whose call has started the chain, if the gateway has any: session ids
+    /// start with its name.
+    pub fn first_caller(&self) -> Option<&str> {
+        self.session.split_once(':').map(|(name, _)| name)
+    }
+
     pub fn time_left(&self) -> Duration {
         Duration::from_millis(self.deadline.saturating_sub(unix_millis()))
     }

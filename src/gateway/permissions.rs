@@ -13,6 +13,7 @@ use crate::digest::Digest;
 use crate::owner::Owner;
 use crate::responses::ResponseStore;
 use crate::share::Tenant;
+use crate::stored::Hop;
 use crate::turn::{Error, ErrorCode, Reservation, SessionHint, key_address};
 
 /// Who makes a request, with the configuration that was current when it came.
@@ -275,6 +276,23 @@ impl Caller {
         }
         let is_background_task = request.session == SessionHint::Throwaway;
         Ok(self.background_agent().filter(|_| is_background_task).unwrap_or(entry))
+    }
+
+    /// A person's turn without their token would run with the agent's own credentials, which may
+    /// allow more.
+    pub(super) fn check_user_token(&self, entry: &AgentEntry, hop: &Hop) -> Result<(), Error> {
+        let mut issuers = self.snapshot.config.issuers.iter();
+        if entry.config.http.user_token.is_none()
+            || self.user_token.is_some()
+            || !issuers.any(|issuer| hop.first_caller() == Some(&issuer.access.name))
+        {
+            return Ok(());
+        }
+        let message = format!(
+            "{} needs the person's token, and a message or a remote agent's call has none.",
+            entry.label
+        );
+        Err(Error::new(ErrorCode::RouteDenied, message))
     }
 
     /// Counts a turn, or a request that stores something, against the caller's rates.

@@ -24,6 +24,7 @@ use tokio_io_timeout::TimeoutWriter;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::server::TlsStream;
+use tokio_util::sync::CancellationToken;
 use tower::{Service, ServiceExt};
 use tower_http::normalize_path::NormalizePath;
 
@@ -96,15 +97,21 @@ where
         + 'static,
 {
     pub async fn serve(self, listener: TcpListener, shutdown: impl Future<Output = ()>) {
-        let graceful = GracefulShutdown::new();
+        let (graceful, stopping) = (GracefulShutdown::new(), CancellationToken::new());
         tokio::select! {
-            () = self.accept(listener, &graceful) => {}
+            () = self.accept(listener, &graceful, &stopping) => {}
             () = shutdown => {}
         }
+        stopping.cancel();
         let _ = timeout(SHUTDOWN_TIMEOUT, graceful.shutdown()).await;
     }
 
-    async fn accept(self, listener: TcpListener, graceful: &GracefulShutdown) {
+    async fn accept(
+        self,
+        listener: TcpListener,
+        graceful: &GracefulShutdown,
+        stopping: &CancellationToken,
+    ) {
         let router = NormalizePath::trim_trailing_slash(self.router);
         let (limit, spares) = (self.limits.connections, Counter::default());
         let (by_tenant, spares_by_tenant) = (Pool::default(), Pool::default());
@@ -145,12 +152,14 @@ where
                 continue;
             };
             let (http, watcher, limits) = (http.clone(), graceful.watcher(), self.limits);
+            let stopping = stopping.clone();
             tokio::spawn(async move {
                 let _guard = guard;
                 let handshake = Box::pin(handshake(tls, stream, is_spare, limits));
                 let Some(stream) = handshake.await else { return };
                 if stream.get_ref().1.alpn_protocol() == Some(b"h2") {
-                    return Box::pin(http2::serve(stream, service, limits, watcher)).await;
+                    // A shutdown waits for as long as `watcher` exists.
+                    return Box::pin(http2::serve(stream, service, limits, stopping)).await;
                 }
                 let service = TowerToHyperService::new(service);
                 let _ = watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await;

@@ -11,7 +11,7 @@ use super::{Sessions, retention};
 use crate::digest::Digest;
 use crate::share::Tenant;
 use crate::store::{Key, Lock, WriteIf};
-use crate::stored::{AgentState, SavedLease, Session, SessionUpdate, StoredText};
+use crate::stored::{AgentState, RecordRef, SavedLease, Session, SessionUpdate};
 use crate::turn::{Error, ForkReason, Outcome, RenderedTurn, SessionHint, SessionSource, Unsent};
 
 /// The session that a turn was matched to, locked for that turn.
@@ -90,7 +90,7 @@ impl<'a> Lease<'a> {
             scope,
             is_loose,
             may_be_wrapped,
-            texts: Vec::new(),
+            records_with_text: Vec::new(),
             request: record.last_request.digest,
             digests: transcript.digests[past_len..].to_vec(),
             system,
@@ -129,8 +129,8 @@ impl<'a> Lease<'a> {
         })
     }
 
-    pub fn note_text(&mut self, text: StoredText) {
-        self.update.texts.push(text);
+    pub fn note_record(&mut self, text: RecordRef) {
+        self.update.records_with_text.push(text);
     }
 
     pub fn save(&self) -> SavedLease {
@@ -147,7 +147,7 @@ impl<'a> Lease<'a> {
     }
 
     /// Records an answered turn. Call it before the caller learns that the turn has ended.
-    pub async fn record_answer(self, turn: &RenderedTurn, outcome: Outcome) -> Result<(), Error> {
+    pub async fn record_answer(self, turn: &RenderedTurn, outcome: Outcome) -> Result<Lock, Error> {
         let Outcome { context_id, paused, replica, tool_history, unsent, .. } = outcome;
         let previous = self.locked.record.agent_state(self.agent);
         let previous = previous.filter(|previous| previous.replica == replica);
@@ -155,8 +155,7 @@ impl<'a> Lease<'a> {
         let context_id = self.reserve_context(context_id.or(known.clone())).await?.or(known);
         let state =
             AgentState { replica, context_id, paused, tool_history, ..AgentState::default() };
-        self.record(Some(turn), state, unsent).await?.release().await;
-        Ok(())
+        self.record(Some(turn), state, unsent).await
     }
 
     /// Records a turn that may have reached the agent, and went wrong. The lock keeps the

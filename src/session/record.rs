@@ -33,7 +33,7 @@ impl Session {
     }
 
     pub fn forget_oldest(&mut self) {
-        self.texts.drain(..self.texts.len().saturating_sub(MAX_HISTORY));
+        self.records_with_text.drain(..self.records_with_text.len().saturating_sub(MAX_HISTORY));
         let excess = self.history.len().saturating_sub(MAX_HISTORY);
         self.history.drain(..excess);
         for state in &mut self.agents {

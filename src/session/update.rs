@@ -44,8 +44,8 @@ impl SessionUpdate {
         record.turns = record.turns.saturating_add(1);
         record.unsettled = answer.is_none();
         record.system = self.system;
-        record.texts.retain(|text| !self.texts.contains(text));
-        record.texts.extend_from_slice(&self.texts);
+        record.records_with_text.retain(|text| !self.records_with_text.contains(text));
+        record.records_with_text.extend_from_slice(&self.records_with_text);
         record.unwrapped_question.clone_from(&self.unwrapped_question);
         let (length_before, messages) = (record.history.len(), answer.unwrap_or_default());
         if !messages.is_empty() && self.continued_answer.is_some() {

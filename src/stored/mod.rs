@@ -21,8 +21,8 @@ pub use message::{
 };
 pub use question::{CallState, ModelCall, ModelConversation, OpenNeed, OpenQuestion, SubagentNeed};
 pub use session::{
-    AgentState, Chat, ChatSession, IndexEntry, LastRequest, SavedLease, Session, SessionUpdate,
-    StoredText, ToolTurn,
+    AgentState, Chat, ChatSession, IndexEntry, LastRequest, RecordRef, SavedLease, Session,
+    SessionUpdate, ToolTurn,
 };
 pub use slack::{SlackQueueEntry, SlackRoute};
 pub use task::{PushConfig, PushDelivery, TaskList, TaskMessage};

@@ -34,17 +34,16 @@ pub struct Session {
     pub agents: Vec<AgentState>,
     /// So that they can be deleted with the session.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub texts: Vec<StoredText>,
+    pub records_with_text: Vec<RecordRef>,
 }
 
 /// Another record that holds text of a session. A number is the id of a record's key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum StoredText {
+pub enum RecordRef {
     #[serde(rename = "r")]
     Response(Uuid),
     Conversation(String),
-    /// A question, or a file that an agent has returned.
-    Record(u128),
+    QuestionOrFile(u128),
     Task(u128),
     IdempotentResult(u128),
 }
@@ -130,7 +129,7 @@ pub struct SessionUpdate {
     #[serde(default)]
     pub request: Digest,
     #[serde(default)]
-    pub texts: Vec<StoredText>,
+    pub records_with_text: Vec<RecordRef>,
 }
 
 /// All that another gateway needs to record a turn in its session.

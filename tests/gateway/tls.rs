@@ -83,7 +83,9 @@ async fn a_silent_handshake_an_idle_connection_and_an_unread_stream_are_closed()
     })
     .await;
 
+    let healthy = Chat::default().open(&gateway, "hold").await;
     let _unread = Chat::default().open(&gateway, "flood").await;
     eventually("the turn is cancelled", async || agent.cancels() == 1).await;
-    gateway.logs("outcome=\"cancelled\"").await;
+    agent.release();
+    assert_eq!(Reply::read(healthy).await.text(), "wait done");
 }

@@ -20,7 +20,7 @@ TESTS_03 = [
 ]
 
 
-def run_kit(version, url, endpoint, webhook_port, report):
+def run_kit(version, url, endpoint, webhook_port, report, *options):
     """Returns the outcome of each test. The kit's output goes beside the report."""
     target = ["tests/compatibility", "--sut-host", url, "--webhook-host", "127.0.0.1"]
     if version == "0.3":
@@ -29,10 +29,11 @@ def run_kit(version, url, endpoint, webhook_port, report):
     command = [".venv/bin/python", "-B", "-m", "pytest", "-p", "kit_plugin", *target]
     with report.with_suffix(".log").open("w") as log:
         subprocess.run(
-            [*command, "-q", "--tb=short", f"--junit-xml={report}"],
+            [*command, "-q", "--tb=short", *options, f"--junit-xml={report}"],
             cwd=KITS / version,
             env=os.environ | settings | {"PYTHONPATH": str(HERE)},
             stdout=log,
+            stderr=log,
             timeout=900,
         )
     outcomes = {}
@@ -48,16 +49,21 @@ def test_the_gateway_passes_what_the_agent_passes(version, tmp_path):
     port, webhook_port = free_ports(2)
     agent = [sys.executable, HERE / "agent.py"] if version == "1.0" else [*SDK03, "--port"]
     url = f"http://127.0.0.1:{port}"
-    config = {
-        "gateway": {"push_allow": [f"http://127.0.0.1:{webhook_port}"]},
-        "agents": [{"name": "kit", "url": url}],
-    }
+    config = {"agents": [{"name": "kit", "url": url}]}
+
+    def run_behind_gateway(name, *options):
+        with gateway(tmp_path, config) as base:
+            url, report = f"{base}/agents/kit", KITS / f"{name}-{version}.xml"
+            return run_kit(version, url, f"{url}/a2a", webhook_port, report, *options)
+
     with running([*agent, str(port)], stderr=subprocess.DEVNULL) as process:
         wait_for_port(port, process)
         alone = run_kit(version, url, url, webhook_port, KITS / f"agent-{version}.xml")
-        with gateway(tmp_path, config) as base:
-            url, report = f"{base}/agents/kit", KITS / f"gateway-{version}.xml"
-            behind = run_kit(version, url, f"{url}/a2a", webhook_port, report)
+        behind = run_behind_gateway("gateway")
+        if version == "1.0":
+            config["gateway"] = {"push_allow": [f"http://127.0.0.1:{webhook_port}"]}
+            with_push = run_behind_gateway("push", "-k", "test_push_notifications")
+            assert set(with_push.values()) == {"passed", "skipped"}
     passed = [name for name, outcome in alone.items() if outcome == "passed"]
     assert passed
     assert [name for name in passed if behind[name] != "passed"] == []

@@ -108,7 +108,7 @@ impl Replica {
         };
         // Awaited outside the match, so that this future keeps no room for the result.
         let redacting = match exchange.run(message).await.and_then(|()| exchange.finish()) {
-            Ok(outcome) => return Ok(outcome),
+            Ok(outcome) => return Ok(super::secrets::hide_in_question(outcome, user_token)),
             Err(error) => Box::pin(self.transport.without_secrets(error, user_token)),
         };
         output.flush();

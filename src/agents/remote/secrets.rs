@@ -5,6 +5,7 @@ use reqwest::header::HeaderMap;
 use url::Url;
 
 use crate::config::AgentConfig;
+use crate::turn::{Outcome, Part};
 
 /// A shorter secret is not redacted: it is too likely to match an ordinary word.
 const MIN_SECRET_BYTES: usize = 6;
@@ -33,6 +34,17 @@ pub fn in_url(url: &Url) -> Vec<String> {
         secrets.extend([basic, password.into()]);
     }
     secrets
+}
+
+/// An agent may refuse a person's token by asking for a sign-in, and quote it there.
+pub fn hide_in_question(mut outcome: Outcome, user_token: Option<String>) -> Outcome {
+    let prompt = outcome.question.iter_mut().flat_map(|question| &mut question.prompt);
+    let texts =
+        prompt.filter_map(|part| if let Part::Text(text) = part { Some(text) } else { None });
+    for text in texts.chain(outcome.needs.iter_mut().map(|need| &mut need.prompt)) {
+        *text = redact(text, user_token.as_slice());
+    }
+    outcome
 }
 
 pub fn redact(text: &str, secrets: &[String]) -> String {

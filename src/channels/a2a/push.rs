@@ -129,9 +129,7 @@ pub async fn configure(
         true => ["taskId", "id"],
         false => ["id", "pushNotificationConfigId"],
     };
-    // ProtoJSON also allows a field's name as the protocol buffers have it.
-    let task_id =
-        required(params, task_field).or_else(|error| required(params, "task_id").or(Err(error)))?;
+    let task_id = required(params, task_field)?;
     let webhooks = Webhooks { caller, agent: tasks.agent_id()?, task_id };
     tasks.read(task_id).await?;
     let show = |config: &PushConfig| push::config_json(config, task_id, is_v1);

@@ -125,6 +125,20 @@ fn read_method(request: &Fields, binding: &mut Binding) -> Result<(Method, Diale
     })
 }
 
+/// ProtoJSON also allows a field's name as the protocol buffers have it.
+fn with_camel_case_names(params: Value) -> Value {
+    let Value::Object(fields) = params else { return params };
+    let camel_case = |name: &str| {
+        let mut words = name.split('_');
+        let first = words.next().unwrap_or_default().to_owned();
+        words.fold(first, |name, word| {
+            let (initial, rest) = word.split_at(word.ceil_char_boundary(1));
+            name + &initial.to_uppercase() + rest
+        })
+    };
+    fields.into_iter().map(|(name, value)| (camel_case(&name), value)).collect()
+}
+
 /// A text that must be there.
 pub fn required<'a>(params: &'a Value, name: &str) -> Result<&'a str, Error> {
     let missing =
@@ -152,6 +166,7 @@ impl Call<'_> {
         message: Option<Result<IncomingMessage, Error>>,
         params: Value,
     ) -> Response {
+        let params = with_camel_case_names(params);
         let task_id = message.as_ref().and_then(|it| it.as_ref().ok()?.task_id.clone());
         let served = match (message, self.method) {
             (Some(Ok(message)), _) => self.send(tasks, message).await,

@@ -7,7 +7,7 @@ use super::running::{RunningTurn, StopReason};
 use super::saving::stream_pieces;
 use crate::config::SLACK_CALLER;
 use crate::session::Lease;
-use crate::stored::{StoredEnd, StoredText, SubagentNeed, UsageCounts};
+use crate::stored::{RecordRef, StoredEnd, SubagentNeed, UsageCounts};
 use crate::telemetry::{TurnLineage, TurnReport};
 use crate::turn::{
     AnswerFormat, End, Error, ErrorCode, ForkReason, Need, NeedKind, Outcome, Question,
@@ -38,7 +38,7 @@ impl RunningTurn {
         if let Some((id, mut guarded)) =
             opening.open(needs, of_subagents, outcome.paused.clone()).await?
         {
-            lease.note_text(StoredText::Record(opening.key(&id).id()));
+            lease.note_record(RecordRef::QuestionOrFile(opening.key(&id).id()));
             let own_words = question.into_iter().flat_map(|plain| plain.prompt);
             guarded.prompt.splice(..0, own_words);
             if self.format == AnswerFormat::Parts {
@@ -59,7 +59,7 @@ impl RunningTurn {
         self.has_estimated_usage = outcome.usage.is_none();
         turn.usage = outcome.usage.unwrap_or(Usage::estimate(self.input_bytes, turn.answer.len()));
         let paused = outcome.paused.clone();
-        lease.record_answer(&turn, outcome).await?;
+        self.session_lock = Some(Box::new(lease.record_answer(&turn, outcome).await?));
         Ok(Answered { turn, question, paused })
     }
 
@@ -142,6 +142,9 @@ impl RunningTurn {
                 stored.result = stored.result.and(Err(Error { delivered: true, ..error }));
             }
         }
+        if let Some(lock) = self.session_lock.take() {
+            lock.release().await;
+        }
         let end = end_of(&stored.result);
         self.report(stored, question.is_some());
         // A caller who has had its answer must find its turn no longer counted.
@@ -149,12 +152,12 @@ impl RunningTurn {
         self.output.end(end);
     }
 
-    /// A turn counts for whoever has started its chain of calls. The session id starts with them.
+    /// A turn counts for whoever has started its chain of calls.
     fn count_usage(&self, report: &TurnReport<'_>) {
         let config = &self.caller.snapshot.config;
         let is_caller =
             |name: &&str| !config.is_open() || *name == SLACK_CALLER && config.slack.is_some();
-        let first_caller = self.hop.session.split_once(':').map(|(name, _)| name).filter(is_caller);
+        let first_caller = self.hop.first_caller().filter(is_caller);
         let usage = report.result.as_ref().copied().unwrap_or_default();
         let counts = UsageCounts {
             turns: 1,

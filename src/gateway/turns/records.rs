@@ -11,7 +11,7 @@ use crate::gateway::Caller;
 use crate::responses::{PendingResponse, object};
 use crate::store::{Bucket, EvictionClass, Key, Retention, WriteIf};
 use crate::stored::{
-    SavedAlias, SavedTurn, StoredEnd, StoredResponse, StoredText, StreamPiece, TurnRecord,
+    RecordRef, SavedAlias, SavedTurn, StoredEnd, StoredResponse, StreamPiece, TurnRecord,
 };
 use crate::turn::{AnswerFormat, Error, ErrorCode, TurnId, unix_millis};
 
@@ -120,14 +120,14 @@ impl AliasRecord {
     }
 
     /// Where the turn's text will be stored.
-    pub(super) fn texts(&self) -> Vec<StoredText> {
+    pub(super) fn refs(&self) -> Vec<RecordRef> {
         match self {
-            Self::IdempotencyKey(keyed) => vec![StoredText::IdempotentResult(keyed.key.id())],
-            Self::Task { task, .. } => vec![StoredText::Task(task.key.id())],
+            Self::IdempotencyKey(keyed) => vec![RecordRef::IdempotentResult(keyed.key.id())],
+            Self::Task { task, .. } => vec![RecordRef::Task(task.key.id())],
             Self::Response(PendingResponse { response, conversation, .. }) => {
-                let own = StoredText::Response(response.turn_id.uuid);
+                let own = RecordRef::Response(response.turn_id.uuid);
                 let own = (response.object["store"] == true).then_some(own);
-                own.into_iter().chain(conversation.clone().map(StoredText::Conversation)).collect()
+                own.into_iter().chain(conversation.clone().map(RecordRef::Conversation)).collect()
             }
         }
     }

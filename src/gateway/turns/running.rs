@@ -23,8 +23,8 @@ use crate::agents::{AgentEntry, Call};
 use crate::config::OnDisconnect;
 use crate::gateway::{Caller, Files};
 use crate::session::{AgentInput, Lease, SessionRequest, UnansweredRequest};
-use crate::store::Key;
-use crate::stored::{Hop, StoredText};
+use crate::store::{Key, Lock};
+use crate::stored::{Hop, RecordRef};
 use crate::telemetry::Span;
 use crate::turn::{
     AnswerFormat, CallOrigin, Delivery, End, Error, ErrorCode, Outcome, Permit, SessionHint,
@@ -66,6 +66,8 @@ pub struct RunningTurn {
     pub(super) span: Option<Span>,
     pub(super) stop: Option<StopReason>,
     pub(super) permit: Option<Permit>,
+    /// Held until the `records` are stored, so that a deletion of the session finds them.
+    pub(super) session_lock: Option<Box<Lock>>,
     /// A drain also waits for what follows the end, such as cancelling the agent's task.
     _work: TaskTrackerToken,
 }
@@ -117,6 +119,7 @@ impl RunningTurn {
             span: None,
             stop: None,
             permit: Some(permit),
+            session_lock: None,
             _work: turns.work.token(),
         };
         Ok((Box::new(turn), reader))
@@ -204,7 +207,7 @@ impl RunningTurn {
             }
         };
         for file in linked_files.into_iter().flat_map(|linked| take(&mut *linked.lock())) {
-            lease.note_text(StoredText::Record(file.id()));
+            lease.note_record(RecordRef::QuestionOrFile(file.id()));
         }
         let saved = saver.filter(|saver| saver.has_saved_task());
         match result {
@@ -311,7 +314,7 @@ impl RunningTurn {
             caller.gateway.sessions.open(session, |found| output.set_session(found)).await
         });
         let (mut lease, mut input) = self.unless_stopped(opening, false).await?;
-        self.records.iter().flat_map(AliasRecord::texts).for_each(|text| lease.note_text(text));
+        self.records.iter().flat_map(AliasRecord::refs).for_each(|text| lease.note_record(text));
         self.hop.session.clone_from(&input.session_id);
         // A hosted agent's model is given the client's own functions.
         let has_functions = entry.config.client_tools && entry.config.hosted.is_some();
@@ -319,6 +322,7 @@ impl RunningTurn {
             request.schema.take().filter(|_| !has_functions || self.format != AnswerFormat::Call);
         input.instruction = schema.map(|schema| format!("{SCHEMA_INSTRUCTION}\n{schema}"));
         let entering = async {
+            caller.check_user_token(entry, &self.hop)?;
             let newest = input.new.len().saturating_sub(1);
             let (earlier, newest) = input.new.split_at_mut(newest);
             Files(caller).load(newest, true).await?;

@@ -28,11 +28,12 @@ async fn a_token_is_refused_with_its_fault_and_nothing_that_it_names_is_fetched(
         (issuer.token(json!({"aud": null})), "`aud`"),
         (issuer.token(json!({"iss": elsewhere.url})), "`iss`"),
         (issuer.token(json!({"sub": ""})), "`sub`"),
+        (issuer.token(json!({"cnf": {"jkt": "x"}})), "bearer"),
         (issuer.token(json!({"sub": 7})), "`sub`"),
         (issuer.forged(&elsewhere.url, true), "not signed by"),
         (issuer.forged(&elsewhere.url, false), "not signed by"),
         (encode(&Header::default(), &claims, &secret).unwrap(), "asymmetric"),
-        (unsigned.concat(), "not a signed JWT"),
+        (unsigned.concat(), "supported algorithm"),
     ] {
         chat_as(&token).say(&gateway, "hi").await.assert_error(401, "invalid_api_key", fault);
     }

@@ -43,6 +43,12 @@ async fn a_token_is_forwarded_to_its_agent_alone_and_is_never_stored_logged_or_s
     let background = json!({"model": "b", "input": "hold", "background": true});
     Reply::of(gateway.post("/v1/responses", &background).bearer_auth(&ann)).await;
     agent.wait_for_calls(5).await;
+    let status = json!({"state": "auth-required", "message": {"role": "agent", "parts": [{"text": bearer}]}});
+    let event = json!({"jsonrpc": "2.0", "id": 1, "result": {"taskId": "t", "status": status}});
+    let quoting = Chat { model: "b".into(), ..chat_as(&ann) }
+        .say(&gateway, &format!("raw data: {event}\n\n"))
+        .await;
+    assert_eq!(quoting.text(), "Bearer [hidden]");
     agent.demand("Another");
     let refused = with(Chat { model: "b".into(), ..chat_as(&ann) }, "idempotency-key", "k")
         .say(&gateway, "hi")
@@ -81,5 +87,9 @@ async fn a_token_is_exchanged_for_each_person_and_a_refusal_stops_the_turn() {
         assert_eq!(authorization(&agent), Some(format!("Bearer {name}-for-crm")));
     }
     chat_as(&eve).say(&gateway, "hi").await.assert_error(502, "agent_unreachable", "exchange");
+    let message = gateway.post("/v1/messages", &json!({"to": "agent:a", "body": "hi"}));
+    Reply::of(message.bearer_auth(&eve)).await;
+    let replies = Reply::of(gateway.get("/v1/messages?wait=20").bearer_auth(&eve)).await;
+    assert!(replies.body.contains("needs the person's token"), "{}", replies.body);
     assert_eq!(agent.calls().len(), 4);
 }
