@@ -148,7 +148,8 @@ pub fn required<'a>(params: &'a Value, name: &str) -> Result<&'a str, Error> {
 
 /// The REST binding, like ProtoJSON, has numbers as text.
 pub fn count(value: &Value, name: &str) -> Result<Option<usize>, Error> {
-    let number = value.as_u64().or_else(|| value.as_str()?.parse().ok());
+    let number = value.as_f64().or_else(|| value.as_str()?.parse().ok());
+    let number = number.filter(|number| *number >= 0.0 && number.fract() == 0.0);
     let wrong =
         || Error::invalid(name, format!("`{name}` must be a whole number, and not negative."));
     (!value.is_null()).then(|| number.map(|it| it as usize).ok_or_else(wrong)).transpose()
