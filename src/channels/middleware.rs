@@ -170,8 +170,14 @@ pub fn is_trusted_host(host: &str, config: &Config) -> bool {
 }
 
 fn cors(gateway: Arc<Gateway>) -> CorsLayer {
-    let exposed =
-        ["x-session-id", "x-session-source", "x-should-retry"].map(HeaderName::from_static);
+    let exposed = [
+        "x-session-id",
+        "x-session-source",
+        "x-should-retry",
+        "mcp-session-id",
+        "www-authenticate",
+    ]
+    .map(HeaderName::from_static);
     CorsLayer::new()
         .allow_origin(AllowOrigin::predicate(move |origin, _| {
             is_listed(origin, &gateway.snapshot().config)

@@ -4,6 +4,7 @@ mod a2a;
 mod body;
 mod console;
 mod errors;
+mod mcp;
 mod messages;
 mod middleware;
 mod openai;
@@ -31,6 +32,7 @@ pub use slack::Slack;
 fn api_routes(connections: Counter) -> Router<Arc<Gateway>> {
     let channels = openai::routes().merge(a2a::routes()).merge(messages::routes());
     channels
+        .merge(mcp::routes())
         .merge(status::routes(connections))
         .route("/v1/usage", get(usage::list))
         .route("/v1/sessions/{id}", delete(sessions::delete))

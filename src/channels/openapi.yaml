@@ -315,6 +315,35 @@ paths:
                 body: *body
       responses: {"200": *envelope, default: *error}
 
+  /mcp:
+    post:
+      summary: Call the agents as MCP tools, by Streamable HTTP
+      parameters:
+        - {name: MCP-Protocol-Version, in: header, schema: *text}
+        - {name: Mcp-Session-Id, in: header, schema: *text, description: From the reply to `initialize`}
+        - {name: X-User-Id, in: header, schema: *text, description: The end user}
+      requestBody:
+        required: true
+        content: {application/json: {schema: {type: object, required: [jsonrpc]}}}
+      responses:
+        "200":
+          description: A JSON-RPC result or error, or a stream that ends with one
+          content:
+            application/json: {schema: {type: object, required: [jsonrpc, id]}}
+            text/event-stream: {schema: *text}
+        "202": {description: A notification or a reply has been accepted}
+        default: *error
+  /.well-known/oauth-protected-resource: &protected_resource
+    get:
+      summary: Where people sign in, by RFC 9728
+      responses:
+        "200":
+          description: The metadata, if the gateway has an issuer
+          content:
+            application/json: {schema: {type: object, required: [resource, authorization_servers]}}
+        default: *error
+  /.well-known/oauth-protected-resource/mcp: *protected_resource
+
   /health:
     get:
       summary: Whether the gateway runs

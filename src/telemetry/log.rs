@@ -7,7 +7,8 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 use tracing_subscriber::EnvFilter;
 
-const DEFAULT_FILTER: &str = "warn,vystak_gateway=info";
+/// rmcp would log an error for each MCP client that leaves, and quote what callers have sent.
+const DEFAULT_FILTER: &str = "warn,vystak_gateway=info,rmcp::service=off";
 
 /// Lines past this many unwritten bytes are dropped, and counted.
 const MAX_BUFFER_BYTES: usize = 4 << 20;

@@ -28,6 +28,7 @@ mod keys;
 mod lifecycle;
 mod limits;
 mod long_turns;
+mod mcp;
 mod memory;
 mod messages;
 mod nats_setups;

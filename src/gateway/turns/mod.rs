@@ -241,7 +241,8 @@ impl Turns {
         }
     }
 
-    pub(super) async fn cancel_running(&self, id: TurnId) -> Result<(), Error> {
+    /// Stops a turn whose id the caller has from a reader of its own.
+    pub async fn cancel_running(&self, id: TurnId) -> Result<(), Error> {
         let found =
             self.find(id.gateway, Query::Cancel(id.uuid), false, &Reservation::default()).await?;
         if let Found::Turn(mut reader) = found {

@@ -187,6 +187,7 @@ impl Questions<'_> {
         match self.hop.parent {
             _ if relayed => Sender::Person,
             Some(_) => Sender::Coordinator,
+            None if request.is_from_model => Sender::Program,
             None if is_message || self.caller.acts_as().is_some() => Sender::Program,
             None => Sender::Person,
         }

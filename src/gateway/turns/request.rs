@@ -22,6 +22,8 @@ pub struct TurnRequest {
     pub session: SessionHint,
     pub origin: CallOrigin,
     pub resume: ResumeTarget,
+    /// A model has written the message, whoever the caller is, so it cannot approve.
+    pub is_from_model: bool,
     pub end_user: Option<String>,
     /// The conversation as the caller sent it, oldest first.
     pub messages: Vec<Message>,
@@ -58,6 +60,7 @@ impl TurnRequest {
             session: SessionHint::None,
             origin: CallOrigin::Client,
             resume: ResumeTarget::Latest,
+            is_from_model: false,
             end_user: None,
             messages,
             unloaded: None,

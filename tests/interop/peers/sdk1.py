@@ -17,6 +17,7 @@ the same way.
   file        a caption, PNG bytes, a file by URL and a data part
   slow N [K]  K chunks (default 10) of "tick <i> ", one every N seconds (default 1)
   cancels     the number of cancel requests that reached the agent, as digits
+  hold        a progress note, then nothing until it is cancelled (only in this peer)
   say TEXT    the text as it is
   (other)     "echo: <text>"
 """
@@ -145,6 +146,9 @@ class ScriptedAgent(AgentExecutor):
             case "slow":
                 ticks = (f"tick {i + 1} " for i in range(int(number(args, 1, 10))))
                 await reply.answer(*ticks, pause=number(args, 0, 1))
+            case "hold":
+                await task.start_work(reply.note(NOTES[0]))
+                await asyncio.Event().wait()
             case "say":
                 await reply.answer(*text.removeprefix("say "))
             case "cancels":
