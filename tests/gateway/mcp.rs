@@ -233,11 +233,11 @@ async fn progress_comes_before_the_result_and_a_silent_turn_keeps_its_stream_ali
         assert_eq!(text, "beforeafter");
         assert!(notes.iter().zip(1..).all(|(note, n)| note["progress"].as_f64() == Some(n.into())));
 
-        let silent = client.request(&gateway, "tools/call", ask("mute", "")).send();
+        let silent = client.request(&gateway, "tools/call", ask("echo-later", "")).send();
         let mut silent = within_limit("the headers", silent).await.unwrap();
         assert_eq!(silent.chunk().await.unwrap().unwrap(), ": keep-alive\n\n");
         agent.release();
-        assert_eq!(answer(&Reply::read(silent).await.frames()[0]["result"]), "wait done");
+        assert_eq!(answer(&Reply::read(silent).await.frames()[0]["result"]), "echo-later");
     }
 }
 
@@ -354,11 +354,11 @@ async fn an_agents_call_counts_as_a_hop() {
         let mut params = ask("hold", session);
         params["name"] = json!(tool);
         let count = agent.calls().len() + 1;
-        let call = tokio::spawn(client.request(&gateway, "tools/call", params).send());
+        tokio::spawn(Reply::of(client.request(&gateway, "tools/call", params)));
         agent.wait_for_calls(count).await;
-        call
     };
-    let _calls = [hold(&ann, "ask_a", "s").await, hold(&a, "ask_b", "ann:s").await];
+    hold(&ann, "ask_a", "s").await;
+    hold(&a, "ask_b", "ann:s").await;
     assert_eq!(agent.last().params["metadata"]["trace"], json!(["a", "b"]));
     assert_failed(&b.call(&gateway, ask("hi", "ann:s")).await, "loop_detected", "a -> b -> a");
 }

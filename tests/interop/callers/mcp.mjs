@@ -6,7 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
 
-// The gateway answers the client's oldest offer, 2024-10-07, which was never released, with a newer one.
+// The client also lists 2024-10-07, which is not a released revision.
 const revisions = {
   "2024-11-05": { supportedProtocolVersions: ["2024-11-05"] },
   "2025-11-25": {},
