@@ -74,7 +74,7 @@ pub struct IncomingMessage {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Params<'a> {
-    /// These two count only in 0.1.
+    /// These two, and `push_notification`, count only in 0.1.
     #[serde(default)]
     id: Value,
     #[serde(default)]
@@ -84,6 +84,8 @@ struct Params<'a> {
     #[serde(default)]
     configuration: Value,
     metadata: Option<Map<String, Value>>,
+    #[serde(default)]
+    push_notification: Value,
 }
 
 #[derive(Deserialize)]
@@ -91,16 +93,25 @@ struct Params<'a> {
 struct Message<'a> {
     #[serde(borrow)]
     parts: Vec<WirePart<'a>>,
-    #[serde(default)]
+    #[serde(default, alias = "message_id")]
     message_id: Value,
+    #[serde(alias = "context_id")]
     context_id: Option<CowStr<'a>>,
+    #[serde(alias = "task_id")]
     task_id: Option<CowStr<'a>>,
     metadata: Option<Map<String, Value>>,
 }
 
 impl IncomingMessage {
+    /// Vystak's agents read nothing but a task's status, and take a JSON-RPC error for an empty
+    /// answer. They speak 0.1, or 0.3 with one id for both the message and its context.
+    pub fn is_from_vystak_agent(&self) -> bool {
+        let has_one_id = self.id.is_some() && self.id == self.context_id;
+        self.dialect == Dialect::V01 || self.dialect == Dialect::V03 && has_one_id
+    }
+
     pub fn parse(params: &str, dialect: Dialect) -> Result<Self, Error> {
-        let Params { id, session_id, message, mut configuration, metadata } =
+        let Params { id, session_id, message, configuration, metadata, push_notification } =
             serde_json::from_str(params).map_err(|error| {
                 Error::invalid("params", format!("`params` is wrong: {:.300}.", error.to_string()))
             })?;
@@ -123,7 +134,9 @@ impl IncomingMessage {
                 .into(),
         };
         let names = ["taskPushNotificationConfig", "pushNotificationConfig"];
-        let push = names.iter().map(|name| &configuration[name]).find(|it| it.is_object());
+        let mut configuration = with_camel_case_names(configuration);
+        let configs = names.iter().map(|name| &configuration[name]);
+        let push = configs.chain([&push_notification]).find(|it| it.is_object());
         Ok(Self {
             dialect,
             id: text(&message.message_id),
@@ -140,4 +153,18 @@ impl IncomingMessage {
                 && configuration["blocking"] != false,
         })
     }
+}
+
+/// ProtoJSON also allows a field's name as the protocol buffers have it.
+pub fn with_camel_case_names(params: Value) -> Value {
+    let Value::Object(fields) = params else { return params };
+    let camel_case = |name: &str| {
+        let mut words = name.split('_');
+        let first = words.next().unwrap_or_default().to_owned();
+        words.fold(first, |name, word| {
+            let (initial, rest) = word.split_at(word.ceil_char_boundary(1));
+            name + &initial.to_uppercase() + rest
+        })
+    };
+    fields.into_iter().map(|(name, value)| (camel_case(&name), value)).collect()
 }

@@ -26,7 +26,7 @@ mod tests;
 pub use answer::{AnswerAssembler, Step};
 pub use card::{Card, Skill};
 pub use decode::{decode, decode_from_nats};
-pub use incoming::{IncomingMessage, Method};
+pub use incoming::{IncomingMessage, Method, with_camel_case_names};
 use parts::OutgoingParts;
 pub use profiles::{NO_PROFILE, PROFILES, Profile, vystak};
 pub use question_form::{Resume, answers_in};

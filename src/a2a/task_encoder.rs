@@ -11,6 +11,8 @@ pub struct TaskEncoder {
     pub dialect: Dialect,
     /// The client has said `A2A-Version: 1.0`, so even metadata has names in camel case.
     pub is_strict: bool,
+    /// For clients that read no artifacts.
+    pub has_answer_in_status: bool,
     pub id: String,
     pub record: TurnRecord,
     /// How many of the last messages of the history to show.
@@ -60,9 +62,8 @@ impl TaskEncoder {
         let (answer, question) =
             turn.answer.split_at(turn.answer.floor_char_boundary(question_start));
         let question = if answer.is_empty() { question } else { question.trim_start_matches('\n') };
-        // First-generation Vystak agents read nothing but the status.
         let in_status =
-            if self.dialect == Dialect::V01 && end.is_some() { &turn.answer } else { question };
+            if self.has_answer_in_status && end.is_some() { &turn.answer } else { question };
         let answer = (!answer.is_empty()).then(|| self.answer(answer));
         let mut task = self.status_and_metadata(end, in_status);
         task["id"] = self.id.as_str().into();

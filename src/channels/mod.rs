@@ -4,6 +4,7 @@ mod a2a;
 mod body;
 mod console;
 mod errors;
+mod headers;
 mod mcp;
 mod messages;
 mod middleware;

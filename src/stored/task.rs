@@ -33,14 +33,15 @@ pub struct PushConfig {
     pub is_v1: bool,
 }
 
-/// A notification that is due when the task's running turn ends.
-#[derive(Serialize, Deserialize)]
+/// A notification for one webhook, or the order to notify them all when the running turn ends.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct PushDelivery {
     pub owner: Owner,
     pub tenant: Tenant,
     /// The agent's id.
     pub agent: String,
     pub task_id: String,
-    pub config_id: String,
+    /// `None` for all of the task's webhooks.
+    pub config_id: Option<String>,
     pub attempts: u32,
 }

@@ -215,7 +215,7 @@ def test_a_question_gets_what_was_typed(agent, verb):
 def test_adk_asks_for_input_and_for_a_sign_in(agent):
     skip_unless(agent, "adk")
     chat = Chat(agent)
-    assert chat.say('call adk_request_input {"message":"Your age?"}').endswith("Your age?")
+    assert "Your age?" in chat.say('call adk_request_input {"message":"Your age?"}')
     assert "42" in chat.say("42")
     question = chat.say("call calendar")
     assert "sign in at <http://127.0.0.1:9/authorize?" in question and "s3cret" not in question

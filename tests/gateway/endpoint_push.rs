@@ -1,5 +1,6 @@
 //! Push notifications of the A2A endpoint.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use axum::http::StatusCode;
@@ -41,7 +42,31 @@ async fn only_allowed_urls_are_taken_and_nothing_runs_for_another() {
         .assert_refusal("invalid_request", "push_allow");
     assert!(agent.calls().is_empty());
     let (_agent, without) = pair("").await;
-    assert_eq!(call(&without, "SendMessage", elsewhere).await.error()["code"], -32003);
+    let in_v1 = without.rpc("a", "SendMessage", elsewhere.clone()).header("a2a-version", "1.0");
+    assert_eq!(Reply::of(in_v1).await.error()["code"], -32003);
+    assert!(call(&without, "SendMessage", elsewhere).await.task()["id"].is_string());
+}
+
+#[tokio::test]
+async fn an_answer_with_one_webhook_too_many_is_refused_and_each_of_the_others_is_called() {
+    let webhook = Server::start(|_| ().into_response()).await;
+    let (agent, gateway) = allowing(&webhook).await;
+    let id =
+        call(&gateway, "SendMessage", a2a_message("ask", json!({}))).await.task()["id"].clone();
+    for number in 0..10 {
+        let config = json!({"taskId": id, "url": format!("{}/hooks/{number}", webhook.url)});
+        call(&gateway, "CreateTaskPushNotificationConfig", config).await;
+    }
+    let mut answer = with_webhook("Oslo", format!("{}/hooks/10", webhook.url));
+    answer["message"]["task_id"] = id;
+    call(&gateway, "SendMessage", answer.clone()).await.assert_refusal("invalid_request", "10");
+    assert_eq!(agent.calls().len(), 1);
+
+    answer["configuration"].take();
+    call(&gateway, "SendMessage", answer).await.task();
+    until_posted(&webhook, 10).await;
+    let paths = BTreeSet::from_iter(webhook.posts().iter().map(|post| post.uri.to_string()));
+    assert_eq!(paths.len(), 10);
 }
 
 #[tokio::test]

@@ -201,3 +201,29 @@ async fn a_first_generation_client_finds_the_answer_or_the_error_in_the_status()
     let task = Reply::of(gateway.rpc("a", "tasks/get", json!({"id": "T"}))).await.task();
     assert_eq!(task["artifacts"][0]["parts"], json!([{"type": "text", "text": "echo: hi"}]));
 }
+
+#[tokio::test]
+async fn a_vystak_agent_on_0_3_finds_the_answer_or_the_error_in_the_status() {
+    let (_agent, gateway) = pair("").await;
+    let message = json!({"messageId": "S", "contextId": "S", "parts": [{"text": "hi"}]});
+    for (to, said) in [("a", "echo: hi"), ("none", "does not exist")] {
+        let sent = gateway.rpc(to, "message/send", json!({ "message": message }));
+        let status = Reply::of(sent).await.task()["status"].to_string();
+        assert!(status.contains(said), "{status}");
+    }
+}
+
+#[tokio::test]
+async fn a_first_generation_task_id_that_is_used_again_mixes_nothing() {
+    let (_agent, gateway) = pair("").await;
+    let send = async |text: &str, session: &str| {
+        let message = json!({"parts": [{ "text": text }]});
+        let params = json!({"id": "T", "message": message, "metadata": {"sessionId": session}});
+        let sent = gateway.rpc("a", "tasks/send", params).header("idempotency-key", text);
+        Reply::of(sent).await.task()["status"].to_string()
+    };
+    send("one", "S").await;
+    send("ask", "S").await;
+    assert!(send("one", "S").await.contains("echo: one"));
+    assert!(send("Oslo", "other").await.contains("not that of the task"));
+}

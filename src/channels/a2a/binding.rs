@@ -99,7 +99,7 @@ impl From<Error> for RequestError {
 pub fn asks_for_v1(headers: &HeaderMap) -> Result<bool, RequestError> {
     let version = headers.get(VERSION_HEADER).map_or(&[][..], |value| value.as_bytes());
     match Vec::from_iter(version.split(|byte| *byte == b'.'))[..] {
-        [b"1"] | [b"1", b"0", ..] => Ok(true),
+        [b"1", ..] => Ok(true),
         [b""] | [b"0", b"1" | b"2" | b"3", ..] => Ok(false),
         _ => {
             let message = "That `A2A-Version` is not served. 1.0 and 0.3 are.";

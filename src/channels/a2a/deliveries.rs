@@ -7,21 +7,21 @@ use std::time::Duration;
 use reqwest::Client;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE};
 use serde_json::Value;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
+use uuid::Uuid;
 
-use super::push::{Webhooks, delivery_key, is_allowed, queue_key, retention};
+use super::push::{Webhooks, delivery_key, enqueue, is_allowed, queue_key, retention};
 use super::server::snapshot;
 use super::tasks::find_task;
 use crate::a2a::{Dialect, TaskEncoder};
+use crate::digest::Digest;
 use crate::gateway::{Caller, Gateway};
 use crate::stored::{PushConfig, PushDelivery, QueueEntry};
 use crate::turn::{Error, unix_millis};
 
 const MAX_AT_ONCE: usize = 256;
 const PULL_WAIT: Duration = Duration::from_secs(1);
-/// After this, a delivery whose task still runs makes room for others for a moment.
-const WAIT_FOR_END: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a delivery is hidden from other gateways while this one works on it.
 const LEASE: Duration = Duration::from_secs(20);
@@ -42,30 +42,43 @@ pub async fn send_push_notifications(gateway: Arc<Gateway>, client: Client) {
         };
         let Some(entry) = entries.pop() else { continue };
         let (gateway, client) = (gateway.clone(), client.clone());
-        tokio::spawn(async move {
-            // After an error of the store, the entry comes back when its lease ends.
-            let _ = work_on(&gateway, &client, &entry).await;
-            drop(permit);
-        });
+        // After an error of the store, the entry comes back when its lease ends.
+        tokio::spawn(async move { work_on(&gateway, &client, &entry, permit).await });
     }
 }
 
-async fn work_on(gateway: &Arc<Gateway>, client: &Client, entry: &QueueEntry) -> Result<(), Error> {
+async fn hide(gateway: &Gateway, entry: &QueueEntry, time: Duration) -> Result<(), Error> {
+    gateway.store.hide(entry, unix_millis() + time.as_millis() as u64).await
+}
+
+async fn work_on(
+    gateway: &Arc<Gateway>,
+    client: &Client,
+    entry: &QueueEntry,
+    permit: OwnedSemaphorePermit,
+) -> Result<(), Error> {
     let (store, key) = (&gateway.store, delivery_key(entry.item));
-    let hide_for = |time: Duration| store.hide(entry, unix_millis() + time.as_millis() as u64);
-    hide_for(LEASE).await?;
+    hide(gateway, entry, LEASE).await?;
     if let (Some(mut delivery), condition) = store.get::<PushDelivery>(key).await? {
         let caller = Caller::on_behalf_of(gateway, delivery.owner.clone(), delivery.tenant);
-        match attempt(&caller, client, &delivery).await? {
-            Attempt::Done => {}
-            Attempt::TooEarly => return hide_for(PULL_WAIT).await,
-            Attempt::Failed(_) if delivery.attempts + 1 < MAX_ATTEMPTS => {
+        let outcome = match &delivery.config_id {
+            Some(config_id) => attempt(&caller, client, &delivery, config_id).await?,
+            None => {
+                // A task may run for long, and must not hold up the notifications of others.
+                drop(permit);
+                enqueue_each_after_turn(&caller, entry, &delivery).await?
+            }
+        };
+        match outcome {
+            Outcome::Done => {}
+            Outcome::TooEarly => return hide(gateway, entry, PULL_WAIT).await,
+            Outcome::Failed(_) if delivery.attempts + 1 < MAX_ATTEMPTS => {
                 let pause = Duration::from_secs(1 << delivery.attempts);
                 delivery.attempts += 1;
                 store.put(key, &delivery, retention(&caller), condition).await?;
-                return hide_for(pause).await;
+                return hide(gateway, entry, pause).await;
             }
-            Attempt::Failed(detail) => {
+            Outcome::Failed(detail) => {
                 let task_id = &delivery.task_id;
                 tracing::warn!(task_id, detail, "a push notification is given up");
             }
@@ -75,37 +88,64 @@ async fn work_on(gateway: &Arc<Gateway>, client: &Client, entry: &QueueEntry) ->
     store.remove(entry).await
 }
 
-enum Attempt {
-    /// It was delivered, or its task or its webhook is gone.
+enum Outcome {
+    /// Also if the task or the webhook is gone.
     Done,
+    /// The turn has lost its gateway, and may go on at the next.
     TooEarly,
     Failed(String),
+}
+
+/// Waits for the end of the task's turn, and then queues a delivery for each webhook.
+async fn enqueue_each_after_turn(
+    caller: &Caller,
+    entry: &QueueEntry,
+    delivery: &PushDelivery,
+) -> Result<Outcome, Error> {
+    let PushDelivery { agent, task_id, .. } = delivery;
+    let Some(mut task) = find_task(caller, agent, task_id, false).await? else {
+        return Ok(Outcome::Done);
+    };
+    while timeout(LEASE / 2, task.reader.wait_for_end()).await.is_err() {
+        hide(&caller.gateway, entry, LEASE).await?;
+    }
+    if task.reader.is_cut_off() {
+        return Ok(Outcome::TooEarly);
+    }
+    for config in (Webhooks { caller, agent, task_id }).all().await? {
+        let id = Digest::of([entry.item.as_bytes(), config.id.as_bytes()]).bytes();
+        let for_one = PushDelivery { config_id: Some(config.id), ..delivery.clone() };
+        enqueue(caller, Uuid::from_bytes(id), &for_one).await?;
+    }
+    Ok(Outcome::Done)
 }
 
 async fn attempt(
     caller: &Caller,
     client: &Client,
-    delivery: &PushDelivery,
-) -> Result<Attempt, Error> {
-    let PushDelivery { agent, task_id, config_id, .. } = delivery;
-    let Some(mut running) = find_task(caller, agent, task_id, false).await? else {
-        return Ok(Attempt::Done);
+    PushDelivery { agent, task_id, .. }: &PushDelivery,
+    config_id: &str,
+) -> Result<Outcome, Error> {
+    let Some(task) = find_task(caller, agent, task_id, false).await? else {
+        return Ok(Outcome::Done);
     };
-    let _ = timeout(WAIT_FOR_END, running.reader.wait_for_end()).await;
-    // Found anew, since the record changes at the end of its turn.
-    let task = find_task(caller, agent, task_id, false).await?.unwrap_or(running);
-    let (turn, Some(end)) = snapshot(&task.reader) else { return Ok(Attempt::TooEarly) };
+    // A task that runs again is reported when that turn ends.
+    let (turn, Some(end)) = snapshot(&task.reader) else { return Ok(Outcome::Done) };
     let allowed = &caller.snapshot.config.push_allow;
     let configs = Webhooks { caller, agent, task_id }.all().await?;
     let is_wanted =
-        |config: &PushConfig| config.id == *config_id && is_allowed(&config.url, allowed);
-    let Some(config) = configs.into_iter().find(is_wanted) else { return Ok(Attempt::Done) };
-    let (dialect, is_strict) =
-        (if config.is_v1 { Dialect::V1 } else { Dialect::V03 }, config.is_v1);
-    let encoder =
-        TaskEncoder { dialect, is_strict, id: task.id, record: task.record, history_length: 0 };
+        |config: &PushConfig| config.id == config_id && is_allowed(&config.url, allowed);
+    let Some(config) = configs.into_iter().find(is_wanted) else { return Ok(Outcome::Done) };
+    let encoder = TaskEncoder {
+        dialect: if config.is_v1 { Dialect::V1 } else { Dialect::V03 },
+        is_strict: config.is_v1,
+        has_answer_in_status: false,
+        id: task.id,
+        record: task.record,
+        history_length: 0,
+    };
     let posted = post(client, config, &encoder.task_event(&turn, Some(&end))).await;
-    Ok(posted.map_or_else(Attempt::Failed, |()| Attempt::Done))
+    Ok(posted.map_or_else(Outcome::Failed, |()| Outcome::Done))
 }
 
 /// The client follows no redirect.

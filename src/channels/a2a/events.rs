@@ -66,11 +66,18 @@ impl EventEncoder {
         self.starts_with_task = false;
         let deadline = Instant::now() + MAX_WAIT_FOR_ANSWER;
         let pieces = unfold(Some((self, tasks)), move |waiting| async move {
-            let (mut this, tasks) = waiting.filter(|_| Instant::now() < deadline)?;
+            let (mut this, tasks) = waiting?;
             let next_ping = Instant::now() + keep_alive;
             while Instant::now() < next_ping {
                 sleep(POLL_EVERY).await;
-                match tasks.find(&this.task.id, true).await {
+                let found = match Instant::now() < deadline {
+                    true => tasks.find(&this.task.id, true).await,
+                    false => {
+                        let message = "The task's question is still open. Subscribe again.";
+                        Err(Error::new(ErrorCode::AgentTimeout, message).into())
+                    }
+                };
+                match found {
                     Ok(task)
                         if task.record.turn_id == this.task.record.turn_id
                             && matches!(task.reader.end(), Some(End::Suspended(..))) => {}

@@ -43,7 +43,7 @@ impl<'a> Filter<'a> {
         let state = text(params, "status").filter(|state| *state != "TASK_STATE_UNSPECIFIED");
         let is_known =
             |state: &str| STATES.split(' ').any(|it| state.strip_prefix("TASK_STATE_") == Some(it));
-        if !state.is_none_or(is_known) {
+        if params["status"].is_number() || !state.is_none_or(is_known) {
             return Err(invalid("status", "a state such as TASK_STATE_WORKING"));
         }
         let since = text(params, "statusTimestampAfter").map(str::parse::<Timestamp>).transpose();

@@ -25,6 +25,7 @@ use url::Url;
 use crate::a2a::ServedCard;
 use crate::agents::AgentEntry;
 use crate::channels::body::BodyReader;
+use crate::channels::headers::requested_base_url;
 use crate::digest::Digest;
 use crate::gateway::{Caller, Gateway};
 use crate::turn::Error;
@@ -98,13 +99,10 @@ async fn route_table(caller: Caller, headers: HeaderMap) -> Result<Json<Value>, 
     caller.visible().map(route).collect::<Result<_, _>>().map(Json)
 }
 
-/// Where the caller reaches an agent. The headers only shape the reply to whoever sent them.
+/// Where the caller reaches an agent.
 fn address(caller: &Caller, headers: &HeaderMap, name: &str) -> Result<String, Error> {
-    let header = |name| Some(headers.get(name)?.to_str().ok()?.split(',').next()?.trim());
-    let scheme = header("x-forwarded-proto").unwrap_or(caller.snapshot.config.scheme());
-    let host = header("x-forwarded-host").or(header("host")).unwrap_or_default();
-    let prefix = header("x-forwarded-prefix").unwrap_or_default().trim_end_matches('/');
-    let url = Url::parse(&format!("{scheme}://{host}{prefix}/agents/{name}"));
-    url.map(String::from)
+    let base = requested_base_url(&caller.snapshot.config, headers);
+    Url::parse(&format!("{base}/agents/{name}"))
+        .map(String::from)
         .map_err(|why| Error::invalid("Host", format!("The Host header is wrong: {why}.")))
 }

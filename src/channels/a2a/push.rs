@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use url::Url;
+use uuid::Uuid;
 
 use super::binding::RequestError;
 use super::server::{Call, required};
@@ -10,7 +11,7 @@ use crate::a2a::{Method, push};
 use crate::gateway::{Caller, KEPT_FOR};
 use crate::store::{Bucket, EvictionClass, Key, Retention, WriteIf};
 use crate::stored::{PushConfig, PushDelivery};
-use crate::turn::{Error, ErrorCode, unix_millis};
+use crate::turn::{Error, ErrorCode, TurnId, unix_millis};
 
 const MAX_CONFIGS: usize = 10;
 const MAX_WAITING_DELIVERIES: u64 = 100_000;
@@ -19,7 +20,7 @@ pub fn queue_key() -> Key {
     Key::new("push queue", &[])
 }
 
-pub fn delivery_key(id: uuid::Uuid) -> Key {
+pub fn delivery_key(id: Uuid) -> Key {
     Key::new("push delivery", &[id.as_bytes()]).in_bucket(Bucket::Results)
 }
 
@@ -60,10 +61,10 @@ impl Webhooks<'_> {
         Ok(self.caller.gateway.store.get(self.key()).await?.0.unwrap_or_default())
     }
 
-    /// Replaces the one with the same id. One without an id gets the task's.
+    /// Replaces the one with the same id. One without an id gets a new one, or in 0.3 the task's.
     pub async fn set(&self, mut new: PushConfig) -> Result<PushConfig, Error> {
         if new.id.is_empty() {
-            new.id = self.task_id.into();
+            new.id = if new.is_v1 { Uuid::new_v4().to_string() } else { self.task_id.into() };
         }
         let add = |all: &mut Vec<PushConfig>| {
             all.retain(|old| old.id != new.id);
@@ -83,27 +84,37 @@ impl Webhooks<'_> {
         self.caller.gateway.store.update(self.key(), remove).await.map(drop)
     }
 
-    /// Has each webhook told of the task, as soon as no turn of it is running.
-    pub async fn notify(&self, configs: Vec<PushConfig>) -> Result<(), Error> {
-        let (Caller { owner, tenant, .. }, store) = (self.caller, &self.caller.gateway.store);
-        for config in configs {
-            let delivery = PushDelivery {
-                owner: owner.clone(),
-                tenant: *tenant,
-                agent: self.agent.into(),
-                task_id: self.task_id.into(),
-                config_id: config.id,
-                attempts: 0,
-            };
-            let (id, expiry) = (uuid::Uuid::new_v4(), unix_millis() + KEPT_FOR.as_millis() as u64);
-            store.put(delivery_key(id), &delivery, retention(self.caller), WriteIf::Absent).await?;
-            if store.push(queue_key(), id, expiry, MAX_WAITING_DELIVERIES).await?.is_none() {
-                let message = "Too many push notifications are waiting.";
-                return Err(Error::new(ErrorCode::Overloaded, message));
-            }
+    /// Has each webhook told of the task when this turn has ended, however often this is called.
+    pub async fn notify_after(&self, turn: TurnId) -> Result<(), Error> {
+        if self.all().await?.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let delivery = PushDelivery {
+            owner: self.caller.owner.clone(),
+            tenant: self.caller.tenant,
+            agent: self.agent.into(),
+            task_id: self.task_id.into(),
+            config_id: None,
+            attempts: 0,
+        };
+        enqueue(self.caller, turn.uuid, &delivery).await
     }
+}
+
+/// Does nothing if a delivery with this id is waiting.
+pub async fn enqueue(caller: &Caller, id: Uuid, delivery: &PushDelivery) -> Result<(), Error> {
+    let (store, key) = (&caller.gateway.store, delivery_key(id));
+    if store.put(key, delivery, retention(caller), WriteIf::Absent).await?.is_none() {
+        return Ok(());
+    }
+    let expiry = unix_millis() + KEPT_FOR.as_millis() as u64;
+    let pushed = store.push(queue_key(), id, expiry, MAX_WAITING_DELIVERIES).await;
+    if let Ok(Some(_)) = pushed {
+        return Ok(());
+    }
+    store.delete(key).await?;
+    pushed?;
+    Err(Error::new(ErrorCode::Overloaded, "Too many push notifications are waiting."))
 }
 
 pub fn check_allowed(caller: &Caller, config: &PushConfig) -> Result<(), RequestError> {
@@ -141,8 +152,9 @@ pub async fn configure(
             caller.charge(None)?;
             let config = webhooks.set(config).await?;
             // Read after the write, so that a turn which starts meanwhile is not missed.
-            if tasks.read(task_id).await?.record.ended.is_none() {
-                webhooks.notify(vec![config.clone()]).await?;
+            let record = tasks.read(task_id).await?.record;
+            if record.ended.is_none() {
+                webhooks.notify_after(record.turn_id).await?;
             }
             show(&config)
         }

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::binding::{Binding, RequestError, asks_for_v1};
 use super::events::{self, EventEncoder};
-use crate::a2a::{Dialect, IncomingMessage, Method, TaskEncoder, codes};
+use crate::a2a::{Dialect, IncomingMessage, Method, TaskEncoder, codes, with_camel_case_names};
 use crate::channels::body::{BodyReader, Fields};
 use crate::config::Config;
 use crate::stored::TurnRecord;
@@ -125,20 +125,6 @@ fn read_method(request: &Fields, binding: &mut Binding) -> Result<(Method, Diale
     })
 }
 
-/// ProtoJSON also allows a field's name as the protocol buffers have it.
-fn with_camel_case_names(params: Value) -> Value {
-    let Value::Object(fields) = params else { return params };
-    let camel_case = |name: &str| {
-        let mut words = name.split('_');
-        let first = words.next().unwrap_or_default().to_owned();
-        words.fold(first, |name, word| {
-            let (initial, rest) = word.split_at(word.ceil_char_boundary(1));
-            name + &initial.to_uppercase() + rest
-        })
-    };
-    fields.into_iter().map(|(name, value)| (camel_case(&name), value)).collect()
-}
-
 /// A text that must be there.
 pub fn required<'a>(params: &'a Value, name: &str) -> Result<&'a str, Error> {
     let missing =
@@ -168,7 +154,10 @@ impl Call<'_> {
         params: Value,
     ) -> Response {
         let params = with_camel_case_names(params);
-        let task_id = message.as_ref().and_then(|it| it.as_ref().ok()?.task_id.clone());
+        let parsed = message.as_ref().and_then(|it| it.as_ref().ok());
+        let task_id = parsed.and_then(|it| it.task_id.clone());
+        let reads_only_status =
+            parsed.map_or(self.dialect == Dialect::V01, IncomingMessage::is_from_vystak_agent);
         let served = match (message, self.method) {
             (Some(Ok(message)), _) => self.send(tasks, message).await,
             (Some(Err(error)), _) => Err(error.into()),
@@ -181,9 +170,8 @@ impl Call<'_> {
             }
             (None, _) => tasks.configure_push(self, &params).await.map(|it| self.reply(it)),
         };
-        served.unwrap_or_else(|error| match (self.method, self.dialect) {
-            // A first-generation Vystak agent takes a JSON-RPC error for an empty answer.
-            (Method::Send, Dialect::V01) if !error.keeps_http_status() => {
+        served.unwrap_or_else(|error| match self.method {
+            Method::Send if reads_only_status && !error.keeps_http_status() => {
                 let task = self.encoder(task_id.unwrap_or_default(), TurnRecord::default(), None);
                 let failed = End::Failed(*error.1.clone());
                 let mut response = self.reply(task.task(&RenderedTurn::default(), Some(&failed)));
@@ -211,6 +199,7 @@ impl Call<'_> {
         TaskEncoder {
             dialect,
             is_strict,
+            has_answer_in_status: dialect == Dialect::V01,
             id,
             record,
             history_length: history_length.unwrap_or(all),
@@ -224,6 +213,7 @@ impl Call<'_> {
     ) -> Result<Response, RequestError> {
         let history_length = count(&message.history_length, "historyLength")?;
         let (waits, live) = (message.blocking, self.method == Method::Stream);
+        let reads_only_status = message.is_from_vystak_agent();
         let Task { id, mut record, mut reader } = tasks.start(message, live).await?;
         if live {
             let encoder = EventEncoder::new(self.encoder(id, record, history_length), self.binding);
@@ -242,7 +232,8 @@ impl Call<'_> {
                 is_bare_message = ended.is_some_and(|end| end.is_bare_message);
             }
         }
-        let (task, (turn, end)) = (self.encoder(id, record, history_length), snapshot(&reader));
+        let (mut task, (turn, end)) = (self.encoder(id, record, history_length), snapshot(&reader));
+        task.has_answer_in_status = reads_only_status;
         if let Some(error) = events::undelivered_answer(&task.record, end.as_ref()) {
             return Err(error);
         }

@@ -7,11 +7,11 @@ use axum::http::HeaderMap;
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::binding::RequestError;
+use super::binding::{RequestError, asks_for_v1};
 use super::push::{self, Webhooks};
 use super::server::{Call, Task, TaskRunner};
 use super::{history, listing};
-use crate::a2a::{Dialect, IncomingMessage, answers_in};
+use crate::a2a::{Dialect, IncomingMessage, answers_in, codes};
 use crate::channels::middleware::{forwarded_headers, request_id, trace_context};
 use crate::digest::Digest;
 use crate::gateway::{AliasRecord, Caller, TurnAlias, TurnRecordHandle, TurnRequest};
@@ -110,8 +110,9 @@ impl AgentTasks {
     fn idempotency_alias(&self, message: &IncomingMessage) -> Result<Option<TurnAlias>, Error> {
         let key = self.headers.get("idempotency-key").map(|key| key.as_bytes());
         let Some(key) = key.filter(|key| !key.is_empty()) else { return Ok(None) };
-        let IncomingMessage { parts, context_id, task_id, metadata, .. } = message;
-        let request = serde_json::json!([self.agent_id()?, parts, context_id, task_id, metadata]);
+        let IncomingMessage { parts, context_id, task_id, metadata, push, .. } = message;
+        let (agent, webhook) = (self.agent_id()?, push.as_ref().map(|config| &config.url));
+        let request = serde_json::json!([agent, parts, context_id, task_id, metadata, webhook]);
         let request = Digest::of(["a2a", &request.to_string()]);
         Ok(Some(TurnAlias::IdempotencyKey { key: String::from_utf8_lossy(key).into(), request }))
     }
@@ -126,17 +127,23 @@ impl AgentTasks {
         first.wait_for_session().await;
         let id = task_id.unwrap_or_else(|| first.turn_id().uuid.to_string());
         let found = self.find(&id, live).await;
-        found.map_err(|missing| first.early_failure().map_or(missing, RequestError::from))
+        let mut task =
+            found.map_err(|missing| first.early_failure().map_or(missing, RequestError::from))?;
+        // In 0.1, the id may have been given to another task since.
+        if task.record.is_first_generation {
+            (task.record.turn_id, task.reader) = (first.turn_id(), first);
+        }
+        Ok(task)
     }
 
     /// The task has started, so a failure here must not make its caller send it again.
-    async fn notify_webhooks(&self, task_id: &str, new: Option<PushConfig>) {
+    async fn notify_webhooks(&self, task_id: &str, turn: TurnId, new: Option<PushConfig>) {
         let notifying = async {
             let webhooks = Webhooks { caller: &self.caller, agent: self.agent_id()?, task_id };
             if let Some(new) = new {
                 webhooks.set(new).await?;
             }
-            webhooks.notify(webhooks.all().await?).await
+            webhooks.notify_after(turn).await
         };
         if let Err(error) = notifying.await {
             tracing::warn!(task_id, detail = error.detail, "a push notification is lost: {error}");
@@ -149,14 +156,22 @@ impl AgentTasks {
         live: bool,
     ) -> Result<Task, RequestError> {
         let (turns, retry_alias) = (&self.caller.gateway.turns, self.idempotency_alias(&message)?);
+        let (turn_id, mut new_webhook) = (TurnId::new(), message.push.take());
+        let id = message.task_id.clone().unwrap_or(turn_id.uuid.to_string());
+        // Read first, so that a refusal which the first request has caused is known as a repeat.
+        let next = self.next_record(&message, &id, turn_id).await;
         if let Some(alias) = &retry_alias
-            && let Some(first) = turns.open(&self.caller, alias, false).await?
+            && let Some(first) = turns.open(&self.caller, alias, live).await?
         {
             return self.repeated(message.task_id, first, live).await;
         }
-        let (turn_id, new_webhook) = (TurnId::new(), message.push.take());
-        let id = message.task_id.clone().unwrap_or(turn_id.uuid.to_string());
-        let (next, question) = self.next_record(&message, &id, turn_id).await?;
+        let (next, question) = next?;
+        // A task that exists may have no room for another webhook, which must stop its turn.
+        if let Some(new) = new_webhook.take_if(|_| question.is_some()) {
+            Webhooks { caller: &self.caller, agent: self.agent_id()?, task_id: &id }
+                .set(new)
+                .await?;
+        }
         let record =
             TurnRecord { updated: Some(crate::turn::unix_millis()), ..next.record.clone() };
         let IncomingMessage { task_id, parts, metadata, .. } = message;
@@ -198,8 +213,8 @@ impl AgentTasks {
             Some(error) => Err(error.into()),
             None => {
                 self.caller.add_to_task_list(self.agent_id()?, &id);
-                if new_webhook.is_some() || record.is_resumed {
-                    self.notify_webhooks(&id, new_webhook).await;
+                if new_webhook.is_some() || task_id.is_some() {
+                    self.notify_webhooks(&id, turn_id, new_webhook).await;
                 }
                 Ok(Task { id, record, reader })
             }
@@ -216,6 +231,13 @@ fn answer_question(
         let message = "`contextId` is not that of the task.";
         return Err(Error::invalid("params.message.contextId", message).into());
     }
+    // In 0.1 the client picks the id, so two of its conversations may pick the same one.
+    let session = task.record.session_id.as_ref().unwrap_or(&task.record.context_id);
+    let given = message.metadata.get("sessionId").and_then(Value::as_str);
+    if message.dialect == Dialect::V01 && given.is_some_and(|it| !it.is_empty() && it != session) {
+        let message = "`metadata.sessionId` is not that of the task.";
+        return Err(Error::invalid("params.metadata.sessionId", message).into());
+    }
     if !task.record.asks() {
         return Err(RequestError::not_asking());
     }
@@ -228,7 +250,15 @@ fn answer_question(
 
 #[async_trait]
 impl TaskRunner for AgentTasks {
-    async fn start(&self, message: IncomingMessage, live: bool) -> Result<Task, RequestError> {
+    async fn start(&self, mut message: IncomingMessage, live: bool) -> Result<Task, RequestError> {
+        let is_push_off = self.caller.snapshot.config.push_allow.is_empty();
+        if is_push_off && !asks_for_v1(&self.headers)? {
+            // Such clients have always been served, without their notifications.
+            message.push = None;
+        } else if message.push.is_some() && message.dialect == Dialect::V01 {
+            let message = "Push notifications need A2A 0.3 or 1.0.";
+            return Err(RequestError::new(codes::PUSH_NOT_SUPPORTED, message));
+        }
         message.push.iter().try_for_each(|config| push::check_allowed(&self.caller, config))?;
         if message.dialect == Dialect::V01
             && message.task_id.as_ref().is_some_and(|id| id.len() > MAX_TASK_ID_BYTES)
@@ -253,7 +283,7 @@ impl TaskRunner for AgentTasks {
         self.caller.gateway.turns.cancel(&self.caller, &alias).await?;
         // The end of a running turn is reported anyway.
         if asked {
-            self.notify_webhooks(&task.id, None).await;
+            self.notify_webhooks(&task.id, TurnId::new(), None).await;
         }
         Ok(())
     }

@@ -17,6 +17,7 @@ use uuid::Uuid;
 use super::inbox::{self, ClientMessage, Inbox};
 use super::{CAN_ELICIT, SESSION_HEADER, Server, elicitation, tools};
 use crate::agents::AgentEntry;
+use crate::channels::headers::from_headers;
 use crate::channels::middleware::{forwarded_headers, request_id, trace_context};
 use crate::gateway::TurnRequest;
 use crate::json::{MAX_VALUES, count_values};
@@ -176,7 +177,7 @@ impl Call<'_> {
             trace: trace_context(headers),
             client_headers: forwarded_headers(headers, &caller.snapshot.config),
             session: SessionHint::named(session_id, "session_id", MAX_SESSION_ID_BYTES)?,
-            end_user: self.server.header("x-user-id").map(String::from),
+            end_user: from_headers(headers, &["x-user-id"])?,
             live: self.context.meta.get_progress_token().is_some(),
             format: AnswerFormat::Parts,
             ..TurnRequest::new(self.agent.id.clone(), vec![Message::text(Role::User, text)])

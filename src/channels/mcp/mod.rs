@@ -35,6 +35,7 @@ use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use super::body::BodyReader;
+use crate::channels::respond::STREAM_HEADERS;
 use crate::gateway::{Caller, Gateway};
 use crate::turn::Error;
 use inbox::Inboxes;
@@ -132,13 +133,8 @@ async fn stream(
         };
         Some((chunk, (events, extra)))
     });
-    let headers = [
-        ("content-type", EVENT_STREAM),
-        ("cache-control", "no-cache, no-transform"),
-        ("x-accel-buffering", "no"),
-    ];
     let chunks = chunks.map(move |chunk| chunk.map(|bytes| memory.count_reply(bytes)));
-    (headers, Body::from_stream(chunks)).into_response()
+    (STREAM_HEADERS, Body::from_stream(chunks)).into_response()
 }
 
 impl Server {

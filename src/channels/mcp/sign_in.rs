@@ -9,6 +9,7 @@ use axum::http::{HeaderMap, Uri};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
+use crate::channels::headers::requested_base_url;
 use crate::config::Config;
 use crate::gateway::Gateway;
 use crate::turn::{Error, ErrorCode};
@@ -42,12 +43,7 @@ pub fn challenge(error: Error, gateway: &Gateway, headers: &HeaderMap) -> Respon
     ([(WWW_AUTHENTICATE, format!("Bearer resource_metadata={url:?}"))], error).into_response()
 }
 
-/// The headers only shape the reply to whoever sent them.
 fn base_url(config: &Config, headers: &HeaderMap) -> String {
-    let header = |name| Some(headers.get(name)?.to_str().ok()?.split(',').next()?.trim());
-    let scheme = header("x-forwarded-proto").unwrap_or(config.scheme());
-    let host = header("x-forwarded-host").or(header("host")).unwrap_or_default();
-    let prefix = header("x-forwarded-prefix").unwrap_or_default();
-    let url = config.public_url.clone().unwrap_or(format!("{scheme}://{host}{prefix}"));
+    let url = config.public_url.clone().unwrap_or_else(|| requested_base_url(config, headers));
     url.trim_end_matches('/').into()
 }

@@ -4,6 +4,7 @@ use axum::http::HeaderMap;
 use axum::http::request::Parts;
 use serde_json::Value;
 
+use crate::channels::headers::{from_headers, id};
 use crate::digest::Digest;
 use crate::gateway::TurnAlias;
 use crate::turn::{Error, SessionHint};
@@ -43,18 +44,6 @@ pub fn retry_alias(head: &Parts, body: &[u8]) -> Result<Option<TurnAlias>, Error
     Ok(number.map(|number| TurnAlias::Attempt { number, request: request() }))
 }
 
-pub fn from_headers(headers: &HeaderMap, names: &[&str]) -> Result<Option<String>, Error> {
-    for &name in names {
-        let Some(value) = headers.get(name) else { continue };
-        let text = std::str::from_utf8(value.as_bytes())
-            .map_err(|_| Error::invalid(name, format!("The header {name} is not UTF-8.")))?;
-        if let Some(id) = id(text) {
-            return Ok(Some(id));
-        }
-    }
-    Ok(None)
-}
-
 fn from_body(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => id(text),
@@ -63,11 +52,4 @@ fn from_body(value: &Value) -> Option<String> {
         Value::Object(fields) => from_body(fields.get("id")?),
         _ => None,
     }
-}
-
-/// A placeholder that a UI failed to fill in is the same for everyone, so it is no id.
-fn id(text: &str) -> Option<String> {
-    let text = text.trim();
-    let placeholder = text.starts_with("{{") && text.ends_with("}}");
-    (!text.is_empty() && !placeholder).then(|| text.to_owned())
 }

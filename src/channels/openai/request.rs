@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 use super::background_tasks::{self, BackgroundTask};
 use super::{identity, messages};
 use crate::channels::body::{BodyReader, Fields};
+use crate::channels::headers::from_headers;
 use crate::channels::middleware::{forwarded_headers, request_id, trace_context};
 use crate::gateway::{Caller, TurnRequest};
 use crate::turn::{AnswerFormat, ClientTool, ClientTools, Error, Message, SessionHint, TurnReader};
@@ -87,7 +88,7 @@ impl OpenAiRequest {
         if parameters.as_object().is_some_and(|given| !given.is_empty()) {
             turn.metadata.insert("openai".into(), parameters);
         }
-        let task = identity::from_headers(&head.headers, &["x-task"])?;
+        let task = from_headers(&head.headers, &["x-task"])?;
         Ok((Self { turn, task }, fields))
     }
 

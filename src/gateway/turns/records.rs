@@ -205,6 +205,11 @@ impl AliasRecord {
             Self::Task { task, question: None } if end.session.is_none() => {
                 store.delete(task.key).await
             }
+            // No session lists such a task, so deleting the session would leave its message behind.
+            Self::Task { mut task, question: None } if !end.reached_agent() => {
+                task.record.history.clear();
+                task.store_end(caller, end.clone()).await
+            }
             Self::IdempotencyKey(keyed) if is_large(end) => {
                 // One at a time, or turns that end together would all find the same room.
                 let _guard = caller.gateway.turns.storing_large_result.lock().await;
