@@ -5,6 +5,9 @@ use axum::http::HeaderMap;
 use crate::config::Config;
 use crate::turn::Error;
 
+pub const SESSION_HEADERS: &[&str] = &["x-session-id", "x-conversation-id"];
+pub const USER_HEADERS: &[&str] = &["x-openwebui-user-id", "x-user-id"];
+
 /// The id in the first of these headers that has one.
 pub fn from_headers(headers: &HeaderMap, names: &[&str]) -> Result<Option<String>, Error> {
     for &name in names {

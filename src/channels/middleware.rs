@@ -83,18 +83,23 @@ async fn handle(state: Arc<MiddlewareState>, mut request: Request<Incoming>) -> 
     {
         *response.status_mut() = status;
     }
-    // Log errors that no turn has logged. The message is left out: it may quote the request.
     if let Some(error) = response.extensions().get::<Error>().filter(|error| !error.reported) {
-        let (request_id, code) = (id.to_str().ok(), error.code.as_str());
-        tracing::info!(request_id, code, param = error.param, detail = error.detail, "refused");
-        gateway.metrics.record_refusal(error.code);
+        let request_id = id.to_str().unwrap_or_default();
+        log_refusal(gateway, request_id, error);
         if shows_in_activity {
             let key = caller.as_ref().ok().and_then(Caller::key_name);
-            gateway.activity.record_refusal(request_id.unwrap_or_default(), key, error);
+            gateway.activity.record_refusal(request_id, key, error);
         }
     }
     response.headers_mut().insert(REQUEST_ID, id);
     response
+}
+
+/// For an error that no turn has logged. The message is left out: it may quote the request.
+pub fn log_refusal(gateway: &Gateway, request_id: &str, error: &Error) {
+    let code = error.code.as_str();
+    tracing::info!(request_id, code, param = error.param, detail = error.detail, "refused");
+    gateway.metrics.record_refusal(error.code);
 }
 
 /// Many clients repeat a request after any 5xx. The AI SDK is one, and can be recognised.

@@ -361,6 +361,9 @@ async fn an_agents_call_counts_as_a_hop() {
     hold(&a, "ask_b", "ann:s").await;
     assert_eq!(agent.last().params["metadata"]["trace"], json!(["a", "b"]));
     assert_failed(&b.call(&gateway, ask("hi", "ann:s")).await, "loop_detected", "a -> b -> a");
+    let by_header =
+        b.request(&gateway, "tools/call", ask("hi", "")).header("x-session-id", "ann:s");
+    assert!(by_header.send().await.unwrap().text().await.unwrap().contains("loop_detected"));
 }
 
 async fn check_cancelling(agent: &Agent, [one, two]: [&Gateway; 2], tool: &str) {

@@ -15,7 +15,6 @@ use super::push::{Webhooks, delivery_key, enqueue, is_allowed, queue_key, retent
 use super::server::snapshot;
 use super::tasks::find_task;
 use crate::a2a::{Dialect, TaskEncoder};
-use crate::digest::Digest;
 use crate::gateway::{Caller, Gateway};
 use crate::stored::{PushConfig, PushDelivery, QueueEntry};
 use crate::turn::{Error, unix_millis};
@@ -42,8 +41,12 @@ pub async fn send_push_notifications(gateway: Arc<Gateway>, client: Client) {
         };
         let Some(entry) = entries.pop() else { continue };
         let (gateway, client) = (gateway.clone(), client.clone());
-        // After an error of the store, the entry comes back when its lease ends.
-        tokio::spawn(async move { work_on(&gateway, &client, &entry, permit).await });
+        tokio::spawn(async move {
+            // The entry comes back when its lease ends.
+            if let Err(error) = work_on(&gateway, &client, &entry, permit).await {
+                tracing::warn!(detail = error.detail, "a push notification is delayed: {error}");
+            }
+        });
     }
 }
 
@@ -113,9 +116,8 @@ async fn enqueue_each_after_turn(
         return Ok(Outcome::TooEarly);
     }
     for config in (Webhooks { caller, agent, task_id }).all().await? {
-        let id = Digest::of([entry.item.as_bytes(), config.id.as_bytes()]).bytes();
         let for_one = PushDelivery { config_id: Some(config.id), ..delivery.clone() };
-        enqueue(caller, Uuid::from_bytes(id), &for_one).await?;
+        enqueue(caller, Uuid::new_v4(), &for_one).await?;
     }
     Ok(Outcome::Done)
 }

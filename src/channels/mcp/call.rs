@@ -17,7 +17,7 @@ use uuid::Uuid;
 use super::inbox::{self, ClientMessage, Inbox};
 use super::{CAN_ELICIT, SESSION_HEADER, Server, elicitation, tools};
 use crate::agents::AgentEntry;
-use crate::channels::headers::from_headers;
+use crate::channels::headers::{SESSION_HEADERS, USER_HEADERS, from_headers};
 use crate::channels::middleware::{forwarded_headers, request_id, trace_context};
 use crate::gateway::TurnRequest;
 use crate::json::{MAX_VALUES, count_values};
@@ -32,6 +32,8 @@ const MAX_SESSION_ID_BYTES: usize = 512;
 const REPLY_TIMEOUT: Duration = Duration::from_secs(600);
 /// An agent may ask again after each refusal, and no person is there to stop that.
 const MAX_REFUSALS: usize = 3;
+/// A client may decline each form by itself, at once.
+const MAX_TURNS: usize = 100;
 /// The key of the one entry in `inputRequests`.
 const INPUT_KEY: &str = "question";
 
@@ -74,9 +76,7 @@ pub async fn run(
         Ok(None) => call.state.into_result(None).into(),
         Err(error) => {
             if !error.reported {
-                let (request_id, code) = (request_id(&server.headers), error.code.as_str());
-                tracing::info!(request_id, code, detail = error.detail, "refused");
-                server.caller.gateway.metrics.record_refusal(error.code);
+                server.record_refusal(&error);
             }
             call.state.into_result(Some(error)).into()
         }
@@ -96,12 +96,13 @@ impl Call<'_> {
             false => self.server.header(SESSION_HEADER).is_some_and(|id| id.ends_with(CAN_ELICIT)),
         };
         let mut refusals = 0;
-        while let Some(question) = self.run_turn(request, &mut inbox).await? {
+        for _ in 0..MAX_TURNS {
+            let Some(question) = self.run_turn(request, &mut inbox).await? else { return Ok(None) };
             let asked = elicitation::message(&question);
             if self.server.caller.acts_as().is_some() {
                 // The core takes the question up to the person behind the calling agent.
                 self.state.add_text(&asked);
-                break;
+                return Ok(None);
             } else if question.is_for_another {
                 return Err(Error::new(ErrorCode::InvalidRequest, asked));
             }
@@ -130,7 +131,8 @@ impl Call<'_> {
                 }
             };
         }
-        Ok(None)
+        let message = format!("The agent has asked {MAX_TURNS} questions in one call.");
+        Err(Error::new(ErrorCode::AgentFailed, message))
     }
 
     fn speaks(&self, revision: ProtocolVersion) -> bool {
@@ -152,7 +154,12 @@ impl Call<'_> {
             let message = "`question` must be a text that is not empty, and `session_id` a text.";
             return Err(Error::invalid("arguments", message));
         };
-        let session_id = arguments.session_id.filter(|id| !id.is_empty());
+        // An agent's hops are counted by its session, which its model might not pass on.
+        let of_calling_agent = match self.server.caller.acts_as() {
+            Some(_) => from_headers(&self.server.headers, SESSION_HEADERS)?,
+            None => None,
+        };
+        let session_id = of_calling_agent.or(arguments.session_id.filter(|id| !id.is_empty()));
         let request = self.turn_request(arguments.question, session_id)?;
         Ok(TurnRequest { is_from_model: true, ..request })
     }
@@ -177,7 +184,7 @@ impl Call<'_> {
             trace: trace_context(headers),
             client_headers: forwarded_headers(headers, &caller.snapshot.config),
             session: SessionHint::named(session_id, "session_id", MAX_SESSION_ID_BYTES)?,
-            end_user: from_headers(headers, &["x-user-id"])?,
+            end_user: from_headers(headers, USER_HEADERS)?,
             live: self.context.meta.get_progress_token().is_some(),
             format: AnswerFormat::Parts,
             ..TurnRequest::new(self.agent.id.clone(), vec![Message::text(Role::User, text)])
@@ -195,6 +202,7 @@ impl Call<'_> {
         let cancel_message =
             async { while !matches!(inbox::receive(inbox).await, ClientMessage::Cancel) {} };
         let is_cancelled = tokio::select! {
+            biased;
             () = self.follow(&mut reader) => false,
             () = cancel_message => true,
             // From 2026-07-28 on, this is how a client cancels. Before, `on_disconnect` decides.

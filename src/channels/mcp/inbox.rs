@@ -89,21 +89,23 @@ impl Server {
     }
 
     /// Whether the call is open, and has got the message.
-    async fn deliver(&self, call: &str, message: ClientMessage) -> bool {
-        let Some(address) = self.address(call) else { return false };
+    async fn deliver(&self, call: &str, message: ClientMessage) -> Result<bool, Error> {
+        let Some(address) = self.address(call) else { return Ok(false) };
         let here = self.inboxes.lock().get(&address).cloned();
-        match (here, self.caller.gateway.store.shared()) {
+        Ok(match (here, self.caller.gateway.store.shared()) {
             (Some(inbox), _) => inbox.try_send(message).is_ok(),
-            (None, Some(store)) => store.call::<()>(address, &message).await.is_ok(),
+            (None, Some(store)) => {
+                store.health()?;
+                store.call::<()>(address, &message).await.is_ok()
+            }
             (None, None) => false,
-        }
+        })
     }
 
     /// It is no error that the call has ended already.
     pub(super) async fn pass_cancel(&self, fields: &Fields) -> Result<(), Error> {
         let call = fields.value("params")?["requestId"].to_string();
-        self.deliver(&call, ClientMessage::Cancel).await;
-        Ok(())
+        self.deliver(&call, ClientMessage::Cancel).await.map(drop)
     }
 
     pub(super) async fn pass_reply(&self, fields: &Fields) -> Result<(), Error> {
@@ -114,7 +116,7 @@ impl Server {
         let id = fields.value("id")?.as_str().unwrap_or_default().to_owned();
         let reply = ClientMessage::Reply { id: id.clone(), result: fields.value("result")? };
         match id.split_once(':') {
-            Some((_, call)) if self.deliver(call, reply).await => Ok(()),
+            Some((_, call)) if self.deliver(call, reply).await? => Ok(()),
             _ => Err(Error::invalid("id", "This has no `method`, and no call waits for it.")),
         }
     }

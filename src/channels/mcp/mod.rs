@@ -35,9 +35,10 @@ use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use super::body::BodyReader;
+use crate::channels::middleware::{log_refusal, request_id};
 use crate::channels::respond::STREAM_HEADERS;
 use crate::gateway::{Caller, Gateway};
-use crate::turn::Error;
+use crate::turn::{Error, ErrorCode, Reservation};
 use inbox::Inboxes;
 
 const SESSION_HEADER: &str = "mcp-session-id";
@@ -68,14 +69,18 @@ struct Server {
     inboxes: Inboxes,
     /// Joins the reply's stream. rmcp would give the elicitations of all calls the same id.
     to_client: mpsc::Sender<Value>,
+    /// Counts what rmcp keeps of the request, also once the agent has the message.
+    _request_memory: Reservation,
 }
 
 async fn serve(caller: Caller, inboxes: Inboxes, request: Request) -> Result<Response, Error> {
     let (head, body) = request.into_parts();
     let fields = BodyReader::of(&caller).fields(body).await?;
     let (to_client, extra_messages) = mpsc::channel(2);
+    let (headers, memory) = (head.headers.clone(), caller.memory.another());
+    memory.try_add(fields.body().len())?;
     let server =
-        Server { caller: caller.clone(), headers: head.headers.clone(), inboxes, to_client };
+        Server { caller: caller.clone(), headers, inboxes, to_client, _request_memory: memory };
     let method = fields.get::<String>("method")?;
     let mut new_session = None;
     match method.as_deref() {
@@ -138,6 +143,13 @@ async fn stream(
 }
 
 impl Server {
+    /// The middleware does not see these, since they are sent with HTTP 200.
+    fn record_refusal(&self, error: &Error) {
+        let (gateway, request_id) = (&self.caller.gateway, request_id(&self.headers));
+        log_refusal(gateway, request_id, error);
+        gateway.activity.record_refusal(request_id, self.caller.key_name(), error);
+    }
+
     fn header(&self, name: &str) -> Option<Cow<'_, str>> {
         let value = self.headers.get(name).filter(|value| !value.is_empty())?;
         Some(String::from_utf8_lossy(value.as_bytes()))
@@ -165,6 +177,7 @@ impl ServerHandler for Server {
     ) -> Result<CallToolResponse, ErrorData> {
         let Some(agent) = self.caller.visible().find(|it| tools::name(it) == params.name) else {
             let message = format!("There is no tool '{:.200}'.", params.name);
+            self.record_refusal(&Error::new(ErrorCode::ModelNotFound, &message));
             return Err(ErrorData::invalid_params(message, None));
         };
         Ok(Box::pin(call::run(self, agent, params, &context)).await)

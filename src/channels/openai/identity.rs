@@ -4,14 +4,12 @@ use axum::http::HeaderMap;
 use axum::http::request::Parts;
 use serde_json::Value;
 
-use crate::channels::headers::{from_headers, id};
+use crate::channels::headers::{SESSION_HEADERS, USER_HEADERS, from_headers, id};
 use crate::digest::Digest;
 use crate::gateway::TurnAlias;
 use crate::turn::{Error, SessionHint};
 
-const SESSION_HEADERS: &[&str] = &["x-session-id", "x-conversation-id"];
 const CHAT_HEADERS: &[&str] = &["x-openwebui-chat-id", "x-chat-id"];
-const USER_HEADERS: &[&str] = &["x-openwebui-user-id", "x-user-id"];
 const MAX_SESSION_ID_BYTES: usize = 256;
 
 pub fn session_hint(headers: &HeaderMap, metadata: &Value) -> Result<SessionHint, Error> {
