@@ -89,7 +89,10 @@ impl<S: Stream<Item = Result<Bytes, E>> + Unpin, E> LineReader<S> {
             if self.event_bytes > self.max_event_bytes {
                 return Err(StreamError::TooLarge);
             }
-            line.extend_from_slice(&self.chunk.split_to(len));
+            // With room for the LF.
+            line.reserve(len + 1);
+            line.extend_from_slice(&self.chunk[..len]);
+            self.chunk.advance(len);
             if let Ok(line_end) = self.chunk.try_get_u8() {
                 self.after_cr = line_end == b'\r';
                 break;

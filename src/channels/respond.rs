@@ -8,7 +8,7 @@ use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::http::{HeaderName, HeaderValue};
 use axum::response::{IntoResponse, Response};
 use futures_util::stream::unfold;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::turn::{AnswerFormat, End, RenderedTurn, Renderer, Text, TurnReader, UNCOUNTED_BYTES};
 
@@ -72,12 +72,16 @@ pub async fn stream(
     }
     reader.wait_for_session().await;
     let mut response = with_session(STREAM_HEADERS, &reader);
-    // Boxed, or the future of each write would hold further copies of all three.
-    let state = Box::new((reader, Renderer::new(format), encoder));
+    // Boxed, or the future of each write would hold further copies of it all.
+    let state = Box::new((reader, Renderer::new(format), encoder, Box::pin(sleep(keep_alive))));
     let chunks = unfold((state, Stage::Start), move |(mut state, mut stage)| async move {
-        let (reader, renderer, encoder) = &mut *state;
+        let (reader, renderer, encoder, timer) = &mut *state;
         match stage {
-            Stage::Events => _ = timeout(keep_alive, reader.wait_for_events()).await,
+            Stage::Events => {
+                // Putting a timer off is much cheaper than making one for each token.
+                timer.as_mut().reset(Instant::now() + keep_alive);
+                tokio::select! { biased; () = reader.wait_for_events() => {}, () = timer => {} }
+            }
             Stage::Done => return None,
             Stage::Start | Stage::Closing => {}
         }

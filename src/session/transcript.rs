@@ -117,7 +117,8 @@ pub fn lenient_digest(message: &Message) -> Digest {
     if message.role != Role::Assistant || message.call_id.is_some() {
         return digest(message);
     }
-    let text: String = without_thinking(&message.joined_text()).split_whitespace().collect();
+    let mut text = String::from(without_thinking(&message.joined_text()));
+    text.retain(|char| !char.is_whitespace());
     digest_with(message.role, &text, attachments(message))
 }
 

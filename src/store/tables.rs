@@ -91,7 +91,8 @@ impl Tables {
     /// Checks that the disk takes writes, by writing a record that has already expired.
     pub fn check_writable(mut self) -> Result<Self> {
         let key = Key::new("proof", &[]);
-        let retention = Retention { tenant: Tenant::NONE, ttl: Duration::ZERO, eviction: Low };
+        let ttl = Duration::from_millis(1);
+        let retention = Retention { tenant: Tenant::NONE, ttl, eviction: Low };
         self.put(key.id, vec![0; TEST_RECORD_BYTES], retention, WriteIf::Always, 0)?;
         self.commit().map(|()| self)
     }
@@ -120,7 +121,8 @@ impl Tables {
             Position { tenant, class, deadline: now.saturating_add(ttl).min(u64::MAX - 1) };
         self.revision += 1;
         let revision = Revision(self.revision);
-        self.stage(key, old, Some(Record { position, revision, value }));
+        // One that has expired already would only be written to be swept.
+        self.stage(key, old, (ttl > 0).then_some(Record { position, revision, value }));
         Ok(Some(revision))
     }
 

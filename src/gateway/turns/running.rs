@@ -6,8 +6,9 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
 use tokio::time::{Instant, sleep, timeout};
@@ -364,14 +365,23 @@ impl RunningTurn {
         let config = &self.entry.config;
         let needs_reader =
             !self.detached && (!called || config.on_disconnect == OnDisconnect::Cancel);
+        let stop = async {
+            tokio::select! {
+                biased;
+                () = self.unread_for(called.then_some(GRACE)), if needs_reader => StopReason::CallerLeft,
+                () = self.output.cancel_requested() => StopReason::Cancelled,
+                () = sleep(self.hop.time_left()) => StopReason::Timeout,
+                () = self.caller.gateway.turns.stop.cancelled() => StopReason::Shutdown,
+            }
+        };
+        // This polls `stop` only when that is woken, and not again for each token.
+        let mut stops = FuturesUnordered::from_iter([stop]);
         let stop = tokio::select! {
             biased;
             result = work => return result,
-            () = self.unread_for(called.then_some(GRACE)), if needs_reader => StopReason::CallerLeft,
-            () = self.output.cancel_requested() => StopReason::Cancelled,
-            () = sleep(self.hop.time_left()) => StopReason::Timeout,
-            () = self.caller.gateway.turns.stop.cancelled() => StopReason::Shutdown,
+            stop = stops.select_next_some() => stop,
         };
+        drop(stops);
         self.stop = Some(stop);
         let limit = humantime::format_duration(config.timeout);
         let cancelled =
