@@ -90,6 +90,8 @@ class ScriptedAgent(AgentExecutor):
     async def execute(self, context: RequestContext, event_queue: EventQueue) -> None:
         assert context.message and context.task_id and context.context_id
         text = context.get_user_input()
+        if text.startswith("[Answer the next message with JSON"):
+            text = text.partition("]\n\n")[2].lstrip()
         word, *args = text.split() or [""]
         previous = self.texts[context.context_id].copy()
         self.texts[context.context_id].append(text)
