@@ -168,7 +168,8 @@ def nginx(agent: Target, dir: Path, certificate: Path | None = None) -> Iterator
     port, file = free_port(), dir / "nginx.conf"
     tls = f"ssl; ssl_protocols TLSv1.3; ssl_certificate {certificate}; "
     tls = f"{tls}ssl_certificate_key {certificate}" if certificate else ""
-    connections = min(MAX_FILES, 110_000)
+    # nginx starts to close connections when a sixteenth of these are left.
+    connections = min(MAX_FILES, 50_000) * 9 // 8
     file.write_text(
         NGINX.format(dir=dir, agent=agent.port, port=port, tls=tls, connections=connections)
     )
