@@ -8,6 +8,7 @@ import ssl
 import statistics
 import subprocess
 import time
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,14 +51,23 @@ def wrk(target: Target, stream: bool, connections: int, seconds: int, paced: boo
     script, url = Path(__file__).with_name("load.lua"), target.url
     options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "10s", "-s", str(script)]
     options += [f"-H{line}" for line in HEADER_LINES]
-    arguments = [target.body(QUESTION + " paced" * paced, stream), str(time.time_ns() // 1000)]
+    question = QUESTION.replace("NUMBER", f"{time.time_ns()}-NUMBER") + " paced" * paced
+    arguments = [target.body(question, stream)]
     arguments += [str(connections * PACED_TURNS_EACH)] * paced
-    before = target.cpu_seconds()
+    earlier, before = outcomes(target), target.cpu_seconds()
     output = subprocess.check_output(["wrk", *options, url + target.path, "--", *arguments])
     cpu = settled_cpu_seconds(target) - before
     requests, micros, errors, p50, p99 = map(int, output.splitlines()[-1].split())
-    if errors or (errors := failed_turns(target)):
-        raise SystemExit(f"{errors} of {requests} requests failed")
+    # wrk cannot see an error frame. The turns that it abandons at its end are `cancelled`.
+    ended = outcomes(target) - earlier
+    if (
+        errors
+        or target.speaks_openai
+        and (ended["ok"] < requests or {*ended} - {"ok", "cancelled"})
+    ):
+        raise SystemExit(f"of {requests} requests, {errors} failed; the gateway counts {ended}")
+    if paced and requests != connections * PACED_TURNS_EACH:
+        raise SystemExit(f"only {requests} paced turns ended in time")
     return Run(requests, requests / micros * 1e6, cpu / requests * 1e6, p50 / 1000, p99 / 1000)
 
 
@@ -70,14 +80,16 @@ def settled_cpu_seconds(target: Target) -> float:
     return now
 
 
-def failed_turns(target: Target) -> int:
-    """wrk cannot see an error frame. The turns that it abandons at its end are `cancelled`."""
-    if not target.speaks_openai:
-        return 0
-    connection = connect(target)
-    connection.request("GET", "/metrics")
-    counts = re.findall(r'outcome="(\w+)"} (\d+)', connection.getresponse().read().decode())
-    return sum(int(count) for outcome, count in counts if outcome not in ("ok", "cancelled"))
+def outcomes(target: Target) -> Counter[str]:
+    """How many of a gateway's turns have ended in each way."""
+    counts: Counter[str] = Counter()
+    if target.speaks_openai:
+        connection = connect(target)
+        connection.request("GET", "/metrics")
+        metrics = connection.getresponse().read().decode()
+        for outcome, count in re.findall(r'outcome="(\w+)"} (\d+)', metrics):
+            counts[outcome] += int(count)
+    return counts
 
 
 def connect(target: Target) -> http.client.HTTPConnection:
@@ -102,7 +114,7 @@ def first_token_ms(target: Target) -> float:
     for n in range(1000):
         body = target.body(f"question {n}", stream=True).encode()
         start = time.perf_counter()
-        connection.request("POST", target.path, body)
+        connection.request("POST", target.path, body, HEADERS)
         response = connection.getresponse()
         while b"word0" not in next(response):
             pass
@@ -122,7 +134,7 @@ def long_turn_ms(target: Target, earlier: int) -> float:
         messages.append({"role": "user", "content": f"question {turn}"})
         body = json.dumps({"model": "a", "messages": messages}).encode()
         start = time.perf_counter()
-        connection.request("POST", target.path, body)
+        connection.request("POST", target.path, body, HEADERS)
         response = connection.getresponse()
         reply = response.read()
         times.append(time.perf_counter() - start)
@@ -132,16 +144,19 @@ def long_turn_ms(target: Target, earlier: int) -> float:
     return statistics.median(times[1:]) * 1000
 
 
+def http_request(target: Target, body: str) -> bytes:
+    lines = [f"POST {target.path} HTTP/1.1", "Host: bench", *HEADER_LINES]
+    return "\r\n".join([*lines, f"Content-Length: {len(body)}", "", body]).encode()
+
+
 async def cpu_us_by_turn(target: Target, chats: int, turns: int) -> list[float]:
     """The CPU time of a chat's first turn, of its second, and so on, over 16 connections."""
     start, answer = time.time_ns(), {"role": "assistant", "content": ANSWER}
-    head = "\r\n".join([f"POST {target.path} HTTP/1.1", "Host: bench", *HEADER_LINES])
 
     def request(chat: int, turn: int) -> bytes:
         questions = ({"role": "user", "content": f"{start} {chat} {n}"} for n in range(turn + 1))
         messages = [message for question in questions for message in (question, answer)][:-1]
-        body = json.dumps({"model": "vystak/a", "messages": messages})
-        return f"{head}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+        return http_request(target, json.dumps({"model": "vystak/a", "messages": messages}))
 
     async def send(requests: list[bytes], source: bytes) -> None:
         reader, writer = await asyncio.open_connection("127.0.0.1", target.port)
@@ -167,9 +182,7 @@ async def memory_with_streams(target: Target, count: int) -> float:
 
     async def start(n: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         reader, writer = await asyncio.open_connection("127.0.0.1", target.port)
-        body = target.body(f"slowly {n}", stream=True)
-        head = f"POST {target.path} HTTP/1.1\r\nHost: bench\r\nContent-Length: {len(body)}"
-        writer.write(f"{head}\r\n\r\n{body}".encode())
+        writer.write(http_request(target, target.body(f"slowly {n}", stream=True)))
         await reader.readuntil(b"word0")
         return reader, writer
 

@@ -1,11 +1,11 @@
 -- For wrk: posts the body given as its argument, with a new number in place of NUMBER each time.
--- A third argument is how many requests to make, so that the run's end cuts none of them off.
-local before, after, count
+-- A second argument is how many requests to make, so that the run's end cuts none of them off.
+local before, after
+local count = 0
 
 function init(args)
   before, after = args[1]:match("^(.*)NUMBER(.*)$")
-  count = tonumber(args[2])
-  local left = tonumber(args[3])
+  local left = tonumber(args[2])
   if left then
     function delay()
       left = left - 1
@@ -16,7 +16,7 @@ end
 
 function request()
   count = count + 1
-  return wrk.format("POST", nil, nil, before .. string.format("%.0f", count) .. after)
+  return wrk.format("POST", nil, nil, before .. count .. after)
 end
 
 function done(summary, latency)

@@ -44,20 +44,10 @@ def row(name: str, ours: float, theirs: float) -> None:
     print(f"  {name:<30}{ours:>10.2f}{theirs:>10.2f}{ours / theirs:>8.2f}")
 
 
-def table(title: str, ours: list[Run], theirs: list[Run], fields: Sequence[str] = FIELDS) -> None:
+def compare(title: str, ours: list[Run], theirs: list[Run], fields: Sequence[str] = FIELDS) -> None:
     print(title)
     for field in fields:
         row(field, figure(ours, field), figure(theirs, field))
-
-
-def compare(title: str, ours: list[Run], theirs: list[Run], fields: Sequence[str] = FIELDS) -> None:
-    """The medians of each side, and the median and the range of the rounds' ratios."""
-    print(title)
-    for field in fields:
-        values = [[getattr(run, field) for run in side] for side in (ours, theirs)]
-        ratios = sorted(one / other for one, other in zip(*values, strict=True))
-        medians = "".join(f"{statistics.median(each):>10.2f}" for each in (*values, ratios))
-        print(f"  {field:<30}{medians}  ({ratios[0]:.2f} to {ratios[-1]:.2f})")
 
 
 def throughput(agent: Target, dir: Path) -> None:
@@ -208,7 +198,7 @@ def sessions(agent: Target, dir: Path) -> None:
             ):
                 runs[1].append(wrk(fresh, False, 16, ROUND_SECONDS))
             runs[0].append(wrk(full, False, 16, ROUND_SECONDS))
-        table(f"{f'{stored:,} sessions':<32}{'full':>10}{'fresh':>10}{'ratio':>8}", *runs)
+        compare(f"{f'{stored:,} sessions':<32}{'full':>10}{'fresh':>10}{'ratio':>8}", *runs)
         print(
             f"a fresh store goes from 0 to {figure(runs[1], 'requests'):,.0f} sessions in its run"
         )
@@ -240,7 +230,7 @@ def shared(agent: Target, dir: Path) -> None:
                 for target, results in zip((on_nats, embedded), runs, strict=True):
                     results.append(wrk(target, False, connections, ROUND_SECONDS))
             title = f"connections: {connections}"
-            table(f"{title:<32}{'NATS':>10}{'embedded':>10}{'ratio':>8}", *runs)
+            compare(f"{title:<32}{'NATS':>10}{'embedded':>10}{'ratio':>8}", *runs)
             turns += (count := sum(run.requests for run in runs[0]))
             print(f"  NATS's own CPU: {(nats.cpu_seconds() - before) / count * 1e6:.0f} us a turn")
         files = dir.glob("jetstream/*/streams/KV_vystak_sessions/msgs/*.blk")
@@ -278,7 +268,7 @@ def messages(agent: Target, dir: Path) -> None:
                     sends.append(mail.run(gateway, 1, "send"))
                 takes.append(mail.run(gateway, 1, "take"))
         for title, runs in (("sent", sent), ("received and acknowledged", taken)):
-            table(f"{title:<32}{'long':>10}{'short':>10}{'ratio':>8}", *runs, ["cpu_us"])
+            compare(f"{title:<32}{'long':>10}{'short':>10}{'ratio':>8}", *runs, ["cpu_us"])
             # Compaction catches up between the runs, so their own rates would flatter.
             row("per second of CPU", *(1e6 / figure(each, "cpu_us") for each in runs))
         print(f"at the end: {mail.depth(long):,} and {mail.depth(short):,} queued")
