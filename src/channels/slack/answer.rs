@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
+use super::content::full_text;
 use super::event::SlackMessage;
 use super::mrkdwn::{escape, render, split, unescape};
 use super::session_queue::QueuePosition;
@@ -127,7 +128,7 @@ impl AnswerTask {
     fn turn_request(&self, history: Option<String>) -> TurnRequest {
         let (message, config) = (&self.message, self.caller.snapshot.config.slack.as_ref());
         let mut parts = Vec::from_iter(history.map(Part::Text));
-        let text = unescape(message.text.replace(&self.mention, "").trim());
+        let text = unescape(full_text(message).replace(&self.mention, "").trim());
         // An empty message would ask the agent to continue its last answer.
         parts.push(Part::Text(if text.is_empty() { "(no text)".into() } else { text }));
         let prompt =

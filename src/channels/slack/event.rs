@@ -28,6 +28,8 @@ pub struct SlackMessage {
     pub thread_ts: Option<String>,
     pub bot_id: Option<String>,
     pub text: String,
+    pub blocks: Option<Vec<Value>>,
+    pub attachments: Option<Vec<Value>>,
     pub files: Vec<IgnoredAny>,
     /// Set if it stands for a click on a button.
     #[serde(skip)]

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 
 use super::api::{Api, Result};
+use super::content::full_text;
 use super::event::SlackMessage;
 use crate::config::SlackConfig;
 
@@ -31,7 +32,7 @@ pub async fn fetch(
         for earlier in messages.filter_map(|message| SlackMessage::deserialize(message).ok()) {
             if earlier.ts < current.ts && config.allows_user(earlier.sender(), false) {
                 // Kept escaped and indented, so that it cannot pass for another user's message.
-                let text = earlier.text.replace(['\n', '\r'], "\n  ");
+                let text = full_text(&earlier).replace(['\n', '\r'], "\n  ");
                 lines.push(format!("<@{}>: {text:.MAX_MESSAGE_CHARS$}\n", earlier.sender()));
             }
         }

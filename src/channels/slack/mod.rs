@@ -7,6 +7,7 @@ mod answer;
 mod api;
 mod buttons;
 mod commands;
+mod content;
 mod event;
 mod history;
 mod intake;

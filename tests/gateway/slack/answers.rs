@@ -105,3 +105,26 @@ async fn the_first_mention_in_a_thread_brings_its_last_messages() {
     slack.answers("1.1", 3).await;
     assert!(last_agent(&agent) == "b" && agent.last().texts()[0].starts_with("<thread_history>"));
 }
+
+#[tokio::test]
+async fn alerts_forwarded_messages_and_links_reach_the_agent_as_text() {
+    let (slack, agent, _gateway) = workspace("agents: [a]").await;
+    let fields = json!([{"title": "Host", "value": "db1"}]);
+    let alert = json!({
+        "blocks": [{"type": "header", "text": {"type": "plain_text", "text": "Firing"}}],
+        "attachments": [{"title": "Disk full", "fields": fields, "fallback": "unused"}, {"fallback": "Old"}],
+    });
+    slack.state().history = Some(json!([with(message("1.1", ""), alert)]));
+    let text = "see <https://a.test/?x=1&amp;y=2|this>, <http://b.test|b.test>, <https://c.test>, \
+        <mailto:d@d.test|d@d.test>, <#C2|ops>, <!here> and <@U2> &lt;3";
+    let typed = json!([{"type": "rich_text", "elements": [{"elements": [{"text": "see"}]}]}]);
+    let forwarded = json!([{"author_name": "Ann", "text": "Hei\nder"}]);
+    let extra = json!({"thread_ts": "1.1", "blocks": typed, "attachments": forwarded});
+    slack.event(&with(mention("1.2", text), extra)).await;
+    slack.answers("1.1", 1).await;
+    let history = "<thread_history>\n<@U1>: &gt; Firing\n  &gt; Disk full\n  &gt; Host: db1\n  \
+        &gt; Old\n</thread_history>\n\n";
+    let message = "see [this](https://a.test/?x=1&y=2), b.test, https://c.test, d@d.test, #ops, \
+        @here and <@U2> <3\n> Ann\n> Hei\n> der";
+    assert_eq!(agent.last().texts(), [history, message]);
+}
