@@ -51,6 +51,20 @@ fn expired_records_are_absent_then_swept_and_renewed_ones_stay() {
 }
 
 #[test]
+fn a_write_without_a_lifetime_is_a_conditional_delete() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut tables = Tables::open(dir.path(), u64::MAX).unwrap();
+    write(&mut tables, 0, Normal, 0);
+    let (_, revision) = tables.get(key(0), 0).unwrap().unwrap();
+    let expired = Retention { ttl: Duration::ZERO, ..RETENTION };
+    for (condition, left) in [(WriteIf::Absent, OVERHEAD_BYTES), (WriteIf::Revision(revision), 0)] {
+        tables.put(key(0), vec![], expired, condition, 0).unwrap();
+        tables.commit().unwrap();
+        assert_eq!(tables.usage.of(Tenant::NONE), [0, left, 0, 0]);
+    }
+}
+
+#[test]
 fn a_full_store_drops_low_records_first_then_the_oldest() {
     let dir = tempfile::tempdir().unwrap();
     let mut tables = Tables::open(dir.path(), 3 * OVERHEAD_BYTES).unwrap();
